@@ -1,0 +1,59 @@
+package testhelpers
+
+import (
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+const module = "github.com/fencepost/fencepost"
+
+var builds struct {
+	sync.Mutex
+	dir string
+}
+
+// Binary returns the path of one of this module's commands, such as
+// "cmd/fencepost", built once per test binary and as it ships: without cgo.
+// Where there is no Go toolchain, as under Wine, FENCEPOST_TEST_BIN names a
+// directory of prebuilt commands. The test binary must run through Main.
+func Binary(t testing.TB, pkg string) string {
+	t.Helper()
+	name := path.Base(pkg)
+	if runtime.GOOS == "windows" {
+		name += ".exe"
+	}
+	if dir := os.Getenv("FENCEPOST_TEST_BIN"); dir != "" {
+		return filepath.Join(dir, name)
+	}
+
+	builds.Lock()
+	defer builds.Unlock()
+	if builds.dir == "" {
+		dir, err := os.MkdirTemp("", "fpbin")
+		require.NoError(t, err)
+		// Some tests run the commands as another user.
+		require.NoError(t, os.Chmod(dir, 0o755))
+		builds.dir = dir
+	}
+	bin := filepath.Join(builds.dir, name)
+	if _, err := os.Stat(bin); err != nil {
+		cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", bin, module+"/"+pkg)
+		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+		out, err := cmd.CombinedOutput()
+		require.NoError(t, err, "%s", out)
+	}
+	return bin
+}
+
+func removeBuilds() {
+	if builds.dir != "" {
+		removeTree(builds.dir)
+	}
+}
