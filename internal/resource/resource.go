@@ -1,0 +1,149 @@
+// Package resource gives locks and paths their canonical names, and decides
+// which of them overlap.
+package resource
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/unicode/norm"
+)
+
+// ErrInvalid marks a name or path that can never be claimed.
+var ErrInvalid = errors.New("invalid input")
+
+// The kinds of resource.
+const (
+	KindLock = "lock"
+	KindFile = "file"
+)
+
+const (
+	maxName = 1 << 10
+	maxPath = 4 << 10
+)
+
+// A Key is a resolved resource. It survives a round trip through JSON.
+type Key struct {
+	Kind string `json:"kind"`
+	// Name is canonical and valid UTF-8. A file's is absolute, with forward slashes.
+	Name string `json:"name"`
+	// Label is for display. A file's is its resolved path, as the system spells it.
+	Label string `json:"label"`
+	// Folded says that the file's volume ignores case, so Name is folded.
+	Folded bool `json:"folded,omitempty"`
+	// Inode is set for an existing file other than a directory.
+	Inode Inode `json:"inode,omitzero"`
+	// Linked says that the file had more than one hard link.
+	Linked bool `json:"linked,omitempty"`
+}
+
+// An Inode identifies a file under all of its names.
+type Inode struct {
+	Dev uint64 `json:"dev,string"`
+	Ino uint64 `json:"ino,string"`
+}
+
+// Lock returns the key of a named lock: trimmed, lower-cased and in NFC.
+func Lock(name string) (Key, error) {
+	label := strings.TrimSpace(name)
+	switch {
+	case label == "":
+		return Key{}, fmt.Errorf("%w: the lock name is empty", ErrInvalid)
+	case len(label) > maxName:
+		return Key{}, fmt.Errorf("%w: the lock name has %d bytes; the limit is %d", ErrInvalid, len(label), maxName)
+	case !utf8.ValidString(label):
+		return Key{}, fmt.Errorf("%w: the lock name %q is not UTF-8", ErrInvalid, label)
+	}
+	canonical := strings.ToLower(label)
+	if !isASCII(label) {
+		canonical = norm.NFC.String(strings.ToLower(norm.NFC.String(label)))
+	}
+	return Key{Kind: KindLock, Name: canonical, Label: label}, nil
+}
+
+// File returns the key of a path, which need not exist. Symbolic links are
+// followed, dangling ones too, so the key names the file that a write would reach.
+func File(path string) (Key, error) {
+	switch {
+	case path == "":
+		return Key{}, fmt.Errorf("%w: the path is empty", ErrInvalid)
+	case len(path) > maxPath:
+		return Key{}, fmt.Errorf("%w: the path has %d bytes; the limit is %d", ErrInvalid, len(path), maxPath)
+	case strings.ContainsRune(path, 0):
+		return Key{}, fmt.Errorf("%w: the path %q contains a NUL", ErrInvalid, path)
+	}
+	p, err := resolve(path)
+	if err != nil {
+		return Key{}, fmt.Errorf("resolve %q: %w", path, err)
+	}
+	missing := filepath.Join(p.missing...)
+	if strings.Contains(missing, "*") {
+		return Key{}, fmt.Errorf("%w: %q does not exist, and paths are literal, not patterns; claim its directory instead", ErrInvalid, path)
+	}
+	key := Key{Kind: KindFile, Label: filepath.Join(p.existing, missing), Folded: foldsCase(p)}
+	key.Name = asUTF8(canonical(key.Label))
+	if key.Folded {
+		key.Name = Fold(key.Name)
+	}
+	if missing == "" && !p.isDir {
+		key.Inode, key.Linked = p.inode, p.links > 1
+	}
+	return key, nil
+}
+
+// A place is a path split at its deepest existing ancestor.
+type place struct {
+	existing string // absolute and free of links
+	missing  []string
+	// These describe existing.
+	isDir bool
+	inode Inode
+	links uint64
+}
+
+// maxLinks bounds the symbolic links followed for one path, as kernels do.
+const maxLinks = 40
+
+// Overlaps reports whether two leases on a and b would conflict: they name one
+// lock, one path contains the other, or they are hard links to one file.
+func Overlaps(a, b Key) bool {
+	if a.Kind != b.Kind {
+		return false
+	}
+	if a.Kind != KindFile {
+		return a.Name == b.Name
+	}
+	// Inode numbers are reused, so they count only once a second link was seen.
+	if (a.Linked || b.Linked) && a.Inode == b.Inode {
+		return true
+	}
+	x, y := a.Name, b.Name
+	if a.Folded != b.Folded {
+		x, y = Fold(x), Fold(y)
+	}
+	return contains(x, y) || contains(y, x)
+}
+
+// Covers reports whether a lease on a gives authority over all of b. A hard
+// link does not: another lease may hold the directory that it lies in.
+func Covers(a, b Key) bool {
+	switch {
+	case a.Kind != b.Kind:
+		return false
+	case a.Kind != KindFile:
+		return a.Name == b.Name
+	case a.Folded == b.Folded:
+		return contains(a.Name, b.Name)
+	}
+	return contains(canonical(a.Label), canonical(b.Label))
+}
+
+// contains reports whether path is dir or lies beneath it, by whole components.
+func contains(dir, path string) bool {
+	rest, ok := strings.CutPrefix(path, strings.TrimSuffix(dir, "/"))
+	return ok && (rest == "" || rest[0] == '/')
+}

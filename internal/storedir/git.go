@@ -1,0 +1,115 @@
+package storedir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// gitCommonDir returns the git directory that start shares with every worktree
+// and submodule of its project, or "" outside a repository.
+func gitCommonDir(start string) (string, error) {
+	var tree, gitDir string
+	for dir := range upward(start) {
+		// A submodule can keep its own .git directory. Only .gitmodules tells it
+		// from an unrelated repository nested in this one.
+		if gitDir != "" && !listsSubmodule(dir, tree) {
+			continue
+		}
+		found, err := gitDirOf(dir)
+		if err != nil {
+			return "", err
+		}
+		if found != "" {
+			tree, gitDir = dir, found
+		}
+	}
+	if gitDir == "" {
+		return "", nil
+	}
+	return outermost(gitDir)
+}
+
+// gitDirOf returns the git directory of the working tree or bare repository at dir, or "".
+func gitDirOf(dir string) (string, error) {
+	dotGit := filepath.Join(dir, ".git")
+	info, err := os.Stat(dotGit)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		if hasHead(dir) && isDir(filepath.Join(dir, "objects")) && isDir(filepath.Join(dir, "refs")) {
+			return dir, nil
+		}
+		return "", nil
+	case err != nil:
+		return "", err
+	case info.IsDir():
+		return filepath.EvalSymlinks(dotGit)
+	}
+	return follow(dotGit, "gitdir: ")
+}
+
+// outermost climbs from a worktree's git directory to the common one, and from
+// a submodule's, which lies under modules/, to its superproject's.
+func outermost(gitDir string) (string, error) {
+	if pointer := filepath.Join(gitDir, "commondir"); isFile(pointer) {
+		var err error
+		if gitDir, err = follow(pointer, ""); err != nil {
+			return "", err
+		}
+	}
+	for dir := range upward(gitDir) {
+		parent := filepath.Dir(dir)
+		if name := filepath.Base(dir); (name == "modules" || name == "worktrees") && hasHead(parent) {
+			gitDir = parent
+		}
+	}
+	return gitDir, nil
+}
+
+// follow reads a file in which git names a directory. A broken one is an error:
+// falling back to another store would let two workers hold one resource.
+func follow(file, prefix string) (string, error) {
+	if !isFile(file) {
+		return "", fmt.Errorf("%s is not a regular file", file)
+	}
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return "", err
+	}
+	dir, ok := strings.CutPrefix(strings.TrimRight(string(data), "\r\n"), prefix)
+	if !ok || dir == "" {
+		return "", fmt.Errorf("%s does not name a git directory; repair it or set %s", file, envName)
+	}
+	if !filepath.IsAbs(dir) {
+		dir = filepath.Join(filepath.Dir(file), dir)
+	}
+	if dir, err = physical(dir); err != nil {
+		return "", fmt.Errorf("%s names a git directory that is not there (%w); repair it or set %s", file, err, envName)
+	}
+	return dir, nil
+}
+
+func listsSubmodule(dir, tree string) bool {
+	file := filepath.Join(dir, ".gitmodules")
+	if !isFile(file) {
+		return false
+	}
+	data, _ := os.ReadFile(file)
+	for line := range strings.Lines(string(data)) {
+		key, value, _ := strings.Cut(line, "=")
+		if strings.TrimSpace(key) == "path" && filepath.Join(dir, strings.Trim(value, " \t\r\n\"")) == tree {
+			return true
+		}
+	}
+	return false
+}
+
+func hasHead(dir string) bool { return isFile(filepath.Join(dir, "HEAD")) }
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
+}

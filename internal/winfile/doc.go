@@ -1,0 +1,3 @@
+// Package winfile opens and locks Windows files with the sharing modes that
+// package os does not offer. It is empty on other systems.
+package winfile

@@ -1,0 +1,54 @@
+package winfile
+
+import (
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/windows"
+)
+
+// ShareAll lets others read, write, rename and delete an open file, as on Unix.
+const ShareAll = windows.FILE_SHARE_READ | windows.FILE_SHARE_WRITE | windows.FILE_SHARE_DELETE
+
+// Open is CreateFile for a clean path of any length. The handle is not inherited.
+func Open(path string, access, share, disposition, flags uint32) (windows.Handle, error) {
+	long := path
+	if len(path) >= windows.MAX_PATH-12 && filepath.IsAbs(path) && !strings.HasPrefix(path, `\\`) {
+		long = `\\?\` + path
+	}
+	name, err := windows.UTF16PtrFromString(long)
+	if err != nil {
+		return 0, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	h, err := windows.CreateFile(name, access, share, nil, disposition, flags, 0)
+	if err != nil {
+		return 0, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return h, nil
+}
+
+// Index returns a file's number on its volume.
+func Index(info *windows.ByHandleFileInformation) uint64 {
+	return uint64(info.FileIndexHigh)<<32 | uint64(info.FileIndexLow)
+}
+
+// lockedByte lies far past any content, because Windows locks also block reads and writes.
+func lockedByte() *windows.Overlapped { return &windows.Overlapped{OffsetHigh: 1 << 30} }
+
+// TryLock takes the file's lock, or reports false if another handle has it.
+func TryLock(h windows.Handle, exclusive bool) (bool, error) {
+	flags := uint32(windows.LOCKFILE_FAIL_IMMEDIATELY)
+	if exclusive {
+		flags |= windows.LOCKFILE_EXCLUSIVE_LOCK
+	}
+	err := windows.LockFileEx(h, flags, 0, 1, 0, lockedByte())
+	if errors.Is(err, windows.ERROR_LOCK_VIOLATION) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Unlock undoes TryLock. Closing the handle does too, but not always at once.
+func Unlock(h windows.Handle) { _ = windows.UnlockFileEx(h, 0, 1, 0, lockedByte()) }
