@@ -1,0 +1,116 @@
+//go:build unix
+
+package attemptfence
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/fencepost/fencepost/internal/attemptid"
+	"github.com/fencepost/fencepost/internal/pin"
+)
+
+func create(path string, owner Owner) (Identity, error) {
+	err := checkPath(path)
+	if err == nil {
+		err = attemptid.CheckOwner(owner.RunID, owner.Epoch, owner.Worker)
+	}
+	if err != nil {
+		return Identity{}, &Error{Op: opCreate, Path: path, Code: ErrInvalidInput, Err: err}
+	}
+	var nonce [attemptid.NonceLen / 2]byte
+	_, _ = rand.Read(nonce[:]) // It cannot fail.
+	id := Identity{attemptid.Record{
+		Path: path, RunID: owner.RunID, Epoch: owner.Epoch, Worker: owner.Worker, Nonce: hex.EncodeToString(nonce[:]),
+	}}
+	inode, err := publish(id)
+	if err != nil {
+		return Identity{}, explain(opCreate, path, err)
+	}
+	id.record.Dev, id.record.Ino = inode.Dev, inode.Ino
+	return id, nil
+}
+
+// publish gives a complete, durable file its name with link, which unlike rename
+// never replaces anything.
+func publish(id Identity) (pin.ID, error) {
+	path, dir := id.Path(), filepath.Dir(id.Path())
+	if err := pin.CheckDir(dir); err != nil {
+		return pin.ID{}, err
+	}
+	// SQLite would play an earlier fence's journal back into the new one.
+	for _, name := range []string{path, path + journalSuffix, path + walSuffix} {
+		if _, err := pin.Lstat(name); err == nil {
+			return pin.ID{}, taken(name)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return pin.ID{}, err
+		}
+	}
+	image, err := buildImage(id)
+	if err != nil {
+		return pin.ID{}, err
+	}
+	draft := filepath.Join(dir, ".fence-"+id.Nonce()+".tmp")
+	inode, err := writeDraft(draft, image)
+	if err == nil {
+		reach(drafted)
+		if err = os.Link(draft, path); errors.Is(err, fs.ErrExist) {
+			err = taken(path)
+		}
+	}
+	if err != nil {
+		_ = os.Remove(draft)
+		return pin.ID{}, err
+	}
+	reach(linked)
+	if err := settle(draft, path, inode); err != nil {
+		// Whatever the cause, the caller must not conclude that nothing was made.
+		return pin.ID{}, &Error{Code: ErrStorage, Err: err}
+	}
+	return inode, nil
+}
+
+func taken(name string) error {
+	return &Error{Code: ErrExists, Err: fmt.Errorf("%q is already there", filepath.Base(name))}
+}
+
+// writeDraft closes its descriptor before the file has a name that anybody holds it by.
+func writeDraft(name string, image []byte) (_ pin.ID, err error) {
+	f, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return pin.ID{}, err
+	}
+	defer func() { err = errors.Join(err, f.Close()) }()
+	// The umask must not make a fence that its owner cannot close.
+	if err := f.Chmod(0o600); err != nil {
+		return pin.ID{}, err
+	}
+	if _, err := f.Write(image); err != nil {
+		return pin.ID{}, err
+	}
+	if err := pin.SyncFile(f); err != nil {
+		return pin.ID{}, err
+	}
+	info, err := pin.Fstat(int(f.Fd()))
+	return info.ID, err
+}
+
+// settle leaves the new fence with one durable name.
+func settle(draft, path string, inode pin.ID) error {
+	if err := os.Remove(draft); err != nil {
+		return err
+	}
+	if err := pin.SyncDir(filepath.Dir(path)); err != nil {
+		return err
+	}
+	info, err := pin.Lstat(path)
+	if err != nil {
+		return err
+	}
+	return info.CheckFile(inode)
+}

@@ -1,0 +1,73 @@
+package attemptfence
+
+import (
+	"context"
+	"time"
+)
+
+const (
+	shortestPause = 200 * time.Microsecond
+	// blindPause is the longest pause when only polling can find a free fence.
+	blindPause = 4 * time.Millisecond
+	// watchedPause is the longest when a holder's end also wakes the waiter.
+	watchedPause = 50 * time.Millisecond
+	// Short waits go without a watch, whose teardown can delay the process's exit
+	// by several milliseconds. They poll often instead.
+	pollsBeforeWatch = 20
+)
+
+// A waiter paces the retries of one call. Polling alone decides the outcome; the
+// watch only lets the polls be rare without being late. A blocking fcntl would
+// do neither job: it pins a thread and cannot be cancelled.
+type waiter struct {
+	path  string // the file to watch, if any
+	polls int
+	delay time.Duration
+	watch *watch
+}
+
+// pause returns when it is time to try again, or with the context's error.
+func (w *waiter) pause(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	w.polls++
+	if w.polls == pollsBeforeWatch && w.path != "" {
+		w.watch = watchReaders(w.path)
+	}
+	longest := blindPause
+	var closed <-chan struct{}
+	if w.watch != nil {
+		longest, closed = watchedPause, w.watch.closed
+	} else if w.polls < pollsBeforeWatch {
+		longest = time.Millisecond
+	}
+	w.delay = min(max(2*w.delay, shortestPause), longest)
+
+	timer := time.NewTimer(w.delay)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-closed:
+		// The kernel announces a close before it drops the lock, so the next try
+		// may be too early. The ones after it come quickly.
+		w.delay = 0
+	case <-timer.C:
+	}
+	return nil
+}
+
+func (w *waiter) stop() {
+	if w.watch != nil {
+		w.watch.stop()
+	}
+}
+
+// A watch signals on closed after some process closes a read-only descriptor of
+// a file, as every holder does when it ends. Fencers open the file for writing,
+// so their polls wake nobody.
+type watch struct {
+	closed <-chan struct{}
+	stop   func()
+}

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package attemptfence
+
+func watchReaders(string) *watch { return nil }

@@ -1,0 +1,92 @@
+package attemptid
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/fencepost/fencepost/internal/strictjson"
+)
+
+const maxJSON = 16 << 10
+
+// A Record ties an attempt to one inode at one path.
+type Record struct {
+	Path     string
+	RunID    string
+	Epoch    int
+	Worker   string
+	Nonce    string
+	Dev, Ino uint64
+}
+
+// A Format is one protocol's JSON form of a Record.
+type Format struct {
+	Protocol string
+	NonceKey string
+	// CheckPath applies the protocol's rule for the path, once the other fields are valid.
+	CheckPath func(Record) error
+}
+
+// Marshal writes the keys in their fixed order. Device and inode are decimal
+// strings, because many JSON readers round numbers above 2^53.
+func (f Format) Marshal(r Record) ([]byte, error) {
+	if r == (Record{}) {
+		return nil, errors.New("the zero value has no JSON form")
+	}
+	path, pathErr := json.Marshal(r.Path)
+	worker, workerErr := json.Marshal(r.Worker)
+	// The remaining fields are made of characters that need no escape.
+	return fmt.Appendf(nil, `{"protocol":"%s","path":%s,"runId":"%s","epoch":%d,"worker":%s,"%s":"%s","dev":"%d","ino":"%d"}`,
+		f.Protocol, path, r.RunID, r.Epoch, worker, f.NonceKey, r.Nonce, r.Dev, r.Ino), errors.Join(pathErr, workerErr)
+}
+
+// Parse reads what Marshal writes, in any order and with any white space.
+func (f Format) Parse(data []byte) (Record, error) {
+	if len(data) > maxJSON {
+		return Record{}, fmt.Errorf("the JSON is longer than %d bytes", maxJSON)
+	}
+	var r Record
+	var protocol, dev, ino string
+	err := strictjson.Decode(data,
+		strictjson.String("protocol", &protocol),
+		strictjson.String("path", &r.Path),
+		strictjson.String("runId", &r.RunID),
+		strictjson.Int("epoch", &r.Epoch),
+		strictjson.String("worker", &r.Worker),
+		strictjson.String(f.NonceKey, &r.Nonce),
+		strictjson.String("dev", &dev),
+		strictjson.String("ino", &ino))
+	if err != nil {
+		return Record{}, err
+	}
+	if protocol != f.Protocol {
+		return Record{}, fmt.Errorf("protocol %.64q is not %q", protocol, f.Protocol)
+	}
+	if err := CheckOwner(r.RunID, r.Epoch, r.Worker); err != nil {
+		return Record{}, err
+	}
+	if len(r.Nonce) != NonceLen || strings.Trim(r.Nonce, "0123456789abcdef") != "" {
+		return Record{}, fmt.Errorf("%s must be %d lower-case hexadecimal digits", f.NonceKey, NonceLen)
+	}
+	if r.Dev, err = parseDecimal("dev", dev); err != nil {
+		return Record{}, err
+	}
+	if r.Ino, err = parseDecimal("ino", ino); err != nil {
+		return Record{}, err
+	}
+	if err := f.CheckPath(r); err != nil {
+		return Record{}, err
+	}
+	return r, nil
+}
+
+func parseDecimal(field, s string) (uint64, error) {
+	n, err := strconv.ParseUint(s, 10, 64)
+	if err != nil || strconv.FormatUint(n, 10) != s {
+		return 0, fmt.Errorf("%s %.32q must be an unsigned 64-bit decimal with no leading zero", field, s)
+	}
+	return n, nil
+}

@@ -1,0 +1,78 @@
+//go:build unix
+
+package pin
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// CheckDir refuses a directory unless its path is canonical, this user owns it,
+// and no other user can write to it. The error says what to change.
+func CheckDir(path string) error {
+	_, err := statTrusted(path)
+	return err
+}
+
+// OpenDir opens a directory that passes CheckDir, for use with the *at calls.
+func OpenDir(path string) (*os.File, error) {
+	checked, err := statTrusted(path)
+	if err != nil {
+		return nil, err
+	}
+	fd, err := Open(path, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return nil, err
+	}
+	dir := os.NewFile(uintptr(fd), path)
+	opened, err := Fstat(fd)
+	if err == nil && opened.ID != checked.ID {
+		err = refuse("directory %q was replaced while it was being opened", path)
+	}
+	if err != nil {
+		return nil, errors.Join(err, dir.Close())
+	}
+	return dir, nil
+}
+
+// SyncDir makes the creation and removal of a directory's entries durable.
+func SyncDir(path string) error {
+	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(SyncFile(dir), dir.Close())
+}
+
+func statTrusted(path string) (Info, error) {
+	if !filepath.IsAbs(path) || filepath.Clean(path) != path {
+		return Info{}, refuse("directory %q must be given as an absolute, clean path", path)
+	}
+	var info Info
+	for end := 1; end <= len(path); end++ {
+		if end < len(path) && path[end] != '/' {
+			continue
+		}
+		var err error
+		if info, err = Lstat(path[:end]); err != nil {
+			return Info{}, err
+		}
+		switch info.mode & unix.S_IFMT {
+		case unix.S_IFDIR:
+		case unix.S_IFLNK:
+			return Info{}, refuse("%q is a symbolic link; use the path that realpath prints", path[:end])
+		default:
+			return Info{}, refuse("%q is not a directory", path[:end])
+		}
+	}
+	if !info.ours() {
+		return Info{}, refuse("directory %q belongs to user %d, not to user %d; run as its owner or use a directory of your own", path, info.uid, os.Geteuid())
+	}
+	if info.mode&0o022 != 0 {
+		return Info{}, refuse("other users can write to directory %q (mode %04o); use a private directory, or chmod go-w this one", path, info.mode&0o7777)
+	}
+	return info, nil
+}
