@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"strings"
+	"unsafe"
 
 	"golang.org/x/sys/windows"
 )
@@ -23,10 +24,44 @@ func Open(path string, access, share, disposition, flags uint32) (windows.Handle
 		return 0, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
 	h, err := windows.CreateFile(name, access, share, nil, disposition, flags, 0)
+	if errors.Is(err, windows.ERROR_ACCESS_DENIED) && deletePending(long) {
+		err = windows.ERROR_DELETE_PENDING
+	}
 	if err != nil {
 		return 0, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
 	return h, nil
+}
+
+// deletePending asks the native call, since CreateFile reports a file that is
+// deleted but still open as access denied.
+func deletePending(path string) bool {
+	name, err := windows.NewNTUnicodeString(`\??\` + strings.TrimPrefix(path, `\\?\`))
+	if err != nil {
+		return false
+	}
+	attrs := windows.OBJECT_ATTRIBUTES{ObjectName: name, Attributes: windows.OBJ_CASE_INSENSITIVE}
+	attrs.Length = uint32(unsafe.Sizeof(attrs))
+	var h windows.Handle
+	err = windows.NtCreateFile(&h, windows.FILE_READ_ATTRIBUTES, &attrs, new(windows.IO_STATUS_BLOCK), nil, 0, ShareAll, windows.FILE_OPEN, 0, 0, 0)
+	if err == nil {
+		_ = windows.CloseHandle(h)
+	}
+	return errors.Is(err, windows.STATUS_DELETE_PENDING) || errors.Is(err, windows.STATUS_OBJECT_NAME_NOT_FOUND)
+}
+
+// SyncDir makes a directory's entries durable, on volumes that have a way to.
+func SyncDir(path string) error {
+	h, err := Open(path, windows.FILE_APPEND_DATA, ShareAll, windows.OPEN_EXISTING, windows.FILE_FLAG_BACKUP_SEMANTICS)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = windows.CloseHandle(h) }()
+	err = windows.FlushFileBuffers(h)
+	if errors.Is(err, windows.ERROR_INVALID_FUNCTION) || errors.Is(err, windows.ERROR_NOT_SUPPORTED) {
+		return nil
+	}
+	return err
 }
 
 // Index returns a file's number on its volume.

@@ -1,0 +1,18 @@
+package bootclock
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// System returns this machine's clock.
+func System() Clock {
+	boot, _ := unix.Sysctl("kern.bootsessionuuid") // a sandbox may hide it
+	return Clock{Boot: boot, Trusted: boot != "", Now: func() time.Duration {
+		// On macOS this is mach_continuous_time, which counts sleep.
+		var ts unix.Timespec
+		_ = unix.ClockGettime(unix.CLOCK_MONOTONIC_RAW, &ts) // fails only for an unknown clock
+		return time.Duration(ts.Nano())
+	}}
+}

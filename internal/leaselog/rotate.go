@@ -1,0 +1,116 @@
+package leaselog
+
+import (
+	"errors"
+	"io/fs"
+	"slices"
+	"time"
+)
+
+// prepare reports whether the open segment can take a record. If not, it takes
+// the log one step closer to that.
+func (l *Log[R]) prepare() (ready bool, err error) {
+	switch s := l.seg; {
+	case s == nil:
+		if err := l.Refresh(); err != nil || l.seg != nil {
+			return false, err
+		}
+		err = l.dir.CreateRoot(rootName)
+	case s.seal != nil:
+		err = l.startSuccessor()
+	case s.isRoot(), l.rebooted, s.head.tokens.Next >= s.head.tokens.Ceiling, s.offset-s.initSize >= l.limit():
+		err = l.sealSegment()
+	default:
+		return true, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	return false, l.Refresh()
+}
+
+// limit grows with the state, so that copying it is a fixed share of the work.
+func (l *Log[R]) limit() int64 {
+	const ordinaryInit = 4 << 10
+	return max(l.config.SegmentSize, 2*(l.seg.initSize-ordinaryInit))
+}
+
+// sealSegment is the first half of a rotation. Of several seals, the first counts.
+func (l *Log[R]) sealSegment() error {
+	const bytesPerGrant = 32 // or more, so that the segment fills before its tokens run out
+	s := l.seg
+	seal := seal{
+		successor: newName(generationOf(s.name) + 1),
+		boot:      l.config.Clock.Boot,
+		rebooted:  l.rebooted,
+		floor:     l.floor,
+		reserve:   max(l.config.Reserve, l.limit()/bytesPerGrant),
+	}
+	if s.isRoot() {
+		// Grants are slower than microseconds, so a store that is deleted and
+		// made again starts above every token of the old one.
+		seal.floor = max(seal.floor, time.Now().UnixMicro(), 1)
+	}
+	if err := l.dir.Create(seal.successor); errors.Is(err, fs.ErrNotExist) {
+		l.use(nil) // the store was deleted
+		return nil
+	} else if err != nil {
+		return err
+	}
+	// A seal that outlived its successor's name would lead nowhere, for good.
+	err := l.dir.Sync()
+	if err == nil {
+		err = s.file.Append(l.codec.encode(record{kind: kindSeal, payload: seal.encode()}))
+	}
+	if err != nil {
+		_ = l.dir.Remove(seal.successor)
+	}
+	return err
+}
+
+// startSuccessor is the second half of a rotation. Anyone who meets a seal does it.
+func (l *Log[R]) startSuccessor() error {
+	old := l.seg
+	// Others grant from the INIT as soon as they see it. If a power cut then loses
+	// it, the same one has to be computed again, from this seal and these records.
+	if err := old.file.Sync(); err != nil {
+		return err
+	}
+	next, err := l.successor()
+	if next == nil {
+		return err
+	}
+	defer func() { _ = next.file.Close() }()
+
+	head, init := old.head.after(*old.seal), record{kind: kindInit}
+	if !old.seal.rebooted {
+		head.snapshot, init.now = l.machine.Snapshot(), old.now
+	}
+	init.payload = head.encode()
+	if err := next.file.Append(new(codec).encode(init)); err != nil {
+		return err
+	}
+	// The old segment is the only other record of the ceiling.
+	if err := next.file.Sync(); err != nil {
+		return err
+	}
+	if old.isRoot() {
+		// Without this mark, emptying the first segment would start the count again.
+		_ = old.file.Append(l.codec.encode(record{kind: kindRetired}))
+	}
+	l.collect(next.name)
+	return nil
+}
+
+// collect deletes what kept has replaced. The next rotation gets what it misses.
+func (l *Log[R]) collect(kept string) {
+	names, _ := l.dir.List()
+	if !slices.Contains(names, kept) {
+		return // this may be a new store, whose generations are not ours to judge
+	}
+	for _, name := range names {
+		if g := generationOf(name); g > 0 && g <= generationOf(kept) && name != kept {
+			_ = l.dir.Remove(name)
+		}
+	}
+}

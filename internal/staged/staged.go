@@ -1,0 +1,187 @@
+// Package staged replaces a file in a way that another process can call off.
+//
+// The content goes into a temporary file, which is then renamed onto the target.
+// Whoever removes the temporary file first makes the kernel refuse that rename,
+// however long the writer has been frozen.
+package staged
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// ErrRevoked means that the temporary file was gone when its turn came.
+var ErrRevoked = errors.New("the temporary file was removed, or its directory moved")
+
+// ErrNotRegular means that the target is a directory, a device or the like.
+var ErrNotRegular = errors.New("it is not a regular file")
+
+const tempPrefix, tempSuffix = ".fencepost-", ".tmp"
+
+// A Temp says where a temporary file is. Its name comes from its ID, so no Temp,
+// whoever wrote it, can name an ordinary file.
+type Temp struct {
+	Dir    string
+	DirIno uint64
+	ID     uint64
+}
+
+func (t Temp) name() string { return fmt.Sprintf("%s%016x%s", tempPrefix, t.ID, tempSuffix) }
+
+// Path returns the temporary file's path.
+func (t Temp) Path() string { return filepath.Join(t.Dir, t.name()) }
+
+// IsTempName reports whether name looks like a temporary file's.
+func IsTempName(name string) bool {
+	return strings.HasPrefix(name, tempPrefix) && strings.HasSuffix(name, tempSuffix)
+}
+
+// Revoke makes sure that the rename has either happened or never will.
+func (t Temp) Revoke() error {
+	if !filepath.IsAbs(t.Dir) {
+		return fmt.Errorf("%q is not an absolute path", t.Dir)
+	}
+	return remove(t.Path())
+}
+
+// RevokeIn is Revoke for a process that may see the directory at another path.
+// A missing file proves nothing there unless dir is the writer's directory.
+func (t Temp) RevokeIn(dir string) error {
+	if ino, err := inodeOf(dir); err != nil || ino != t.DirIno {
+		return fmt.Errorf("cannot find %q from here", t.Dir)
+	}
+	t.Dir = dir
+	return t.Revoke()
+}
+
+// A File is new content on its way to a target.
+type File struct {
+	Temp    Temp
+	content *os.File
+	dirs    []dir    // pinned, from the root to the deepest that exists
+	missing []string // the directories still to be made
+	base    string
+}
+
+// Create starts to replace target, an absolute path with no links in it. It pins
+// each directory on the way without following links, so one that is swapped for
+// a link cannot send the write elsewhere. The caller must call Close.
+func Create(target string) (_ *File, err error) {
+	volume := filepath.VolumeName(target) + string(filepath.Separator)
+	names := strings.Split(strings.TrimPrefix(target, volume), string(filepath.Separator))
+	f := &File{base: names[len(names)-1], missing: names[:len(names)-1]}
+	if f.base == "" {
+		return nil, ErrNotRegular
+	}
+	defer func() {
+		if err != nil {
+			f.Close()
+		}
+	}()
+	next, err := openVolume(volume)
+	for err == nil {
+		f.dirs = append(f.dirs, next)
+		if len(f.missing) == 0 {
+			break
+		}
+		if next, err = next.child(f.missing[0]); err == nil {
+			f.missing = f.missing[1:]
+		}
+	}
+	if err != nil && (len(f.dirs) == 0 || !errors.Is(err, fs.ErrNotExist)) {
+		return nil, err
+	}
+
+	// Missing parents wait for Commit, so that a refused write leaves none.
+	parent, like := f.parent(), f.base
+	if len(f.missing) > 0 {
+		like = ""
+	}
+	f.Temp = Temp{Dir: parent.path, ID: rand.Uint64()}
+	if f.Temp.DirIno, err = inodeOf(parent.path); err != nil {
+		return nil, err
+	}
+	if f.content, err = parent.createTemp(f.Temp.name(), like); err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+func (f *File) parent() dir { return f.dirs[len(f.dirs)-1] }
+
+// Write adds to the content.
+func (f *File) Write(p []byte) (int, error) { return f.content.Write(p) }
+
+// Finish makes the content durable, under the name that Temp gives.
+func (f *File) Finish() error {
+	if err := f.content.Sync(); err != nil {
+		return err
+	}
+	return errors.Join(f.parent().nameTemp(f.content, f.Temp.name()), f.content.Close())
+}
+
+// Commit makes the missing parents and renames the content onto the target. If
+// it fails, it takes the parents away again.
+func (f *File) Commit() (err error) {
+	first := len(f.dirs) - 1
+	var made []int // indexes into f.missing
+	defer func() {
+		for i := len(made) - 1; err != nil && i >= 0; i-- {
+			f.unpin(first + made[i] + 1)
+			f.parent().rmdir(f.missing[made[i]])
+		}
+	}()
+	for i, name := range f.missing {
+		if _, err := os.Lstat(f.Temp.Path()); errors.Is(err, fs.ErrNotExist) {
+			return ErrRevoked
+		}
+		if err := f.parent().mkdir(name); err == nil {
+			made = append(made, i)
+		} else if !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+		next, err := f.parent().child(name)
+		if err != nil {
+			return err
+		}
+		f.dirs = append(f.dirs, next)
+	}
+	// The source goes by path, as it does in Revoke. If its directory is moved,
+	// so that Revoke finds nothing to remove, the rename finds nothing either.
+	return f.parent().renameHere(f.Temp.Path(), f.base)
+}
+
+// Sync makes a committed write durable.
+func (f *File) Sync() error {
+	for _, d := range f.dirs[len(f.dirs)-1-len(f.missing):] {
+		if err := d.sync(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Close removes the temporary file if it is still there.
+func (f *File) Close() {
+	if f.content != nil {
+		_ = f.content.Close()
+		for _, d := range f.dirs {
+			if d.path == f.Temp.Dir {
+				d.unlink(f.Temp.name())
+			}
+		}
+	}
+	f.unpin(0)
+}
+
+func (f *File) unpin(keep int) {
+	for _, d := range f.dirs[keep:] {
+		d.close()
+	}
+	f.dirs = f.dirs[:keep]
+}
