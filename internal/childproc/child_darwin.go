@@ -1,0 +1,25 @@
+package childproc
+
+import (
+	"os"
+	"syscall"
+)
+
+const waitOptions = syscall.WUNTRACED | syscall.WCONTINUED
+
+// isStop reads the status itself. On macOS, Go takes a stop by SIGSTOP for
+// "continued", while the kernel reports that as a stop by SIGCONT.
+func isStop(status syscall.WaitStatus) bool { return syscall.Signal(status>>8) != syscall.SIGCONT }
+
+type child struct{ pid int }
+
+func forkExec(path string, args []string, attr *syscall.ProcAttr) (child, error) {
+	pid, err := syscall.ForkExec(path, args, attr)
+	return child{pid}, err
+}
+
+func (c child) signal(sig syscall.Signal) { _ = syscall.Kill(c.pid, sig) }
+
+func executable() (string, error) { return os.Executable() }
+
+func restoreName() {}

@@ -1,0 +1,37 @@
+package childproc
+
+import (
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const waitOptions = unix.WUNTRACED | unix.WCONTINUED | unix.WALL
+
+func isStop(status syscall.WaitStatus) bool { return status.Stopped() }
+
+type child struct {
+	pid   int
+	pidfd int // -1 on a kernel without them
+}
+
+func forkExec(path string, args []string, attr *syscall.ProcAttr) (c child, err error) {
+	attr.Sys.PidFD = &c.pidfd
+	c.pid, err = syscall.ForkExec(path, args, attr)
+	return c, err
+}
+
+func (c child) signal(sig syscall.Signal) {
+	if c.pidfd < 0 {
+		_ = unix.Kill(c.pid, sig)
+		return
+	}
+	_ = unix.PidfdSendSignal(c.pidfd, sig, nil, 0)
+}
+
+// executable names this very program, even after an upgrade has replaced its file.
+func executable() (string, error) { return "/proc/self/exe", nil }
+
+// restoreName undoes the "exe" that the path above makes top and pgrep show.
+func restoreName() { _ = os.WriteFile("/proc/self/comm", []byte("fencepost"), 0) }

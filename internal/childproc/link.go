@@ -1,0 +1,71 @@
+package childproc
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+)
+
+// keeperArg is the first argument of a keeper. The two ends of its Link and
+// the command follow.
+const keeperArg = "__keeper"
+
+// IsKeeper reports whether args is the command line of a keeper.
+func IsKeeper(args []string) bool { return len(args) > 4 && args[1] == keeperArg }
+
+// A Link is one side's pipes between a wrapper and its keeper. Each reads an
+// end of file when the other side is gone.
+type Link struct{ In, Out *os.File }
+
+func (l Link) close() {
+	_ = l.In.Close()
+	_ = l.Out.Close()
+}
+
+// A Keeper is the wrapper's handle on its keeper.
+type Keeper struct {
+	Link
+	wait func()
+}
+
+// StartKeeper executes this program again as the keeper of command, with the
+// marks in its environment. The program's main must check IsKeeper first.
+func StartKeeper(command []string, marks Marks) (*Keeper, error) {
+	var ours, theirs Link
+	var downErr, upErr error
+	theirs.In, ours.Out, downErr = os.Pipe()
+	ours.In, theirs.Out, upErr = os.Pipe()
+	defer theirs.close()
+
+	var wait func()
+	err := errors.Join(downErr, upErr)
+	if err == nil {
+		wait, err = spawnKeeper(theirs, command, environ(marks.variables()))
+	}
+	if err != nil {
+		ours.close()
+		return nil, fmt.Errorf("start the keeper: %w", err)
+	}
+	return &Keeper{ours, wait}, nil
+}
+
+func keeperArgs(in, out uintptr, command []string) []string {
+	return append([]string{os.Args[0], keeperArg, fmt.Sprint(in), fmt.Sprint(out)}, command...)
+}
+
+// Wait hangs up, and waits for the keeper to exit.
+func (k *Keeper) Wait() {
+	k.close()
+	k.wait()
+}
+
+// JoinWrapper returns the keeper's side of the link, and its command.
+func JoinWrapper(args []string) (Link, []string, error) {
+	in, inErr := strconv.ParseUint(args[2], 10, 32)
+	out, outErr := strconv.ParseUint(args[3], 10, 32)
+	if err := errors.Join(inErr, outErr); err != nil {
+		return Link{}, nil, fmt.Errorf("%s is not for direct use: %w", keeperArg, err)
+	}
+	return adoptLink(uintptr(in), uintptr(out)), args[4:], nil
+}

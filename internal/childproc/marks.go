@@ -1,0 +1,63 @@
+// Package childproc starts, signals, finds and outlives a process tree.
+//
+// A wrapper starts a keeper (StartKeeper), which starts the command (Start) and
+// stays its ancestor. If the keeper dies, the tree can still be found by its
+// Marks. Only Linux has all of this; see each function for the other systems.
+package childproc
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// Marks identify one process tree, and say from where it can be seen. They are
+// stored in journals and tree records, so their JSON is a stable format.
+type Marks struct {
+	// ID is the random number that every process of the tree carries, in the
+	// name of an environment variable and as its soft RLIMIT_LOCKS.
+	ID uint64 `json:"id,string"`
+	// Sticky is false if the tree carries only the variable, which `env -i` drops.
+	Sticky bool `json:"sticky"`
+
+	Machine      string `json:"machine"`
+	Boot         string `json:"boot"`
+	PIDNamespace string `json:"pidNamespace"`
+}
+
+// ErrOutOfSight means that a tree's processes, if it has any, cannot all be
+// seen from here.
+var ErrOutOfSight = errors.New("its processes cannot be seen from here")
+
+// Each tree has a variable of its own, so a nested tree keeps the outer marks.
+func markVariable(id uint64) string {
+	return fmt.Sprintf("FENCEPOST_TREE_%016X=1", id)
+}
+
+// A Process is one process of a tree.
+type Process struct {
+	Pid int `json:"pid"`
+	// Started tells this process from a later one with the same pid.
+	Started uint64 `json:"started,string"`
+	Command string `json:"-"`
+
+	parent int
+	keeper bool
+}
+
+func (p Process) is(other Process) bool {
+	return p.Pid == other.Pid && p.Started == other.Started
+}
+
+// Describe lists processes for a message. The text is not escaped.
+func Describe(procs []Process) string {
+	const most = 8
+	var names []string
+	for _, p := range procs[:min(len(procs), most)] {
+		names = append(names, fmt.Sprintf("pid %d (%s)", p.Pid, p.Command))
+	}
+	if len(procs) > most {
+		names = append(names, fmt.Sprintf("and %d more", len(procs)-most))
+	}
+	return strings.Join(names, ", ")
+}

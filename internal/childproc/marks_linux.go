@@ -1,0 +1,146 @@
+package childproc
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// FollowsDescendants reports whether a keeper sees the end of every process
+// that its command starts.
+const FollowsDescendants = true
+
+// A limit between these bounds is a mark. Below the floor there are too few
+// values to rule out that a bystander has the same one.
+const (
+	markFloor   = 1 << 52
+	markCeiling = 1 << 63
+)
+
+func isMark(limit uint64) bool { return limit >= markFloor && limit < markCeiling }
+
+// NewMarks returns marks for a tree that this process is about to start.
+func NewMarks() Marks {
+	m := Marks{Machine: firstLine("/etc/machine-id"), Boot: bootID(), PIDNamespace: pidNamespace()}
+	top := uint64(markCeiling)
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_LOCKS, &limit) == nil && limit.Max >= 2*markFloor {
+		m.Sticky = true
+		top = min(top, limit.Max)
+		if isMark(limit.Cur) && limit.Cur >= 2*markFloor {
+			top = limit.Cur // so that the outer mark can become the hard limit
+		}
+	}
+	m.ID = top - 1 - rand.Uint64N(top/8)
+	return m
+}
+
+// variables returns what a keeper's environment needs. It restores the outer
+// tree's variable, which `env -i` may have dropped, since Wear is about to
+// replace that tree's soft limit.
+func (m Marks) variables() []string {
+	vars := []string{markVariable(m.ID)}
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_LOCKS, &limit) == nil && isMark(limit.Cur) {
+		vars = append(vars, markVariable(limit.Cur))
+	}
+	return vars
+}
+
+// Wear makes this process the root of the marked tree: it and all that it
+// starts carry the marks, and every orphan among them becomes its child.
+//
+// Linux does not enforce RLIMIT_LOCKS, and hands it down through exec, setsid
+// and a cleared environment. The outermost tree's mark moves to the hard limit.
+func (m Marks) Wear() error {
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return fmt.Errorf("become a subreaper: %w", err)
+	}
+	if !m.Sticky {
+		return nil
+	}
+	var limit unix.Rlimit
+	err := unix.Getrlimit(unix.RLIMIT_LOCKS, &limit)
+	if err == nil {
+		if isMark(limit.Cur) && limit.Cur > m.ID && !isMark(limit.Max) {
+			limit.Max = limit.Cur
+		}
+		limit.Cur = m.ID
+		err = unix.Setrlimit(unix.RLIMIT_LOCKS, &limit)
+	}
+	if err != nil {
+		return fmt.Errorf("mark the process tree: %w", err)
+	}
+	return nil
+}
+
+// EndedByReboot reports whether the tree ran in an earlier boot of this
+// machine. dir is where the marks were stored: on a file system that two
+// machines can mount, a cloned machine id would pass for a reboot.
+func (m Marks) EndedByReboot(dir string) bool {
+	return m.FromAnotherBoot() && m.Machine != "" && m.Machine == firstLine("/etc/machine-id") && isLocal(dir)
+}
+
+// FromAnotherBoot reports whether the tree ran under another kernel, on this
+// machine or any other.
+func (m Marks) FromAnotherBoot() bool {
+	boot := bootID()
+	return m.Boot != "" && boot != "" && m.Boot != boot
+}
+
+func isLocal(dir string) bool {
+	const zfsMagic = 0x2fc12fc1
+	var fs unix.Statfs_t
+	if unix.Statfs(dir, &fs) != nil {
+		return false
+	}
+	switch uint32(fs.Type) {
+	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC,
+		unix.BCACHEFS_SUPER_MAGIC, unix.OVERLAYFS_SUPER_MAGIC, unix.TMPFS_MAGIC, zfsMagic:
+		return true
+	}
+	return false
+}
+
+// nearby returns nil if the tree's pids mean here what they meant there.
+func (m Marks) nearby() error {
+	switch {
+	case m.Boot == "" || m.Boot != bootID():
+		return fmt.Errorf("%w: it ran under another kernel", ErrOutOfSight)
+	case m.PIDNamespace == "" || m.PIDNamespace != pidNamespace():
+		return fmt.Errorf("%w: it ran in another PID namespace", ErrOutOfSight)
+	}
+	return nil
+}
+
+// conclusive returns nil if a scan that finds nothing means there is nothing.
+func (m Marks) conclusive() error {
+	if !m.Sticky {
+		return fmt.Errorf("%w: a low hard limit on file locks (ulimit -Hx) left no room for its mark", ErrOutOfSight)
+	}
+	if _, err := readProc(1, "stat"); err != nil {
+		return fmt.Errorf("%w: /proc hides processes", ErrOutOfSight)
+	}
+	return nil
+}
+
+func bootID() string { return firstLine("/proc/sys/kernel/random/boot_id") }
+
+// pidNamespace is empty if /proc is missing or shows another namespace's pids.
+func pidNamespace() string {
+	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
+		return ""
+	}
+	name, _ := os.Readlink("/proc/self/ns/pid")
+	return name
+}
+
+func firstLine(path string) string {
+	data, _ := readFile(path)
+	line, _, _ := strings.Cut(string(data), "\n")
+	return line
+}

@@ -1,0 +1,49 @@
+//go:build !linux
+
+package childproc
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"runtime"
+	"syscall"
+	"time"
+)
+
+// FollowsDescendants reports whether a keeper sees the end of every process
+// that its command starts.
+const FollowsDescendants = false
+
+func errNoScan() error {
+	return fmt.Errorf("%w: %s has no scan for marked processes", ErrOutOfSight, runtime.GOOS)
+}
+
+// NewMarks returns marks for a tree that this process is about to start.
+func NewMarks() Marks { return Marks{ID: rand.Uint64()} }
+
+func (m Marks) variables() []string { return []string{markVariable(m.ID)} }
+
+// Wear has nothing to add to the variable that the keeper started with.
+func (Marks) Wear() error { return nil }
+
+// EndedByReboot is false: only Linux gives the ids that prove a reboot.
+func (Marks) EndedByReboot(string) bool { return false }
+
+// FromAnotherBoot is false for the same reason.
+func (Marks) FromAnotherBoot() bool { return false }
+
+// Survivors returns ErrOutOfSight.
+func (Marks) Survivors() ([]Process, error) { return nil, errNoScan() }
+
+// Stop returns ErrOutOfSight.
+func (Marks) Stop(time.Duration) ([]Process, error) { return nil, errNoScan() }
+
+// Signal reaches nobody.
+func (Marks) Signal(syscall.Signal) {}
+
+// Find finds nothing.
+func (Marks) Find(Process) (Process, bool) { return Process{}, false }
+
+// Self describes this process.
+func Self() Process { return Process{Pid: os.Getpid()} }

@@ -1,0 +1,35 @@
+package childproc
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+)
+
+// A Signal is one that a wrapper received on its command's behalf.
+type Signal struct {
+	Number syscall.Signal
+	// FromTerminal is set for a signal that a key may have sent, in which case
+	// the wrapper's whole process group got it.
+	FromTerminal bool
+}
+
+// Catch keeps the signals that a wrapper forwards from ending this process,
+// and delivers them to the channel.
+func Catch() chan os.Signal {
+	caught := make(chan os.Signal, 16)
+	for _, sig := range forwarded {
+		// Catching an ignored signal would undo nohup for the command.
+		if !signal.Ignored(sig) {
+			signal.Notify(caught, sig)
+		}
+	}
+	return caught
+}
+
+// Received describes a signal that came from Catch.
+func Received(sig os.Signal) Signal {
+	number, _ := sig.(syscall.Signal)
+	fromKey := number == syscall.SIGINT || number == syscall.SIGQUIT
+	return Signal{Number: number, FromTerminal: fromKey && inForeground()}
+}

@@ -1,0 +1,105 @@
+//go:build unix
+
+package childproc
+
+import (
+	"errors"
+	"slices"
+	"syscall"
+	"time"
+)
+
+const (
+	// keeperPatience is how long a keeper with no tree left gets to record that and exit.
+	keeperPatience = 2 * time.Second
+	// killPatience is how long SIGKILL may take. A process in an uninterruptible
+	// wait can outlast it.
+	killPatience = 10 * time.Second
+)
+
+// A lister returns the live processes of a tree. It counts those in known, and
+// their descendants, even if nothing else ties them to the tree any more.
+type lister func(known []Process) ([]Process, error)
+
+// withDescendants returns roots and those of others that descend from them.
+func withDescendants(roots, others []Process) []Process {
+	children := map[int][]Process{}
+	for _, p := range others {
+		children[p.parent] = append(children[p.parent], p)
+	}
+	tree := slices.Clone(roots)
+	for i := 0; i < len(tree); i++ {
+		for _, child := range children[tree[i].Pid] {
+			// An older process is the child of an earlier owner of this pid.
+			if child.Started >= tree[i].Started {
+				tree = append(tree, child)
+			}
+		}
+	}
+	slices.SortFunc(tree, func(a, b Process) int { return a.Pid - b.Pid })
+	return tree
+}
+
+func signalAll(list lister, sig syscall.Signal) {
+	alive, _ := list(nil)
+	spared := lineage()
+	for _, p := range alive {
+		if !p.keeper && !slices.Contains(spared, p.Pid) {
+			_ = p.signal(sig)
+		}
+	}
+}
+
+// stop sends TERM and CONT, waits for grace, then sends KILL until nothing is
+// left. It returns what remains: this process and its ancestors, and processes
+// that refuse or outlast the signals.
+func stop(list lister, grace time.Duration) ([]Process, error) {
+	spared := lineage()
+	send := func(procs []Process, sig syscall.Signal) {
+		for _, p := range procs {
+			if errors.Is(p.signal(sig), syscall.EPERM) {
+				spared = append(spared, p.Pid)
+			}
+		}
+	}
+	var alive, asked []Process
+	killAt, lastWork := time.Now().Add(grace), time.Now()
+	for pause := 500 * time.Microsecond; ; pause = min(2*pause, 25*time.Millisecond) {
+		var err error
+		if alive, err = list(alive); err != nil {
+			return nil, err
+		}
+		var work, keepers []Process
+		for _, p := range alive {
+			switch {
+			case slices.Contains(spared, p.Pid):
+			case p.keeper:
+				keepers = append(keepers, p)
+			default:
+				work = append(work, p)
+				lastWork = time.Now()
+			}
+		}
+		if len(work)+len(keepers) == 0 || time.Since(killAt) > killPatience {
+			return alive, nil
+		}
+
+		switch {
+		case len(work) == 0 && time.Since(lastWork) > keeperPatience:
+			send(keepers, syscall.SIGKILL)
+		case len(asked) > 0 && time.Now().After(killAt):
+			send(work, syscall.SIGKILL)
+		case !overlap(work, asked):
+			// While one that was asked lives, a newcomer may be its clean-up.
+			asked = append(asked, work...)
+			send(work, syscall.SIGTERM)
+			send(work, syscall.SIGCONT)
+		}
+		send(keepers, syscall.SIGCONT)
+		time.Sleep(pause)
+	}
+}
+
+func overlap(a, b []Process) bool {
+	return slices.ContainsFunc(a, func(p Process) bool { return slices.ContainsFunc(b, p.is) })
+}

@@ -1,0 +1,97 @@
+package childproc
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+// A Command is what a keeper starts. It also gets the keeper's environment,
+// standard streams and inherited descriptors.
+type Command struct {
+	Args  []string
+	Env   []string // NAME=value, added or replaced
+	Dir   string   // a relative Args[0] is still found from the keeper's directory
+	Marks Marks    // which the keeper wears
+	Group int      // the process group to join, or 0 for the keeper's
+	Share *os.File // if set, inherited at descriptor 100 or above
+}
+
+// An Exit is how a command ended.
+type Exit struct {
+	Status   int // as a shell reports it
+	Signaled bool
+}
+
+// A StartError says that the command itself is at fault, as a shell would.
+type StartError struct {
+	Status int // 127 if it was not found, else 126
+	err    error
+}
+
+func (e *StartError) Error() string { return e.err.Error() }
+
+func startError(name string, err error) *StartError {
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		return &StartError{127, fmt.Errorf("%s: command not found", name)}
+	}
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	return &StartError{126, fmt.Errorf("%s: cannot execute: %w", name, err)}
+}
+
+func (c Command) path() (string, error) {
+	path, err := exec.LookPath(c.Args[0])
+	// A "." in PATH is the user's choice, and their shell honours it too.
+	if err != nil && !errors.Is(err, exec.ErrDot) {
+		return "", startError(c.Args[0], err)
+	}
+	if c.Dir == "" {
+		return path, nil
+	}
+	return filepath.Abs(path)
+}
+
+// environ returns this process's environment with vars added or replaced.
+func environ(vars []string) []string {
+	env := os.Environ()
+	for _, v := range vars {
+		name, _, _ := strings.Cut(v, "=")
+		env = slices.DeleteFunc(env, func(old string) bool {
+			oldName, _, _ := strings.Cut(old, "=")
+			return oldName == name || runtime.GOOS == "windows" && strings.EqualFold(oldName, name)
+		})
+		env = append(env, v)
+	}
+	return env
+}
+
+// Exited is closed when the command has ended.
+func (t *Tree) Exited() <-chan struct{} { return t.exited }
+
+// Exit is valid once Exited is closed.
+func (t *Tree) Exit() Exit { return t.exit }
+
+// Empty is closed when the keeper has no child left: with FollowsDescendants,
+// when the whole tree is gone. If the command leaves nothing behind, it is
+// closed before Exited.
+func (t *Tree) Empty() <-chan struct{} { return t.empty }
+
+// IsEmpty reports whether Empty is closed.
+func (t *Tree) IsEmpty() bool { return closed(t.empty) }
+
+func closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,165 @@
+//go:build unix
+
+package childproc
+
+import (
+	"errors"
+	"os"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// EndsWithKeeper reports whether the system ends a tree when its keeper dies.
+const EndsWithKeeper = false
+
+// A Tree is a command and all that it starts. It reaps every child of this
+// process, so a process has one Tree and no other children.
+type Tree struct {
+	marks         Marks
+	group         int
+	child         child
+	exit          Exit
+	exited, empty chan struct{}
+	suspended     atomic.Bool
+}
+
+// Start starts the command. A *StartError means that it could not be executed.
+func Start(c Command) (*Tree, error) {
+	path, err := c.path()
+	if err != nil {
+		return nil, err
+	}
+	if c.Share != nil {
+		fd, err := inheritable(c.Share)
+		if err != nil {
+			return nil, err
+		}
+		// The copy stays open until this process exits. Closing any descriptor of
+		// a file drops every POSIX lock that the process has on it.
+		defer syscall.CloseOnExec(fd)
+	}
+
+	t := &Tree{marks: c.Marks, group: c.Group, exited: make(chan struct{}), empty: make(chan struct{})}
+	attr := &syscall.ProcAttr{
+		Dir: c.Dir, Env: environ(c.Env), Files: []uintptr{0, 1, 2},
+		Sys: &syscall.SysProcAttr{Setpgid: c.Group != 0, Pgid: c.Group},
+	}
+	t.child, err = forkExec(path, c.Args, attr)
+	if errors.Is(err, syscall.EPERM) && c.Group != 0 { // the wrapper has died, and its group with it
+		attr.Sys.Setpgid = false
+		t.child, err = forkExec(path, c.Args, attr)
+	}
+	if errors.Is(err, syscall.ENOEXEC) { // a script without "#!"
+		t.child, err = forkExec("/bin/sh", append([]string{"sh", path}, c.Args[1:]...), attr)
+	}
+	if err != nil {
+		return nil, startError(c.Args[0], err)
+	}
+	go t.reap()
+	return t, nil
+}
+
+// inheritable copies f to a descriptor that survives exec, high enough to be
+// out of the way of `3>file` and of programs that close the low ones.
+func inheritable(f *os.File) (int, error) {
+	fd, err := unix.FcntlInt(f.Fd(), unix.F_DUPFD, 100)
+	return fd, os.NewSyscallError("copy a descriptor to 100 or above", err)
+}
+
+func (t *Tree) reap() {
+	announce := false // the command has ended, and Exited is not yet closed
+	for {
+		options := waitOptions
+		if announce {
+			options |= syscall.WNOHANG
+		}
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, options, nil)
+		switch {
+		case errors.Is(err, syscall.ECHILD):
+			close(t.empty)
+			if announce {
+				close(t.exited)
+			}
+			return
+		case err != nil: // interrupted; no other error may pass for an empty tree
+		case pid == 0:
+			announce = false
+			close(t.exited)
+		case pid != t.child.pid || announce || closed(t.exited):
+		case status.Exited():
+			t.exit, announce = Exit{Status: status.ExitStatus()}, true
+		case status.Signaled():
+			t.exit, announce = Exit{Status: 128 + int(status.Signal()), Signaled: true}, true
+		default:
+			t.suspended.Store(isStop(status))
+		}
+	}
+}
+
+// Suspended reports whether the command is stopped, as by Ctrl-Z.
+func (t *Tree) Suspended() bool { return t.suspended.Load() && !closed(t.exited) }
+
+// Forward passes a signal on to the command or, once that has ended, to what it left.
+func (t *Tree) Forward(sig Signal) {
+	if closed(t.exited) {
+		signalAll(t.marks.members, sig.Number)
+		return
+	}
+	if group, err := unix.Getpgid(t.child.pid); sig.FromTerminal && err == nil && group == t.group {
+		return // the terminal has signalled the whole group
+	}
+	t.child.signal(sig.Number)
+}
+
+// Stop ends the tree: TERM and CONT, then KILL after grace. It returns the
+// processes that it could not end.
+func (t *Tree) Stop(grace time.Duration) []Process {
+	if t.IsEmpty() {
+		return nil
+	}
+	left, err := stop(func(known []Process) ([]Process, error) {
+		if FollowsDescendants && t.IsEmpty() {
+			return nil, nil
+		}
+		// The keeper is a member, and stop gives up once it sees nobody else. So look
+		// again until the kernel agrees that there is no child left.
+		for start := time.Now(); ; {
+			members, err := t.marks.members(known)
+			if err != nil || len(members) > 1 || t.IsEmpty() || time.Since(start) > killPatience {
+				return members, err
+			}
+			time.Sleep(200 * time.Microsecond)
+		}
+	}, grace)
+	if err != nil {
+		t.stopCommand(grace)
+	}
+	var others []Process
+	for _, p := range left {
+		if p.Pid != os.Getpid() {
+			others = append(others, p)
+		}
+	}
+	return others
+}
+
+// stopCommand is all that can be done without a list of processes.
+func (t *Tree) stopCommand(grace time.Duration) {
+	if closed(t.exited) {
+		return
+	}
+	t.child.signal(syscall.SIGTERM)
+	t.child.signal(syscall.SIGCONT)
+	select {
+	case <-t.exited:
+	case <-time.After(grace):
+		t.child.signal(syscall.SIGKILL)
+	}
+}
+
+// Leave lets what the command left behind outlive the keeper.
+func (t *Tree) Leave() {}
