@@ -1,0 +1,121 @@
+package journal
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/fencepost/fencepost/internal/pin"
+)
+
+// ErrGone means that an attempt's directory does not exist.
+var ErrGone = errors.New("it is missing")
+
+// An Attempt is the directory of one epoch.
+type Attempt struct {
+	RunID string
+	Epoch int
+	Dir   string
+}
+
+func (a Attempt) fenceDir() string { return filepath.Join(a.Dir, "fence") }
+
+// FencePath is where the attempt's fence belongs, in a directory of its own.
+func (a Attempt) FencePath() string { return filepath.Join(a.fenceDir(), "fence.sqlite") }
+
+// Publish writes a record, whole and durable. It returns ErrTaken if one of that
+// kind exists.
+func (a Attempt) Publish(r record) error { return publish(a, r) }
+
+// Sync makes every record that has been read durable. Their writer may have died
+// between publishing one and its own sync.
+func (a Attempt) Sync() error { return pin.SyncDir(a.Dir) }
+
+// Records are an attempt's records. One that does not exist is nil.
+type Records struct {
+	Identity  *Identity
+	Workspace *Workspace
+	Exit      *Exit
+	Drained   *Drained
+	Proof     *Proof
+	Abandoned *Abandoned
+	Purged    *Purged
+}
+
+// Setup returns nil if no fence is on record.
+func (r Records) Setup() *Setup {
+	switch {
+	case r.Identity != nil:
+		return r.Identity.Setup
+	case r.Workspace != nil:
+		return &r.Workspace.Setup
+	}
+	return nil
+}
+
+// TreeDrained reports whether the keeper saw the end of the whole tree.
+func (r Records) TreeDrained() bool { return r.Drained != nil || r.Exit != nil && r.Exit.Drained }
+
+// Read returns the records that can be believed, and a *RecordError if any cannot.
+func (a Attempt) Read() (Records, error) {
+	// Last written, first read: a record that is missing while a later one exists
+	// was then lost, and not just slow.
+	var r Records
+	var errs [7]error
+	r.Purged, errs[6] = load[Purged](a)
+	r.Abandoned, errs[5] = load[Abandoned](a)
+	r.Proof, errs[4] = load[Proof](a)
+	r.Drained, errs[3] = load[Drained](a)
+	r.Exit, errs[2] = load[Exit](a)
+	r.Workspace, errs[1] = load[Workspace](a)
+	r.Identity, errs[0] = load[Identity](a)
+
+	if _, err := os.Lstat(a.Dir); errors.Is(err, fs.ErrNotExist) {
+		return Records{}, &RecordError{a.Dir, ErrGone}
+	}
+	switch err := cmp.Or(errs[:]...); {
+	case r.Abandoned != nil:
+	case err != nil:
+		return r, err
+	case r.Identity == nil && (r.Workspace != nil || r.Exit != nil || r.Drained != nil || r.Proof != nil):
+		return r, a.lost(Identity{})
+	case r.Workspace == nil && (r.Drained != nil || r.Exit != nil && r.Exit.Status != nil):
+		return r, a.lost(Workspace{})
+	}
+	return r, nil
+}
+
+func (a Attempt) lost(r record) error {
+	return &RecordError{filepath.Join(a.Dir, r.name()), errors.New("it is missing, although later records exist")}
+}
+
+// Abandon publishes the decision even if the attempt's directory is gone, or an
+// earlier decision is damaged.
+func (a Attempt) Abandon(decision Abandoned) error {
+	if err := pin.CheckDir(filepath.Dir(a.Dir)); err != nil {
+		return err
+	}
+	if err := ensureDir(a.Dir); err != nil {
+		return err
+	}
+	if _, err := load[Abandoned](a); errors.Is(err, errDamaged) {
+		if err := removeIfThere(filepath.Join(a.Dir, decision.name())); err != nil {
+			return err
+		}
+	}
+	if err := a.Publish(decision); err != nil && !errors.Is(err, ErrTaken) {
+		return err
+	}
+	return pin.SyncDir(filepath.Dir(a.Dir))
+}
+
+// DiscardFence removes whatever an aborted controller left of its fence, and
+// opens none of it. A controller that is still at work calls it again itself.
+func (a Attempt) DiscardFence() error {
+	if err := removeFlat(a.fenceDir()); !inUse(err) {
+		return err
+	}
+	return nil
+}

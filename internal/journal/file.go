@@ -1,0 +1,124 @@
+package journal
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/fencepost/fencepost/internal/pin"
+)
+
+// A record's file is two lines: the format and a checksum, then JSON.
+const (
+	format    = "attempt-journal/1"
+	maxRecord = 64 << 10
+)
+
+// A RecordError names a record that cannot be believed.
+type RecordError struct {
+	Path string
+	Err  error
+}
+
+func (e *RecordError) Error() string { return fmt.Sprintf("journal record %s: %v", e.Path, e.Err) }
+func (e *RecordError) Unwrap() error { return e.Err }
+
+var errDamaged = errors.New("it is damaged")
+
+// header also sums the record's place, so that a proof which is copied to another
+// attempt is damage there.
+func (a Attempt) header(name string, body []byte) string {
+	sum := crc32.ChecksumIEEE(fmt.Appendf(nil, "%s/%d/%s\n%s", a.RunID, a.Epoch, name, body))
+	return fmt.Sprintf("%s %08x", format, sum)
+}
+
+// publish makes a record appear whole and durable, or returns ErrTaken.
+func publish[T record](a Attempt, value T) error {
+	name := value.name()
+	body, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	// Another user's record would be unreadable to the attempt's owner.
+	if err := pin.CheckDir(a.Dir); err != nil {
+		return err
+	}
+	body = append(body, '\n')
+	draft := filepath.Join(a.Dir, "."+name+"-"+rand.Text())
+	err = writeDraft(draft, fmt.Appendf(nil, "%s\n%s", a.header(name, body), body))
+	if err == nil {
+		err = os.Link(draft, filepath.Join(a.Dir, name))
+	}
+	_ = os.Remove(draft)
+	if errors.Is(err, fs.ErrExist) {
+		return ErrTaken
+	} else if err != nil {
+		return err
+	}
+	return a.Sync()
+}
+
+func writeDraft(path string, data []byte) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	if _, err = f.Write(data); err == nil {
+		err = pin.SyncFile(f)
+	}
+	return errors.Join(err, f.Close())
+}
+
+// load returns nil for a record that does not exist.
+func load[T record](a Attempt) (*T, error) {
+	value := new(T)
+	name := (*value).name()
+	path := filepath.Join(a.Dir, name)
+	data, err := readRecord(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err == nil {
+		head, body, _ := bytes.Cut(data, []byte("\n"))
+		version, _, _ := bytes.Cut(head, []byte(" "))
+		switch {
+		case string(head) == a.header(name, body):
+			err = json.Unmarshal(body, value)
+		case string(version) != format && bytes.HasPrefix(version, []byte("attempt-journal/")):
+			err = fmt.Errorf("its format %.40q is unknown to this version", version)
+		default:
+			err = errDamaged
+		}
+	}
+	if cause, ok := errors.AsType[*fs.PathError](err); ok {
+		err = cause.Err
+	}
+	if err != nil {
+		return nil, &RecordError{path, err}
+	}
+	return value, nil
+}
+
+func readRecord(path string) ([]byte, error) {
+	// A FIFO in a record's place must not hang us, and a link that leads nowhere
+	// must not pass for no record.
+	if info, err := os.Lstat(path); err != nil {
+		return nil, err
+	} else if !info.Mode().IsRegular() {
+		return nil, errDamaged
+	}
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = f.Close() }()
+	return io.ReadAll(io.LimitReader(f, maxRecord))
+}

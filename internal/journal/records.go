@@ -1,0 +1,80 @@
+package journal
+
+import (
+	"time"
+
+	"github.com/fencepost/fencepost/attemptfence"
+	"github.com/fencepost/fencepost/attemptworkspace"
+	"github.com/fencepost/fencepost/internal/childproc"
+)
+
+// The JSON of these types is a stored format. They stand in the order of writing.
+
+type record interface{ name() string }
+
+// Setup is what a reconciler needs to find an attempt's fence, tree and workspace.
+type Setup struct {
+	Fence         attemptfence.Identity `json:"fence"`
+	Marks         childproc.Marks       `json:"marks"`
+	Controller    childproc.Process     `json:"controller"`
+	WorkspaceRoot string                `json:"workspaceRoot"`
+}
+
+// Identity is raced for by the controller and by a reconciler that would abort it.
+type Identity struct {
+	Setup *Setup `json:"setup"` // nil if the reconciler won
+}
+
+// Workspace comes before the command: an attempt without one never started.
+type Workspace struct {
+	Ref attemptworkspace.Ref `json:"ref"`
+	// Setup is a spare, with which a tree can be stopped if Identity is damaged.
+	Setup Setup `json:"setup"`
+}
+
+// Exit is raced for by the keeper and by a reconciler that is about to stop the tree.
+type Exit struct {
+	Status *int `json:"status"` // nil if the reconciler won
+	// OwnAccord is set if the command exited, and nothing of ours had told it to.
+	OwnAccord bool `json:"ownAccord"`
+	// Drained stands for a Drained record, when the command left nothing behind.
+	Drained bool `json:"drained"`
+}
+
+// Drained is the keeper's word that no process of the tree is left.
+type Drained struct{}
+
+// Proof settles an attempt.
+type Proof struct {
+	State     string    `json:"state"`
+	Basis     string    `json:"basis"`
+	ExitCode  *int      `json:"exitCode,omitempty"`
+	Workspace *Disposal `json:"workspace,omitempty"`
+	At        time.Time `json:"at"`
+}
+
+// A Disposal is what became of a workspace.
+type Disposal struct {
+	State  string `json:"state"`
+	Path   string `json:"path"`
+	Reason string `json:"reason,omitempty"`
+}
+
+// Abandoned is an operator's decision to go on without proof. It stands whatever
+// state the other records are in.
+type Abandoned struct {
+	Why       string    `json:"why"`
+	Workspace *Disposal `json:"workspace,omitempty"`
+	At        time.Time `json:"at"`
+}
+
+// Purged says that gc has deleted the quarantined workspace.
+type Purged struct{}
+
+func (Identity) name() string  { return "identity" }
+func (Workspace) name() string { return "workspace" }
+func (Exit) name() string      { return "exit" }
+func (Drained) name() string   { return "drained" }
+func (Proof) name() string     { return "proof" }
+func (Abandoned) name() string { return "abandoned" }
+func (Purged) name() string    { return "purged" }

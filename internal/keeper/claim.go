@@ -1,0 +1,109 @@
+package keeper
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/fencepost/fencepost/internal/resource"
+	"github.com/fencepost/fencepost/lease"
+)
+
+// A Claim asks for a lease that no earlier holder's command outlives.
+type Claim struct {
+	Store        string
+	Locks, Files []string
+	Owner, Why   string
+	TTL, Wait    time.Duration
+	// Grace is the time between TERM and KILL for an earlier holder's tree.
+	Grace time.Duration
+	// Strict gives the lease back if such a tree cannot be stopped.
+	Strict bool
+}
+
+// Resources returns the locks and the files as one list.
+func (c Claim) Resources() []lease.Resource {
+	var resources []lease.Resource
+	for _, name := range c.Locks {
+		resources = append(resources, lease.Lock(name))
+	}
+	for _, path := range c.Files {
+		resources = append(resources, lease.File(path))
+	}
+	return resources
+}
+
+func (c Claim) keys() ([]resource.Key, error) {
+	var keys []resource.Key
+	for _, r := range c.Resources() {
+		resolve := resource.File
+		if r.Kind == lease.KindLock {
+			resolve = resource.Lock
+		}
+		key, err := resolve(r.Target)
+		if err != nil {
+			return nil, err
+		}
+		keys = append(keys, key)
+	}
+	return keys, nil
+}
+
+// Acquire takes a lease for a caller that runs no command. The error is a
+// *lease.HeldError, or ErrRefused if Strict gave the lease back.
+func Acquire(claim Claim, listener Listener) (lease.Lease, error) {
+	c, err := newClaimant(claim, listener)
+	if err != nil {
+		return lease.Lease{}, err
+	}
+	defer func() { _ = c.store.Close() }()
+	g, err := c.acquire(context.Background())
+	return g.Lease, err
+}
+
+// Refusal words a held resource for the user of a command.
+func Refusal(held *lease.HeldError) string {
+	return held.Error() + "; use --wait to wait for it"
+}
+
+type claimant struct {
+	Claim
+	store    *lease.Store
+	listener Listener
+	tied     bool
+}
+
+// A grant is a lease with the claim that it answers.
+type grant struct {
+	lease.Lease
+	claim Claim
+}
+
+func newClaimant(claim Claim, listener Listener) (*claimant, error) {
+	store, err := lease.Open(claim.Store)
+	return &claimant{Claim: claim, store: store, listener: listener}, err
+}
+
+func (c *claimant) acquire(ctx context.Context) (grant, error) {
+	return c.acquireAs(ctx, c.Claim)
+}
+
+func (c *claimant) acquireAs(ctx context.Context, claim Claim) (grant, error) {
+	request := lease.Request{Resources: claim.Resources(), TTL: claim.TTL, Owner: claim.Owner, Why: claim.Why, Tied: c.tied}
+	granted, err := c.store.TryAcquire(ctx, request)
+	if errors.Is(err, lease.ErrHeld) && claim.Wait > 0 {
+		c.listener.Waiting(err.Error())
+		waiting, cancel := context.WithTimeout(ctx, claim.Wait)
+		defer cancel()
+		granted, err = c.store.Acquire(waiting, request)
+	}
+	if err != nil {
+		return grant{}, err
+	}
+	g := grant{granted, claim}
+	if err := c.takeOver(&g); err != nil {
+		_ = c.store.Release(ctx, g.Token)
+		return grant{}, err
+	}
+	return g, nil
+}

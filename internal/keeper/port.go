@@ -1,0 +1,74 @@
+package keeper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/fencepost/fencepost/lease"
+)
+
+// A PortRange is the TCP ports from First to Last. The zero value is none.
+type PortRange struct{ First, Last int }
+
+// acquirePort adds to the claim the first port that is unclaimed and can be
+// bound. Nothing announces that an outsider has let a port go, so it waits by polling.
+func (c *claimant) acquirePort(ctx context.Context, ports PortRange) (grant, int, error) {
+	deadline := time.Now().Add(c.Wait)
+	for first := true; ; first = false {
+		g, port, err := c.tryPorts(ctx, ports)
+		if !errors.Is(err, ErrRefused) || !time.Now().Before(deadline) {
+			return g, port, err
+		}
+		if first {
+			c.listener.Waiting(err.Error())
+		}
+		select {
+		case <-ctx.Done():
+			return grant{}, 0, ctx.Err()
+		case <-time.After(min(50*time.Millisecond, time.Until(deadline))):
+		}
+	}
+}
+
+func (c *claimant) tryPorts(ctx context.Context, ports PortRange) (grant, int, error) {
+	var obstacle error
+	for port := ports.First; port <= ports.Last; port++ {
+		claim := c.Claim
+		claim.Locks, claim.Wait = append(slices.Clip(claim.Locks), "port:"+strconv.Itoa(port)), 0
+		// The claim comes first, because it stops an earlier holder that has the port bound.
+		g, err := c.acquireAs(ctx, claim)
+		if errors.Is(err, lease.ErrHeld) || errors.Is(err, ErrRefused) {
+			obstacle = err
+			continue
+		} else if err != nil {
+			return grant{}, 0, err
+		}
+		if obstacle = canBind(port); obstacle == nil {
+			return g, port, nil
+		}
+		if err := c.store.Release(ctx, g.Token); err != nil && !errors.Is(err, lease.ErrStale) {
+			return grant{}, 0, err
+		}
+	}
+	return grant{}, 0, failure{ErrRefused, fmt.Sprintf("cannot claim any port from %d to %d: %v; widen the range, or use --wait", ports.First, ports.Last, obstacle)}
+}
+
+// canBind tries the loopback address too: outside Linux, a server that listens
+// only there does not keep the wildcard from being bound.
+func canBind(port int) error {
+	for _, ip := range []net.IP{nil, net.IPv4(127, 0, 0, 1)} {
+		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: ip, Port: port})
+		if err != nil {
+			return err
+		}
+		if err := listener.Close(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
