@@ -1,0 +1,110 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/fencepost/fencepost/attemptfence"
+	"github.com/fencepost/fencepost/internal/attempts"
+	"github.com/fencepost/fencepost/internal/keeper"
+	"github.com/fencepost/fencepost/lease"
+)
+
+const (
+	exitError      = 1
+	exitHeld       = 3
+	exitLost       = 4
+	exitUnresolved = 5
+	exitTimeout    = 124
+)
+
+// An exitStatus ends a command that has already said all it has to say.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// A usageError is a mistake on the command line.
+type usageError struct{ error }
+
+// A wrapped error comes with the status that a wrapper is to exit with.
+type wrapped struct {
+	error
+	status int
+}
+
+func (w wrapped) Unwrap() error { return w.error }
+
+// passOn turns the outcome of a wrapped command into the wrapper's.
+func passOn(status int, err error) error {
+	if err == nil {
+		return exitStatus(status)
+	}
+	return wrapped{err, status}
+}
+
+type errorJSON struct {
+	Code    string `json:"code"`
+	Message string `json:"message"`
+}
+
+// finish reports an error, and returns the exit status.
+func (a *app) finish(err error) int {
+	if a.broken != nil {
+		a.Warn(fmt.Sprintf("cannot print the result: %v", a.broken))
+		return exitError
+	}
+	if status, silent := errors.AsType[exitStatus](err); silent || err == nil {
+		return int(status)
+	}
+	code, status := classify(err)
+	if status == exitHeld {
+		status = int(a.conflictCode)
+	}
+	a.Warn(err.Error())
+	if a.json {
+		a.printJSON(struct {
+			Error errorJSON `json:"error"`
+		}{errorJSON{code, err.Error()}})
+	}
+	return status
+}
+
+// classify returns an error's code for JSON, and its exit status.
+func classify(err error) (code string, status int) {
+	if _, ok := errors.AsType[usageError](err); ok {
+		return "usage", exitError
+	}
+	if blocked, ok := errors.AsType[*attempts.BlockedError](err); ok {
+		if blocked.State == attempts.Held {
+			return "held", exitHeld
+		}
+		return "unresolved", exitUnresolved
+	}
+	switch {
+	case errors.Is(err, keeper.ErrRefused), errors.Is(err, lease.ErrHeld):
+		return "held", exitHeld
+	case errors.Is(err, lease.ErrStale):
+		return "stale", exitHeld
+	case errors.Is(err, lease.ErrNotCovered):
+		return "not-covered", exitHeld
+	case errors.Is(err, keeper.ErrLost):
+		return "lost", exitLost
+	case errors.Is(err, keeper.ErrTimedOut):
+		return "timeout", exitTimeout
+	}
+
+	status = exitError
+	if w, ok := errors.AsType[wrapped](err); ok {
+		status = max(w.status, exitError)
+	}
+	fenceErr, ofFence := errors.AsType[*attemptfence.Error](err)
+	switch {
+	case errors.Is(err, errors.ErrUnsupported):
+		return "unsupported", status
+	case errors.Is(err, lease.ErrInvalidInput), errors.Is(err, attempts.ErrInvalidInput):
+		return string(attemptfence.ErrInvalidInput), status
+	case ofFence:
+		return string(fenceErr.Code), status
+	}
+	return string(attemptfence.ErrStorage), status
+}

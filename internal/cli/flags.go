@@ -1,0 +1,142 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/fencepost/fencepost/internal/keeper"
+)
+
+const (
+	day          = 24 * time.Hour
+	defaultGrace = 5 * time.Second
+)
+
+// A duration is a flag that takes a unit, days included.
+type duration struct {
+	value *time.Duration
+	// millis lets a bare number stand for milliseconds.
+	millis bool
+}
+
+func (duration) Type() string { return "duration" }
+
+func (d duration) String() string {
+	if *d.value == 0 {
+		return "0"
+	}
+	if *d.value%day == 0 {
+		return strconv.Itoa(int(*d.value/day)) + "d"
+	}
+	return d.value.String()
+}
+
+func (d duration) Set(s string) error {
+	if d.millis && s != "" && strings.Trim(s, "0123456789") == "" {
+		s += "ms"
+	}
+	parsed, err := parseDuration(s)
+	if err != nil || parsed < 0 || strings.Contains(s, "-") {
+		return errors.New("want a duration with a unit, such as 200ms, 30s, 5m, 2h or 7d, and under 290 years")
+	}
+	*d.value = parsed
+	return nil
+}
+
+func parseDuration(s string) (time.Duration, error) {
+	days, rest, ok := strings.Cut(s, "d")
+	if !ok {
+		return time.ParseDuration(s)
+	}
+	hours, err := time.ParseDuration(days + "h")
+	if err != nil || hours > math.MaxInt64/24 || strings.Trim(days, "0123456789.") != "" {
+		return 0, strconv.ErrRange
+	}
+	more, err := time.ParseDuration(cmp.Or(rest, "0"))
+	return 24*hours + more, err
+}
+
+func durationFlag(cmd *cobra.Command, value *time.Duration, name string, initial time.Duration, usage string) {
+	*value = initial
+	cmd.Flags().Var(duration{value, name == "ttl" || name == "wait"}, name, usage)
+}
+
+func graceFlag(cmd *cobra.Command, value *time.Duration) {
+	durationFlag(cmd, value, "grace", defaultGrace, "the time between TERM and KILL when processes are stopped")
+}
+
+// An exitCode is a flag that takes an exit status.
+type exitCode uint8
+
+func (*exitCode) Type() string     { return "N" }
+func (c *exitCode) String() string { return strconv.Itoa(int(*c)) }
+
+func (c *exitCode) Set(s string) error {
+	n, err := strconv.ParseUint(s, 10, 8)
+	if err != nil {
+		return errors.New("want a number from 0 to 255")
+	}
+	*c = exitCode(n)
+	return nil
+}
+
+// A portRange is a flag that takes PORT or FIRST-LAST.
+type portRange struct{ *keeper.PortRange }
+
+func (portRange) Type() string   { return "RANGE" }
+func (portRange) String() string { return "" }
+
+func (p portRange) Set(s string) error {
+	low, high, isRange := strings.Cut(s, "-")
+	if !isRange {
+		high = low
+	}
+	first, firstErr := strconv.ParseUint(low, 10, 16)
+	last, lastErr := strconv.ParseUint(high, 10, 16)
+	if firstErr != nil || lastErr != nil || first == 0 || last < first {
+		return errors.New("want a port or a rising range, such as 3000-3099, within 1-65535")
+	}
+	*p.PortRange = keeper.PortRange{First: int(first), Last: int(last)}
+	return nil
+}
+
+// nonEmpty refuses a flag that is given as "", which is most often an unset shell
+// variable. Falling back on the default would then protect the wrong thing.
+func nonEmpty(cmd *cobra.Command, _ []string) error {
+	for _, name := range []string{"store", "cwd", "run-id", "workspace-root"} {
+		if f := cmd.Flags().Lookup(name); f != nil && f.Changed && f.Value.String() == "" {
+			return errors.New("--" + name + " is empty")
+		}
+	}
+	return nil
+}
+
+// wrapper finishes a command that wraps another, which follows "--". before names
+// the wrapper's own arguments.
+func (a *app) wrapper(cmd *cobra.Command, before []string, do func(args []string, command keeper.Command) error) *cobra.Command {
+	var command keeper.Command
+	durationFlag(cmd, &command.Timeout, "timeout", 0, "stop the command after this long, and exit with 124")
+	graceFlag(cmd, &command.Grace)
+	cmd.Flags().Var(&a.conflictCode, conflictFlag, "exit with this status, in place of 3, when nothing is started")
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		dash := cmd.ArgsLenAtDash()
+		if dash < 0 || dash == len(args) {
+			return errors.New(`the command to run is missing, and belongs after "--"`)
+		}
+		return takes(before...)(cmd, args[:dash])
+	}
+	return a.runs(cmd, func(args []string) error {
+		command.Args = args[len(before):]
+		return do(args[:len(before)], command)
+	})
+}
+
+const conflictFlag = "conflict-exit-code"
+
+func isWrapper(cmd *cobra.Command) bool { return cmd.Flags().Lookup(conflictFlag) != nil }

@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+)
+
+// Warn prints one line on stderr.
+func (a *app) Warn(message string) {
+	_, _ = fmt.Fprintln(a.stderr, "fencepost: "+escape(message))
+}
+
+// Waiting tells a person what the command waits for. A log has no use for it.
+func (a *app) Waiting(obstacle string) {
+	if f, ok := a.stderr.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
+		a.Warn("waiting: " + obstacle)
+	}
+}
+
+// result prints value with --json, and otherwise text, if there is any.
+func (a *app) result(value any, text string) {
+	if a.json {
+		a.printJSON(value)
+	} else if text != "" {
+		a.print(text + "\n")
+	}
+}
+
+func (a *app) print(text string) {
+	_, err := fmt.Fprint(a.stdout, text)
+	a.broken = cmp.Or(a.broken, err)
+}
+
+func (a *app) printJSON(value any) {
+	var line strings.Builder
+	encoder := json.NewEncoder(&line)
+	encoder.SetEscapeHTML(false)
+	a.broken = cmp.Or(a.broken, encoder.Encode(value))
+	// JSON lets DEL and the C1 controls through, and a terminal would act on them.
+	var safe strings.Builder
+	for _, r := range line.String() {
+		if r >= 0x7f && r <= 0xffff && !unicode.IsGraphic(r) {
+			fmt.Fprintf(&safe, `\u%04x`, r)
+		} else {
+			safe.WriteRune(r)
+		}
+	}
+	a.print(safe.String())
+}
+
+// escape spells out whatever in s a terminal could take for a command.
+func escape(s string) string {
+	var out strings.Builder
+	for len(s) > 0 {
+		r, size := utf8.DecodeRuneInString(s)
+		if unicode.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
+			out.WriteString(s[:size])
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteToASCII(s[:size]), `"`))
+		}
+		s = s[size:]
+	}
+	return out.String()
+}
+
+// table aligns rows under a heading, and shows an empty cell as a dash.
+func table(heading []string, rows [][]string) string {
+	var out strings.Builder
+	w := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	for _, row := range append([][]string{heading}, rows...) {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = cmp.Or(escape(cell), "-")
+		}
+		_, _ = fmt.Fprintln(w, strings.Join(cells, "\t"))
+	}
+	_ = w.Flush()
+	return strings.TrimSuffix(out.String(), "\n")
+}

@@ -1,0 +1,67 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"github.com/fencepost/fencepost/lease"
+)
+
+// absolute puts a relative path under --cwd. On Unix it cleans nothing, since
+// "link/.." is not "." there.
+func (a *app) absolute(path string) (string, error) {
+	if path == "" || filepath.IsAbs(path) {
+		return path, nil
+	}
+	if a.cwd != "" {
+		if info, err := os.Stat(a.cwd); err != nil || !info.IsDir() {
+			return "", usageError{fmt.Errorf("--cwd %q is not a directory", a.cwd)}
+		}
+	}
+	if runtime.GOOS == "windows" {
+		if filepath.VolumeName(path) == "" && !os.IsPathSeparator(path[0]) {
+			path = filepath.Join(a.cwd, path)
+		}
+		return filepath.Abs(path)
+	}
+	if a.cwd != "" {
+		if path = a.cwd + "/" + path; filepath.IsAbs(path) {
+			return path, nil
+		}
+	}
+	dir, err := os.Getwd()
+	return dir + "/" + path, err
+}
+
+// physical makes a path absolute, and resolves the links in as much of it as exists.
+func (a *app) physical(path string) (string, error) {
+	existing, err := a.absolute(path)
+	for missing := ""; err == nil; {
+		var resolved string
+		if resolved, err = filepath.EvalSymlinks(existing); err == nil {
+			return filepath.Join(resolved, missing), nil
+		}
+		parent, name := filepath.Split(existing)
+		if !errors.Is(err, fs.ErrNotExist) || parent == "" || parent == filepath.VolumeName(parent)+string(filepath.Separator) && name == "" {
+			break
+		}
+		if len(parent) > len(filepath.VolumeName(parent))+1 {
+			parent = parent[:len(parent)-1]
+		}
+		existing, missing, err = parent, filepath.Join(name, missing), nil
+	}
+	return "", fmt.Errorf("resolve %q: %w", path, err)
+}
+
+func (a *app) storeDir() (dir string, err error) {
+	if dir = a.store; dir == "" {
+		if dir, err = lease.Find(a.cwd); err != nil {
+			return "", err
+		}
+	}
+	return a.physical(dir)
+}

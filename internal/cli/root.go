@@ -1,0 +1,172 @@
+// Package cli is the fencepost command: flags in, text or JSON out.
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/fencepost/fencepost/internal/buildinfo"
+	"github.com/fencepost/fencepost/internal/keeper"
+)
+
+// An app is one run of the command.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+
+	store, cwd   string
+	json         bool
+	conflictCode exitCode
+	// running is set once the arguments have been accepted.
+	running bool
+	// broken is the first failure to write to stdout.
+	broken error
+}
+
+// Main runs the command line args, and returns the exit status.
+func Main(args []string) int {
+	if keeper.Invoked(args) {
+		return keeper.Main(args)
+	}
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, conflictCode: exitHeld}
+	root := a.root()
+	if len(args) > 1 && args[1] == "--version" {
+		args = slices.Concat(args[:1], []string{"version"}, args[2:])
+	}
+	root.SetArgs(args[1:])
+	cmd, err := root.ExecuteC()
+	if err != nil && !a.running {
+		// Parsing stops at the first mistake, which may come before --json.
+		own := args
+		if dash := slices.Index(args, "--"); dash >= 0 {
+			own = args[:dash]
+		}
+		a.json = a.json || slices.Contains(own, "--json") && !isWrapper(cmd)
+		err = usageError{fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())}
+	}
+	return a.finish(err)
+}
+
+// Tree returns the command's verbs and flags, for tests of its contract.
+func Tree() *cobra.Command { return (&app{conflictCode: exitHeld}).root() }
+
+const (
+	groupAttempts = "attempts"
+	groupLeases   = "leases"
+)
+
+func (a *app) root() *cobra.Command {
+	cobra.EnableCommandSorting = false
+	root := group("fencepost", "Can the old worker still write?",
+		a.attempt(), a.fence(),
+		a.run(), a.claim(), a.check(), a.renew(), a.write(), a.release(), a.breakLease(), a.status(),
+		a.version())
+	root.Long = `Fencepost answers one question: can the old worker still write?
+
+An attempt is retried only after the one before it is proven unable to write.
+A lease comes with a token, which is refused once the lease has ended.
+
+Exit status: 0 success; 1 error; 3 held, stale or fenced; 4 a lease was lost
+while its command ran; 5 an attempt is unresolved; 124 --timeout. The status of
+a wrapped command passes through.`
+	root.Example = `  fencepost attempt run --run-id build -- make
+  fencepost run --lock db:migrations -- ./migrate`
+	root.AddGroup(&cobra.Group{ID: groupAttempts, Title: "Attempts:"}, &cobra.Group{ID: groupLeases, Title: "Leases:"})
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.PersistentPreRunE = nonEmpty
+	root.PersistentFlags().StringVar(&a.store, "store", "", "the store's `DIR` (default: $FENCEPOST_STORE, else in git's directory, else .fencepost)")
+	root.PersistentFlags().StringVar(&a.cwd, "cwd", "", "the `DIR` from which relative paths and the search for the store start")
+	root.CompletionOptions.DisableDefaultCmd = true
+	root.AddCommand(a.completion())
+	return root
+}
+
+// group returns a command that only has verbs.
+func group(use, short string, verbs ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: use, Short: short, SuggestionsMinimumDistance: 2, DisableFlagsInUseLine: true,
+		// A mistyped verb is the mistake to report, and not the flags that it would take.
+		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return nil
+			}
+			if like := cmd.SuggestionsFor(args[0]); len(like) > 0 {
+				return fmt.Errorf("unknown command %q, perhaps for %q", args[0], like[0])
+			}
+			return fmt.Errorf("unknown command %q", args[0])
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cmd.SetOut(cmd.ErrOrStderr())
+			_ = cmd.Help()
+			return errors.New("a command is missing")
+		},
+	}
+	cmd.AddCommand(verbs...)
+	return cmd
+}
+
+// verb finishes a command that wraps none, and so takes --json.
+func (a *app) verb(cmd *cobra.Command, do func(args []string) error) *cobra.Command {
+	cmd.Flags().BoolVar(&a.json, "json", false, "print one JSON value")
+	return a.runs(cmd, do)
+}
+
+func (a *app) runs(cmd *cobra.Command, do func(args []string) error) *cobra.Command {
+	cmd.DisableFlagsInUseLine = true
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		a.running = true
+		return do(args)
+	}
+	return cmd
+}
+
+// takes checks that there is one argument for each name.
+func takes(names ...string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		switch {
+		case len(args) < len(names):
+			return fmt.Errorf("%s is missing", names[len(args)])
+		case len(args) > len(names):
+			return fmt.Errorf("unexpected argument %q", args[len(names)])
+		}
+		return nil
+	}
+}
+
+func (a *app) version() *cobra.Command {
+	return a.verb(&cobra.Command{
+		Use: "version", Short: "Print the version and the build", Args: takes(),
+		Example: "  fencepost version --json",
+	}, func([]string) error {
+		build := buildinfo.Read()
+		a.result(build, "fencepost "+build.String())
+		return nil
+	})
+}
+
+func (a *app) completion() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "completion bash|zsh|fish|powershell", Short: "Print a shell's completion script",
+		Example:   "  source <(fencepost completion bash)",
+		ValidArgs: []string{"bash", "zsh", "fish", "powershell"},
+		Args:      cobra.MatchAll(takes("the shell's name"), cobra.OnlyValidArgs),
+	}
+	return a.runs(cmd, func(args []string) error {
+		switch root := cmd.Root(); args[0] {
+		case "bash":
+			return root.GenBashCompletionV2(a.stdout, true)
+		case "zsh":
+			return root.GenZshCompletion(a.stdout)
+		case "fish":
+			return root.GenFishCompletion(a.stdout, true)
+		default:
+			return root.GenPowerShellCompletionWithDesc(a.stdout)
+		}
+	})
+}

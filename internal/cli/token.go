@@ -1,0 +1,207 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/fencepost/fencepost/internal/keeper"
+	"github.com/fencepost/fencepost/lease"
+)
+
+func tokenText(token lease.Token) string { return strconv.FormatInt(int64(token), 10) }
+
+func withStore(dir string, do func(*lease.Store) error) error {
+	store, err := lease.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = store.Close() }()
+	return do(store)
+}
+
+// A tokenCall is one use of a token, for the resources that the flags name.
+type tokenCall struct {
+	ctx       context.Context
+	store     *lease.Store
+	token     lease.Token
+	resources []lease.Resource
+}
+
+// covered refuses a current token that is for other resources than those named.
+func (c tokenCall) covered() error {
+	if len(c.resources) == 0 {
+		return nil
+	}
+	// A tied lease can be renewed or released after it has run out.
+	if err := c.store.Check(c.ctx, c.token, c.resources...); !errors.Is(err, lease.ErrStale) {
+		return err
+	}
+	return nil
+}
+
+// tokenVerb finishes a command whose one argument is a token.
+func (a *app) tokenVerb(cmd *cobra.Command, claim *keeper.Claim, do func(tokenCall) error) *cobra.Command {
+	cmd.Args, cmd.GroupID = takes("TOKEN"), groupLeases
+	return a.verb(cmd, func(args []string) error {
+		token, err := strconv.ParseUint(strings.TrimSpace(args[0]), 10, 63)
+		if err != nil {
+			return usageError{fmt.Errorf("token %.40q is not a number; give the one that `fencepost claim` printed", args[0])}
+		}
+		if err := a.locate(claim); err != nil {
+			return err
+		}
+		return withStore(claim.Store, func(store *lease.Store) error {
+			return do(tokenCall{context.Background(), store, lease.Token(token), claim.Resources()})
+		})
+	})
+}
+
+// refused reports whether err is the store's "no" to a token, and not a failure to answer.
+func refused(err error) bool {
+	return errors.Is(err, lease.ErrStale) || errors.Is(err, lease.ErrNotCovered)
+}
+
+// reason is the JSON key that a refusal adds.
+type reason struct {
+	Reason string `json:"reason,omitempty"`
+}
+
+func (a *app) check() *cobra.Command {
+	type result struct {
+		Authorized bool `json:"authorized"`
+		reason
+	}
+	var claim keeper.Claim
+	cmd := &cobra.Command{
+		Use: "check [--lock NAME | --file PATH]... TOKEN [flags]", Short: "Say whether a token is current",
+		Long: `Print "current" if the token's lease lasts and covers every resource that is
+named. Otherwise print "stale" and exit with 3.`,
+		Example: `  fencepost check --lock db:migrations "$token"`,
+	}
+	resourceFlags(cmd, &claim)
+	return a.tokenVerb(cmd, &claim, func(c tokenCall) error {
+		err := c.store.Check(c.ctx, c.token, c.resources...)
+		if refused(err) {
+			return a.refuse(result{false, reason{err.Error()}}, "stale", err.Error())
+		} else if err == nil {
+			a.result(result{Authorized: true}, "current")
+		}
+		return err
+	})
+}
+
+func (a *app) renew() *cobra.Command {
+	type result struct {
+		Token       lease.Token `json:"token"`
+		ExpiresAtMs int64       `json:"expiresAtMs"`
+	}
+	var claim keeper.Claim
+	var ttl time.Duration
+	cmd := &cobra.Command{
+		Use: "renew [--lock NAME | --file PATH]... TOKEN [flags]", Short: "Make a lease last longer",
+		Long:    "Restart a lease's time, and print the same token. Exit with 3 if it has ended.",
+		Example: `  fencepost renew "$token" --ttl 2m`,
+	}
+	resourceFlags(cmd, &claim)
+	durationFlag(cmd, &ttl, "ttl", 0, "how long the lease lasts from now (default: as before)")
+	return a.tokenVerb(cmd, &claim, func(c tokenCall) error {
+		if ttl == 0 && cmd.Flags().Changed("ttl") {
+			return usageError{errors.New("--ttl is 0; use `fencepost release` to end a lease")}
+		}
+		if err := c.covered(); err != nil {
+			return err
+		}
+		renewed, err := c.store.Renew(c.ctx, c.token, ttl)
+		if err == nil {
+			a.result(result{renewed.Token, renewed.ExpiresAt.UnixMilli()}, tokenText(renewed.Token))
+		}
+		return err
+	})
+}
+
+func (a *app) release() *cobra.Command {
+	type result struct {
+		Released bool `json:"released"`
+		reason
+	}
+	var claim keeper.Claim
+	cmd := &cobra.Command{
+		Use: "release [--lock NAME | --file PATH]... TOKEN [flags]", Short: "End your lease",
+		Long:    "End the token's lease, for all of its resources. If the token is not the\nholder, change nothing and exit with 3.",
+		Example: `  fencepost release "$token"`,
+	}
+	resourceFlags(cmd, &claim)
+	return a.tokenVerb(cmd, &claim, func(c tokenCall) error {
+		err := c.covered()
+		if err == nil {
+			err = c.store.Release(c.ctx, c.token)
+		}
+		if refused(err) {
+			return a.refuse(result{false, reason{err.Error()}}, "", err.Error())
+		} else if err == nil {
+			a.result(result{Released: true}, "released")
+		}
+		return err
+	})
+}
+
+func (a *app) breakLease() *cobra.Command {
+	type result struct {
+		Broken bool `json:"broken"`
+		reason
+	}
+	var claim keeper.Claim
+	cmd := &cobra.Command{
+		Use: "break TOKEN --why TEXT [flags]", Short: "End someone else's lease",
+		Long:    "End a lease that `fencepost status` shows. Its holder is told who broke it and\nwhy. Exit with 3 if it had already ended.",
+		Example: `  fencepost break "$token" --why "the agent is stuck"`,
+	}
+	ownerFlag(cmd, &claim.Owner)
+	cmd.Flags().StringVar(&claim.Why, "why", "", "the reason, as `TEXT` for the holder")
+	return a.tokenVerb(cmd, &claim, func(c tokenCall) error {
+		if strings.TrimSpace(claim.Why) == "" {
+			return usageError{errors.New("--why is missing; tell the holder why its lease ends")}
+		}
+		err := c.store.Break(c.ctx, c.token, ownerOr(claim.Owner), claim.Why)
+		if refused(err) {
+			return a.refuse(result{false, reason{err.Error()}}, "", err.Error())
+		} else if err == nil {
+			a.result(result{Broken: true}, "broken")
+		}
+		return err
+	})
+}
+
+func (a *app) write() *cobra.Command {
+	type result struct {
+		Written bool  `json:"written"`
+		Bytes   int64 `json:"bytes"`
+		reason
+	}
+	var claim keeper.Claim
+	cmd := &cobra.Command{
+		Use: "write --file PATH TOKEN [flags]", Short: "Replace a file with stdin, if the token is current",
+		Long: `Replace the file with what stdin gives, all at once. The token must hold the file
+or a directory above it. Otherwise change nothing and exit with 3.`,
+		Example: `  ./generate | fencepost write --file schema.sql "$token"`,
+	}
+	cmd.Flags().StringArrayVar(&claim.Files, "file", nil, "the `PATH` to write")
+	return a.tokenVerb(cmd, &claim, func(c tokenCall) error {
+		if len(claim.Files) != 1 {
+			return usageError{errors.New("write takes exactly one --file PATH")}
+		}
+		n, err := c.store.Write(c.ctx, c.token, claim.Files[0], a.stdin)
+		if refused(err) {
+			return a.refuse(result{false, 0, reason{err.Error()}}, "", err.Error())
+		} else if err == nil {
+			a.result(result{Written: true, Bytes: n}, "")
+		}
+		return err
+	})
+}
