@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fencepost/fencepost/internal/claimview"
 	"github.com/fencepost/fencepost/internal/keeper"
 	"github.com/fencepost/fencepost/lease"
 )
@@ -67,10 +68,10 @@ type grantJSON struct {
 }
 
 type refusalJSON struct {
-	OK      bool        `json:"ok"`
-	HeldBy  string      `json:"heldBy"`
-	Reason  string      `json:"reason"`
-	Holders []claimJSON `json:"holders"`
+	OK      bool            `json:"ok"`
+	HeldBy  string          `json:"heldBy"`
+	Reason  string          `json:"reason"`
+	Holders []claimview.Row `json:"holders"`
 }
 
 func (a *app) claim() *cobra.Command {
@@ -107,9 +108,9 @@ one is held. Nothing renews the lease: it ends after --ttl unless you do.`,
 }
 
 func (a *app) refuseClaim(err error) error {
-	refusal := refusalJSON{Reason: err.Error(), Holders: []claimJSON{}}
+	refusal := refusalJSON{Reason: err.Error(), Holders: []claimview.Row{}}
 	if held, ok := errors.AsType[*lease.HeldError](err); ok {
-		refusal.Reason, refusal.Holders = keeper.Refusal(held), claimRows(lease.Status{Leases: held.Holders})
+		refusal.Reason, refusal.Holders = keeper.Refusal(held), claimview.Rows(lease.Status{Leases: held.Holders})
 		if len(held.Holders) > 0 {
 			refusal.HeldBy = held.Holders[0].Owner
 		} else if len(held.Waiters) > 0 {

@@ -2,55 +2,14 @@ package cli
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/fencepost/fencepost/internal/resource"
+	"github.com/fencepost/fencepost/internal/claimview"
 	"github.com/fencepost/fencepost/lease"
 )
-
-// A claimJSON is one held resource.
-type claimJSON struct {
-	Key         string      `json:"key"`
-	Label       string      `json:"label"`
-	Token       lease.Token `json:"token"`
-	Owner       string      `json:"owner"`
-	Live        bool        `json:"live"`
-	ExpiresAtMs int64       `json:"expiresAtMs"`
-	TTLMs       int64       `json:"ttlMs"`
-	Kind        lease.Kind  `json:"kind"`
-	Why         string      `json:"why"`
-	RemainingMs int64       `json:"remainingMs"`
-	Waiters     []string    `json:"waiters"`
-}
-
-func claimRows(status lease.Status) []claimJSON {
-	rows := []claimJSON{}
-	for _, l := range status.Leases {
-		for _, c := range l.Claims {
-			rows = append(rows, claimJSON{
-				Key: c.Key, Label: c.Label, Token: l.Token, Owner: l.Owner, Live: l.Live,
-				ExpiresAtMs: l.ExpiresAt.UnixMilli(), TTLMs: l.TTL.Milliseconds(),
-				Kind: c.Kind, Why: l.Why, RemainingMs: l.Remaining.Milliseconds(), Waiters: waitingFor(c, status.Waiters),
-			})
-		}
-	}
-	return rows
-}
-
-func waitingFor(held lease.Claim, waiters []lease.Waiter) []string {
-	key := func(c lease.Claim) resource.Key { return resource.Key{Kind: string(c.Kind), Name: c.Key} }
-	owners := []string{}
-	for _, w := range waiters {
-		if slices.ContainsFunc(w.Claims, func(wanted lease.Claim) bool { return resource.Overlaps(key(held), key(wanted)) }) {
-			owners = append(owners, w.Owner)
-		}
-	}
-	return owners
-}
 
 func (a *app) status() *cobra.Command {
 	return a.verb(&cobra.Command{
@@ -66,7 +25,7 @@ func (a *app) status() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if rows := claimRows(status); a.json {
+			if rows := claimview.Rows(status); a.json {
 				a.printJSON(rows)
 			} else {
 				a.print(statusTable(rows) + "\n")
@@ -76,7 +35,7 @@ func (a *app) status() *cobra.Command {
 	})
 }
 
-func statusTable(claims []claimJSON) string {
+func statusTable(claims []claimview.Row) string {
 	if len(claims) == 0 {
 		return "no claims"
 	}
