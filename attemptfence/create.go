@@ -51,12 +51,8 @@ func publish(id Identity) (pin.ID, error) {
 			return pin.ID{}, err
 		}
 	}
-	image, err := buildImage(id)
-	if err != nil {
-		return pin.ID{}, err
-	}
 	draft := filepath.Join(dir, ".fence-"+id.Nonce()+".tmp")
-	inode, err := writeDraft(draft, image)
+	inode, err := writeDraft(draft, newImage(id))
 	if err == nil {
 		reach(drafted)
 		if err = os.Link(draft, path); errors.Is(err, fs.ErrExist) {
@@ -80,7 +76,7 @@ func taken(name string) error {
 }
 
 // writeDraft closes its descriptor before the file has a name that anybody holds it by.
-func writeDraft(name string, image []byte) (_ pin.ID, err error) {
+func writeDraft(name string, m image) (_ pin.ID, err error) {
 	f, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return pin.ID{}, err
@@ -90,7 +86,7 @@ func writeDraft(name string, image []byte) (_ pin.ID, err error) {
 	if err := f.Chmod(0o600); err != nil {
 		return pin.ID{}, err
 	}
-	if _, err := f.Write(image); err != nil {
+	if _, err := f.Write(m); err != nil {
 		return pin.ID{}, err
 	}
 	if err := pin.SyncFile(f); err != nil {

@@ -23,7 +23,6 @@ type connection interface {
 	driver.Conn
 	driver.ExecerContext
 	driver.QueryerContext
-	Serialize() ([]byte, error)
 }
 
 func openDatabase(dsn string) (*database, error) {
@@ -41,7 +40,7 @@ func openDatabase(dsn string) (*database, error) {
 
 // openAndRead returns a connection that has r's lock on a valid fence. After an
 // error nothing is left open, so a fencer never lingers as a pending writer.
-func openAndRead(id Identity, r role) (db *database, fenced bool, err error) {
+func openAndRead(id Identity, r role, audit bool) (db *database, fenced bool, err error) {
 	// Neither mode creates a file, and the busy timeout stays at zero.
 	mode, start := "mode=ro", "BEGIN"
 	if r == fencer {
@@ -52,7 +51,10 @@ func openAndRead(id Identity, r role) (db *database, fenced bool, err error) {
 	if db, err = openDatabase(dsn.String()); err != nil {
 		return nil, false, err
 	}
-	if err = db.exec(start); err == nil {
+	if err = db.exec(start); err == nil && audit {
+		err = db.audit()
+	}
+	if err == nil {
 		fenced, err = db.readState(id)
 	}
 	if err != nil {
@@ -64,12 +66,8 @@ func openAndRead(id Identity, r role) (db *database, fenced bool, err error) {
 	return db, fenced, nil
 }
 
-func (db *database) exec(sql string, args ...driver.Value) error {
-	named := make([]driver.NamedValue, len(args))
-	for i, arg := range args {
-		named[i] = driver.NamedValue{Ordinal: i + 1, Value: arg}
-	}
-	_, err := db.conn.ExecContext(context.Background(), sql, named)
+func (db *database) exec(sql string) error {
+	_, err := db.conn.ExecContext(context.Background(), sql, nil)
 	return classify(err)
 }
 
@@ -106,7 +104,7 @@ func classify(err error) error {
 		return err
 	}
 	if failure.Code() == sqlite3.SQLITE_READONLY_ROLLBACK {
-		return unavailable("a fencer died inside its commit; fencing again completes it")
+		return errHotJournal()
 	}
 	switch failure.Code() & 0xff {
 	case sqlite3.SQLITE_BUSY:

@@ -14,6 +14,7 @@
 //
 //   - It shows that protected work cannot resume, not that any process is dead.
 //   - It covers only processes that hold it, or that inherited [Hold.Share].
+//   - A hold ends when its process calls exec, as well as when it exits.
 //   - It trusts every process of the same user, and needs a local file system
 //     with working fcntl locks.
 //   - Outside Linux, a process that opens and closes a fence file by other means

@@ -3,17 +3,8 @@
 package attemptfence
 
 import (
-	"bytes"
 	"database/sql/driver"
-	"encoding/binary"
-	"errors"
-	"fmt"
-	"os"
 	"slices"
-
-	"golang.org/x/sys/unix"
-
-	"github.com/fencepost/fencepost/internal/pin"
 )
 
 // The file format. Every fence on disk is compared with it verbatim, so a change
@@ -40,80 +31,12 @@ IS NOT ('open', 'fenced', old.rowid, old.protocol, old.run_id, old.epoch, old.wo
 BEGIN SELECT RAISE(ABORT, 'a fence only goes from open to fenced'); END`
 )
 
-// pageSize is the smallest that fits the schema on one page and the row on
-// another. Small pages keep a hold's memory small. Readers accept any size.
-const pageSize = 1024
-
 func identityColumns(id Identity) []driver.Value {
 	return []driver.Value{Protocol, id.record.RunID, int64(id.record.Epoch), id.record.Worker, id.record.Nonce}
 }
 
-// buildImage returns the bytes of a new fence. It is built in memory, since a
-// file that has no name yet needs neither locks nor a journal.
-func buildImage(id Identity) (image []byte, err error) {
-	db, err := openDatabase(":memory:")
-	if err != nil {
-		return nil, err
-	}
-	defer func() { err = errors.Join(err, db.close()) }()
-	err = db.exec(fmt.Sprintf("PRAGMA page_size=%d; BEGIN; PRAGMA application_id=%d; PRAGMA user_version=%d; %s",
-		pageSize, applicationID, userVersion, tableFence))
-	if err != nil {
-		return nil, err
-	}
-	if err := db.exec("INSERT INTO fence VALUES (?, ?, ?, ?, ?, '"+stateOpen+"')", identityColumns(id)...); err != nil {
-		return nil, err
-	}
-	if err := db.exec(triggerKept + ";" + triggerSingle + ";" + triggerOneWay + "; COMMIT"); err != nil {
-		return nil, err
-	}
-	return db.conn.Serialize()
-}
-
-// readImage reads a whole fence through our own descriptor, and checks its header.
-// See https://sqlite.org/fileformat.html#the_database_header.
-func readImage(fd int) ([]byte, error) {
-	const headerSize, largest = 100, 1 << 20
-	info, err := pin.Fstat(fd)
-	if err != nil {
-		return nil, err
-	}
-	if info.Size > largest {
-		return nil, unavailable("it is too large to be a fence")
-	}
-	image := make([]byte, info.Size)
-	for done := 0; done < len(image); {
-		var n int
-		if err := pin.Retry(func() (err error) { n, err = unix.Pread(fd, image[done:], int64(done)); return err }); err != nil {
-			return nil, os.NewSyscallError("pread", err)
-		}
-		if n == 0 {
-			return nil, unavailable("it shrank while it was being read")
-		}
-		done += n
-	}
-	switch {
-	case len(image) < headerSize || !bytes.HasPrefix(image, []byte("SQLite format 3\x00")):
-		return nil, unavailable("it is not a SQLite database")
-	case image[18] != 1 || image[19] != 1:
-		return nil, unavailable("it is in WAL mode, where a reader does not stop a writer")
-	case binary.BigEndian.Uint32(image[68:]) != applicationID:
-		return nil, unavailable("its application_id is not a fence's")
-	case binary.BigEndian.Uint32(image[60:]) != userVersion:
-		return nil, unavailable(fmt.Sprintf("its user_version is %d, and this program reads only %d", binary.BigEndian.Uint32(image[60:]), userVersion))
-	}
-	return image, nil
-}
-
-// imageIsFenced relies on a record's columns lying end to end, and on the longest
-// row fitting the smallest page.
-func imageIsFenced(image []byte, id Identity) bool {
-	return bytes.Contains(image, []byte(id.Nonce()+stateFenced))
-}
-
-// readState validates the database against id, and returns its state. In a
-// holder's transaction, the first SELECT is what takes the lock.
-func (db *database) readState(id Identity) (fenced bool, err error) {
+// audit makes SQLite vouch for everything but the row.
+func (db *database) audit() error {
 	for _, check := range []struct {
 		query, problem string
 		want           []driver.Value
@@ -124,13 +47,18 @@ func (db *database) readState(id Identity) (fenced bool, err error) {
 	} {
 		got, err := db.values(check.query)
 		if err != nil {
-			return false, err
+			return err
 		}
 		if !slices.Equal(got, check.want) {
-			return false, unavailable(check.problem)
+			return unavailable(check.problem)
 		}
 	}
+	return nil
+}
 
+// readState checks the row against id, and returns its state. In a holder's
+// transaction, it takes a SELECT such as this one to get the lock.
+func (db *database) readState(id Identity) (fenced bool, err error) {
 	row, err := db.values("SELECT * FROM fence")
 	if err != nil {
 		return false, err

@@ -74,7 +74,8 @@ func (s *session) seal(alreadyFenced bool) error {
 	if err := pin.SyncDir(filepath.Dir(s.id.Path())); err != nil {
 		return err
 	}
-	return s.confirm(true)
+	_, err := s.confirm(true)
+	return err
 }
 
 // share opens a description of its own, because the guard's is unlocked on release.

@@ -3,8 +3,8 @@
 package attemptfence
 
 import (
+	"bytes"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -83,27 +83,42 @@ func (s *session) lockAndRead() (fenced bool, err error) {
 	}
 	// SQLite changes a file, or litters its directory, just by opening it in WAL
 	// mode, so it gets to see only what already looks like a fence.
-	if _, err := readImage(s.guard); err != nil {
+	before, err := readImage(s.guard)
+	if err != nil {
 		return false, err
 	}
 	if err := checkSidecars(s.id.Path()); err != nil {
 		return false, err
 	}
 	reach(guardLocked)
-	if fenced, err = s.transact(); err != nil {
+	// The bytes that Create wrote would pass the audit, so only others need one.
+	pristine := bytes.Equal(before, newImage(s.id))
+	if fenced, err = s.transact(!pristine); err != nil {
+		// SQLite opens by name, so its complaint may be about some other file.
+		if moved := s.checkPin(); pin.Refused(moved) {
+			return false, moved
+		}
 		return false, err
 	}
 	reach(rowRead)
-	return fenced, s.confirm(fenced)
+	locked, err := s.confirm(fenced)
+	if err == nil && pristine && !bytes.Equal(locked, before) {
+		// Somebody wrote before SQLite had its lock.
+		err = s.db.audit()
+	}
+	if err == nil && fenced {
+		err = checkCommitted(s.id.Path())
+	}
+	return fenced, err
 }
 
 // transact takes SQLite's lock and reads the row. SQLite says "busy" for ENOLCK
 // too, so that answer counts only when the rival's lock can be seen. A rival that
 // has just left cannot be, but then the next try succeeds.
-func (s *session) transact() (fenced bool, err error) {
+func (s *session) transact(audit bool) (fenced bool, err error) {
 	const tries = 16
 	for range tries {
-		s.db, fenced, err = openAndRead(s.id, s.role)
+		s.db, fenced, err = openAndRead(s.id, s.role, audit)
 		if !errors.Is(err, errContended) {
 			return fenced, err
 		}
@@ -119,18 +134,15 @@ func (s *session) transact() (fenced bool, err error) {
 // confirm shows that what SQLite saw is true of the pinned inode, and that the
 // path still leads there. SQLite opens by name, so a file that was swapped in and
 // out again would pass every check of the path.
-func (s *session) confirm(fenced bool) error {
+func (s *session) confirm(fenced bool) (image, error) {
 	if err := s.checkPin(); err != nil {
-		return err
+		return nil, err
 	}
-	image, err := readImage(s.guard)
-	if err != nil {
-		return err
+	m, err := readImage(s.guard)
+	if err == nil && !m.says(s.id, fenced) {
+		err = unavailable("it was replaced while it was being read")
 	}
-	if imageIsFenced(image, s.id) != fenced {
-		return unavailable("it was replaced while it was being read")
-	}
-	return nil
+	return m, err
 }
 
 func (s *session) checkPin() error {
@@ -167,22 +179,6 @@ func (s *session) openGuard() (int, error) {
 		return -1, err
 	}
 	return fd, nil
-}
-
-// checkSidecars refuses what would mislead SQLite: a write-ahead log, which it
-// would copy into the fence, and a journal that it could block on or follow.
-func checkSidecars(path string) error {
-	for _, suffix := range []string{walSuffix, journalSuffix} {
-		info, err := pin.Lstat(path + suffix)
-		switch {
-		case errors.Is(err, fs.ErrNotExist):
-		case err != nil:
-			return err
-		case suffix == walSuffix || !info.IsRegular():
-			return unavailable(fmt.Sprintf("%q does not belong beside a fence", path+suffix))
-		}
-	}
-	return nil
 }
 
 // end drops every lock of the session but a shared descriptor's.

@@ -10,7 +10,7 @@ const (
 	// blindPause is the longest pause when only polling can find a free fence.
 	blindPause = 4 * time.Millisecond
 	// watchedPause is the longest when a holder's end also wakes the waiter.
-	watchedPause = 50 * time.Millisecond
+	watchedPause = 100 * time.Millisecond
 	// Short waits go without a watch, whose teardown can delay the process's exit
 	// by several milliseconds. They poll often instead.
 	pollsBeforeWatch = 20

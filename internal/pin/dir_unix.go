@@ -51,6 +51,24 @@ func statTrusted(path string) (Info, error) {
 	if !filepath.IsAbs(path) || filepath.Clean(path) != path {
 		return Info{}, refuse("directory %q must be given as an absolute, clean path", path)
 	}
+	info, ok := statUnlinked(path)
+	if !ok {
+		var err error
+		if info, err = walk(path); err != nil {
+			return Info{}, err
+		}
+	}
+	if !info.ours() {
+		return Info{}, refuse("directory %q belongs to user %d, not to user %d; run as its owner or use a directory of your own", path, info.uid, os.Geteuid())
+	}
+	if info.mode&0o022 != 0 {
+		return Info{}, refuse("other users can write to directory %q (mode %04o); use a private directory, or chmod go-w this one", path, info.mode&0o7777)
+	}
+	return info, nil
+}
+
+// walk describes a directory, unless some part of its path is not one.
+func walk(path string) (Info, error) {
 	var info Info
 	for end := 1; end <= len(path); end++ {
 		if end < len(path) && path[end] != '/' {
@@ -67,12 +85,6 @@ func statTrusted(path string) (Info, error) {
 		default:
 			return Info{}, refuse("%q is not a directory", path[:end])
 		}
-	}
-	if !info.ours() {
-		return Info{}, refuse("directory %q belongs to user %d, not to user %d; run as its owner or use a directory of your own", path, info.uid, os.Geteuid())
-	}
-	if info.mode&0o022 != 0 {
-		return Info{}, refuse("other users can write to directory %q (mode %04o); use a private directory, or chmod go-w this one", path, info.mode&0o7777)
 	}
 	return info, nil
 }
