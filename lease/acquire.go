@@ -1,12 +1,11 @@
 package lease
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
-
-	"github.com/fencepost/fencepost/internal/presence"
 )
 
 // TryAcquire claims the resources, or returns a [*HeldError] at once. It does not
@@ -21,9 +20,9 @@ func (s *Store) TryAcquire(ctx context.Context, req Request) (Lease, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	l, v, err := s.attempt(&a, nil)
-	if err == nil && v.outcome == held {
-		err = s.heldError(v.holders, a.keys, 0)
+	l, holders, err := s.attempt(&a, nil)
+	if errors.Is(err, ErrHeld) {
+		err = s.heldError(holders, s.state.rivals(nil, a.keys, s.now, 0))
 	}
 	return l, err
 }
@@ -62,92 +61,82 @@ const lookInterval = 20 * time.Millisecond
 func (s *Store) takeTurn(ctx context.Context, a *ask, w *wait) (Lease, time.Duration, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if w.id != 0 && ctx.Err() != nil {
-		return Lease{}, 0, fmt.Errorf("%w (%w)", s.heldError(w.holders, a.keys, w.id), ctx.Err())
+	over := ctx.Err()
+	if w.id == 0 || over == nil {
+		queue := w
+		if over != nil {
+			queue = nil
+		}
+		l, holders, err := s.attempt(a, queue)
+		if !errors.Is(err, ErrHeld) {
+			return l, 0, err
+		}
+		w.holders = holders
+		w.waiters = s.state.rivals(w.waiters[:0], a.keys, s.now, w.id)
 	}
-	l, v, err := s.attempt(a, w)
-	if err != nil || v.outcome != held {
-		return l, 0, err
+	if over != nil {
+		return Lease{}, 0, fmt.Errorf("%w (%w)", s.heldError(w.holders, w.waiters), over)
 	}
-	w.holders = v.holders
 	var free time.Duration
-	for _, g := range v.holders {
+	for _, g := range w.holders {
 		free = max(free, g.expires-s.now)
 	}
 	if free <= 0 {
-		return l, lookInterval, nil
+		return Lease{}, lookInterval, nil
 	}
-	return l, min(free, lookInterval), nil
+	return Lease{}, min(free, lookInterval), nil
 }
 
-// attempt makes one claim. If that is held and w is not nil, it keeps a place in the queue.
-func (s *Store) attempt(a *ask, w *wait) (_ Lease, v verdict, err error) {
+// attempt makes one claim. If that is held, it returns the holders and a bare
+// ErrHeld, and keeps a place in the queue unless w is nil.
+func (s *Store) attempt(a *ask, w *wait) (_ Lease, holders []*grant, err error) {
 	if a.view, err = s.viewFor(a.keys); err != nil {
-		return Lease{}, v, err
+		return Lease{}, nil, err
 	}
 	if err := s.refresh(); err != nil {
-		return Lease{}, v, err
+		return Lease{}, nil, err
 	}
+	// Each further round follows a change in the log: a lost race, a burial or a rotation.
 	const maxLapses = 50
 	for lapses := 0; lapses < maxLapses; {
-		if v, err = s.submit(a, w); err != nil {
-			return Lease{}, v, err
+		var id uint64
+		if w != nil {
+			id = w.id
 		}
-		switch v.outcome {
-		case accepted:
+		if o := s.state.judge(a, id, s.now); o != accepted {
+			holders = s.state.behind(o, a, s.now)
+			if changed, err := s.buryDead(holders); err != nil {
+				return Lease{}, nil, err
+			} else if changed {
+				continue
+			}
+			if o != held || w == nil {
+				return Lease{}, holders, s.refusal(o, holders)
+			}
+			s.beginWait(w)
+			if id = w.id; !s.state.needsPlace(a, id, s.now) {
+				return Lease{}, holders, cmp.Or(s.keepPlace(id), ErrHeld)
+			}
+		}
+		// This record takes the lease if that is free by now, and otherwise a place.
+		if a.tied {
+			if err := s.tie(); err != nil {
+				return Lease{}, nil, err
+			}
+		}
+		a.holder = s.holder
+		v, err := s.append(&op{kind: opClaim, id: id, ask: *a})
+		if err != nil {
+			return Lease{}, nil, err
+		}
+		if v.outcome == accepted {
 			if l, err := s.confirm(v.token); err != nil || l.Live {
-				return l, v, err
+				return l, nil, err
 			}
 			lapses++
-		case outOfTokens:
-		default:
-			if changed, err := s.buryDead(v.holders); err != nil {
-				return Lease{}, v, err
-			} else if !changed && (v.outcome != held || w == nil || w.id != 0) {
-				return Lease{}, v, s.refusal(v)
-			}
 		}
 	}
-	return Lease{}, v, fmt.Errorf("%d leases in a row ended before they could be handed over; ask for a TTL longer than %v", maxLapses, a.ttl)
-}
-
-// submit appends a claim, unless the log already shows that it would change nothing.
-func (s *Store) submit(a *ask, w *wait) (verdict, error) {
-	var id uint64
-	if w != nil {
-		id = w.id
-	}
-	v := s.state.judge(a, id, s.now)
-	switch p := s.state.place(id); {
-	case v.outcome == accepted:
-		if a.tied {
-			if err := s.tie(); err != nil {
-				return v, err
-			}
-		}
-	case v.outcome != held || w == nil:
-		return v, nil
-	case p == nil && len(s.state.queue) >= maxPlaces && !s.state.anyForgotten(s.now):
-		s.beginWait(w)
-		return v, nil
-	case p != nil && p.sameKeys(a):
-		if p.until-s.now > placeLife*2/3 {
-			return v, nil
-		}
-		_, err := s.append(&op{kind: opStay, id: id})
-		return v, err
-	default:
-		// This record takes a place, or the lease if that has just come free.
-		if a.tied {
-			if err := s.tie(); err != nil {
-				return v, err
-			}
-		}
-		s.beginWait(w)
-		id = w.id
-	}
-	a.holder = s.holder
-	return s.append(&op{kind: opClaim, id: id, ask: *a})
+	return Lease{}, nil, fmt.Errorf("%d leases in a row ended before they could be handed over; ask for a TTL longer than %v", maxLapses, a.ttl)
 }
 
 // confirm returns a new lease, which is not Live if it ended before this process saw it.
@@ -170,66 +159,13 @@ func (s *Store) confirm(token Token) (Lease, error) {
 	return s.describe(g), nil
 }
 
-// refusal returns the error for a verdict that waiting is not meant to change.
-func (s *Store) refusal(v verdict) error {
-	switch v.outcome {
+func (s *Store) refusal(o outcome, holders []*grant) error {
+	switch o {
 	case otherView:
 		return fmt.Errorf("%s, who sees the store at a path other than %s, as from a container, so its paths cannot be compared with these; mount the tree at one path everywhere, or use named locks",
-			s.heldError(v.holders[:1], nil, 0).Error(), s.dir)
+			s.heldError(holders[:1], nil).Error(), s.dir)
 	case full:
 		return fmt.Errorf("the store would hold more than %d resources; release some, or claim a directory instead of its files", maxHeld)
 	}
-	return nil
-}
-
-// A wait is one call's stay in the queue.
-type wait struct {
-	id      uint64 // 0 until it has to wait
-	bell    *presence.Bell
-	unrung  bool // the bell may be out of others' reach
-	holders []*grant
-}
-
-func (s *Store) beginWait(w *wait) {
-	if w.id != 0 {
-		return
-	}
-	if w.bell, s.bell = s.bell, nil; w.bell == nil {
-		w.bell, _ = s.live.NewBell() // without one, the waiter only looks
-	}
-	if w.id = presence.NewID(); w.bell != nil {
-		w.id = w.bell.ID
-	}
-}
-
-func (w *wait) sleep(ctx context.Context, pause time.Duration) {
-	if deadline, ok := ctx.Deadline(); ok {
-		pause = min(pause, max(time.Until(deadline), time.Millisecond))
-	}
-	switch {
-	case ctx.Err() != nil:
-	case w.bell == nil:
-		time.Sleep(pause)
-	default:
-		w.unrung = !w.bell.Wait(pause)
-	}
-}
-
-func (s *Store) endWait(w *wait) {
-	if w.id == 0 {
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var err error
-	if s.state.place(w.id) != nil {
-		_, err = s.append(&op{kind: opLeave, id: w.id}) // otherwise the place lapses
-	}
-	switch {
-	case w.bell == nil:
-	case err != nil || w.unrung || s.closed || s.bell != nil:
-		w.bell.Close()
-	default:
-		s.bell = w.bell
-	}
+	return ErrHeld
 }

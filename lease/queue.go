@@ -4,6 +4,8 @@ import (
 	"iter"
 	"slices"
 	"time"
+
+	"github.com/fencepost/fencepost/internal/resource"
 )
 
 const (
@@ -24,7 +26,9 @@ type place struct {
 
 func (p *place) active(now time.Duration) bool { return now < p.until }
 
-func (s *state) forgotten(p *place) bool { return !p.active(s.now - placeMemory) }
+func (p *place) forgotten(now time.Duration) bool { return !p.active(now - placeMemory) }
+
+func (s *state) forgotten(p *place) bool { return p.forgotten(s.now) }
 
 func (s *state) place(id uint64) *place {
 	for _, p := range s.queue {
@@ -52,7 +56,9 @@ func (s *state) stay(id uint64) bool {
 }
 
 func (s *state) leave(id uint64) {
-	s.queue = slices.DeleteFunc(s.queue, func(p *place) bool { return p.id == id })
+	if i := slices.IndexFunc(s.queue, func(p *place) bool { return p.id == id }); i >= 0 {
+		s.queue = slices.Delete(s.queue, i, i+1)
+	}
 }
 
 // ahead yields the active places before the one with that id, or all if there is none.
@@ -82,8 +88,20 @@ func (s *state) nextInLine(now time.Duration, id uint64) iter.Seq[*place] {
 	}
 }
 
-func (p *place) sameKeys(a *ask) bool { return slices.Equal(p.keys, a.keys) }
+// rivals appends to list those of ahead that want any of keys.
+func (s *state) rivals(list []*place, keys []resource.Key, now time.Duration, id uint64) []*place {
+	for p := range s.ahead(now, id) {
+		if p.overlaps(keys...) {
+			list = append(list, p)
+		}
+	}
+	return list
+}
 
-func (s *state) anyForgotten(now time.Duration) bool {
-	return slices.ContainsFunc(s.queue, func(p *place) bool { return !p.active(now - placeMemory) })
+// needsPlace reports whether a claim that is held would gain or correct a place.
+func (s *state) needsPlace(a *ask, id uint64, now time.Duration) bool {
+	if p := s.place(id); p != nil {
+		return !slices.Equal(p.keys, a.keys)
+	}
+	return len(s.queue) < maxPlaces || slices.ContainsFunc(s.queue, func(p *place) bool { return p.forgotten(now) })
 }

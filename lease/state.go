@@ -60,37 +60,51 @@ const (
 	outOfTokens         // try again after a rotation
 )
 
-// A verdict is an outcome and the leases behind it.
+// A verdict is an outcome and, for a grant, its token.
 type verdict struct {
 	outcome outcome
 	token   Token
-	holders []*grant
 }
 
 // judge decides a claim, and changes nothing. placeID is its place in the queue, or 0.
-func (s *state) judge(a *ask, placeID uint64, now time.Duration) verdict {
-	expired := func(g *grant) bool { return !g.live(now) }
-	if holders := slices.DeleteFunc(s.inOtherViews(a.view), expired); len(holders) > 0 {
-		return verdict{outcome: otherView, holders: holders}
+func (s *state) judge(a *ask, placeID uint64, now time.Duration) outcome {
+	if len(liveAmong(s.inOtherViews(a.view), now)) > 0 {
+		return otherView
 	}
-	if holders := slices.DeleteFunc(s.overlapping(a.keys), expired); len(holders) > 0 {
-		return verdict{outcome: held, holders: holders}
+	if s.anyHeld(a.keys, now) {
+		return held
 	}
 	for p := range s.nextInLine(now, placeID) {
 		if p.overlaps(a.keys...) {
-			return verdict{outcome: held}
+			return held
 		}
 	}
 	if total := len(a.keys); total+s.held > maxHeld {
-		live := slices.DeleteFunc(slices.Clone(s.grants), expired)
-		for _, g := range live {
-			total += len(g.keys)
+		for _, g := range s.grants {
+			if g.live(now) {
+				total += len(g.keys)
+			}
 		}
 		if total > maxHeld {
-			return verdict{outcome: full, holders: live}
+			return full
 		}
 	}
-	return verdict{}
+	return accepted
+}
+
+// behind returns the leases that are the reason for an outcome of judge.
+func (s *state) behind(o outcome, a *ask, now time.Duration) []*grant {
+	switch o {
+	case otherView:
+		return liveAmong(s.inOtherViews(a.view), now)
+	case full:
+		return liveAmong(slices.Clone(s.grants), now)
+	}
+	return liveAmong(s.overlapping(a.keys), now)
+}
+
+func liveAmong(grants []*grant, now time.Duration) []*grant {
+	return slices.DeleteFunc(grants, func(g *grant) bool { return !g.live(now) })
 }
 
 // Apply folds in one record.
@@ -134,12 +148,11 @@ func (s *state) Apply(payload []byte, now time.Duration, tokens *leaselog.Counte
 }
 
 func (s *state) claim(a *ask, placeID uint64, tokens *leaselog.Counter) verdict {
-	v := s.judge(a, placeID, s.now)
-	if v.outcome == held && placeID != 0 {
-		s.join(a, placeID)
-	}
-	if v.outcome != accepted {
-		return v
+	if o := s.judge(a, placeID, s.now); o != accepted {
+		if o == held && placeID != 0 {
+			s.join(a, placeID)
+		}
+		return verdict{outcome: o}
 	}
 	token, ok := tokens.Take()
 	if !ok {

@@ -131,10 +131,8 @@ func (s *Store) append(o *op) (verdict, error) {
 	s.record = s.record[:0]
 	o.encode(&s.record)
 	v, err := s.log.Append(s.record)
-	if err = s.caughtUp(err); err == nil && o.kind != opStay {
-		for p := range s.state.nextInLine(s.now, 0) {
-			_ = s.live.Ring(p.id) // a waiter that misses this finds out at its next look
-		}
+	if err = s.caughtUp(err); err == nil && v.outcome == accepted && o.kind != opStay {
+		s.wakeNext()
 	}
 	return v, err
 }
@@ -188,16 +186,13 @@ func (s *Store) describe(g *grant) Lease {
 
 func (p *place) describe() Waiter { return Waiter{p.owner, p.why, claimsOf(p.keys)} }
 
-// heldError describes holders, and whoever waits for keys ahead of a place.
-func (s *Store) heldError(holders []*grant, keys []resource.Key, placeID uint64) *HeldError {
+func (s *Store) heldError(holders []*grant, waiters []*place) *HeldError {
 	var e HeldError
 	for _, g := range holders {
 		e.Holders = append(e.Holders, s.describe(g))
 	}
-	for p := range s.state.ahead(s.now, placeID) {
-		if p.overlaps(keys...) {
-			e.Waiters = append(e.Waiters, p.describe())
-		}
+	for _, p := range waiters {
+		e.Waiters = append(e.Waiters, p.describe())
 	}
 	return &e
 }

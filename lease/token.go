@@ -158,9 +158,9 @@ func (s *Store) stale(token Token, keys ...resource.Key) error {
 
 // holdersOf returns a clause about who has keys now, or "".
 func (s *Store) holdersOf(keys ...resource.Key) string {
-	holders := slices.DeleteFunc(s.state.overlapping(keys), func(g *grant) bool { return !g.live(s.now) })
+	holders := liveAmong(s.state.overlapping(keys), s.now)
 	if len(holders) == 0 {
 		return ""
 	}
-	return "; " + s.heldError(holders, nil, 0).Error()
+	return "; " + s.heldError(holders, nil).Error()
 }

@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -14,7 +15,8 @@ func System() Clock {
 	offset := namespaceOffset(readProc("/proc/self/timens_offsets"))
 	return Clock{Boot: boot, Trusted: boot != "", Now: func() time.Duration {
 		var ts unix.Timespec
-		_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &ts) // fails only for an unknown clock
+		// It never blocks, so the scheduler need not know. It fails only for an unknown clock.
+		_, _, _ = unix.RawSyscall(unix.SYS_CLOCK_GETTIME, unix.CLOCK_BOOTTIME, uintptr(unsafe.Pointer(&ts)), 0)
 		return time.Duration(ts.Nano()) - offset
 	}}
 }

@@ -67,6 +67,7 @@ type Log[R any] struct {
 	seg      *segment // nil until the log is found
 	now      time.Duration
 	rebooted bool
+	appends  int
 	floor    int64 // no token below this is unused, whatever becomes of the files
 	mine     struct {
 		id     uint64
@@ -109,10 +110,11 @@ func (l *Log[R]) Append(payload []byte) (result R, err error) {
 			continue
 		}
 		s, next := l.seg, l.seg.head.tokens.Next
+		l.appends++
 		l.mine.id, l.mine.found = rand.Uint64(), false
 		frame := l.codec.encode(record{kindOp, l.mine.id, l.config.Clock.Now(), payload})
 		err := s.file.Append(frame)
-		if err == nil && !l.config.Clock.Trusted {
+		if err == nil && (!l.config.Clock.Trusted || s.head.boot == "") {
 			// A restart might go unnoticed, so a grant has to survive it.
 			if err = l.replay(s, frame); err == nil && s.head.tokens.Next != next {
 				err = s.file.Sync()
@@ -257,11 +259,15 @@ func (l *Log[R]) compareClocks() error {
 	}
 	l.floor = max(l.floor, s.head.tokens.Next)
 	behind := s.now > l.now && s.now > clock.Now()+clockSlack
-	sameBoot := s.head.boot == clock.Boot
+	// A segment without a boot id is synced at each grant, so it is safe to carry on.
+	sameBoot := s.head.boot == clock.Boot || s.head.boot == ""
 	switch {
+	case clock.Boot == "" && s.head.boot != "":
+		// Taking this for a restart would end every lease, and ignoring it could repeat a token.
+		return fmt.Errorf("%w: the other users of %s can read the machine's boot id, and this process cannot; give its sandbox access to that (on Linux, /proc)", ErrTwoClocks, l.dir.Path())
 	case clock.Trusted && slices.Contains(s.head.retired, clock.Boot):
 		return fmt.Errorf("%w: another kernel has used %s since this one did; use a store from one machine only, and delete that directory to start afresh", ErrTwoClocks, l.dir.Path())
-	case clock.Trusted && sameBoot && behind:
+	case clock.Trusted && s.head.boot == clock.Boot && behind:
 		return fmt.Errorf("%w: %s has records from %v in this process's future; all of its users must share one time namespace", ErrTwoClocks, l.dir.Path(), (s.now - l.now).Round(time.Millisecond))
 	case !sameBoot, behind, s.seal != nil && s.seal.rebooted:
 		l.rebooted = true

@@ -18,7 +18,7 @@ func (l *Log[R]) prepare() (ready bool, err error) {
 		err = l.dir.CreateRoot(rootName)
 	case s.seal != nil:
 		err = l.startSuccessor()
-	case s.isRoot(), l.rebooted, s.head.tokens.Next >= s.head.tokens.Ceiling, s.offset-s.initSize >= l.limit():
+	case s.isRoot(), l.rebooted, s.head.tokens.Next >= s.head.tokens.Ceiling, s.offset-s.initSize >= l.patience():
 		err = l.sealSegment()
 	default:
 		return true, nil
@@ -33,6 +33,17 @@ func (l *Log[R]) prepare() (ready bool, err error) {
 func (l *Log[R]) limit() int64 {
 	const ordinaryInit = 4 << 10
 	return max(l.config.SegmentSize, 2*(l.seg.initSize-ordinaryInit))
+}
+
+// patience is less than the limit in a process that has appended little. Such
+// processes replay the whole segment for one record, so they gain more from a
+// short segment than they lose to the syncs.
+func (l *Log[R]) patience() int64 {
+	const few = 8
+	if l.appends < few {
+		return max(l.limit()/4, 1)
+	}
+	return l.limit()
 }
 
 // sealSegment is the first half of a rotation. Of several seals, the first counts.

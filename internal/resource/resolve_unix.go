@@ -59,11 +59,15 @@ func resolve(path string) (place, error) {
 			}
 			path = target + "/" + path
 		default:
-			//nolint:unconvert // The widths differ between systems.
-			p = place{existing: next, isDir: st.Mode&unix.S_IFMT == unix.S_IFDIR, inode: Inode{uint64(st.Dev), st.Ino}, links: uint64(st.Nlink)}
+			p = placeOf(next, &st)
 		}
 	}
 	return p, nil
+}
+
+func placeOf(path string, st *unix.Stat_t) place {
+	//nolint:unconvert // The widths differ between systems.
+	return place{existing: path, isDir: st.Mode&unix.S_IFMT == unix.S_IFDIR, inode: Inode{uint64(st.Dev), st.Ino}, links: uint64(st.Nlink)}
 }
 
 // dir returns the deepest existing directory of p.

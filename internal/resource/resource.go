@@ -76,15 +76,19 @@ func File(path string) (Key, error) {
 	case strings.ContainsRune(path, 0):
 		return Key{}, fmt.Errorf("%w: the path %q contains a NUL", ErrInvalid, path)
 	}
-	p, err := resolve(path)
-	if err != nil {
-		return Key{}, fmt.Errorf("resolve %q: %w", path, err)
+	p, folded, ok := shortcut(path)
+	if !ok {
+		var err error
+		if p, err = resolve(path); err != nil {
+			return Key{}, fmt.Errorf("resolve %q: %w", path, err)
+		}
+		folded = foldsCase(p)
 	}
 	missing := filepath.Join(p.missing...)
 	if strings.Contains(missing, "*") {
 		return Key{}, fmt.Errorf("%w: %q does not exist, and paths are literal, not patterns; claim its directory instead", ErrInvalid, path)
 	}
-	key := Key{Kind: KindFile, Label: filepath.Join(p.existing, missing), Folded: foldsCase(p)}
+	key := Key{Kind: KindFile, Label: filepath.Join(p.existing, missing), Folded: folded}
 	key.Name = asUTF8(canonical(key.Label))
 	if key.Folded {
 		key.Name = Fold(key.Name)

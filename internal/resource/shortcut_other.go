@@ -1,0 +1,5 @@
+//go:build !linux
+
+package resource
+
+func shortcut(string) (p place, folded, ok bool) { return p, false, false }

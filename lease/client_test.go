@@ -1,0 +1,182 @@
+package lease
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/fencepost/fencepost/testhelpers"
+)
+
+// roles gains more on some systems.
+var roles = map[string]testhelpers.Role{"client": serve}
+
+func TestMain(m *testing.M) { testhelpers.Main(m, roles) }
+
+// A command tells a client process what to do.
+type command struct {
+	Do      string
+	Request Request
+	Token   Token
+	Path    string
+	Content string
+	Count   int
+	// StopAt, if not 0, makes the client pause before that call into the log.
+	StopAt int
+}
+
+type result struct {
+	Token   Token
+	Outcome string // "ok", "held", "stale", "not covered" or "error"
+	Message string
+	Count   int
+	History []event
+}
+
+func outcomeOf(err error) string {
+	switch {
+	case err == nil:
+		return "ok"
+	case errors.Is(err, ErrHeld):
+		return "held"
+	case errors.Is(err, ErrStale):
+		return "stale"
+	case errors.Is(err, ErrNotCovered):
+		return "not covered"
+	}
+	return "error"
+}
+
+func toJSON[T command | result | setup](v T) string {
+	data, err := json.Marshal(v)
+	if err != nil {
+		panic(err)
+	}
+	return string(data)
+}
+
+// serve obeys commands with one Store, on one thread.
+func serve(args []string) error {
+	var how setup
+	if err := json.Unmarshal([]byte(args[0]), &how); err != nil {
+		return err
+	}
+	var c command
+	config := how.config()
+	config.Dir = stepDir{config.Dir, func(string, []byte) error {
+		if c.StopAt--; c.StopAt == 0 {
+			testhelpers.Say("stopped")
+			testhelpers.Hear()
+		}
+		return nil
+	}}
+	s := newStore(how.Dir, config)
+	for {
+		c = command{}
+		if err := json.Unmarshal([]byte(testhelpers.Hear()), &c); err != nil {
+			return err
+		}
+		r, err := obey(s, config.Clock.Now, c)
+		if r.Outcome = outcomeOf(err); err != nil {
+			r.Message = err.Error()
+		}
+		testhelpers.Say(toJSON(r))
+	}
+}
+
+func obey(s *Store, now clock, c command) (r result, err error) {
+	var l Lease
+	switch c.Do {
+	case "nothing":
+	case "try":
+		l, err = s.TryAcquire(ctx, c.Request)
+	case "acquire":
+		l, err = s.Acquire(ctx, c.Request)
+	case "check":
+		err = s.Check(ctx, c.Token, c.Request.Resources...)
+	case "renew":
+		l, err = s.Renew(ctx, c.Token, 0)
+	case "release":
+		err = s.Release(ctx, c.Token)
+	case "write":
+		_, err = s.Write(ctx, c.Token, c.Path, strings.NewReader(c.Content))
+	case "claim, write, release":
+		if l, err = s.TryAcquire(ctx, c.Request); err == nil {
+			if _, err = s.Write(ctx, l.Token, c.Path, strings.NewReader(c.Content)); err == nil {
+				r.Count, err = 1, s.Release(ctx, l.Token)
+			}
+		}
+	case "write until refused":
+		for ; err == nil; r.Count++ {
+			_, err = s.Write(ctx, c.Token, c.Path, strings.NewReader(fmt.Sprint(c.Token, "/", r.Count)))
+		}
+	case "stream":
+		endless := readFunc(func(p []byte) (int, error) { return len(p), nil })
+		_, err = s.Write(ctx, c.Token, c.Path, io.LimitReader(endless, int64(c.Count)))
+		var memory runtime.MemStats
+		runtime.ReadMemStats(&memory)
+		r.Count = int(memory.Sys)
+	case "contend": // until the tokens reach c.Token
+		for ; err == nil && l.Token < c.Token; r.Count++ {
+			if l, err = s.Acquire(ctx, c.Request); err == nil {
+				for start := time.Now(); time.Since(start) < time.Duration(c.Count); {
+					continue
+				}
+				err = s.Release(ctx, l.Token)
+			}
+		}
+	case "improvise":
+		r.History, err = improvise(s, now, c)
+	default:
+		err = fmt.Errorf("no command %q", c.Do)
+	}
+	r.Token = l.Token
+	return r, err
+}
+
+// A client is another process with a Store of its own.
+type client struct {
+	*testhelpers.Child
+	t testing.TB
+}
+
+func (w *world) start() client { return client{testhelpers.Start(w.t, "client", toJSON(w.setup)), w.t} }
+
+func (c client) send(cmd command) { c.Send(toJSON(cmd)) }
+
+func (c client) parse(line string) (r result) {
+	c.t.Helper()
+	require.NoError(c.t, json.Unmarshal([]byte(line), &r), line)
+	return r
+}
+
+// result returns the result of a command that has to succeed.
+func (c client) result() result {
+	c.t.Helper()
+	return c.expect("ok")
+}
+
+func (c client) expect(outcome string) result {
+	c.t.Helper()
+	r := c.parse(c.Line())
+	require.Equal(c.t, outcome, r.Outcome, r.Message)
+	return r
+}
+
+func (c client) do(cmd command, outcome string) result {
+	c.t.Helper()
+	c.send(cmd)
+	return c.expect(outcome)
+}
+
+func (c client) claim(req Request) Token {
+	c.t.Helper()
+	return c.do(command{Do: "try", Request: req}, "ok").Token
+}

@@ -1,0 +1,77 @@
+package lease
+
+import (
+	"context"
+	"time"
+
+	"github.com/fencepost/fencepost/internal/presence"
+)
+
+// A wait is one call's stay in the queue.
+type wait struct {
+	id     uint64 // 0 until it has to wait
+	bell   *presence.Bell
+	unrung bool // the bell may be out of others' reach
+	// These were in the way at the last look.
+	holders []*grant
+	waiters []*place
+}
+
+func (s *Store) beginWait(w *wait) {
+	if w.id != 0 {
+		return
+	}
+	if w.bell, s.bell = s.bell, nil; w.bell == nil {
+		w.bell, _ = s.live.NewBell() // without one, the waiter only looks
+	}
+	if w.id = presence.NewID(); w.bell != nil {
+		w.id = w.bell.ID
+	}
+}
+
+func (w *wait) sleep(ctx context.Context, pause time.Duration) {
+	if deadline, ok := ctx.Deadline(); ok {
+		pause = min(pause, max(time.Until(deadline), time.Millisecond))
+	}
+	switch {
+	case ctx.Err() != nil:
+	case w.bell == nil:
+		time.Sleep(pause)
+	default:
+		w.unrung = !w.bell.Wait(pause)
+	}
+}
+
+func (s *Store) endWait(w *wait) {
+	if w.id == 0 {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var err error
+	if s.state.place(w.id) != nil {
+		_, err = s.append(&op{kind: opLeave, id: w.id}) // otherwise the place lapses
+	}
+	switch {
+	case w.bell == nil:
+	case err != nil || w.unrung || s.closed || s.bell != nil:
+		w.bell.Close()
+	default:
+		s.bell = w.bell
+	}
+}
+
+// keepPlace refreshes a place that has used a third of its life.
+func (s *Store) keepPlace(id uint64) (err error) {
+	if p := s.state.place(id); p != nil && p.until-s.now <= placeLife*2/3 {
+		_, err = s.append(&op{kind: opStay, id: id})
+	}
+	return err
+}
+
+// wakeNext rings those whose turn has come. One that misses it finds out at its next look.
+func (s *Store) wakeNext() {
+	for p := range s.state.nextInLine(s.now, 0) {
+		_ = s.live.Ring(p.id)
+	}
+}
