@@ -40,7 +40,12 @@ func (s *Store) Abandon(id, why string) (Report, error) {
 	}
 
 	attempt := run.Attempt(r.Epoch)
-	records, _ := attempt.Read()
+	records, err := attempt.Read()
+	if err == nil && (records.Identity == nil || records.Proof != nil) {
+		// Only a write has failed: the abort, without which a live controller could
+		// still start the command, or the sync of a proof.
+		return *r, &BlockedError{*r}
+	}
 	if held, ok := signOfLife(*r, records); ok {
 		return held, &BlockedError{held}
 	}
@@ -67,5 +72,7 @@ func signOfLife(r Report, records journal.Records) (held Report, ok bool) {
 	_, err := attemptfence.TryFence(setup.Fence)
 	alive, _ := setup.Marks.Survivors()
 	r.Processes = nil
-	return heldReport(r, *setup), errors.Is(err, attemptfence.ErrHeld) || len(alive) > 0
+	held = heldReport(r, *setup)
+	// Only a closed fence keeps a live controller from starting the command.
+	return held, errors.Is(err, attemptfence.ErrHeld) || len(alive) > 0 || err != nil && len(held.Processes) > 0
 }

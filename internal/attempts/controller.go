@@ -62,10 +62,23 @@ func (s *Store) control(run journal.Run, epoch int, job Job) (Outcome, error) {
 		defer cancel()
 		outcome.Attempt = s.reconcile(ctx, attempt, Recovery{Strict: job.Recovery.Strict})
 	}
+	if outcome.Attempt.State == Unresolved && (c.superseded() || outcome.Attempt.gone() && isFresh(run.ID)) {
+		// Somebody else has settled it, and gc has taken the proof away.
+		outcome.Attempt = Report{RunID: run.ID, Epoch: epoch}
+	}
+	if err != nil && !c.started && c.superseded() {
+		return Outcome{}, errOvertaken // two stale controllers can meet in one directory
+	}
 	if err != nil && !c.started && !errors.Is(err, errOvertaken) {
 		err = fmt.Errorf("start %s: %w", r.Name(), err)
 	}
 	return outcome, err
+}
+
+// superseded reports whether the run has gone on to a later epoch.
+func (c *controller) superseded() bool {
+	latest, err := c.run.Latest()
+	return err == nil && latest > c.attempt.Epoch
 }
 
 // enter ends with a hold on a recorded fence. From then on no later epoch can be
@@ -119,7 +132,7 @@ func (c *controller) work() (status int, err error) {
 // provision returns the environment and the directory of the command.
 func (c *controller) provision() (env []string, dir string, err error) {
 	if err := ensureRoot(c.setup.WorkspaceRoot); err != nil {
-		return nil, "", err
+		return nil, "", fmt.Errorf("create the workspace root: %w", err)
 	}
 	ref, err := attemptworkspace.Provision(c.setup.WorkspaceRoot, c.setup.Fence, c.hold)
 	if err != nil {

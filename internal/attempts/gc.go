@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/journal"
+	"github.com/fencepost/fencepost/internal/pin"
 )
 
 // Collected is what Collect did. Its JSON is the command's output.
@@ -109,6 +111,11 @@ func (c *collector) clear(a journal.Attempt, latest bool) (done bool, err error)
 	_, err = os.Lstat(entry.Path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
+		// A gc that died may have deleted it. If a power failure brought it back after
+		// the attempt's removal, nothing would know of it.
+		if err := pin.SyncDir(filepath.Dir(entry.Path)); err != nil && !pin.Refused(err) {
+			return false, err
+		}
 		return true, nil
 	case r.State == Abandoned:
 		keep("nothing proves that its workspace is unused; delete that yourself")

@@ -86,10 +86,12 @@ func (s *Store) recoverRun(ctx context.Context, run journal.Run, how Recovery) *
 			return &r
 		case latest == 0:
 			return nil
-		case latest == r.Epoch: // gc spares the latest attempt, so this one was lost
+		case latest == r.Epoch:
 			return &r
 		}
-		if r = s.reconcile(ctx, run.Attempt(latest), how); !r.gone() {
+		// These two verdicts stand only if the attempt is still the latest. Otherwise gc
+		// may have removed it, and a stale controller may have taken its name again.
+		if r = s.reconcile(ctx, run.Attempt(latest), how); r.State != Unresolved && r.State != Aborted {
 			return &r
 		}
 	}

@@ -5,6 +5,7 @@ package attempts
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 
 	"github.com/fencepost/fencepost/attemptfence"
 	"github.com/fencepost/fencepost/attemptworkspace"
@@ -61,7 +62,9 @@ type Process struct {
 }
 
 // Settled reports whether the attempt lets the next one start.
-func (r Report) Settled() bool { return r.State != Open && r.State != Held && r.State != Unresolved }
+func (r Report) Settled() bool {
+	return r.State == Finished || r.State == Interrupted || r.State == Aborted || r.State == Abandoned
+}
 
 // Name names the attempt in a message.
 func (r Report) Name() string { return fmt.Sprintf("run %s epoch %d", r.RunID, r.Epoch) }
@@ -83,6 +86,8 @@ func stored(a journal.Attempt, records journal.Records, readErr error) Report {
 		return r.unresolved(readErr)
 	case records.Abandoned != nil:
 		r.State, r.Reason, r.Workspace = Abandoned, records.Abandoned.Why, records.Abandoned.Workspace
+	case proof != nil && !understood(*proof):
+		return r.unresolved(&journal.RecordError{Path: filepath.Join(a.Dir, "proof"), Err: errors.New("its verdict is unknown to this version")})
 	case proof != nil:
 		r.State, r.Proof, r.ExitCode, r.Workspace = proof.State, proof.Basis, proof.ExitCode, proof.Workspace
 		if records.Purged != nil && r.Workspace != nil {
@@ -90,6 +95,10 @@ func stored(a journal.Attempt, records journal.Records, readErr error) Report {
 		}
 	}
 	return r
+}
+
+func understood(proof journal.Proof) bool {
+	return proof.State == Finished && proof.ExitCode != nil || proof.State == Interrupted || proof.State == Aborted
 }
 
 func (r Report) unresolved(cause error) Report {

@@ -105,14 +105,19 @@ func (s *Store) checkPaths(run journal.Run, root string) error {
 	return fmt.Errorf("%w: workspace root: %w", ErrInvalidInput, err)
 }
 
+// ensureRoot makes what is missing of a workspace root, durably.
 func ensureRoot(root string) error {
-	if _, err := os.Lstat(root); err == nil {
-		return nil
+	if _, err := os.Lstat(root); !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
-	if err := os.MkdirAll(root, 0o700); err != nil {
-		return fmt.Errorf("create the workspace root: %w", err)
+	parent := filepath.Dir(root)
+	if err := ensureRoot(parent); err != nil {
+		return err
 	}
-	return nil
+	if err := os.Mkdir(root, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return pin.SyncDir(parent)
 }
 
 // A generated id is used for one Run, and so is safe for gc to forget: nothing

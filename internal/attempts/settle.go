@@ -41,8 +41,7 @@ func (s *Store) settleFrom(a journal.Attempt, records journal.Records, r Report,
 
 	proof := journal.Proof{State: Aborted, Basis: BasisTree}
 	if setup := records.Setup(); setup == nil {
-		// The abort must outlast a power failure that the fence's removal outlasts.
-		if err := errors.Join(a.Sync(), a.DiscardFence()); err != nil {
+		if err := finishAbort(a); err != nil {
 			return failed(a, err)
 		}
 	} else if proof, r = s.prove(a, *setup, strict); r.State != Open {
@@ -57,6 +56,15 @@ func (s *Store) settleFrom(a journal.Attempt, records journal.Records, r Report,
 		return durable(a, r)
 	}
 	return r
+}
+
+// finishAbort makes the abort durable, which a dead rival may not have done, and
+// removes what the controller left. A proof must not outlast its identity record.
+func finishAbort(a journal.Attempt) error {
+	if err := errors.Join(a.SyncEpoch(), a.Sync()); err != nil {
+		return err
+	}
+	return a.DiscardFence()
 }
 
 // prove closes the fence, accounts for the tree and disposes of the workspace.
@@ -140,6 +148,9 @@ func durable(a journal.Attempt, r Report) Report {
 		return r
 	}
 	err := a.Sync()
+	if err == nil && r.State == Abandoned { // the decision may have brought the directory back
+		err = a.SyncEpoch()
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		err = &journal.RecordError{Path: a.Dir, Err: journal.ErrGone}
 	}

@@ -63,7 +63,7 @@ func (s *Store) List(ids []string) ([]Report, error) {
 	for _, run := range runs {
 		epochs, err := run.Epochs()
 		if err != nil {
-			return nil, err
+			reports = append(reports, Report{RunID: run.ID}.unresolved(err))
 		}
 		for _, epoch := range epochs {
 			if _, r := read(run.Attempt(epoch)); !r.gone() {

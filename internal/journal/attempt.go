@@ -27,11 +27,15 @@ func (a Attempt) FencePath() string { return filepath.Join(a.fenceDir(), "fence.
 
 // Publish writes a record, whole and durable. It returns ErrTaken if one of that
 // kind exists.
-func (a Attempt) Publish(r record) error { return publish(a, r) }
+func (a Attempt) Publish(r record) error { return publish(a, r, os.Link) }
 
 // Sync makes every record that has been read durable. Their writer may have died
 // between publishing one and its own sync.
 func (a Attempt) Sync() error { return pin.SyncDir(a.Dir) }
+
+// SyncEpoch makes the attempt's directory itself durable. A controller does that
+// before it records anything, so only one that was aborted can have left it undone.
+func (a Attempt) SyncEpoch() error { return pin.SyncDir(filepath.Dir(a.Dir)) }
 
 // Records are an attempt's records. One that does not exist is nil.
 type Records struct {
@@ -97,18 +101,42 @@ func (a Attempt) Abandon(decision Abandoned) error {
 	if err := pin.CheckDir(filepath.Dir(a.Dir)); err != nil {
 		return err
 	}
-	if err := ensureDir(a.Dir); err != nil {
+	_, err := os.Lstat(a.Dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = a.abandonLost(decision)
+	} else if err == nil {
+		err = a.decide(decision)
+	}
+	if err != nil {
 		return err
 	}
-	if _, err := load[Abandoned](a); errors.Is(err, errDamaged) {
-		if err := removeIfThere(filepath.Join(a.Dir, decision.name())); err != nil {
-			return err
-		}
+	return a.SyncEpoch()
+}
+
+// decide publishes the decision, unless a sound one is there.
+func (a Attempt) decide(decision Abandoned) error {
+	place := os.Link
+	if _, err := load[Abandoned](a); err != nil {
+		place = os.Rename
 	}
-	if err := a.Publish(decision); err != nil && !errors.Is(err, ErrTaken) {
+	if err := publish(a, decision, place); !errors.Is(err, ErrTaken) {
 		return err
 	}
-	return pin.SyncDir(filepath.Dir(a.Dir))
+	return a.Sync()
+}
+
+// abandonLost brings the directory back with the decision in it. An empty one would
+// pass for an attempt that never started, and a reconciler would give it a proof.
+func (a Attempt) abandonLost(decision Abandoned) error {
+	draft := a
+	draft.Dir = filepath.Join(filepath.Dir(a.Dir), ".lost-"+filepath.Base(a.Dir))
+	if err := ensureDir(draft.Dir); err != nil {
+		return err
+	}
+	if err := draft.decide(decision); err != nil {
+		return err
+	}
+	return os.Rename(draft.Dir, a.Dir)
 }
 
 // DiscardFence removes whatever an aborted controller left of its fence, and

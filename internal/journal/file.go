@@ -40,8 +40,9 @@ func (a Attempt) header(name string, body []byte) string {
 	return fmt.Sprintf("%s %08x", format, sum)
 }
 
-// publish makes a record appear whole and durable, or returns ErrTaken.
-func publish[T record](a Attempt, value T) error {
+// publish makes a record appear whole and durable, or returns ErrTaken. place
+// gives the finished draft its name.
+func publish(a Attempt, value record, place func(draft, path string) error) error {
 	name := value.name()
 	body, err := json.Marshal(value)
 	if err != nil {
@@ -55,7 +56,7 @@ func publish[T record](a Attempt, value T) error {
 	draft := filepath.Join(a.Dir, "."+name+"-"+rand.Text())
 	err = writeDraft(draft, fmt.Appendf(nil, "%s\n%s", a.header(name, body), body))
 	if err == nil {
-		err = os.Link(draft, filepath.Join(a.Dir, name))
+		err = place(draft, filepath.Join(a.Dir, name))
 	}
 	_ = os.Remove(draft)
 	if errors.Is(err, fs.ErrExist) {

@@ -61,7 +61,10 @@ func (r Run) emptyTrash() error {
 			synced = true
 		}
 		trash := Attempt{Dir: filepath.Join(r.dir, name)}
-		if err := errors.Join(trash.DiscardFence(), removeFlat(trash.Dir)); err != nil && !inUse(err) {
+		if err := trash.DiscardFence(); err != nil {
+			return err
+		}
+		if err := removeFlat(trash.Dir); err != nil && !inUse(err) {
 			return err
 		}
 	}
