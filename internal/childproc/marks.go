@@ -41,12 +41,8 @@ type Process struct {
 	Started uint64 `json:"started,string"`
 	Command string `json:"-"`
 
-	parent int
-	keeper bool
-}
-
-func (p Process) is(other Process) bool {
-	return p.Pid == other.Pid && p.Started == other.Started
+	parent int  //nolint:unused,nolintlint // Windows has no scan to fill it in.
+	keeper bool //nolint:unused,nolintlint // The same.
 }
 
 // Describe lists processes for a message. The text is not escaped.

@@ -21,6 +21,10 @@ const (
 // their descendants, even if nothing else ties them to the tree any more.
 type lister func(known []Process) ([]Process, error)
 
+func (p Process) is(other Process) bool {
+	return p.Pid == other.Pid && p.Started == other.Started
+}
+
 // withDescendants returns roots and those of others that descend from them.
 func withDescendants(roots, others []Process) []Process {
 	children := map[int][]Process{}

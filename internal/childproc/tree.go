@@ -49,6 +49,14 @@ func startError(name string, err error) *StartError {
 
 func (c Command) path() (string, error) {
 	path, err := exec.LookPath(c.Args[0])
+	if _, set := os.LookupEnv("PATH"); !set && errors.Is(err, exec.ErrNotFound) {
+		// After `env -i`, a shell or execvp still looks in these.
+		for _, dir := range []string{"/bin/", "/usr/bin/"} {
+			if found, err := exec.LookPath(dir + c.Args[0]); err == nil {
+				return found, nil
+			}
+		}
+	}
 	// A "." in PATH is the user's choice, and their shell honours it too.
 	if err != nil && !errors.Is(err, exec.ErrDot) {
 		return "", startError(c.Args[0], err)
