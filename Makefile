@@ -1,0 +1,20 @@
+.PHONY: build test test-full lint demo soak
+
+build: ## both commands, in bin/
+	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
+
+test:
+	go test ./...
+
+test-full: ## every case of each matrix, and the large counts
+	FENCEPOST_TEST_FULL=1 go test -count=1 -p=1 -timeout=60m ./...
+
+lint: ## needs golangci-lint, in the version that .ci/run pins
+	scripts/lint.sh
+
+demo: build
+	@PATH="$(CURDIR)/bin:$$PATH" scripts/demo.sh
+
+SOAK_ATTEMPTS ?= 10000
+soak:
+	FENCEPOST_SOAK_ATTEMPTS=$(SOAK_ATTEMPTS) go test -count=1 -v -timeout=60m -run='^TestSoak$$' ./internal/crashtest
