@@ -208,7 +208,9 @@ func TestKilledKeeperFreesTheLeaseAndStopsTheCommand(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, keeper.Kill())
 	require.Equal(t, 4, job.Wait())
-	b.run("claim --lock job --wait 1m").exits(0)
+	_, open := job.Next()
+	require.False(t, open, "the command has let go of stdout")
+	b.run("claim --lock job --wait 1m").ok()
 }
 
 func TestDaemonOfAFinishedRunIsLeftAlone(t *testing.T) {

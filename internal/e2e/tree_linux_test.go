@@ -132,7 +132,7 @@ func shed(t *testing.T, descriptor, variable, limit bool) []string {
 		script = `for fd in /proc/$$/fd/1??; do eval "exec ${fd##*/}<&-"; done; ` + script
 	}
 	if limit {
-		script = "ulimit -Sx unlimited; " + script
+		script = "ulimit -x 1000; " + script
 	}
 	argv := []string{testhelpers.Need(t, "bash"), "-c", script + "read _"}
 	if variable {
@@ -160,6 +160,17 @@ func TestEachLayerAloneKeepsTheAttemptHeld(t *testing.T) {
 	}
 }
 
+func TestKeeperOutlivesAKillOfTheWholeJob(t *testing.T) {
+	b := newBox(t)
+	cmd := b.command(b.bin, append(strings.Fields(runJob), role("work")...)...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	job := b.greet(testhelpers.StartCmd(t, cmd))
+	require.NoError(t, syscall.Kill(-job.Pid(), syscall.SIGKILL))
+	r := b.recoverJob(0, "--wait", "1m")
+	r.requireSettled(t, "interrupted", "tree")
+	require.Equal(t, 137, *r.ExitCode)
+}
+
 func TestUnmarkedChildOfAMarkedProcessIsFoundAndStopped(t *testing.T) {
 	b := newBox(t)
 	job := b.greet(b.start(runJob, sh(announce+`"$@"; exit`, shed(t, true, true, true)...)...))
@@ -176,7 +187,7 @@ func TestNestedTreeKeepsTheOuterMarks(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			b := newBox(t)
 			nest := announce + `exec env -i "$(command -v fencepost)" attempt run --store store --run-id inner -- "$@"`
-			outer := b.greet(b.start(runJob, sh(nest, shed(t, true, cleared, false)...)...))
+			outer := b.greet(b.start(runJob, sh(nest, shed(t, true, cleared, !cleared)...)...))
 			inner := b.greet(outer.Child)
 			outer.orphan(t)
 			testhelpers.FreezePid(t, inner.keeper)
