@@ -31,23 +31,23 @@ func (s *Store) Abandon(id, why string) (Report, error) {
 	switch {
 	case r == nil:
 		return Report{}, fmt.Errorf("%w: run %s has no attempt in %s; `fencepost attempt list` shows the runs", ErrInvalidInput, id, s.dir)
-	case r.Settled():
-		return *r, nil
-	case r.State == Held:
-		return *r, &BlockedError{*r}
+	case r.State != Unresolved:
+		return verdictOf(*r)
 	case r.Epoch == 0:
 		return *r, r.cause
 	}
 
 	attempt := run.Attempt(r.Epoch)
-	records, err := attempt.Read()
-	if err == nil && (records.Identity == nil || records.Proof != nil) {
-		// Only a write has failed: the abort, without which a live controller could
-		// still start the command, or the sync of a proof.
-		return *r, &BlockedError{*r}
+	records, now := read(attempt)
+	if now.Settled() { // only its sync failed, or a rival was quicker
+		return verdictOf(durable(attempt, now))
+	}
+	if now.State == Open && records.Identity == nil {
+		// The abort failed, so a live controller could still start the command.
+		return verdictOf(*r)
 	}
 	if held, ok := signOfLife(*r, records); ok {
-		return held, &BlockedError{held}
+		return verdictOf(held)
 	}
 	decision := journal.Abandoned{Why: why, At: time.Now().UTC()}
 	if decision.Workspace, err = leaveAlone(records, "the attempt was abandoned"); err == nil {
@@ -56,10 +56,15 @@ func (s *Store) Abandon(id, why string) (Report, error) {
 	if err != nil {
 		return *r, fmt.Errorf("abandon %s: %w", r.Name(), err)
 	}
-	if _, *r = read(attempt); !r.Settled() {
-		return *r, &BlockedError{*r}
+	_, now = read(attempt)
+	return verdictOf(now)
+}
+
+func verdictOf(r Report) (Report, error) {
+	if !r.Settled() {
+		return r, &BlockedError{r}
 	}
-	return *r, nil
+	return r, nil
 }
 
 // signOfLife looks at an unresolved attempt through the records that are still

@@ -49,7 +49,7 @@ func (s *Store) Run(job Job) (Outcome, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), job.Recovery.Wait)
 	defer cancel()
 	if job.WorkspaceRoot == "" {
-		job.WorkspaceRoot = s.defaultRoot()
+		job.WorkspaceRoot = s.journal.Workspaces()
 	}
 	const mostTries = 1000
 	for range mostTries {
@@ -84,8 +84,6 @@ func (s *Store) Run(job Job) (Outcome, error) {
 	return Outcome{Status: 1}, fmt.Errorf("%w %d times in a row; try again with fewer rivals", errOvertaken, mostTries)
 }
 
-func (s *Store) defaultRoot() string { return filepath.Join(s.dir, "workspaces") }
-
 // checkPaths finds what would stop an attempt half-way, before anything is created.
 func (s *Store) checkPaths(run journal.Run, root string) error {
 	const maxFencePath, maxRoot = 448, 800
@@ -99,7 +97,7 @@ func (s *Store) checkPaths(run journal.Run, root string) error {
 	switch {
 	case err == nil || errors.Is(err, fs.ErrNotExist):
 		return nil
-	case root == s.defaultRoot():
+	case root == s.journal.Workspaces():
 		return fmt.Errorf("store: %w", err)
 	}
 	return fmt.Errorf("%w: workspace root: %w", ErrInvalidInput, err)

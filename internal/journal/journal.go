@@ -37,6 +37,10 @@ type Journal struct{ dir string }
 // In returns the journal of a store, whose path must be canonical. It touches nothing.
 func In(store string) Journal { return Journal{filepath.Join(store, "attempts")} }
 
+// Workspaces returns the store's own root for workspaces. It is made with the
+// journal, and so is durable before any attempt exists.
+func (j Journal) Workspaces() string { return filepath.Join(filepath.Dir(j.dir), "workspaces") }
+
 // Runs returns the ids of all runs, sorted.
 func (j Journal) Runs() ([]string, error) {
 	names, err := list(j.dir)
@@ -180,7 +184,7 @@ func createJournal(dir string) error {
 	if err := storedir.Ensure(store); err != nil {
 		return err
 	}
-	if err := ensureDir(dir); err != nil {
+	if err := errors.Join(ensureDir(dir), ensureDir(Journal{dir}.Workspaces())); err != nil {
 		return err
 	}
 	if err := pin.SyncDir(store); err != nil {

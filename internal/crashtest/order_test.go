@@ -1,0 +1,233 @@
+//go:build linux && (amd64 || arm64)
+
+package crashtest
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fencepost/fencepost/internal/attempts"
+	"github.com/fencepost/fencepost/testhelpers"
+)
+
+func TestEverythingIsDurableBeforeItIsReportedOrActedOn(t *testing.T) {
+	t.Parallel()
+	var applied []rule
+	for _, sc := range scenarios {
+		t.Run(sc.name, func(t *testing.T) {
+			w, r, _ := sc.play(t, noFault)
+			require.Zero(t, r.status, "%s", r)
+			sc.finish(w, r)
+			for r := range w.applied {
+				applied = append(applied, r)
+			}
+		})
+	}
+	assert.Subset(t, applied, allRules, "a rule was never put to the test")
+}
+
+func TestANewWorkspaceRootIsDurableBeforeTheCommandStarts(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.must(w.runArgs(tidy, "--workspace-root", filepath.Join(w.dir, "elsewhere", "root"))...)
+	assert.True(t, w.applied[beforeCommand])
+}
+
+func named(name string) scenario {
+	return scenarios[slices.IndexFunc(scenarios, func(sc scenario) bool { return sc.name == name })]
+}
+
+// TestKnownHardSteps keeps out of the sample's hands those cases of the matrix
+// that some check or sync exists for.
+func TestKnownHardSteps(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		promise, scenario, mishap string
+		op                        op
+		suffix                    string
+		nth                       int
+	}{
+		{"a store that a dead process made is synced", "first run", "KILL", opSync, "/store", 1},
+		{"a root that a dead process made is synced", "first run", "KILL", opSync, "/workspaces", 1},
+		{"a dead fencer's commit is synced", "fence try", "KILL", opSync, "", 2},
+		{"a dead reconciler's abort is synced", "recover an unrecorded fence", "KILL", opSync, "/job/2", 1},
+		{"a dead reconciler's proof is synced", "recover with no exit", "KILL", opSync, "/job/2", 1},
+		{"a dead operator's decision is synced", "abandon a lost fence", "KILL", opSync, "/job/2", 1},
+		{"a restored attempt is synced", "abandon a lost attempt", "KILL", opSync, "/job", 1},
+		{"a half-abandoned attempt gets no proof", "abandon a lost attempt", "KILL", opLink, "/abandoned", 1},
+		{"a damaged decision is replaced in one step", "abandon over a damaged decision", "KILL", opSync, "/.abandoned-*", 1},
+		{"a dead gc's purge is synced", "gc with purge", "KILL", opSync, "/workspaces", 1},
+		{"a dead gc's trash is synced", "gc of a generated id", "KILL", opSync, "/auto-*", 1},
+		{"gc reports what it cannot remove", "gc", "EIO", opUnlink, "/fence.sqlite", 1},
+		{"a failed look at the head is no empty run", "later run", "EIO", opOpen, "/head", 1},
+		{"a failed look at an epoch is no end of the run", "gc", "EIO", opStat, "/job/3", 1},
+		{"a failed look at a record is no missing record", "recover a closed fence", "EIO", opStat, "/exit", 3},
+		{"a failed look at a workspace is no quarantine", "recover an unrecorded workspace", "EIO", opStat, ".2.*", 1},
+		{"a failed commit is no proof", "recover with no exit", "EIO", opUnlink, "-journal", 1},
+		{"a failed disposal is no proof", "recover with no exit", "EIO", opRmdir, ".2.*", 1},
+		{"a failed sync is no proof", "recover with no exit", "EIO", opSync, "/job/2", 1},
+		{"no command starts without its identity", "first run", "ENOSPC", opLink, "/identity", 1},
+		{"no command starts without its workspace record", "first run", "ENOSPC", opLink, "/workspace", 1},
+		{"an exit that is not recorded is no success", "first run", "ENOSPC", opLink, "/exit", 1},
+		{"the search for the latest epoch survives gc", "recover with no exit", "freeze", opStat, "/job/3", 1},
+		{"a controller takes a freed epoch and runs nothing", "later run", "freeze", opMkdir, "/job/3", 1},
+		{"a controller loses the race for its identity", "later run", "freeze", opLink, "/identity", 1},
+		{"a controller is fenced before it holds", "first run", "freeze", opUnlink, "/.identity-*", 1},
+		{"a controller's attempt is collected before it reports", "later run", "freeze", opSync, "/job/3", 4},
+		{"a reconciler's attempt is collected before it fences", "recover with no exit", "freeze", opStat, "/fence.sqlite", 1},
+		{"a reconciler's attempt is collected before its proof", "recover with no exit", "freeze", opCreate, "/.proof-*", 1},
+		{"a gc is overtaken by another", "gc", "freeze", opRename, "/.gone-*", 1},
+	} {
+		t.Run(c.promise, func(t *testing.T) {
+			t.Parallel()
+			seen := 0
+			m := mishaps[slices.IndexFunc(mishaps, func(m mishap) bool { return m.name == c.mishap })]
+			named(c.scenario).suffer(t, m, func(s step) bool {
+				if s.is(c.op, c.suffix) && (c.suffix != "" || s.path == "") {
+					seen++
+				}
+				return seen == c.nth
+			})
+		})
+	}
+}
+
+// during runs f once, while a command waits at a step.
+func during(o op, suffix string, f func()) fault {
+	return func(s step) verdict {
+		if f != nil && s.is(o, suffix) {
+			f()
+			f = nil
+		}
+		return verdict{}
+	}
+}
+
+func TestAControllerThatIsAbortedStartsAgainWithTheNextEpoch(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	r, _ := w.try(during(opLink, "/identity", func() {
+		assert.Equal(t, attempts.Aborted, reportsIn(w.must(recoverArgs...))[0].State)
+	}), w.job(tidy)...)
+	require.Equal(t, result{}, r)
+	assert.Equal(t, []int{2}, w.ran(runID))
+}
+
+func TestAReconcilerThatLosesTheAbortFencesInstead(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.crash(opLink, "/identity", w.job(tidy)...)
+	// This is the step that the controller had left to take.
+	drafts, _ := filepath.Glob(record(w.attempt(1), ".identity-*"))
+	require.Len(t, drafts, 1)
+	r, _ := w.try(during(opLink, "/identity", func() {
+		require.NoError(t, os.Link(drafts[0], record(w.attempt(1), "identity")))
+	}), recoverArgs...)
+	require.Zero(t, r.status, "%s", r)
+	assert.NotNil(t, reportsIn(r.stdout)[0].Fence)
+	w.needClosed(beforeProof, w.attempt(1).FencePath())
+}
+
+func TestTheVerdictRestsOnWhatIsReadAfterTheFenceCloses(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.crash(opLink, "/exit", w.job(tidy)...)
+	drafts, _ := filepath.Glob(record(w.attempt(1), ".exit-*"))
+	require.Len(t, drafts, 1)
+	r, _ := w.try(during(opStat, "/fence.sqlite", func() {
+		require.NoError(t, os.Link(drafts[0], record(w.attempt(1), "exit")))
+	}), recoverArgs...)
+	require.Zero(t, r.status, "%s", r)
+	assert.Equal(t, attempts.Finished, reportsIn(r.stdout)[0].State)
+}
+
+func TestAReconcilerDoesNotReportAFreedEpochThatWasTakenAgain(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.must(w.job(tidy)...)
+	r, _ := w.try(during(opStat, "/purged", func() {
+		w.overtake()
+		_, prepared, err := w.journal.Run(runID).Take(1)
+		require.NoError(t, err)
+		prepared()
+	}), recoverArgs...)
+	require.Zero(t, r.status, "%s", r)
+	assert.Equal(t, 4, reportsIn(r.stdout)[0].Epoch)
+}
+
+func TestAStaleControllerWhoseFenceIsInTheWayStartsAgain(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.must(w.job(tidy)...)
+	overtake := during(opMkdir, "/job/2", w.overtake)
+	meet := during(opLink, "/2/fence/fence.sqlite", func() { require.NoError(t, os.WriteFile(w.attempt(2).FencePath(), nil, 0o600)) })
+	r, _ := w.try(func(s step) verdict { overtake(s); return meet(s) }, w.job(tidy)...)
+	require.Equal(t, result{}, r)
+	assert.Equal(t, []int{1, 2, 3, 4, 5}, w.ran(runID))
+}
+
+func TestNoCommandStartsOrSucceedsOnAFenceThatWasRemoved(t *testing.T) {
+	t.Parallel()
+	for record, ran := range map[string][]int{"/workspace": nil, "/exit": {1}} {
+		w := newWorld(t)
+		r, steps := w.try(during(opLink, record, func() { require.NoError(t, os.Remove(w.attempt(1).FencePath())) }), w.job(tidy)...)
+		assert.Equal(t, 1, r.status, "%s", r)
+		assert.Equal(t, ran, w.ran(runID))
+		assert.Equal(t, ran != nil, slices.ContainsFunc(steps, func(s step) bool { return s.op == opSend }), "whether the keeper had its order")
+	}
+}
+
+func TestAbandonDoesNotStandInForAWriteThatFailed(t *testing.T) {
+	t.Parallel()
+	for name, fails := range map[string]func(step) bool{
+		"recover an unrecorded fence": func(s step) bool { return s.is(opLink, "/identity") },
+		"recover a closed fence":      func(s step) bool { return s.is(opSync, "/job/2") },
+	} {
+		w := newWorld(t)
+		named(name).prepare(w)
+		r, _ := w.try(failing(fails), abandonArgs...)
+		assert.Equal(t, 5, r.status, "%s", r)
+		assert.NoFileExists(t, record(w.attempt(2), "abandoned"))
+	}
+}
+
+// TestTheTracerSeesEveryChangeThatStraceSees holds the matrix's list of steps against
+// a witness that is told of no system call by name.
+func TestTheTracerSeesEveryChangeThatStraceSees(t *testing.T) {
+	t.Parallel()
+	strace := testhelpers.Need(t, "strace")
+	harmless := regexp.MustCompile(`^(execve|open|.*stat|readlink|f?access|getdents|p?read|close|fcntl|flock|lseek|epoll_ctl|getcwd|dup|mmap|inotify)`)
+	for _, name := range []string{"first run", "recover a hot journal", "abandon a lost attempt", "gc with purge"} {
+		_, _, steps := named(name).play(t, noFault)
+		changes := slices.DeleteFunc(steps, func(s step) bool { return !changesFile(scenario{}, s) })
+
+		w := newWorld(t)
+		log := filepath.Join(testhelpers.TempDir(t), "trace")
+		args := slices.Concat([]string{"-ff", "-y", "-o", log, w.binary, "--store", w.store}, named(name).prepare(w))
+		if out, err := exec.Command(strace, args...).CombinedOutput(); err != nil {
+			require.Contains(t, string(out), "ptrace")
+			testhelpers.Missing(t, "permission to trace a child")
+		}
+		var seen []string
+		threads, _ := filepath.Glob(log + ".*")
+		for _, thread := range threads {
+			data, err := os.ReadFile(thread)
+			require.NoError(t, err)
+			for line := range strings.Lines(string(data)) {
+				ours := strings.Contains(line, w.dir) && !strings.Contains(line, w.dir+"/ran") && !strings.Contains(line, "<pipe:")
+				if ours && (!harmless.MatchString(line) || strings.Contains(line, "O_CREAT")) {
+					seen = append(seen, line)
+				}
+			}
+		}
+		assert.Len(t, seen, len(changes), "%s: %v", name, changes)
+	}
+}
