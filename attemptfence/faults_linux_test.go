@@ -121,13 +121,18 @@ var (
 )
 
 // atEveryStep makes one call again and again, with a fault at each step in turn.
-// A quick run takes every step that changes something, and a sample of the others.
+// A quick run fails every vital step, and a sample of the others. A kill matters
+// only before a step that changes something.
 func atEveryStep(t *testing.T, call string, prepare func(*testing.T) Identity, action string,
 	check func(t *testing.T, id Identity, said string, done []testhelpers.Step),
 ) {
 	_, steps := trace(t, "", call, prepare(t))
 	for i, step := range steps {
-		if !step.Matches(changes...) && (action == "signal=KILL" || i%testhelpers.Size(5, 1) != 0) {
+		wanted := step.Matches(vital...) || i%testhelpers.Size(7, 1) == 0
+		if action == "signal=KILL" {
+			wanted = step.Matches(changes...)
+		}
+		if !wanted {
 			continue
 		}
 		t.Run(fmt.Sprint(i, step.Call), func(t *testing.T) {
@@ -141,14 +146,7 @@ func atEveryStep(t *testing.T, call string, prepare func(*testing.T) Identity, a
 	}
 }
 
-func openFence(t *testing.T) Identity { return newFence(t) }
-func noFence(t *testing.T) Identity   { return sampleIdentity(t).at(newPath(t)) }
-
-func closedFence(t *testing.T) Identity {
-	id := newFence(t)
-	require.Equal(t, "closed", tryFence(id))
-	return id
-}
+func noFence(t *testing.T) Identity { return sampleIdentity(t).at(newPath(t)) }
 
 func committedIn(steps []testhelpers.Step) bool {
 	return slices.ContainsFunc(steps, func(s testhelpers.Step) bool { return s.Matches("unlink ) = 0") })

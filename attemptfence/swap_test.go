@@ -95,9 +95,22 @@ func TestChangeJustBeforeSQLiteLocksIsAudited(t *testing.T) {
 }
 
 func TestWALModeJustBeforeSQLiteLocksIsRefused(t *testing.T) {
-	id := newFence(t)
-	at(t, guardLocked, func() { runSQL(t, id.Path(), "PRAGMA journal_mode=WAL") })
-	require.Equal(t, "unavailable", tryFence(id))
+	// The header gives a pristine fence away, and the audit any other.
+	for why, prepare := range map[string]func(*testing.T) Identity{"WAL mode": openFence, "journal mode is not delete": closedFence} {
+		t.Run(why, func(t *testing.T) {
+			id := prepare(t)
+			at(t, guardLocked, func() { runSQL(t, id.Path(), "PRAGMA journal_mode=WAL") })
+			_, err := TryFence(id)
+			require.ErrorIs(t, err, ErrUnavailable)
+			require.ErrorContains(t, err, why)
+		})
+	}
+}
+
+func TestAnotherFenceWrittenIntoTheInodeGrantsNoHold(t *testing.T) {
+	id, other := newFence(t), newFence(t)
+	at(t, rowRead, func() { writeFile(t, id.Path(), newImage(other)) })
+	require.Equal(t, "unavailable", tryHold(id))
 }
 
 func TestFenceDeletedJustBeforeSQLiteOpensIsNotRecreated(t *testing.T) {

@@ -23,13 +23,17 @@ func OpenDir(path string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
+	return openSame(path, checked.ID)
+}
+
+func openSame(path string, checked ID) (*os.File, error) {
 	fd, err := Open(path, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
 		return nil, err
 	}
 	dir := os.NewFile(uintptr(fd), path)
 	opened, err := Fstat(fd)
-	if err == nil && opened.ID != checked.ID {
+	if err == nil && opened.ID != checked {
 		err = refuse("directory %q was replaced while it was being opened", path)
 	}
 	if err != nil {

@@ -43,6 +43,13 @@ func TestDirectoryIsTrustedOnlyIfCanonicalAndPrivateAtAnyDepth(t *testing.T) {
 	}
 }
 
+func TestDirectoryReplacedAfterItsCheckIsNotOpened(t *testing.T) {
+	checked, err := Lstat(testhelpers.TempDir(t))
+	require.NoError(t, err)
+	_, err = openSame(testhelpers.TempDir(t), checked.ID)
+	requireRefused(t, err, "replaced")
+}
+
 func TestEveryPartOfAPinIsCompared(t *testing.T) {
 	id, me := ID{Dev: 1, Ino: 2}, uint32(os.Geteuid())
 	file := Info{ID: id, mode: unix.S_IFREG | 0o600, uid: me, links: 1}
