@@ -1,0 +1,10 @@
+// Command fencepost-server offers claims and fenced writes to a coding agent, over MCP.
+package main
+
+import (
+	"os"
+
+	"github.com/fencepost/fencepost/internal/mcpserver"
+)
+
+func main() { os.Exit(mcpserver.Main(os.Args)) }

@@ -1,0 +1,168 @@
+package mcpserver
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"math/big"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/fencepost/fencepost/internal/strictjson"
+	"github.com/fencepost/fencepost/lease"
+)
+
+// decodeArguments checks a call's arguments against their schema, and fills in into.
+//
+// Clients and models bend the schema in ways that leave the meaning plain, which
+// the SDK's validation would refuse: a number, object or list inside a string,
+// 17.0 for 17, one item for a list, and null, "" or {} for an argument that is left
+// out. Anything else is refused in words that a model can act on.
+func decodeArguments[T any](raw json.RawMessage, schema *jsonschema.Schema, into *T) error {
+	if absent(raw, schema) {
+		raw = []byte("{}")
+	}
+	plain, err := conform("", raw, schema)
+	if err == nil {
+		err = json.Unmarshal(plain, into)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", lease.ErrInvalidInput, err)
+	}
+	return nil
+}
+
+// conform returns a JSON value in the very form that its schema asks for.
+func conform(name string, raw []byte, schema *jsonschema.Schema) ([]byte, error) {
+	switch schema.Type {
+	case "object":
+		return conformObject(name, unwrap(raw), schema)
+	case "array":
+		return conformArray(name, unwrap(raw), schema)
+	case "integer":
+		return conformInteger(name, unwrap(raw), schema)
+	}
+	return raw, checkString(name, raw, schema)
+}
+
+// unwrap returns the text of a JSON string, and any other value as it is.
+func unwrap(raw []byte) []byte {
+	var text string
+	if len(raw) == 0 || raw[0] != '"' || json.Unmarshal(raw, &text) != nil {
+		return raw
+	}
+	return []byte(strings.TrimSpace(text))
+}
+
+// absent reports whether a value stands for "left out". An empty string is a
+// value only where a string is wanted.
+func absent(raw []byte, schema *jsonschema.Schema) bool {
+	if schema.Type != "string" {
+		raw = unwrap(raw)
+	}
+	return len(raw) == 0 || string(raw) == "null" || schema.Type == "object" && string(raw) == "{}"
+}
+
+func conformObject(name string, raw []byte, schema *jsonschema.Schema) ([]byte, error) {
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(raw, &fields) != nil || fields == nil {
+		if name == "" {
+			return nil, fmt.Errorf("the arguments must be a JSON object, not %s", excerpt(raw))
+		}
+		return nil, fmt.Errorf("%s must be an object such as %s, not %s", name, resourceExample, excerpt(raw))
+	}
+	if name != "" {
+		name += "."
+	}
+	// A misspelt argument must not fall back on its default.
+	for _, key := range slices.Sorted(maps.Keys(fields)) {
+		if schema.Properties[key] == nil && schema.AdditionalProperties != nil {
+			return nil, fmt.Errorf("%s is unknown; the names to use there are %s", quote(name+key), strings.Join(schema.PropertyOrder, ", "))
+		}
+	}
+	var members [][]byte
+	for _, key := range schema.PropertyOrder {
+		value, property := []byte(fields[key]), schema.Properties[key]
+		if absent(value, property) {
+			if slices.Contains(schema.Required, key) {
+				return nil, fmt.Errorf("%s is missing", name+key)
+			}
+			if value = property.Default; value == nil {
+				continue
+			}
+		}
+		value, err := conform(name+key, value, property)
+		if err != nil {
+			return nil, err
+		}
+		members = append(members, fmt.Appendf(nil, "%q:%s", key, value))
+	}
+	return slices.Concat([]byte("{"), bytes.Join(members, []byte(",")), []byte("}")), nil
+}
+
+func conformArray(name string, raw []byte, schema *jsonschema.Schema) ([]byte, error) {
+	var items []json.RawMessage
+	if bytes.HasPrefix(raw, []byte("{")) {
+		items = append(items, raw)
+	} else if json.Unmarshal(raw, &items) != nil {
+		return nil, fmt.Errorf("%s must be a list such as [%s], not %s", name, resourceExample, excerpt(raw))
+	}
+	if len(items) > maxResources {
+		return nil, fmt.Errorf("%s has %d items, and the limit is %d; claim their directory instead", name, len(items), maxResources)
+	}
+	for i := range items {
+		var err error
+		if items[i], err = conform(fmt.Sprintf("%s[%d]", name, i), items[i], schema.Items); err != nil {
+			return nil, err
+		}
+	}
+	return json.Marshal(items)
+}
+
+func conformInteger(name string, raw []byte, schema *jsonschema.Schema) ([]byte, error) {
+	// A float is exact throughout the schemas' ranges, but would round a fraction of a token away.
+	n, err := strconv.ParseFloat(string(raw), 64)
+	if err == nil && json.Valid(raw) && len(raw) <= 64 && math.Abs(n) < 1<<53 {
+		if exact, ok := new(big.Rat).SetString(string(raw)); ok && exact.IsInt() && n >= *schema.Minimum && (schema.Maximum == nil || n <= *schema.Maximum) {
+			return strconv.AppendInt(nil, int64(n), 10), nil
+		}
+	}
+	if schema.Maximum == nil {
+		return nil, fmt.Errorf("%s must be the whole number that claim returned, not %s", name, excerpt(raw))
+	}
+	return nil, fmt.Errorf("%s must be a whole number of milliseconds from %.0f to %.0f, not %s", name, *schema.Minimum, *schema.Maximum, excerpt(raw))
+}
+
+func checkString(name string, raw []byte, schema *jsonschema.Schema) error {
+	// Encoding a parsed value again would not give back the bytes that were meant.
+	if raw[0] != '"' {
+		return fmt.Errorf("%s must be a string, not %s", name, excerpt(raw))
+	}
+	// encoding/json would put U+FFFD in the place of what it cannot decode.
+	var text string
+	if strictjson.Decode(slices.Concat([]byte(`{"text":`), raw, []byte("}")), strictjson.String("text", &text)) != nil {
+		return fmt.Errorf("%s is not valid Unicode: it has half of a surrogate pair, or bytes that are not UTF-8", name)
+	}
+	if schema.Enum != nil && !slices.Contains(schema.Enum, any(text)) {
+		allowed, _ := json.Marshal(schema.Enum)
+		return fmt.Errorf("%s must be one of %s, not %s", name, allowed, quote(text))
+	}
+	return nil
+}
+
+// excerpt shows the start of a value that was refused.
+func excerpt(raw []byte) string {
+	const most = 60
+	if len(raw) > most {
+		raw = append(raw[:most:most], "..."...)
+	}
+	if bytes.ContainsFunc(raw, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return strconv.Quote(string(raw))
+	}
+	return "`" + string(raw) + "`"
+}

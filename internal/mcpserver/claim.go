@@ -1,0 +1,121 @@
+package mcpserver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/fencepost/fencepost/lease"
+)
+
+const progressInterval = time.Second
+
+type claimArgs struct {
+	Resource  resourceArg   `json:"resource,omitzero" jsonschema:"The one thing to claim. Give this or resources."`
+	Resources []resourceArg `json:"resources,omitempty" jsonschema:"Several things to claim under one token, up to 1000."`
+	TTLMs     claimTTL      `json:"ttlMs,omitempty" jsonschema:"How long the claim lasts unless you renew it, in milliseconds. The default is 10 minutes."`
+	WaitMs    claimWait     `json:"waitMs,omitempty" jsonschema:"How long to wait in line if something is held, in milliseconds. Many clients give up on a call after a minute, so stay under 50000 and call again."`
+	Why       string        `json:"why,omitempty" jsonschema:"What you are doing, in a few words. Agents who are refused see it."`
+}
+
+type claimResult struct {
+	Token       lease.Token `json:"token" jsonschema:"Pass this, digit for digit, to write, assert, renew and release."`
+	ExpiresAtMs int64       `json:"expiresAtMs" jsonschema:"When the claim expires, in Unix milliseconds. Advisory."`
+	HolderID    string      `json:"holderId" jsonschema:"An opaque name for this server as a holder."`
+}
+
+func (s *server) claim(ctx context.Context, c call, args claimArgs) (claimResult, error) {
+	resources, err := s.project.resources(append(args.Resources, args.Resource)...)
+	if err != nil {
+		return claimResult{}, err
+	}
+	if len(resources) == 0 {
+		return claimResult{}, fmt.Errorf("%w: there is nothing to claim; give resource, such as %s, or a list as resources", lease.ErrInvalidInput, resourceExample)
+	}
+	req := lease.Request{Resources: resources, TTL: millis(args.TTLMs), Owner: s.ownerOf(c.CallToolRequest), Why: args.Why, Tied: true}
+	granted, err := c.store.TryAcquire(ctx, req)
+	if held, ok := errors.AsType[*lease.HeldError](err); ok && args.WaitMs > 0 {
+		granted, err = s.wait(ctx, c, req, millis(args.WaitMs), held)
+	}
+	if held, ok := errors.AsType[*lease.HeldError](err); ok {
+		return claimResult{}, s.refuseClaim(held, millis(args.WaitMs))
+	} else if err != nil {
+		return claimResult{}, err
+	}
+	if err := s.handOver(ctx, c.store, granted.Token); err != nil {
+		return claimResult{}, err
+	}
+	s.grants.remember(granted.Token, resources)
+	return claimResult{granted.Token, granted.ExpiresAt.UnixMilli(), granted.HolderID}, nil
+}
+
+// handOver gives a grant back if it is of no use by now: nobody listens for its
+// token, or the store that made it is no longer the project's.
+func (s *server) handOver(ctx context.Context, from *lease.Store, token lease.Token) error {
+	now, err := s.project.store()
+	if err == nil && now != from {
+		err = errMoved
+	}
+	if err == nil {
+		err = ctx.Err()
+	}
+	if err != nil {
+		_ = from.Release(ctx, token) // otherwise its TTL ends it
+	}
+	return err
+}
+
+// wait queues for a claim that was held.
+func (s *server) wait(ctx context.Context, c call, req lease.Request, limit time.Duration, held *lease.HeldError) (lease.Lease, error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	var reporter sync.WaitGroup
+	// No progress may follow the answer.
+	defer reporter.Wait()
+	defer cancel()
+	defer context.AfterFunc(s.ending, cancel)()
+	if c.Params.GetProgressToken() != nil {
+		reporter.Go(func() { reportProgress(ctx, c, limit, held) })
+	}
+	granted, err := c.store.Acquire(ctx, req)
+	if err != nil && s.ending.Err() != nil {
+		err = errEnding
+	}
+	return granted, err
+}
+
+// reportProgress counts the milliseconds waited, until ctx ends. It also keeps
+// those clients waiting that restart their timeout on progress.
+func reportProgress(ctx context.Context, c call, limit time.Duration, held *lease.HeldError) {
+	ticker := time.NewTicker(progressInterval)
+	defer ticker.Stop()
+	message := "waiting: " + held.Error()
+	for waited := time.Duration(0); waited < limit; waited += progressInterval {
+		_ = c.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ // the wait matters, and not its report
+			ProgressToken: c.Params.GetProgressToken(), Message: message,
+			Progress: float64(waited.Milliseconds()), Total: float64(limit.Milliseconds()),
+		})
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		message = "waiting: " + stillHeld(ctx, c.store, held)
+	}
+}
+
+// stillHeld brings a refusal up to date, for as long as any of its holders stays.
+func stillHeld(ctx context.Context, store *lease.Store, held *lease.HeldError) string {
+	status, _ := store.Status(ctx)
+	holders := slices.DeleteFunc(status.Leases, func(now lease.Lease) bool {
+		return !now.Live || !slices.ContainsFunc(held.Holders, func(then lease.Lease) bool { return then.Token == now.Token })
+	})
+	if len(holders) == 0 {
+		return "another agent's turn came first"
+	}
+	return (&lease.HeldError{Holders: holders}).Error()
+}

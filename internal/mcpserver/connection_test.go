@@ -1,0 +1,113 @@
+package mcpserver
+
+import (
+	"bufio"
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestAMalformedLineCostsNoClaim(t *testing.T) {
+	a := startAgent(t, newProject(t), "alice")
+	token := a.claim(lock("db"))
+	const ping = `{"jsonrpc":"2.0","id":"p","method":"ping"}`
+	for _, c := range []struct {
+		line, id string
+		code     int
+	}{
+		{"hello", "null", jsonrpc.CodeParseError},
+		{ping[:20], "null", jsonrpc.CodeParseError},
+		{ping + ping, "null", jsonrpc.CodeParseError},
+		{"[" + ping + "]", "null", jsonrpc.CodeInvalidRequest},
+		{"{}", "null", jsonrpc.CodeInvalidRequest},
+		{`{"jsonrpc":"2.0","id":{},"method":"ping"}`, "null", jsonrpc.CodeInvalidRequest},
+		{`{"jsonrpc":"1.0","id":"old","method":"ping"}`, `"old"`, jsonrpc.CodeInvalidRequest},
+		{`{"jsonrpc":"2.0","id":"m","method":"nothing"}`, `"m"`, jsonrpc.CodeMethodNotFound},
+		{`{"jsonrpc":"2.0","id":"t","method":"tools/call","params":{"name":"break"}}`, `"t"`, jsonrpc.CodeInvalidParams},
+	} {
+		a.Send(c.line)
+		fault := a.await(c.id).Error
+		require.NotNil(t, fault, c.line)
+		assert.Equal(t, c.code, fault.Code, c.line)
+	}
+	a.Send("\r\n\ufeff" + ping + "\r")
+	assert.Nil(t, a.await(`"p"`).Error)
+	assert.True(t, a.authorized(token))
+	a.CloseStdin()
+	assert.Zero(t, a.finish())
+	assert.Empty(t, a.answers)
+}
+
+func TestALastLineNeedsNoNewline(t *testing.T) {
+	cmd := serverCommand("--root", newProject(t))
+	cmd.Stdin = strings.NewReader(`{"jsonrpc":"2.0","id":1,"method":"ping"}`)
+	out, err := cmd.Output()
+	require.NoError(t, err)
+	assert.JSONEq(t, `{"jsonrpc":"2.0","id":1,"result":{}}`, string(out))
+}
+
+func TestEveryProtocolVersionOfTheSDKCanClaim(t *testing.T) {
+	root := newProject(t)
+	for _, version := range mcp.SupportedProtocolVersions() {
+		a := spawn(t, serverCommand("--root", root))
+		params := obj{"name": "claim", "arguments": obj{"resource": lock("db")}}
+		if version < "2026-07-28" {
+			assert.Contains(t, string(a.await(a.request("initialize", greeting(version))).Result), version)
+		} else { // there is no handshake
+			params["_meta"] = obj{
+				mcp.MetaKeyProtocolVersion: version, mcp.MetaKeyClientCapabilities: obj{}, mcp.MetaKeyClientInfo: greeting(version)["clientInfo"],
+			}
+		}
+		got := a.answer(a.request("tools/call", params))
+		assert.False(t, got.isError, "%s: %s", version, got.text)
+		assert.Contains(t, a.answer(a.request("tools/call", params)).text, `held by "tester-`, version)
+		a.CloseStdin()
+		assert.Zero(t, a.finish())
+	}
+}
+
+func TestTheGoClientClaimsAndWrites(t *testing.T) {
+	client := mcp.NewClient(&mcp.Implementation{Name: "go-client"}, nil)
+	session, err := client.Connect(t.Context(), &mcp.CommandTransport{Command: serverCommand("--root", newProject(t))}, nil)
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, session.Close()) }()
+	assert.Contains(t, session.InitializeResult().Instructions, "claim")
+
+	granted, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "claim", Arguments: obj{"resource": file("a")}})
+	require.NoError(t, err)
+	// This client reads the token as a float.
+	token := granted.StructuredContent.(obj)["token"]
+	written, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "write", Arguments: obj{"token": token, "path": "a", "content": "go"}})
+	require.NoError(t, err)
+	assert.Equal(t, obj{"written": true, "bytes": 2.0}, written.StructuredContent)
+}
+
+func FuzzALongLineKeepsItsIDAndSparesTheNext(f *testing.F) {
+	f.Add(`"},"id":"decoy"}`, "7")
+	f.Add(`\`, `}]\"`)
+	f.Add("[[{{", "")
+	f.Fuzz(func(t *testing.T, content, id string) {
+		if len(id) > 500 {
+			t.Skip()
+		}
+		params := encode(t, obj{"id": "inner", "list": []obj{{"content": strings.Repeat(content, 20)}}})
+		for _, line := range []string{
+			`{"id":` + encode(t, id) + `,"params":` + params + "}\n",
+			`{"params":` + params + `,"id":` + encode(t, id) + "}\n",
+		} {
+			in := bufio.NewReaderSize(strings.NewReader(line+"next\n"), 16)
+			kept, size, err := readLine(in, 40)
+			require.NoError(t, err)
+			assert.Equal(t, len(line), size)
+			assert.Equal(t, map[string]json.RawMessage{"id": []byte(encode(t, id)), "params": []byte("{}")}, decode[map[string]json.RawMessage](t, string(kept)))
+			kept, _, err = readLine(in, 40)
+			require.NoError(t, err)
+			assert.Equal(t, "next\n", string(kept))
+		}
+	})
+}

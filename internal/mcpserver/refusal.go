@@ -1,0 +1,103 @@
+package mcpserver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/fencepost/fencepost/lease"
+)
+
+// A refusal is a "no" in full: what did not happen, why, and what to do next.
+//
+// It never gives the token of another server's claim, since a model that is
+// refused tends to try whatever it was just shown.
+type refusal struct{ verdict, cause, next string }
+
+func (r refusal) Error() string { return fmt.Sprintf("%s: %s. %s", r.verdict, r.cause, r.next) }
+
+var errMoved = refusal{"Not done", "the project's store has moved, as after `git init`, and your claims have ended", "Call claim again."}
+
+// explain words any error for a model.
+func explain(err error) string {
+	if _, ok := errors.AsType[refusal](err); ok {
+		return err.Error()
+	}
+	switch {
+	case errors.Is(err, lease.ErrInvalidInput):
+		cause := strings.Replace(err.Error(), lease.ErrInvalidInput.Error()+": ", "", 1)
+		return refusal{"Invalid input", cause, "Nothing was changed."}.Error()
+	case errors.Is(err, fs.ErrClosed):
+		return errMoved.Error()
+	}
+	return refusal{"Failed", err.Error(), "Do not go on as if the call had worked. If you cannot remove the cause, tell the user."}.Error()
+}
+
+// refused reports whether err is the store's "no" to a token, and not a failure to answer.
+func refused(err error) bool {
+	return errors.Is(err, lease.ErrStale) || errors.Is(err, lease.ErrNotCovered)
+}
+
+func (s *server) refuseClaim(held *lease.HeldError, waited time.Duration) error {
+	r := refusal{verdict: "Not claimed", cause: held.Error()}
+	choices := "call claim again with waitMs (such as 30000) to wait your turn, or do other work first."
+	if waited > 0 {
+		r.verdict = fmt.Sprintf("Not claimed after waiting %v", waited)
+		choices = "call claim again to go on waiting, do other work first, or tell the user who is in the way."
+	}
+	r.next = "Leave it alone for now: " + choices
+	// A model forgets its own claims, and would wait for itself. But the sub-agents
+	// of one client share a server, so the claim may not be the caller's.
+	for _, l := range held.Holders {
+		if s.grants.recall(l.Token) != nil {
+			r.next = fmt.Sprintf("The claim with token %d was made through this same server. If you made it, keep using that token, "+
+				"or release it and claim all that you need in one call. If another agent made it, %s", l.Token, choices)
+			break
+		}
+	}
+	return r
+}
+
+func (s *server) refuseToken(ctx context.Context, c call, args tokenArgs, verdict string, err error) error {
+	r := refusal{verdict, s.withHolders(ctx, c, args, err).Error(),
+		"Stop changing what it covered. Call claim for a new token (with waitMs if someone holds it), and read the files again first: they may have changed."}
+	if errors.Is(err, lease.ErrNotCovered) {
+		r.next = "Use the token of your own claim that covers it, or call claim for it."
+		if args.Resource.Kind == lease.KindFile {
+			r.next += " Only a claim on the file, or on a directory above it, covers a file."
+		}
+	} else if status, _ := c.store.Status(ctx); slices.ContainsFunc(status.Leases, func(l lease.Lease) bool { return l.Token == args.Token }) {
+		r.next = "Nobody has taken the claim over. Call renew with this token, and go on only if that succeeds."
+	} else if s.grants.recall(args.Token) == nil {
+		r.next = "This server has no record of that token, so check that you copied every digit. If you did: " +
+			"stop changing what it covered, call claim for a new token, and read the files again first."
+	}
+	return r
+}
+
+func (s *server) refuseRelease(ctx context.Context, c call, args tokenArgs, err error) error {
+	r := refusal{"Not released", s.withHolders(ctx, c, args, err).Error(), "If the token is the one that claim gave you, there is nothing left to release. Claim again before any further change."}
+	if errors.Is(err, lease.ErrNotCovered) {
+		r.next = "The claim still stands. To end it, call release with the token alone."
+	}
+	return r
+}
+
+// withHolders adds to a stale token's error who holds its resources now.
+func (s *server) withHolders(ctx context.Context, c call, args tokenArgs, err error) error {
+	if !errors.Is(err, lease.ErrStale) {
+		return err
+	}
+	resources, _ := s.project.resources(args.Resource)
+	if len(resources) == 0 {
+		resources = s.grants.recall(args.Token)
+	}
+	if fuller := c.store.Check(ctx, args.Token, resources...); errors.Is(fuller, lease.ErrStale) {
+		return fuller
+	}
+	return err
+}

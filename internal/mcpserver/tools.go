@@ -1,0 +1,170 @@
+package mcpserver
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"reflect"
+	"time"
+
+	"github.com/google/jsonschema-go/jsonschema"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/fencepost/fencepost/lease"
+)
+
+// Some clients show a model only the first 512 characters, so those stand alone.
+const instructions = `Other agents work in this project while you do. Fencepost keeps you from overwriting each other:
+1. claim the files or directories you are about to change (or a named lock, such as "db:migrations"), and keep the token.
+2. Read the files after the claim, then change them with write, which refuses a token that is no longer current.
+3. release the token as soon as you are done.
+If a claim is refused, leave those files alone: wait with waitMs, or do other work. Never use another agent's token.
+A claim expires after 10 minutes unless you renew it. If you change a claimed resource with another tool, call assert just before.`
+
+const (
+	maxResources    = 1000
+	resourceExample = `{"kind":"file","target":"src/app.ts"}`
+)
+
+// These are milliseconds, each with the range and default that schemaFor gives it.
+type (
+	claimTTL   int64
+	claimWait  int64
+	renewalTTL int64
+)
+
+func millis[T ~int64](n T) time.Duration { return time.Duration(n) * time.Millisecond }
+
+type resourceArg struct {
+	Kind   lease.Kind `json:"kind" jsonschema:"file: a file, or a directory with everything under it. lock: a name that the agents agree on, for anything else."`
+	Target string     `json:"target" jsonschema:"For a file, its path from the project root; it need not exist, and cannot be a glob. For a lock, its name, such as db:migrations."`
+}
+
+func (s *server) addTools(sdk *mcp.Server) error {
+	// The hints tell a client which calls to confirm. Ending a claim cannot be undone.
+	hints := func(readOnly, destructive, idempotent bool) *mcp.ToolAnnotations {
+		return &mcp.ToolAnnotations{ReadOnlyHint: readOnly, DestructiveHint: &destructive, IdempotentHint: idempotent, OpenWorldHint: new(false)}
+	}
+	const readOnly, destructive, idempotent = true, true, true
+	return errors.Join(
+		addTool(s, sdk, s.claim, &mcp.Tool{
+			Name: "claim", Title: "Claim files or a lock", Annotations: hints(!readOnly, !destructive, !idempotent),
+			Description: "Call this before you change files, or use anything else that other agents share. " +
+				"It gives you sole use of the resources until the claim expires, and returns the token that the other tools take. " +
+				"Name all that you need in one call: you get all of it or none. " +
+				"If someone else holds any of it, the call fails and says who and for how long; set waitMs to wait your turn instead. " +
+				"Read the files after you have the claim, since they may have changed until then.",
+		}),
+		addTool(s, sdk, s.assert, &mcp.Tool{
+			Name: "assert", Title: "Check a token", Annotations: hints(readOnly, !destructive, idempotent),
+			Description: "Call this just before you change a claimed resource by any means other than write, such as your own edit tool or a shell command. " +
+				"It says whether the token is still current. If authorized is false, stop and follow the note. " +
+				"It does not extend the claim, and write does not need it.",
+		}),
+		addTool(s, sdk, s.renew, &mcp.Tool{
+			Name: "renew", Title: "Extend a claim", Annotations: hints(!readOnly, !destructive, !idempotent),
+			Description: "Call this during long work, and before a slow step: nothing else extends a claim. " +
+				"It restarts the claim's time, and the token stays the same. " +
+				"It fails if the claim has ended, as when it expired and someone else took the resource.",
+		}),
+		addTool(s, sdk, s.release, &mcp.Tool{
+			Name: "release", Title: "Release a claim", Annotations: hints(!readOnly, destructive, idempotent),
+			Description: "Call this as soon as you are done, or give up, so that other agents can go on. Wait for your writes to return first. " +
+				"It ends the whole claim, for all of its resources, and the token is refused from then on. " +
+				"If the claim has already ended, nothing changes and released is false.",
+		}),
+		addTool(s, sdk, s.write, &mcp.Tool{
+			Name: "write", Title: "Write a claimed file", Annotations: hints(!readOnly, destructive, idempotent),
+			Description: "Call this to create a file that you have claimed, or to replace all of its content. " +
+				"Unlike other ways to edit, it cannot overwrite the work of an agent who took over after your claim ended: it fails and changes nothing. " +
+				"The token must be for the file or a directory above it; a lock covers no file. " +
+				"Missing directories are created. Paths outside the project root, or in .git, are refused.",
+		}),
+		addTool(s, sdk, s.status, &mcp.Tool{
+			Name: "status", Title: "List the claims", Annotations: hints(readOnly, !destructive, idempotent),
+			Description: "Call this to choose work that nobody else is doing, or to see who is in your way. " +
+				"It lists every claimed resource in the project with its holder, reason, time left and waiters. " +
+				"The tokens in it are for their holders only, and a resource that is not listed is not yours until you claim it.",
+		}),
+	)
+}
+
+// A call is one use of a tool.
+type call struct {
+	*mcp.CallToolRequest
+	store *lease.Store
+}
+
+// addTool offers a function as a tool, with the schemas of its argument and its result.
+func addTool[In, Out any](s *server, sdk *mcp.Server, do func(context.Context, call, In) (Out, error), tool *mcp.Tool) error {
+	input, err := schemaFor[In](true)
+	if err != nil {
+		return err
+	}
+	if tool.OutputSchema, err = schemaFor[Out](false); err != nil {
+		return err
+	}
+	tool.InputSchema = input
+	answer := func(ctx context.Context, req *mcp.CallToolRequest) ([]byte, error) {
+		var in In
+		if err := decodeArguments(req.Params.Arguments, input, &in); err != nil {
+			return nil, err
+		}
+		store, err := s.project.store()
+		if err != nil {
+			return nil, err
+		}
+		out, err := do(ctx, call{req, store}, in)
+		if err != nil {
+			return nil, err
+		}
+		var text bytes.Buffer
+		encoder := json.NewEncoder(&text)
+		encoder.SetEscapeHTML(false)
+		err = encoder.Encode(out)
+		return bytes.TrimSpace(text.Bytes()), err
+	}
+	sdk.AddTool(tool, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		result, err := answer(ctx, req)
+		if err != nil {
+			return &mcp.CallToolResult{IsError: true, Content: []mcp.Content{&mcp.TextContent{Text: explain(err)}}}, nil
+		}
+		return &mcp.CallToolResult{StructuredContent: json.RawMessage(result), Content: []mcp.Content{&mcp.TextContent{Text: string(result)}}}, nil
+	})
+	return nil
+}
+
+// schemaFor keeps to the part of JSON Schema that every model's API takes: one
+// type a value, and no references or alternatives.
+func schemaFor[T any](closed bool) (*jsonschema.Schema, error) {
+	const minTTL, week = 10.0, 7 * 24 * 60 * 60 * 1000.0
+	schema, err := jsonschema.For[T](&jsonschema.ForOptions{TypeSchemas: map[reflect.Type]*jsonschema.Schema{
+		reflect.TypeFor[lease.Kind]():  {Type: "string", Enum: []any{string(lease.KindFile), string(lease.KindLock)}},
+		reflect.TypeFor[lease.Token](): {Type: "integer", Minimum: new(0.0)},
+		reflect.TypeFor[claimTTL]():    {Type: "integer", Minimum: new(minTTL), Maximum: new(week), Default: []byte("600000")},
+		reflect.TypeFor[renewalTTL]():  {Type: "integer", Minimum: new(minTTL), Maximum: new(week)},
+		reflect.TypeFor[claimWait]():   {Type: "integer", Minimum: new(0.0), Maximum: new(week), Default: []byte("0")},
+	}})
+	if err == nil {
+		simplify(schema, closed)
+	}
+	return schema, err
+}
+
+func simplify(schema *jsonschema.Schema, closed bool) {
+	if schema.Items != nil {
+		schema.Type, schema.Types = "array", nil
+		simplify(schema.Items, closed)
+	}
+	for _, property := range schema.Properties {
+		simplify(property, closed)
+	}
+	// Results may gain keys. Some clients invent an argument for a tool that has none.
+	if !closed || len(schema.Properties) == 0 {
+		schema.AdditionalProperties = nil
+	}
+	if schema.Type == "object" && schema.Properties == nil {
+		schema.Properties = map[string]*jsonschema.Schema{}
+	}
+}
