@@ -18,6 +18,8 @@ import (
 // roles gains more on some systems.
 var roles = map[string]testhelpers.Role{"client": serve}
 
+var threadID func() int
+
 func TestMain(m *testing.M) { testhelpers.Main(m, roles) }
 
 // A command tells a client process what to do.
@@ -62,7 +64,7 @@ func toJSON[T command | result | setup](v T) string {
 	return string(data)
 }
 
-// serve obeys commands with one Store, on one thread.
+// serve obeys commands with one Store.
 func serve(args []string) error {
 	var how setup
 	if err := json.Unmarshal([]byte(args[0]), &how); err != nil {
@@ -95,6 +97,8 @@ func obey(s *Store, now clock, c command) (r result, err error) {
 	var l Lease
 	switch c.Do {
 	case "nothing":
+	case "thread":
+		r.Count = threadID()
 	case "try":
 		l, err = s.TryAcquire(ctx, c.Request)
 	case "acquire":

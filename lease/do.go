@@ -57,15 +57,35 @@ func (s *Store) keep(l Lease, stop <-chan struct{}) error {
 		case <-tick.C:
 		}
 		start := time.Now()
-		switch remaining, err := s.topUp(l.Token); {
+		switch remaining, err := s.topUpWithin(l.Token, time.Until(safeUntil)); {
 		case err == nil:
 			safeUntil = start.Add(remaining)
 		case errors.Is(err, ErrStale):
 			return err
-		case errors.Is(err, fs.ErrClosed) || time.Now().After(safeUntil):
+		case errors.Is(err, fs.ErrClosed) || !time.Now().Before(safeUntil):
 			return fmt.Errorf("%w %d: its lease could not be renewed: %w", ErrStale, l.Token, err)
 		}
 	}
+}
+
+// topUpWithin does not wait for a disk that hangs. The Release that follows does.
+func (s *Store) topUpWithin(token Token, patience time.Duration) (time.Duration, error) {
+	var remaining time.Duration
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		remaining, err = s.topUp(token)
+		done <- err
+	}()
+	// A freeze of this process can use up the first wait, and a tied lease may have survived it.
+	for _, d := range [...]time.Duration{patience, time.Second} {
+		select {
+		case err := <-done:
+			return remaining, err
+		case <-time.After(d):
+		}
+	}
+	return 0, errors.New("the store does not answer")
 }
 
 // topUp renews a lease that has used a third of its time, and returns what is left.

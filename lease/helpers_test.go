@@ -270,3 +270,24 @@ func during(hook func()) io.Reader {
 		return 0, io.EOF
 	}))
 }
+
+// An afterStat calls hook each time the log has learnt a segment's size.
+type afterStat struct {
+	leaselog.Dir
+	hook func()
+}
+
+type afterStatFile struct {
+	leaselog.File
+	hook func()
+}
+
+func (d afterStat) Open(name string) (leaselog.File, error) {
+	f, err := d.Dir.Open(name)
+	return afterStatFile{f, d.hook}, err
+}
+
+func (f afterStatFile) Stat() (int64, bool, error) {
+	defer f.hook()
+	return f.File.Stat()
+}

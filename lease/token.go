@@ -2,6 +2,7 @@ package lease
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -16,6 +17,13 @@ import (
 func (s *Store) Check(ctx context.Context, token Token, resources ...Resource) error {
 	if err := ctx.Err(); err != nil {
 		return err
+	}
+	if len(resources) == 1 && resources[0].Kind == KindFile {
+		if key, ok := resource.Literal(resources[0].Target); ok {
+			if err := s.checkKey(token, key); !errors.Is(err, ErrNotCovered) {
+				return err
+			}
+		}
 	}
 	keys, err := keysOf(resources)
 	if err != nil {

@@ -31,7 +31,7 @@ func NewIndex[T comparable](size int) *Index[T] {
 
 func treePath(key *Key) string { return strings.Trim(Fold(key.Name), "/") }
 
-func (k *Key) hasInode() bool { return k.Linked || k.Inode != Inode{} }
+func (k *Key) hasInode() bool { return k.Inode != Inode{} }
 
 // Add files keys, which must not change while they are in the Index.
 func (x *Index[T]) Add(keys []Key, owner T) {

@@ -99,6 +99,12 @@ func File(path string) (Key, error) {
 	return key, nil
 }
 
+// Literal is a quick stand-in for File, for some paths that need no resolving.
+// Whatever covers its key also covers File's. It is good for nothing else.
+func Literal(path string) (Key, bool) {
+	return Key{Kind: KindFile, Name: path, Label: path}, utf8.ValidString(path) && isLiteral(path)
+}
+
 // A place is a path split at its deepest existing ancestor.
 type place struct {
 	existing string // absolute and free of links
@@ -122,7 +128,7 @@ func Overlaps(a, b Key) bool {
 		return a.Name == b.Name
 	}
 	// Inode numbers are reused, so they count only once a second link was seen.
-	if (a.Linked || b.Linked) && a.Inode == b.Inode {
+	if (a.Linked || b.Linked) && a.hasInode() && a.Inode == b.Inode {
 		return true
 	}
 	x, y := a.Name, b.Name

@@ -3,3 +3,5 @@
 package resource
 
 func shortcut(string) (p place, folded, ok bool) { return p, false, false }
+
+func isLiteral(string) bool { return false }

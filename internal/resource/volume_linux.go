@@ -47,6 +47,15 @@ func shortcut(path string) (p place, folded, ok bool) {
 	return p, foldsCaseAt(fd, p), true
 }
 
+// isLiteral reports whether path exists, and is clean, absolute and free of links.
+func isLiteral(path string) bool {
+	if !filepath.IsAbs(path) || filepath.Clean(path) != path {
+		return false
+	}
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	return err == nil && unix.Close(fd) == nil
+}
+
 // foldsCaseAt takes a descriptor of p's directory.
 func foldsCaseAt(fd int, p place) bool {
 	var volume unix.Statfs_t

@@ -1,0 +1,42 @@
+package lease
+
+import (
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/fencepost/fencepost/internal/staged"
+)
+
+// testdata/v1 holds every kind of record, and an INIT with every kind of entry.
+// Stores like it are on users' disks, so it is never regenerated.
+func TestAStoreOfFormatOneStillOpens(t *testing.T) {
+	w := newWorld(t)
+	w.Boot = "sample boot"
+	for name, data := range contents(t, filepath.Join("testdata", "v1", "log")) {
+		w.put(".fencepost/log/"+name, data)
+	}
+	status := w.status()
+	require.Len(t, status.Leases, 2)
+	first := status.Leases[0].Token
+	for i := range status.Leases {
+		status.Leases[i].ExpiresAt = time.Time{}
+	}
+	db, src := Claim{KindLock, "a", "A"}, Claim{KindFile, "/a/b/c", "/a/B/C"}
+	require.Equal(t, Status{
+		Leases: []Lease{
+			{Token: first, Claims: []Claim{db}, Owner: "ann", Why: "line one\nline two", HolderID: "a1", TTL: time.Minute, Remaining: time.Minute, Live: true},
+			{Token: first + 1, Claims: []Claim{src, {KindFile, "/y", "/y"}}, Owner: "bob", HolderID: "b2", TTL: ttl, Remaining: ttl, Tied: true, Live: true},
+		},
+		Waiters: []Waiter{{"cy", "next", []Claim{db}}},
+	}, status)
+
+	s := w.open()
+	require.ErrorContains(t, s.Check(ctx, first+2), `broken by "dee" ("before the rotation")`)
+	require.ErrorContains(t, s.Check(ctx, first+5), `broken by "dee" ("after it")`)
+	require.Equal(t, someKeys[9], s.state.find(first + 1).keys[1])
+	require.Equal(t, []intent{{first + 1, someKeys[7], staged.Temp{Dir: "/a/B", DirIno: 8, ID: 9}, "/store", 5}}, s.state.intents)
+	require.Equal(t, first+6, w.claim(s, request(Lock("new"))))
+}

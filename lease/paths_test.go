@@ -1,0 +1,121 @@
+package lease
+
+import (
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/fencepost/fencepost/testhelpers"
+)
+
+// withAndWithoutIndex runs a test in a store that scans its leases, and in one that indexes them.
+func withAndWithoutIndex(t *testing.T, test func(*testing.T, *world, *Store)) {
+	for _, name := range []string{"scan", "index"} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			s := w.open()
+			if name == "index" {
+				w.claim(s, request(batch(0).Resources[:scanLimit+1]...))
+			}
+			test(t, w, s)
+		})
+	}
+}
+
+func TestADirectoryCoversWhatIsBeneathItByWholeNames(t *testing.T) {
+	withAndWithoutIndex(t, func(t *testing.T, w *world, s *Store) {
+		w.claim(s, request(w.file("src")))
+		for _, rest := range []string{"/src", "/src/", "/src/a.go", "/./src//x/../b", ""} {
+			w.refused(s, request(File(w.tree+rest)))
+		}
+		w.claim(s, request(w.file("src2"), Lock(w.path("src"))))
+	})
+}
+
+func TestRelativePathsAreResolvedAtEachCall(t *testing.T) {
+	w := newWorld(t)
+	w.put("sub/a", "")
+	s := w.open()
+	t.Chdir(w.tree)
+	token := w.claim(s, request(File("sub/a")))
+	t.Chdir(w.path("sub"))
+	w.refused(s, request(File("a")))
+	require.ErrorIs(t, s.Check(ctx, token, File("sub/a")), ErrNotCovered)
+}
+
+func TestSymbolicLinksLeadToTheSameClaim(t *testing.T) {
+	withAndWithoutIndex(t, func(t *testing.T, w *world, s *Store) {
+		w.put("real/a", "")
+		w.link("real", "alias")
+		w.link(w.path("real/new"), "dangling")
+		token := w.claim(s, request(w.file("real/a"), w.file("real/new")))
+		for _, name := range []string{"alias/a", "alias/new", "dangling", "alias"} {
+			w.refused(s, request(w.file(name)))
+		}
+		require.NoError(t, s.Check(ctx, token, w.file("alias/a")))
+	})
+}
+
+func TestHardLinksConflictWheneverTheyWereMade(t *testing.T) {
+	withAndWithoutIndex(t, func(t *testing.T, w *world, s *Store) {
+		w.put("a", "")
+		token := w.claim(s, request(w.file("a")))
+		require.NoError(t, os.Link(w.path("a"), w.path("b")))
+		w.refused(s, request(w.file("b")))
+		require.ErrorIs(t, w.write(s, token, "b", "x"), ErrNotCovered)
+	})
+}
+
+func TestAClaimSurvivesItsFileBeingCreatedReplacedAndDeleted(t *testing.T) {
+	w := newWorld(t)
+	s := w.open()
+	token := w.claim(s, request(w.file("dir/a")))
+	for _, change := range []func(){
+		func() { w.put("dir/a", "one") },
+		func() { w.put("dir/sed", "two"); require.NoError(t, os.Rename(w.path("dir/sed"), w.path("dir/a"))) },
+		func() { require.NoError(t, os.Remove(w.path("dir/a"))) },
+	} {
+		change()
+		w.refused(w.open(), request(w.file("dir/a")))
+		require.NoError(t, s.Check(ctx, token, w.file("dir/a")))
+	}
+}
+
+func TestOneStoreReachedThroughALinkIsOneView(t *testing.T) {
+	w := newWorld(t)
+	w.claim(w.open(), request(w.file("a")))
+	w.link(w.Dir, "alias")
+	w.Dir = w.path("alias")
+	w.refused(w.open(), request(w.file("a")))
+}
+
+// moved returns the world as a container might see it: the same files at another path.
+func (w *world) moved() *world {
+	other := *w
+	other.tree = w.tree + "2"
+	other.Dir = other.path(".fencepost")
+	if err := os.Rename(w.tree, other.tree); err != nil {
+		testhelpers.SkipOnWindows(w.t, "a directory with open files cannot be moved")
+		require.NoError(w.t, err)
+	}
+	return &other
+}
+
+func TestAFileClaimFromAnotherViewIsAnErrorWhileAFileLeaseLives(t *testing.T) {
+	host := newWorld(t)
+	holder := host.start()
+	token := holder.claim(tied(host.file("a")))
+	container := host.moved()
+	s := container.open()
+	_, err := s.Acquire(ctx, request(container.file("a")))
+	require.ErrorContains(t, err, "sees the store at a path other than")
+	require.NotErrorIs(t, err, ErrHeld)
+	require.ErrorIs(t, host.write(s, token, "a", "x"), ErrNotCovered, "here that path is another file")
+	container.claim(s, request(Lock("locks are unaffected")))
+
+	host.pass(ttl)
+	container.claim(s, request(container.file("a")))
+	_, err = s.Renew(ctx, token, 0)
+	require.ErrorIs(t, err, ErrStale)
+}

@@ -1,0 +1,166 @@
+package lease
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/fencepost/fencepost/testhelpers"
+)
+
+// queue starts a process that waits for locks, and returns once it has its place.
+func (w *world) queue(owner string, names ...string) client {
+	req := Request{TTL: ttl, Owner: owner}
+	for _, name := range names {
+		req.Resources = append(req.Resources, Lock(name))
+	}
+	n, c := len(w.status().Waiters), w.start()
+	c.send(command{Do: "acquire", Request: req})
+	w.untilWaiting(n + 1)
+	return c
+}
+
+func TestWaitersAreServedInOrderAcrossRotations(t *testing.T) {
+	w := newWorld(t)
+	s := w.open()
+	token := w.claim(s, request(Lock("a")))
+	var waiters []client
+	for i := range 4 {
+		waiters = append(waiters, w.queue(fmt.Sprint(i), "a"))
+	}
+	w.rotate(2)
+	require.Equal(t, Waiter{"0", "", []Claim{{KindLock, "a", "a"}}}, w.status().Waiters[0])
+	require.ErrorContains(t, w.refused(s, request(Lock("a"))), "; 4 waiting")
+	for _, waiter := range waiters {
+		require.NoError(t, s.Release(ctx, token))
+		w.refused(s, request(Lock("a")))
+		token = waiter.result().Token
+	}
+	require.Empty(t, w.status().Waiters)
+}
+
+func TestAKilledWaiterDelaysTheNextByASecondAtMost(t *testing.T) {
+	w := newWorld(t)
+	s := w.open()
+	token := w.claim(s, request(Lock("x")))
+	a, b, c := w.queue("a", "x"), w.queue("b", "x"), w.queue("c", "x")
+	b.Kill()
+	require.NoError(t, s.Release(ctx, token))
+	require.NoError(t, s.Release(ctx, a.result().Token))
+	require.EqualError(t, w.refused(s, request(Lock("x"))), `lock "x" is held for "b", who is next in the queue`)
+	w.pass(time.Second)
+	c.result()
+}
+
+func TestALivingWaiterKeepsItsPlace(t *testing.T) {
+	w := newWorld(t)
+	w.claim(w.open(), request(Lock("x")))
+	w.queue("a", "x")
+	w.queue("b", "x")
+	for range 3 {
+		w.pass(time.Second)
+		w.untilWaiting(2)
+		require.Equal(t, "a", w.status().Waiters[0].Owner)
+	}
+}
+
+func TestAWaiterReservesNothingWhileItIsBlocked(t *testing.T) {
+	w := newWorld(t)
+	s := w.open()
+	a := w.claim(s, request(Lock("a")))
+	wide := w.queue("wide", "a", "b")
+	b := w.claim(s, request(Lock("b")))
+	require.NoError(t, errors.Join(s.Release(ctx, a), s.Release(ctx, b)))
+	wide.result()
+}
+
+func TestAWaiterTakesOverWhenTheLeaseExpires(t *testing.T) {
+	w := newWorld(t)
+	old := w.claim(w.open(), request(Lock("a")))
+	waiter := w.queue("", "a")
+	w.pass(ttl)
+	require.Greater(t, waiter.result().Token, old)
+}
+
+func TestAWaitThatEndsNamesTheHolderAndLeavesNothingBehind(t *testing.T) {
+	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
+	w := newWorld(t)
+	s := w.open()
+	token := w.claim(s, request(Lock("a")))
+	check := func(err, cause error) {
+		var held *HeldError
+		require.ErrorIs(t, err, cause)
+		require.ErrorIs(t, err, ErrHeld)
+		require.ErrorAs(t, err, &held)
+		require.Equal(t, token, held.Holders[0].Token)
+		require.Empty(t, w.status().Waiters)
+	}
+
+	waiting, cancel := context.WithCancel(ctx)
+	waited := make(chan error)
+	go func() { _, err := s.Acquire(waiting, request(Lock("a"))); waited <- err }()
+	w.untilWaiting(1)
+	w.claim(s, request(Lock("a wait blocks no other call")))
+	cancel()
+	check(<-waited, context.Canceled)
+
+	for _, timeout := range []time.Duration{30 * time.Millisecond, 0} {
+		short, cancel := context.WithTimeout(ctx, timeout)
+		_, err := s.Acquire(short, request(Lock("a")))
+		check(err, context.DeadlineExceeded)
+		_, err = s.Acquire(short, request(Lock(timeout.String())))
+		require.NoError(t, err, "a deadline limits the wait, not the first try")
+		cancel()
+	}
+	require.NoError(t, s.Close())
+	require.Empty(t, w.beacons())
+}
+
+func TestAReleaseRingsTheWaiterWhoseTurnItIs(t *testing.T) {
+	w := newWorld(t)
+	s, waiter := w.open(), w.open()
+	token := w.claim(s, request(Lock("a")))
+	a, err := request(Lock("a")).resolve()
+	require.NoError(t, err)
+	var first, second wait
+	for _, stay := range []*wait{&first, &second} {
+		_, _, err = waiter.takeTurn(ctx, &a, stay)
+		require.NoError(t, err)
+		defer waiter.endWait(stay)
+	}
+	require.False(t, first.bell.Wait(0))
+	require.NoError(t, s.Release(ctx, token))
+	require.True(t, first.bell.Wait(0))
+	require.False(t, second.bell.Wait(0))
+}
+
+func TestSixteenProcessesShareOneLockEvenly(t *testing.T) {
+	t.Parallel()
+	const n, turns = 16, 5
+	w := newWorld(t)
+	s := w.open()
+	token := w.claim(s, request(Lock("a")))
+	var clients []client
+	for range n {
+		c := w.start()
+		c.send(command{Do: "acquire", Request: request(Lock("a"))})
+		clients = append(clients, c)
+		w.untilWaiting(len(clients))
+	}
+	// Each rejoins the queue as soon as it has had its turn.
+	for turn := range n * turns {
+		require.NoError(t, s.Release(ctx, token))
+		c := clients[turn%n]
+		token = c.result().Token
+		c.send(command{Do: "acquire", Request: request(Lock("a"))})
+		testhelpers.Until(t, "it has rejoined", func() bool {
+			status, err := s.Status(ctx)
+			return err == nil && len(status.Waiters) == n
+		})
+	}
+}
