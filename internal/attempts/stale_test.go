@@ -54,6 +54,29 @@ func TestAControllerThatWasAbortedTakesNoHold(t *testing.T) {
 	assert.NoFileExists(t, c.attempt.FencePath())
 }
 
+func TestAControllerThatPreparesGetsASecondAndNoMore(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	_, prepared, err := f.journal.Run("job").Take(1)
+	require.NoError(t, err)
+	defer prepared()
+	began := time.Now()
+	assert.Equal(t, Aborted, f.recover("job", Recovery{}).State)
+	assert.GreaterOrEqual(t, time.Since(began), time.Second)
+}
+
+func TestBadInputCreatesNothing(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	relative := f.job("job", "")
+	relative.WorkspaceRoot = "relative"
+	for _, job := range []Job{f.job("a/b", ""), relative} {
+		_, err := f.Run(job)
+		assert.ErrorIs(t, err, ErrInvalidInput)
+	}
+	assert.NoDirExists(t, f.dir)
+}
+
 func TestGCSettlesWhatAStaleControllerLeftWhenItDied(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)

@@ -83,7 +83,7 @@ func TestRecoveryConvergesAfterAFaultAtAnyStep(t *testing.T) {
 			random := rand.New(rand.NewPCG(uint64(seed), uint64(i)))
 			for _, m := range mishaps {
 				for _, s := range steps {
-					if m.fits(sc, s) && random.IntN(1000) < perMille[s.op.looks()] {
+					if m.fits(sc, s) && s.path != procDir && random.IntN(1000) < perMille[s.op.looks()] {
 						t.Run(strings.ReplaceAll(m.name+" at "+s.String(), "/", "|"), func(t *testing.T) {
 							t.Parallel()
 							sc.suffer(t, m, func(at step) bool { return at == s })
@@ -114,8 +114,10 @@ func (sc scenario) suffer(t *testing.T, m mishap, matches func(step) bool) {
 	require.NotNil(t, hit, "the step was never reached: %s", r)
 	switch {
 	case m.verdict.errno != 0:
-		assert.NotEqual(t, 3, r.status, "an error is reported as held: %s", r)
-		assert.NotContains(t, r.stdout+r.stderr, `held`, "an error is reported as held")
+		if w.survivor == nil || !testhelpers.Alive(w.survivor.Pid()) {
+			assert.NotEqual(t, 3, r.status, "an error is reported as held: %s", r)
+			assert.NotContains(t, r.stdout+r.stderr, "held", "an error is reported as held")
+		}
 		assert.NotContains(t, r.stderr, "panic")
 		if !m.lasting && !mayBeIgnored(*hit) {
 			assert.True(t, r.status != 0 || r.stderr != "", "the error is swallowed: %s", r)

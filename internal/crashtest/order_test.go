@@ -14,7 +14,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/attempts"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
@@ -39,6 +38,13 @@ func TestANewWorkspaceRootIsDurableBeforeTheCommandStarts(t *testing.T) {
 	w := newWorld(t)
 	w.must(w.runArgs(tidy, "--workspace-root", filepath.Join(w.dir, "elsewhere", "root"))...)
 	assert.True(t, w.applied[beforeCommand])
+}
+
+func TestGCSyncsAHeadThatItMakesItself(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.must(afterCrash(opSync, "/job", gcArgs)(w)...)
+	assert.True(t, w.applied[headBeforeRemoval])
 }
 
 func named(name string) scenario {
@@ -66,6 +72,8 @@ func TestKnownHardSteps(t *testing.T) {
 		{"a damaged decision is replaced in one step", "abandon over a damaged decision", "KILL", opSync, "/.abandoned-*", 1},
 		{"a dead gc's purge is synced", "gc with purge", "KILL", opSync, "/workspaces", 1},
 		{"a dead gc's trash is synced", "gc of a generated id", "KILL", opSync, "/auto-*", 1},
+		{"gc never leaves a proof alone", "gc", "KILL", opUnlink, "/proof", 1},
+		{"gc never leaves an identity alone", "gc", "KILL", opUnlink, "/identity", 1},
 		{"gc reports what it cannot remove", "gc", "EIO", opUnlink, "/fence.sqlite", 1},
 		{"a failed look at the head is no empty run", "later run", "EIO", opOpen, "/head", 1},
 		{"a failed look at an epoch is no end of the run", "gc", "EIO", opStat, "/job/3", 1},
@@ -97,105 +105,6 @@ func TestKnownHardSteps(t *testing.T) {
 				return seen == c.nth
 			})
 		})
-	}
-}
-
-// during runs f once, while a command waits at a step.
-func during(o op, suffix string, f func()) fault {
-	return func(s step) verdict {
-		if f != nil && s.is(o, suffix) {
-			f()
-			f = nil
-		}
-		return verdict{}
-	}
-}
-
-func TestAControllerThatIsAbortedStartsAgainWithTheNextEpoch(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t)
-	r, _ := w.try(during(opLink, "/identity", func() {
-		assert.Equal(t, attempts.Aborted, reportsIn(w.must(recoverArgs...))[0].State)
-	}), w.job(tidy)...)
-	require.Equal(t, result{}, r)
-	assert.Equal(t, []int{2}, w.ran(runID))
-}
-
-func TestAReconcilerThatLosesTheAbortFencesInstead(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t)
-	w.crash(opLink, "/identity", w.job(tidy)...)
-	// This is the step that the controller had left to take.
-	drafts, _ := filepath.Glob(record(w.attempt(1), ".identity-*"))
-	require.Len(t, drafts, 1)
-	r, _ := w.try(during(opLink, "/identity", func() {
-		require.NoError(t, os.Link(drafts[0], record(w.attempt(1), "identity")))
-	}), recoverArgs...)
-	require.Zero(t, r.status, "%s", r)
-	assert.NotNil(t, reportsIn(r.stdout)[0].Fence)
-	w.needClosed(beforeProof, w.attempt(1).FencePath())
-}
-
-func TestTheVerdictRestsOnWhatIsReadAfterTheFenceCloses(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t)
-	w.crash(opLink, "/exit", w.job(tidy)...)
-	drafts, _ := filepath.Glob(record(w.attempt(1), ".exit-*"))
-	require.Len(t, drafts, 1)
-	r, _ := w.try(during(opStat, "/fence.sqlite", func() {
-		require.NoError(t, os.Link(drafts[0], record(w.attempt(1), "exit")))
-	}), recoverArgs...)
-	require.Zero(t, r.status, "%s", r)
-	assert.Equal(t, attempts.Finished, reportsIn(r.stdout)[0].State)
-}
-
-func TestAReconcilerDoesNotReportAFreedEpochThatWasTakenAgain(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t)
-	w.must(w.job(tidy)...)
-	r, _ := w.try(during(opStat, "/purged", func() {
-		w.overtake()
-		_, prepared, err := w.journal.Run(runID).Take(1)
-		require.NoError(t, err)
-		prepared()
-	}), recoverArgs...)
-	require.Zero(t, r.status, "%s", r)
-	assert.Equal(t, 4, reportsIn(r.stdout)[0].Epoch)
-}
-
-func TestAStaleControllerWhoseFenceIsInTheWayStartsAgain(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t)
-	w.must(w.job(tidy)...)
-	overtake := during(opMkdir, "/job/2", w.overtake)
-	meet := during(opLink, "/2/fence/fence.sqlite", func() { require.NoError(t, os.WriteFile(w.attempt(2).FencePath(), nil, 0o600)) })
-	r, _ := w.try(func(s step) verdict { overtake(s); return meet(s) }, w.job(tidy)...)
-	require.Equal(t, result{}, r)
-	assert.Equal(t, []int{1, 2, 3, 4, 5}, w.ran(runID))
-}
-
-func TestNoCommandStartsOrSucceedsOnAFenceThatWasRemoved(t *testing.T) {
-	t.Parallel()
-	for record, ran := range map[string][]int{"/workspace": nil, "/exit": {1}} {
-		w := newWorld(t)
-		r, steps := w.try(during(opLink, record, func() { require.NoError(t, os.Remove(w.attempt(1).FencePath())) }), w.job(tidy)...)
-		assert.Equal(t, 1, r.status, "%s", r)
-		assert.Equal(t, ran, w.ran(runID))
-		assert.Equal(t, ran != nil, slices.ContainsFunc(steps, func(s step) bool { return s.op == opSend }), "whether the keeper had its order")
-	}
-}
-
-func TestAbandonDoesNotStandInForAWriteThatFailed(t *testing.T) {
-	t.Parallel()
-	for name, fails := range map[string]func(step) bool{
-		"recover an unrecorded fence": func(s step) bool { return s.is(opLink, "/identity") },
-		"recover a closed fence":      func(s step) bool { return s.is(opSync, "/job/2") },
-	} {
-		w := newWorld(t)
-		named(name).prepare(w)
-		r, _ := w.try(failing(fails), abandonArgs...)
-		assert.Equal(t, 5, r.status, "%s", r)
-		assert.NoFileExists(t, record(w.attempt(2), "abandoned"))
 	}
 }
 

@@ -3,6 +3,7 @@
 package crashtest
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -50,6 +51,16 @@ var scenarios = []scenario{
 	{name: "recover with no exit", changes: "write sync link unlink rmdir", prepare: afterCrash(opLink, "/exit", recoverArgs)},
 	{name: "recover a hot journal", changes: "write sync link unlink rmdir", prepare: afterCrash(opUnlink, "-journal", recoverArgs)},
 	{name: "recover a closed fence", changes: "write sync link rmdir", prepare: afterCrash(opRmdir, ".2.*", recoverArgs)},
+	{name: "recover with kill", changes: "write sync link unlink rmdir", exclusive: true, converge: convergeKill, prepare: func(w *world) []string {
+		afterCrash(opLink, "/exit", nil)(w)
+		records, err := w.attempt(2).Read()
+		require.NoError(w.t, err)
+		cmd := exec.Command("/bin/sh", "-c", "echo ready; read line")
+		cmd.Env = []string{fmt.Sprintf("FENCEPOST_TREE_%016X=1", records.Setup().Marks.ID)}
+		w.survivor = testhelpers.StartCmd(w.t, cmd)
+		w.survivor.Expect("ready")
+		return killArgs
+	}},
 	{name: "abandon a lost fence", changes: "write sync link", exclusive: true, converge: convergeAbandon, prepare: func(w *world) []string {
 		afterCrash(opLink, "/exit", nil)(w)
 		require.NoError(w.t, os.Remove(w.attempt(2).FencePath()))
@@ -167,6 +178,14 @@ func (w *world) checkTruth(r attempts.Report) {
 	default:
 		require.Equal(t, attempts.Abandoned, r.State, "%+v", r)
 	}
+}
+
+func convergeKill(w *world, faulted result) {
+	if exists(record(w.attempt(2), "proof")) {
+		require.False(w.t, testhelpers.Alive(w.survivor.Pid()), "an attempt is settled while its writer lives")
+	}
+	w.must(killArgs...)
+	convergeAttempts(w, faulted)
 }
 
 // convergeAbandon requires that an attempt which cannot be proven gets no proof.

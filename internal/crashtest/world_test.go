@@ -26,6 +26,7 @@ type world struct {
 	t                  *testing.T
 	binary, dir, store string
 	journal            journal.Journal
+	survivor           *testhelpers.Child // a process that truly keeps an attempt held
 
 	disk                 disk
 	applied              map[rule]bool
@@ -59,6 +60,9 @@ func (s step) String() string { return fmt.Sprintf("%s %s %s #%d", s.by, s.op, s
 // is reports whether the step is of a kind, on a path that ends so.
 func (s step) is(o op, suffix string) bool { return s.op == o && strings.HasSuffix(s.path, suffix) }
 
+// procDir is the one path outside a world that makes a step. A scan lists it as often as it must.
+const procDir = "/proc"
+
 var randomPart = regexp.MustCompile(`[0-9a-f]{20,32}|[A-Z2-7]{26}`)
 
 // A fault decides what becomes of each step of a command.
@@ -84,7 +88,7 @@ func (w *world) try(f fault, args ...string) (result, []step) {
 	var atPrint disk
 	counts, created := map[step]int{}, map[string]bool{}
 	r := trace(w.t, append([]string{w.binary, "--store", w.store}, args...), func(c call) verdict {
-		if c.op.onFile() && c.path != w.dir && !under(w.dir, c.path) {
+		if c.op.onFile() && c.path != w.dir && c.path != procDir && !under(w.dir, c.path) {
 			return verdict{skip: c.op == opSync}
 		}
 		s := step{by: c.caller(w.binary), op: c.op, path: randomPart.ReplaceAllString(strings.TrimPrefix(c.path, w.dir), "*")}
@@ -196,6 +200,7 @@ func (w *world) job(script string) []string { return w.runArgs(script, "--run-id
 
 var (
 	recoverArgs = []string{"attempt", "recover", runID, "--json"}
+	killArgs    = []string{"attempt", "recover", runID, "--kill", "--json"}
 	abandonArgs = []string{"attempt", "abandon", runID, "--why", "a test", "--json"}
 	gcArgs      = []string{"attempt", "gc", "--older-than", "0s", "--json"}
 	purgeArgs   = []string{"attempt", "gc", "--older-than", "0s", "--purge", "--json"}
