@@ -173,7 +173,10 @@ func (c *connection) decode(line []byte) jsonrpc.Message {
 	switch {
 	case len(line) == 0:
 	case !json.Valid(line):
-		c.reject(nil, jsonrpc.CodeParseError, "the line is not JSON; send one message a line, in UTF-8")
+		// If the fault is in the params, as with Python's NaN, the id spares the client a timeout.
+		var o outline
+		o.add(line)
+		c.reject(o.kept, jsonrpc.CodeParseError, "the line is not JSON; send one message a line, in UTF-8")
 	case line[0] != '{':
 		c.reject(nil, jsonrpc.CodeInvalidRequest, "the line is not a JSON object; send one message a line, and no batches")
 	default:

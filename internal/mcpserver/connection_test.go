@@ -23,6 +23,7 @@ func TestAMalformedLineCostsNoClaim(t *testing.T) {
 		{"hello", "null", jsonrpc.CodeParseError},
 		{ping[:20], "null", jsonrpc.CodeParseError},
 		{ping + ping, "null", jsonrpc.CodeParseError},
+		{`{"jsonrpc":"2.0","method":"ping","params":{"n":NaN},"id":"nan"}`, `"nan"`, jsonrpc.CodeParseError},
 		{"[" + ping + "]", "null", jsonrpc.CodeInvalidRequest},
 		{"{}", "null", jsonrpc.CodeInvalidRequest},
 		{`{"jsonrpc":"2.0","id":{},"method":"ping"}`, "null", jsonrpc.CodeInvalidRequest},

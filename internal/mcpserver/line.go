@@ -29,7 +29,7 @@ func readLine(in *bufio.Reader, limit int) (line []byte, size int, err error) {
 }
 
 // An outline is a JSON object with its inner objects and arrays emptied. It finds
-// the id of a message too large to keep, which may come after the bulk.
+// the id of a message whose params are too large or malformed, wherever that id is.
 type outline struct {
 	kept              []byte
 	depth             int

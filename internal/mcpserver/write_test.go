@@ -1,6 +1,7 @@
 package mcpserver
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -140,7 +141,52 @@ func TestARootThatIsSwappedForALinkStaysWhereItWas(t *testing.T) {
 	assert.NoFileExists(t, filepath.Join(outside, "a"))
 }
 
-func TestALinkSwappedInDuringAWriteLeadsNowhere(t *testing.T) {
+// A stepper is a context that acts when it is asked for the nth time whether it has
+// ended. A write asks before it resolves the path, while it copies, and after that.
+type stepper struct {
+	context.Context
+	left *int
+	act  func()
+}
+
+func (s stepper) Err() error {
+	if *s.left--; *s.left == 0 {
+		s.act()
+	}
+	return nil
+}
+
+func TestALinkSwappedInAtAnyStepOfAWriteIsRefused(t *testing.T) {
+	testhelpers.SkipOnWindows(t, "a directory cannot be renamed there while a write holds it open")
+	for step := 1; ; step++ {
+		root := newProject(t)
+		top := filepath.Dir(root)
+		outside, dir := filepath.Join(top, "outside"), filepath.Join(root, "dir")
+		put(t, filepath.Join(outside, "a"), "outside")
+		put(t, filepath.Join(dir, "a"), "inside")
+		p, err := openProject(root, "")
+		require.NoError(t, err)
+		token, before, left := wideToken(t, root, top), snapshot(t, outside), step
+		ctx := stepper{t.Context(), &left, func() {
+			require.NoError(t, os.Rename(dir, dir+".old"))
+			testhelpers.Symlink(t, outside, dir)
+		}}
+
+		_, err = (&server{project: p}).write(ctx, call{store: p.open}, writeArgs{tokenArgs{token, resourceArg{lease.KindFile, "."}}, "dir/a", "new"})
+		require.NoError(t, p.close())
+		if left > 0 { // the write has fewer steps
+			require.NoError(t, err)
+			require.Greater(t, step, 3)
+			return
+		}
+		assert.Error(t, err, "step %d", step)
+		assert.Equal(t, before, snapshot(t, outside), "step %d", step)
+		assert.Equal(t, "inside", contentOf(t, filepath.Join(dir+".old", "a")))
+		assert.Len(t, snapshot(t, dir+".old"), 2, "a temporary file was left")
+	}
+}
+
+func TestWritesThatRaceWithALinkNeverFollowItOut(t *testing.T) {
 	testhelpers.SkipOnWindows(t, "a directory cannot be renamed there while a write holds it open")
 	root := newProject(t)
 	top := filepath.Dir(root)
@@ -170,7 +216,7 @@ func TestALinkSwappedInDuringAWriteLeadsNowhere(t *testing.T) {
 		}
 	})
 	// The swap has to fall inside calls, after the path has passed its first check.
-	for range testhelpers.Size(20, 500) {
+	for range testhelpers.Size(10, 500) {
 		testhelpers.Until(t, "a write meets a swap", func() bool {
 			got := a.call("write", obj{"token": token, "path": "dir/a", "content": "inside"})
 			require.Equal(t, before, snapshot(t, outside))
