@@ -36,11 +36,10 @@ const (
 	opPrint op = "print" // a write to stdout
 	opSend  op = "send"  // a write to the pipe between a wrapper and its keeper
 	opExec  op = "exec"
-	opExit  op = "exit"
 )
 
 func (o op) looks() bool  { return o == opOpen || o == opStat || o == opList || o == opRead }
-func (o op) onFile() bool { return o != opPrint && o != opSend && o != opExec && o != opExit }
+func (o op) onFile() bool { return o != opPrint && o != opSend && o != opExec }
 
 // A shape says how a system call names what it acts on.
 type shape struct {
@@ -59,7 +58,7 @@ var shapes = func() map[int32]shape {
 		unix.SYS_FCHMOD: {op: opChmod}, unix.SYS_FCHOWN: {op: opChmod},
 		unix.SYS_LINKAT: {opLink, 2, true}, unix.SYS_UNLINKAT: {opUnlink, 1, true}, unix.SYS_MKDIRAT: {opMkdir, 1, true},
 		unix.SYS_RENAMEAT: {opRename, 2, true}, unix.SYS_RENAMEAT2: {opRename, 2, true},
-		unix.SYS_EXECVE: {opExec, 1, false}, unix.SYS_EXIT_GROUP: {op: opExit},
+		unix.SYS_EXECVE: {opExec, 1, false},
 	}
 	if runtime.GOARCH == "amd64" { // SQLite uses the older calls, which arm64 lacks.
 		for number, o := range map[int32]op{2: opOpen, 4: opStat, 6: opStat, 83: opMkdir, 84: opRmdir, 87: opUnlink} {
@@ -82,7 +81,7 @@ type call struct {
 func decode(n notification) call {
 	s := shapes[n.number]
 	c, args := call{op: s.op, tid: int(n.tid), empty: n.number == unix.SYS_WRITE && n.args[2] == 0}, n.args[:]
-	if s.paths == 0 && c.op != opExit {
+	if s.paths == 0 {
 		c.path = c.descriptor(args[0])
 	}
 	for range s.paths {

@@ -49,12 +49,12 @@ func number(t testing.TB, variable string, otherwise int) int {
 	return n
 }
 
-// play runs a scenario, with whatever fault is made for its world.
-func (sc scenario) play(t *testing.T, makeFault func(*world) fault) (*world, result, []step) {
+// play runs a scenario with no fault.
+func (sc scenario) play(t *testing.T) (*world, []step) {
 	w := newWorld(t)
-	args := sc.prepare(w)
-	r, steps := w.try(makeFault(w), args...)
-	return w, r, steps
+	r, steps := w.run(true, nil, sc.prepare(w))
+	require.Zero(t, r.status, "%s", r)
+	return w, steps
 }
 
 func (sc scenario) finish(w *world, r result) {
@@ -63,8 +63,6 @@ func (sc scenario) finish(w *world, r result) {
 	}
 	sc.converge(w, r)
 }
-
-func noFault(*world) fault { return nil }
 
 // TestRecoveryConvergesAfterAFaultAtAnyStep lists the steps of each scenario, and
 // plays it again for every mishap at every one. A case fails if its step is not hit.
@@ -75,8 +73,7 @@ func TestRecoveryConvergesAfterAFaultAtAnyStep(t *testing.T) {
 	for i, sc := range scenarios {
 		t.Run(sc.name, func(t *testing.T) {
 			t.Parallel()
-			_, r, steps := sc.play(t, noFault)
-			require.Zero(t, r.status, "%s", r)
+			_, steps := sc.play(t)
 			for _, o := range strings.Fields(sc.changes) {
 				require.True(t, slices.ContainsFunc(steps, func(s step) bool { return s.op == op(o) }), "no %s among %v", o, steps)
 			}
@@ -86,7 +83,7 @@ func TestRecoveryConvergesAfterAFaultAtAnyStep(t *testing.T) {
 					if m.fits(sc, s) && s.path != procDir && random.IntN(1000) < perMille[s.op.looks()] {
 						t.Run(strings.ReplaceAll(m.name+" at "+s.String(), "/", "|"), func(t *testing.T) {
 							t.Parallel()
-							sc.suffer(t, m, func(at step) bool { return at == s })
+							sc.suffer(t, m, s.op, func(at step) bool { return at == s })
 						})
 					}
 				}
@@ -95,22 +92,21 @@ func TestRecoveryConvergesAfterAFaultAtAnyStep(t *testing.T) {
 	}
 }
 
-// suffer plays a scenario with a mishap at the first step that matches.
-func (sc scenario) suffer(t *testing.T, m mishap, matches func(step) bool) {
+// suffer plays a scenario with a mishap at the first step that matches, which is an o.
+func (sc scenario) suffer(t *testing.T, m mishap, o op, matches func(step) bool) {
 	var hit *step
-	w, r, _ := sc.play(t, func(w *world) fault {
-		return func(s step) verdict {
-			switch {
-			case hit == nil && matches(s):
-				if hit = &s; m.verdict == (verdict{}) {
-					w.overtake()
-				}
-			case hit == nil || !m.lasting || !m.fits(sc, s):
-				return verdict{}
+	w := newWorld(t)
+	r, _ := w.run(o.looks(), func(s step) verdict {
+		switch {
+		case hit == nil && matches(s):
+			if hit = &s; m.verdict == (verdict{}) {
+				w.overtake()
 			}
-			return m.verdict
+		case hit == nil || !m.lasting || !m.fits(sc, s):
+			return verdict{}
 		}
-	})
+		return m.verdict
+	}, sc.prepare(w))
 	require.NotNil(t, hit, "the step was never reached: %s", r)
 	switch {
 	case m.verdict.errno != 0:

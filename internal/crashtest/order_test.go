@@ -22,9 +22,8 @@ func TestEverythingIsDurableBeforeItIsReportedOrActedOn(t *testing.T) {
 	var applied []rule
 	for _, sc := range scenarios {
 		t.Run(sc.name, func(t *testing.T) {
-			w, r, _ := sc.play(t, noFault)
-			require.Zero(t, r.status, "%s", r)
-			sc.finish(w, r)
+			w, _ := sc.play(t)
+			sc.finish(w, result{})
 			for r := range w.applied {
 				applied = append(applied, r)
 			}
@@ -38,6 +37,15 @@ func TestANewWorkspaceRootIsDurableBeforeTheCommandStarts(t *testing.T) {
 	w := newWorld(t)
 	w.must(w.runArgs(tidy, "--workspace-root", filepath.Join(w.dir, "elsewhere", "root"))...)
 	assert.True(t, w.applied[beforeCommand])
+}
+
+func TestTheStoresOwnWorkspaceRootIsDurableEvenIfItsMakerDied(t *testing.T) {
+	t.Parallel()
+	made := false
+	named("first run").suffer(t, mishaps[0], opSync, func(s step) bool {
+		made = made || s.is(opMkdir, "/workspaces")
+		return made && s.op == opSync
+	})
 }
 
 func TestGCSyncsAHeadThatItMakesItself(t *testing.T) {
@@ -62,7 +70,6 @@ func TestKnownHardSteps(t *testing.T) {
 		nth                       int
 	}{
 		{"a store that a dead process made is synced", "first run", "KILL", opSync, "/store", 1},
-		{"a root that a dead process made is synced", "first run", "KILL", opSync, "/workspaces", 1},
 		{"a dead fencer's commit is synced", "fence try", "KILL", opSync, "", 2},
 		{"a dead reconciler's abort is synced", "recover an unrecorded fence", "KILL", opSync, "/job/2", 1},
 		{"a dead reconciler's proof is synced", "recover with no exit", "KILL", opSync, "/job/2", 1},
@@ -98,7 +105,7 @@ func TestKnownHardSteps(t *testing.T) {
 			t.Parallel()
 			seen := 0
 			m := mishaps[slices.IndexFunc(mishaps, func(m mishap) bool { return m.name == c.mishap })]
-			named(c.scenario).suffer(t, m, func(s step) bool {
+			named(c.scenario).suffer(t, m, c.op, func(s step) bool {
 				if s.is(c.op, c.suffix) && (c.suffix != "" || s.path == "") {
 					seen++
 				}
@@ -115,10 +122,11 @@ func TestTheTracerSeesEveryChangeThatStraceSees(t *testing.T) {
 	strace := testhelpers.Need(t, "strace")
 	harmless := regexp.MustCompile(`^(execve|open|.*stat|readlink|f?access|getdents|p?read|close|fcntl|flock|lseek|epoll_ctl|getcwd|dup|mmap|inotify)`)
 	for _, name := range []string{"first run", "recover a hot journal", "abandon a lost attempt", "gc with purge"} {
-		_, _, steps := named(name).play(t, noFault)
+		w := newWorld(t)
+		_, steps := w.try(nil, named(name).prepare(w)...)
 		changes := slices.DeleteFunc(steps, func(s step) bool { return !changesFile(scenario{}, s) })
 
-		w := newWorld(t)
+		w = newWorld(t)
 		log := filepath.Join(testhelpers.TempDir(t), "trace")
 		args := slices.Concat([]string{"-ff", "-y", "-o", log, w.binary, "--store", w.store}, named(name).prepare(w))
 		if out, err := exec.Command(strace, args...).CombinedOutput(); err != nil {

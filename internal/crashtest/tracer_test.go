@@ -31,16 +31,29 @@ func TestMain(m *testing.M) {
 
 const launcherSocket = 3
 
+// filterFor leaves out most calls that only look, unless asked: they are the
+// bulk of the cost. Every open of a fence stays in.
+func filterFor(looks bool) []unix.SockFilter {
+	const load, jumpIf, flagsOfOpenat = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_K, 32
+	notify := unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_USER_NOTIF}
+	program := []unix.SockFilter{{Code: load}}
+	for number, s := range shapes {
+		if looks || !s.op.looks() || s.op == opOpen && !s.at {
+			program = append(program, unix.SockFilter{Code: jumpIf | unix.BPF_JEQ, K: uint32(number), Jf: 1}, notify)
+		}
+	}
+	return append(program,
+		unix.SockFilter{Code: jumpIf | unix.BPF_JEQ, K: unix.SYS_OPENAT, Jf: 3},
+		unix.SockFilter{Code: load, K: flagsOfOpenat},
+		unix.SockFilter{Code: jumpIf | unix.BPF_JSET, K: unix.O_CREAT | unix.O_NOFOLLOW, Jf: 1},
+		notify,
+		unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW})
+}
+
 // execTraced installs the filter, sends its listener to the test, and becomes the command.
 func execTraced(args []string) error {
 	runtime.LockOSThread()
-	program := []unix.SockFilter{{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}}
-	for number := range shapes {
-		program = append(program,
-			unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: uint32(number), Jf: 1},
-			unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_USER_NOTIF})
-	}
-	program = append(program, unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW})
+	program, args := filterFor(args[0] == "true"), args[1:]
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return err
 	}
@@ -54,6 +67,8 @@ func execTraced(args []string) error {
 	if err := unix.Sendmsg(launcherSocket, []byte{0}, unix.UnixRights(int(listener)), nil, 0); err != nil {
 		return err
 	}
+	// With a listener of our own, we would wait for ever if the test died.
+	_ = unix.Close(int(listener))
 	unix.CloseOnExec(launcherSocket)
 	return syscall.Exec(args[0], args, os.Environ())
 }
@@ -95,7 +110,7 @@ func (r result) String() string {
 
 // trace runs a command until it and all that it started are gone. Each call
 // waits while judge runs, so judge can freeze its caller.
-func trace(t *testing.T, args []string, judge func(call) verdict) result {
+func trace(t *testing.T, looks bool, args []string, judge func(call) verdict) result {
 	t.Helper()
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	require.NoError(t, err)
@@ -103,7 +118,7 @@ func trace(t *testing.T, args []string, judge func(call) verdict) result {
 	defer func() { _ = unix.Close(ours) }()
 
 	var stdout, stderr bytes.Buffer
-	argv := testhelpers.RoleArgs("traced", args...)
+	argv := testhelpers.RoleArgs("traced", append([]string{strconv.FormatBool(looks)}, args...)...)
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = &stdout, &stderr, []*os.File{theirs}
 	require.NoError(t, errors.Join(cmd.Start(), theirs.Close()))

@@ -84,10 +84,16 @@ func failing(matches func(step) bool) fault {
 // try runs fencepost with a fault, which may be nil.
 func (w *world) try(f fault, args ...string) (result, []step) {
 	w.t.Helper()
+	return w.run(f != nil, f, args)
+}
+
+// run is try, and its steps include all that only look if looks is set.
+func (w *world) run(looks bool, f fault, args []string) (result, []step) {
+	w.t.Helper()
 	var steps []step
 	var atPrint disk
 	counts, created := map[step]int{}, map[string]bool{}
-	r := trace(w.t, append([]string{w.binary, "--store", w.store}, args...), func(c call) verdict {
+	r := trace(w.t, looks, append([]string{w.binary, "--store", w.store}, args...), func(c call) verdict {
 		if c.op.onFile() && c.path != w.dir && c.path != procDir && !under(w.dir, c.path) {
 			return verdict{skip: c.op == opSync}
 		}
@@ -180,7 +186,7 @@ func (w *world) must(args ...string) string {
 // crash runs fencepost, and kills it and its keeper at a step.
 func (w *world) crash(o op, suffix string, args ...string) {
 	w.t.Helper()
-	r, _ := w.try(killAt(o, suffix), args...)
+	r, _ := w.run(false, killAt(o, suffix), args)
 	require.Equal(w.t, 137, r.status, "%v: %s", args, r)
 }
 
