@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"runtime"
-	"syscall"
 	"time"
 )
 
@@ -40,10 +39,13 @@ func (Marks) Survivors() ([]Process, error) { return nil, errNoScan() }
 func (Marks) Stop(time.Duration) ([]Process, error) { return nil, errNoScan() }
 
 // Signal reaches nobody.
-func (Marks) Signal(syscall.Signal) {}
+func (Marks) Signal(Signal) {}
 
 // Find finds nothing.
 func (Marks) Find(Process) (Process, bool) { return Process{}, false }
+
+// UnderNotice is false: nothing outside a tree can stop it.
+func UnderNotice() bool { return false }
 
 // Self describes this process.
 func Self() Process { return Process{Pid: os.Getpid()} }

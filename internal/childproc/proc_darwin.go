@@ -46,5 +46,7 @@ func (p Process) signal(sig syscall.Signal) error {
 	return unix.Kill(p.Pid, sig)
 }
 
+func (Process) giveNotice() {}
+
 // lineage need not go further: members holds no ancestor.
 func lineage() []int { return []int{os.Getpid()} }

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,10 +19,12 @@ import (
 func (m Marks) Survivors() ([]Process, error) { return m.survivors(nil) }
 
 // Stop ends the tree, and returns the processes that it could not end.
-func (m Marks) Stop(grace time.Duration) ([]Process, error) { return stop(m.survivors, grace) }
+func (m Marks) Stop(grace time.Duration) ([]Process, error) {
+	return stop(m.survivors, grace, true)
+}
 
 // Signal sends sig to the tree, as far as it can be seen.
-func (m Marks) Signal(sig syscall.Signal) { signalAll(m.survivors, sig) }
+func (m Marks) Signal(sig Signal) { signalAll(m.survivors, sig, Group()) }
 
 // members lists the tree for the keeper, which wears the marks.
 func (m Marks) members(known []Process) ([]Process, error) { return m.survivors(known) }

@@ -14,6 +14,11 @@ type Signal struct {
 	FromTerminal bool
 }
 
+// AsksToEnd is false for the signals whose meaning is the command's to choose.
+func (s Signal) AsksToEnd() bool {
+	return s.Number == syscall.SIGTERM || s.Number == syscall.SIGINT || s.Number == syscall.SIGQUIT || s.Number == syscall.SIGHUP
+}
+
 // Catch keeps the signals that a wrapper forwards from ending this process,
 // and delivers them to the channel.
 func Catch() chan os.Signal {

@@ -10,6 +10,7 @@ import (
 )
 
 const (
+	shortestPause = 500 * time.Microsecond
 	// keeperPatience is how long a keeper with no tree left gets to record that and exit.
 	keeperPatience = 2 * time.Second
 	// killPatience is how long SIGKILL may take. A process in an uninterruptible
@@ -44,20 +45,27 @@ func withDescendants(roots, others []Process) []Process {
 	return tree
 }
 
-func signalAll(list lister, sig syscall.Signal) {
+// missedBy reports whether a process has yet to get a signal that the wrapper
+// got. A terminal signals the wrapper's whole group.
+func (s Signal) missedBy(pid, wrapperGroup int) bool {
+	group, err := syscall.Getpgid(pid)
+	return !s.FromTerminal || err != nil || group != wrapperGroup
+}
+
+func signalAll(list lister, sig Signal, wrapperGroup int) {
 	alive, _ := list(nil)
 	spared := lineage()
 	for _, p := range alive {
-		if !p.keeper && !slices.Contains(spared, p.Pid) {
-			_ = p.signal(sig)
+		if !p.keeper && !slices.Contains(spared, p.Pid) && sig.missedBy(p.Pid, wrapperGroup) {
+			_ = p.signal(sig.Number)
 		}
 	}
 }
 
 // stop sends TERM and CONT, waits for grace, then sends KILL until nothing is
 // left. It returns what remains: this process and its ancestors, and processes
-// that refuse or outlast the signals.
-func stop(list lister, grace time.Duration) ([]Process, error) {
+// that refuse or outlast the signals. Without ask, the TERM is someone else's to send.
+func stop(list lister, grace time.Duration, ask bool) ([]Process, error) {
 	spared := lineage()
 	send := func(procs []Process, sig syscall.Signal) {
 		for _, p := range procs {
@@ -68,7 +76,7 @@ func stop(list lister, grace time.Duration) ([]Process, error) {
 	}
 	var alive, asked []Process
 	killAt, lastWork := time.Now().Add(grace), time.Now()
-	for pause := 500 * time.Microsecond; ; pause = min(2*pause, 25*time.Millisecond) {
+	for pause := shortestPause; ; pause = min(2*pause, 100*time.Millisecond) {
 		var err error
 		if alive, err = list(alive); err != nil {
 			return nil, err
@@ -79,6 +87,7 @@ func stop(list lister, grace time.Duration) ([]Process, error) {
 			case slices.Contains(spared, p.Pid):
 			case p.keeper:
 				keepers = append(keepers, p)
+				p.giveNotice()
 			default:
 				work = append(work, p)
 				lastWork = time.Now()
@@ -96,11 +105,18 @@ func stop(list lister, grace time.Duration) ([]Process, error) {
 		case !overlap(work, asked):
 			// While one that was asked lives, a newcomer may be its clean-up.
 			asked = append(asked, work...)
-			send(work, syscall.SIGTERM)
+			if ask {
+				send(work, syscall.SIGTERM)
+			}
 			send(work, syscall.SIGCONT)
 		}
 		send(keepers, syscall.SIGCONT)
-		time.Sleep(pause)
+		if left := time.Until(killAt); left > 0 && left < pause {
+			time.Sleep(left)
+			pause = shortestPause
+		} else {
+			time.Sleep(pause)
+		}
 	}
 }
 

@@ -4,7 +4,9 @@ package childproc
 
 import (
 	"errors"
+	"fmt"
 	"os"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -58,15 +60,31 @@ func Start(c Command) (*Tree, error) {
 	if err != nil {
 		return nil, startError(c.Args[0], err)
 	}
+	leaveSession(c.Group)
 	go t.reap()
 	return t, nil
+}
+
+// leaveSession matters where no shell controls the job, as under `ssh -t`. The
+// kernel drops Ctrl-Z there, since nobody could resume the job. It would take the
+// keeper, a parent in another group of the session, for such a shell.
+func leaveSession(group int) {
+	if session, err := unix.Getsid(0); err == nil && group != 0 && session == group && foreground() == group {
+		// The leader of a group cannot start a session.
+		if unix.Setpgid(0, group) == nil {
+			_, _ = unix.Setsid()
+		}
+	}
 }
 
 // inheritable copies f to a descriptor that survives exec, high enough to be
 // out of the way of `3>file` and of programs that close the low ones.
 func inheritable(f *os.File) (int, error) {
 	fd, err := unix.FcntlInt(f.Fd(), unix.F_DUPFD, 100)
-	return fd, os.NewSyscallError("copy a descriptor to 100 or above", err)
+	if errors.Is(err, unix.EINVAL) { // `ulimit -n` is that low
+		fd, err = unix.FcntlInt(f.Fd(), unix.F_DUPFD, 10)
+	}
+	return fd, os.NewSyscallError("copy a descriptor", err)
 }
 
 func (t *Tree) reap() {
@@ -105,19 +123,18 @@ func (t *Tree) Suspended() bool { return t.suspended.Load() && !closed(t.exited)
 
 // Forward passes a signal on to the command or, once that has ended, to what it left.
 func (t *Tree) Forward(sig Signal) {
-	if closed(t.exited) {
-		signalAll(t.marks.members, sig.Number)
-		return
+	switch {
+	case sig.Number == syscall.SIGTERM && UnderNotice(): // each process got its own
+	case closed(t.exited):
+		signalAll(t.marks.members, sig, t.group)
+	case sig.missedBy(t.child.pid, t.group):
+		t.child.signal(sig.Number)
 	}
-	if group, err := unix.Getpgid(t.child.pid); sig.FromTerminal && err == nil && group == t.group {
-		return // the terminal has signalled the whole group
-	}
-	t.child.signal(sig.Number)
 }
 
-// Stop ends the tree: TERM and CONT, then KILL after grace. It returns the
-// processes that it could not end.
-func (t *Tree) Stop(grace time.Duration) []Process {
+// Stop ends the tree: TERM and CONT, then KILL after grace. An error means that
+// some of it may be left.
+func (t *Tree) Stop(grace time.Duration) error {
 	if t.IsEmpty() {
 		return nil
 	}
@@ -134,17 +151,20 @@ func (t *Tree) Stop(grace time.Duration) []Process {
 			}
 			time.Sleep(200 * time.Microsecond)
 		}
-	}, grace)
+	}, grace, !UnderNotice())
 	if err != nil {
-		t.stopCommand(grace)
-	}
-	var others []Process
-	for _, p := range left {
-		if p.Pid != os.Getpid() {
-			others = append(others, p)
+		if t.stopCommand(grace); t.IsEmpty() {
+			return nil
 		}
+		return fmt.Errorf("cannot stop what the command started: %w", err)
 	}
-	return others
+	if left = slices.DeleteFunc(left, func(p Process) bool { return p.Pid == os.Getpid() }); len(left) > 0 {
+		return fmt.Errorf("cannot stop %s", Describe(left))
+	}
+	if FollowsDescendants && !t.IsEmpty() {
+		return errors.New("cannot stop what the command started: /proc hides it")
+	}
+	return nil
 }
 
 // stopCommand is all that can be done without a list of processes.
@@ -158,6 +178,7 @@ func (t *Tree) stopCommand(grace time.Duration) {
 	case <-t.exited:
 	case <-time.After(grace):
 		t.child.signal(syscall.SIGKILL)
+		<-t.exited
 	}
 }
 

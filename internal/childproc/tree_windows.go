@@ -18,6 +18,7 @@ const EndsWithKeeper = true
 // A Tree is a command and all that it starts, kept together in a job object.
 type Tree struct {
 	job           windows.Handle
+	command       Process
 	exit          Exit
 	exited, empty chan struct{}
 }
@@ -46,6 +47,7 @@ func Start(c Command) (*Tree, error) {
 	if err := t.enlist(process.Pid); err != nil {
 		return nil, errors.Join(fmt.Errorf("put the command in a job object: %w", err), process.Kill())
 	}
+	t.command = Process{Pid: process.Pid, Command: c.Args[0] + ", or what it started"}
 	go func() {
 		t.exit = Exit{Status: 1, Signaled: true}
 		if state, err := process.Wait(); err == nil {
@@ -93,14 +95,14 @@ type jobAccounting struct {
 	_      uint32
 }
 
-func (t *Tree) active() bool {
+func (t *Tree) active() (bool, error) {
 	info := new(jobAccounting)
 	var pin runtime.Pinner
 	pin.Pin(info)
 	defer pin.Unpin()
 	err := windows.QueryInformationJobObject(t.job, windows.JobObjectBasicAccountingInformation,
 		uintptr(unsafe.Pointer(info)), uint32(unsafe.Sizeof(*info)), nil)
-	return err == nil && info.active > 0
+	return info.active > 0, err
 }
 
 // Suspended is false: Windows has no job control.
@@ -110,12 +112,18 @@ func (t *Tree) Suspended() bool { return false }
 func (t *Tree) Forward(Signal) {}
 
 // Stop ends the job at once, since Windows has no TERM to grant a grace period to.
-func (t *Tree) Stop(time.Duration) []Process {
-	_ = windows.TerminateJobObject(t.job, 1)
-	for deadline := time.Now().Add(10 * time.Second); t.active() && time.Now().Before(deadline); {
-		time.Sleep(2 * time.Millisecond)
+// Unless it sees the job empty, its error names the command, to stand for what is left.
+func (t *Tree) Stop(time.Duration) error {
+	stopErr := windows.TerminateJobObject(t.job, 1)
+	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(2 * time.Millisecond) {
+		active, err := t.active()
+		if err == nil && !active {
+			return nil
+		}
+		if err != nil || stopErr != nil || time.Now().After(deadline) {
+			return fmt.Errorf("cannot stop %s", Describe([]Process{t.command}))
+		}
 	}
-	return nil
 }
 
 // Leave lets what the command left behind outlive the keeper.

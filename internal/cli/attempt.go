@@ -56,6 +56,9 @@ FENCEPOST_FENCE. Processes that it leaves behind are stopped.`,
 		if err == nil && job.WorkspaceRoot != "" {
 			job.WorkspaceRoot, err = a.physical(job.WorkspaceRoot)
 		}
+		if err == nil && job.InWorkspace {
+			err = anchorStoreVariable()
+		}
 		if err != nil {
 			return err
 		}

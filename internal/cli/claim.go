@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"os"
+	"os/signal"
 	"os/user"
 	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -93,6 +95,7 @@ one is held. Nothing renews the lease: it ends after --ttl unless you do.`,
 			return err
 		}
 		claim.Owner = ownerOr(claim.Owner)
+		signal.Ignore(syscall.SIGPIPE) // so that a closed pipe is an error to act on
 		granted, err := keeper.Acquire(claim, a)
 		if errors.Is(err, lease.ErrHeld) || errors.Is(err, keeper.ErrRefused) {
 			return a.refuseClaim(err)
@@ -148,9 +151,9 @@ resource is held. If the lease is lost, stop COMMAND's processes and exit with 4
 			return err
 		}
 		var env []string
-		// A relative FENCEPOST_STORE would name another store once the command changes directory.
-		if a.store != "" || os.Getenv("FENCEPOST_STORE") != "" {
-			env = append(env, "FENCEPOST_STORE="+claim.Store)
+		// The command must find this store, whichever directory it is in.
+		if a.store != "" || a.cwd != "" || os.Getenv(storeVariable) != "" {
+			env = append(env, storeVariable+"="+claim.Store)
 		}
 		claim.Owner = ownerOr(claim.Owner)
 		return passOn(keeper.Run(command, claim, ports, env, a))

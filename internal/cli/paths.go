@@ -65,3 +65,18 @@ func (a *app) storeDir() (dir string, err error) {
 	}
 	return a.physical(dir)
 }
+
+const storeVariable = "FENCEPOST_STORE"
+
+// anchorStoreVariable keeps its meaning for a command that starts in another directory.
+func anchorStoreVariable() error {
+	dir := os.Getenv(storeVariable)
+	if dir == "" || filepath.IsAbs(dir) {
+		return nil
+	}
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return err
+	}
+	return os.Setenv(storeVariable, dir)
+}

@@ -49,7 +49,9 @@ func Main(args []string) int {
 		a.json = a.json || slices.Contains(own, "--json") && !isWrapper(cmd)
 		err = usageError{fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())}
 	}
-	return a.finish(err)
+	status := a.finish(err)
+	keeper.EchoInterrupt(status)
+	return status
 }
 
 // Tree returns the command's verbs and flags, for tests of its contract.
@@ -107,6 +109,9 @@ func group(use, short string, verbs ...*cobra.Command) *cobra.Command {
 			return errors.New("a command is missing")
 		},
 	}
+	// The search for the verb must know that --json takes no value.
+	cmd.Flags().Bool("json", false, "")
+	_ = cmd.Flags().MarkHidden("json")
 	cmd.AddCommand(verbs...)
 	return cmd
 }

@@ -93,6 +93,12 @@ func TestInWorkspaceUnderAChosenRoot(t *testing.T) {
 	require.FileExists(t, filepath.Join(workspace.Path, "result"))
 }
 
+func TestRelativeStoreVariableKeepsItsMeaningInTheWorkspace(t *testing.T) {
+	b := newBox(t).with("FENCEPOST_STORE=store")
+	b.run("claim --lock db --ttl 1h").ok()
+	b.run("attempt run --in-workspace -- fencepost claim --lock db").refused(3)
+}
+
 func TestWorkspaceSwappedForALinkIsQuarantined(t *testing.T) {
 	b := newBox(t)
 	b.in("victim")
@@ -120,6 +126,25 @@ func TestStoppedCommandThatExitsWithZeroIsNoSuccess(t *testing.T) {
 		require.Equal(t, "2", b.run("attempt run --run-id job --kill --once --", printEpoch...).ok())
 		b.finish(job.Child).exits(0, "counts as interrupted")
 		b.list()[0].requireSettled(t, "interrupted", "tree")
+	})
+	t.Run("forwarded signal", func(t *testing.T) {
+		b := newBox(t)
+		job := b.greet(b.start(runJob, polite...))
+		job.Signal(syscall.SIGTERM)
+		b.finish(job.Child).ok()
+		b.latest().requireSettled(t, "interrupted", "tree")
+	})
+	t.Run("outer tree", func(t *testing.T) {
+		b := newBox(t)
+		outer := b.start("run --lock outer --", sh(`fencepost `+runJob+` "$@" & echo $! >controller; read _; echo written; read _`, polite...)...)
+		inner := b.greet(outer)
+		outer.Send("")
+		outer.Expect("written")
+		// Without its controller, no signal passes through the inner keeper.
+		kill(t, b.adopt(strings.TrimSpace(b.read("controller"))))
+		b.run("break --why test", inner.token).ok()
+		require.Equal(t, 4, outer.Wait())
+		require.Equal(t, "interrupted", b.recoverJob(0).State)
 	})
 	t.Run("timeout", func(t *testing.T) {
 		b := newBox(t)

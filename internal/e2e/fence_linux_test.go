@@ -56,21 +56,13 @@ func TestHoldLastsUntilADetachedChildIsGone(t *testing.T) {
 func TestWrapperHoldsForAKilledKeeper(t *testing.T) {
 	b := newBox(t).createFence()
 	job := b.greet(b.start(holdFence, shed(t, true, false, false)...))
+	job.Freeze()
 	kill(t, job.keeper)
+	b.requireFenceHeld()
+	job.Thaw()
 	testhelpers.Until(t, "the wrapper notices", func() bool { return strings.Contains(job.Stderr(), "waiting for pid") })
 	b.requireFenceHeld()
 	b.finish(job.Child).exits(1, "keeper was killed")
-}
-
-func TestWrapperStopsATreeWhoseFenceClosedUnderIt(t *testing.T) {
-	b := newBox(t).createFence()
-	job := b.greet(b.start(holdFence, shed(t, true, false, false)...))
-	job.Freeze()
-	kill(t, job.keeper)
-	require.Equal(t, fencedNow, b.run("fence try id.json").ok())
-	job.Thaw()
-	require.Equal(t, 1, job.Wait())
-	require.False(t, testhelpers.Alive(job.pid))
 }
 
 func TestRecreatedFenceIsUnavailableAndNeverFenced(t *testing.T) {

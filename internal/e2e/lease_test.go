@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -171,6 +172,7 @@ func TestRunRenewsExportsAndReleases(t *testing.T) {
 	require.Empty(t, b.claims())
 
 	require.Equal(t, b.path("other"), b.run("run --lock job --store other --", role("env", "FENCEPOST_STORE")...).ok())
+	require.Equal(t, filepath.Join(b.in("sub").dir, ".fencepost"), b.with("FENCEPOST_STORE=").run("run --lock job --cwd sub --", role("env", "FENCEPOST_STORE")...).ok())
 	b.run("run --lock job -- no-such-command").refused(127)
 	require.Empty(t, b.claims())
 }
@@ -248,4 +250,11 @@ func TestPortIsTheFirstUnclaimedOneThatBinds(t *testing.T) {
 	require.NoError(t, bound[2].Close())
 	require.Equal(t, strconv.Itoa(first+2), b.finish(waiter).ok())
 	b.finish(second.Child).ok()
+
+	holder := b.run("claim --lock db --ttl 1h").ok()
+	require.NotContains(t, b.run(run+" --lock db --", role("args")...).exits(3, `"db"`).stderr, "widen")
+	waiter = b.start(run+" --lock db --wait 1m --owner w --", role("env", "PORT")...)
+	b.awaitWaiters("w")
+	b.run("release", holder).ok()
+	require.Equal(t, strconv.Itoa(first+1), b.finish(waiter).ok())
 }

@@ -182,6 +182,7 @@ func TestClaimSurvivesAnEditorThatReplacesTheFile(t *testing.T) {
 func TestTokenThatCannotBePrintedIsReleased(t *testing.T) {
 	b := newBox(t)
 	b.script("fencepost claim --lock job --ttl 1h >/dev/full").exits(1, "cannot print")
+	b.script("mkfifo fifo; exec 3<>fifo 4>fifo 3<&-; fencepost claim --lock job --ttl 1h >&4").exits(1, "cannot print")
 	require.Empty(t, b.claims())
 }
 
@@ -196,4 +197,64 @@ func TestOneStoreServesEveryWorktree(t *testing.T) {
 	require.Equal(t, "700", strings.TrimSpace(out))
 	b.in("other/sub").run("claim --lock db").refused(3)
 	require.Equal(t, "2", b.in("other").run(runJob, printEpoch...).ok())
+}
+
+func TestCopyOfAStoreStopsNothingOfTheOriginals(t *testing.T) {
+	b := newBox(t)
+	job := b.startWorker("run --lock job --ttl 1h --")
+	b.script("cp -a store copy").ok()
+	b.run("run --store copy --lock job --strict -- true").ok()
+	require.True(t, testhelpers.Alive(job.pid))
+
+	job.orphan(t)
+	b.script("mv store moved").ok()
+	require.Equal(t, "gone", b.run("run --store moved --lock job --", isGone(job.pid)...).ok())
+}
+
+func TestWorkOfAShellThatDiesOfASignalIsNoDaemon(t *testing.T) {
+	b := newBox(t)
+	job := b.start("run --lock job --", sh(`"$@"; exit`, role("work")...)...)
+	work := b.greet(job)
+	job.Signal(syscall.SIGTERM)
+	require.Equal(t, 143, job.Wait())
+	require.False(t, testhelpers.Alive(work.pid))
+}
+
+func TestTreeThatCannotBeSeenStaysOnRecord(t *testing.T) {
+	b := newBox(t)
+	// This PID namespace has no /proc of its own.
+	r := b.script(strings.Join(unshare(t, "--pid --fork"), " ") + ` sh -c '
+		fencepost run --lock job -- sh -c "sleep 600 & fencepost break \$FENCEPOST_TOKEN --why test >/dev/null; wait"; echo $?
+		fencepost run --lock job --strict -- true; echo $?'`)
+	require.Equal(t, "4\n3", r.exits(0, "cannot stop what the command started").stdout)
+}
+
+func TestTakeoverSendsOneTermAndGivesWayToASignal(t *testing.T) {
+	b := newBox(t)
+	old := b.greet(b.start("run --lock job --ttl 300ms --grace 1h --", sh(`trap 'echo term' TERM; `+announce+`until read _; do :; done`)...))
+	testhelpers.FreezePid(t, old.keeper)
+	rival := b.start("run --lock job --wait 1m --grace 1h -- echo ran")
+	old.Expect("term")
+	rival.Signal(syscall.SIGTERM)
+	b.finish(rival).refused(143)
+	require.NoError(t, syscall.Kill(old.keeper, syscall.SIGCONT))
+	b.run("claim --lock other --ttl 300ms").ok()
+	b.run("claim --lock other --wait 1m").ok() // by now the old keeper has seen its loss
+
+	old.Send("")
+	require.Empty(t, b.finish(old.Child).exits(4).stdout)
+}
+
+func TestSuspendedWaiterStartsNothingUntilItIsResumed(t *testing.T) {
+	b := newBox(t)
+	holder := b.run("claim --lock job --ttl 1h").ok()
+	waiter := b.start("run --lock job --ttl 1h --wait 1h --owner w -- touch ran")
+	b.awaitWaiters("w")
+	waiter.Freeze()
+	b.run("release", holder).ok()
+	b.run("run --lock job --wait 1m -- true").ok()
+	require.NoFileExists(t, b.path("ran"))
+	waiter.Thaw()
+	b.finish(waiter).ok()
+	require.FileExists(t, b.path("ran"))
 }

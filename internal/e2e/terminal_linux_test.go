@@ -11,6 +11,7 @@ import (
 
 	"github.com/creack/pty"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/fencepost/fencepost/testhelpers"
 )
@@ -76,7 +77,7 @@ func (term *terminal) await(pattern string) (match []string) {
 // launch types a wrapper's line around a role, and returns their pids.
 func (term *terminal) launch(wrap, name string) (keeper, pid int) {
 	term.t.Helper()
-	term.press("fencepost " + wrap + " -- " + strings.Join(role(name), " ") + "\n")
+	term.press(wrap + " -- " + strings.Join(role(name), " ") + "\n")
 	pids := term.await(`\n(\d+) (\d+)[ \d]*\r\n`)
 	return term.adopt(pids[1]), term.adopt(pids[2])
 }
@@ -102,7 +103,7 @@ func TestCommandReadsTheTerminal(t *testing.T) {
 func TestCtrlCReachesTheCommandExactlyOnce(t *testing.T) {
 	eachWrapper(t, func(t *testing.T, b *box, wrap string) {
 		term := b.openTerminal()
-		keeper, pid := term.launch(wrap, "signals")
+		keeper, pid := term.launch("fencepost "+wrap, "signals")
 		wrapper, err := syscall.Getpgid(pid)
 		require.NoError(t, err)
 		for key, name := range map[string]string{"\x03": "interrupt", "\x1c": "quit"} {
@@ -120,7 +121,7 @@ func TestCtrlCReachesTheCommandExactlyOnce(t *testing.T) {
 		require.NoError(t, syscall.Kill(wrapper, syscall.SIGTERM))
 		term.requireStatus("0")
 
-		term.launch(wrap, "work")
+		term.launch("fencepost "+wrap, "work")
 		term.press("\x03")
 		term.requireStatus("130")
 	})
@@ -129,7 +130,7 @@ func TestCtrlCReachesTheCommandExactlyOnce(t *testing.T) {
 func TestCtrlZSuspendsAndFgResumes(t *testing.T) {
 	eachWrapper(t, func(t *testing.T, b *box, wrap string) {
 		term := b.openTerminal()
-		_, pid := term.launch(wrap, "work")
+		_, pid := term.launch("fencepost "+wrap, "work")
 		term.press("\x1a")
 		term.await("Stopped.*prompt> ")
 		testhelpers.Until(t, "the command stops", func() bool { return testhelpers.Stopped(pid) })
@@ -152,4 +153,27 @@ func TestWaitSaysWhoItIsForOnATerminalOnly(t *testing.T) {
 		term.press("\x03")
 		term.requireStatus("130")
 	}
+}
+
+func TestCtrlCStopsTheScriptThatRunsTheWrapper(t *testing.T) {
+	eachWrapper(t, func(t *testing.T, b *box, wrap string) {
+		b.write("script", "fencepost "+wrap+" -- "+strings.Join(role("work"), " ")+"\nexit 0\n")
+		term := b.openTerminal()
+		term.press("bash script\n")
+		term.await(`\n\d+ \d+`)
+		term.press("\x03")
+		term.requireStatus("130")
+	})
+}
+
+func TestCtrlZIsDroppedWhereNoShellCouldResume(t *testing.T) {
+	b := newBox(t)
+	term := b.openTerminal()
+	keeper, _ := term.launch("exec fencepost run --lock job", "echo")
+	testhelpers.Until(t, "the keeper has left the session", func() bool {
+		session, _ := unix.Getsid(keeper)
+		return session == keeper
+	})
+	term.press("\x1aalive\n")
+	term.await("alive.*alive")
 }

@@ -87,6 +87,7 @@ func TestErrorsAreJSONWhereverTheFlagStands(t *testing.T) {
 	require.Equal(t, "usage", b.run("claim --nonsense --json").exits(1).errorCode())
 	require.Equal(t, "usage", b.run("check --json x").exits(1).errorCode())
 	require.Equal(t, "invalid-input", b.run("claim --json --lock a --ttl 1").exits(1).errorCode())
+	require.Equal(t, "[]", b.run("--json status").ok())
 	require.Equal(t, "stale", b.run("renew 5 --json").exits(3).errorCode())
 	b.write("file", "")
 	require.Equal(t, "storage", b.run("claim --lock a --store file --json").exits(1).errorCode())

@@ -65,6 +65,8 @@ func TestCallersDescriptorsAndLimitsPassThrough(t *testing.T) {
 			fencepost `+wrap+` -- bash -c 'echo 3 >&3; echo 4 >&4; echo 100 >&100; cat $0; ulimit -Sn' <(echo substituted) 3>out 4>&3 100>&3`).ok())
 		require.Equal(t, "3\n4\n100\n", b.read("out"))
 
+		b.script("ulimit -n 64; fencepost " + wrap + " -- true").ok()
+
 		// Nothing of the wrapper's leaks into the command but the hold.
 		const list = `sh -c 'for fd in /proc/$$/fd/*; do case $(readlink $fd) in *fence|*fence.sqlite|"") ;; *) echo ${fd##*/};; esac; done'`
 		require.Equal(t, b.script(list).ok(), b.script("fencepost "+wrap+" -- "+list).ok())

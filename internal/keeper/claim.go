@@ -57,7 +57,7 @@ func Acquire(claim Claim, listener Listener) (lease.Lease, error) {
 		return lease.Lease{}, err
 	}
 	defer func() { _ = c.store.Close() }()
-	g, err := c.acquire(context.Background())
+	g, err := c.acquire(context.Background(), claim)
 	return g.Lease, err
 }
 
@@ -77,6 +77,7 @@ type claimant struct {
 type grant struct {
 	lease.Lease
 	claim Claim
+	port  int // or 0
 }
 
 func newClaimant(claim Claim, listener Listener) (*claimant, error) {
@@ -84,11 +85,7 @@ func newClaimant(claim Claim, listener Listener) (*claimant, error) {
 	return &claimant{Claim: claim, store: store, listener: listener}, err
 }
 
-func (c *claimant) acquire(ctx context.Context) (grant, error) {
-	return c.acquireAs(ctx, c.Claim)
-}
-
-func (c *claimant) acquireAs(ctx context.Context, claim Claim) (grant, error) {
+func (c *claimant) acquire(ctx context.Context, claim Claim) (grant, error) {
 	request := lease.Request{Resources: claim.Resources(), TTL: claim.TTL, Owner: claim.Owner, Why: claim.Why, Tied: c.tied}
 	granted, err := c.store.TryAcquire(ctx, request)
 	if errors.Is(err, lease.ErrHeld) && claim.Wait > 0 {
@@ -100,8 +97,8 @@ func (c *claimant) acquireAs(ctx context.Context, claim Claim) (grant, error) {
 	if err != nil {
 		return grant{}, err
 	}
-	g := grant{granted, claim}
-	if err := c.takeOver(&g); err != nil {
+	g := grant{Lease: granted, claim: claim}
+	if err := c.takeOver(ctx, &g); err != nil {
 		_ = c.store.Release(ctx, g.Token)
 		return grant{}, err
 	}

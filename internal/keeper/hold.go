@@ -82,7 +82,7 @@ func (k *keeper) keepAttempt(attempt journal.Attempt, share *os.File) (status in
 		status, err = k.tree.Exit().Status, k.stopped
 		exit = journal.Exit{
 			Status:    &status,
-			OwnAccord: k.stopped == nil && !k.tree.Exit().Signaled,
+			OwnAccord: k.stopped == nil && !k.toldToEnd && !childproc.UnderNotice() && !k.tree.Exit().Signaled,
 			Drained:   childproc.FollowsDescendants && k.tree.IsEmpty(),
 		}
 		if record(exit) && exit.Drained {

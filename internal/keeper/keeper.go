@@ -22,6 +22,8 @@ type keeper struct {
 	command []string
 	up      *json.Encoder
 	signals chan childproc.Signal
+	answers chan struct{} // to roll calls
+	waited  bool
 	// starting ends with a signal or with the wrapper. Either is a reason not to
 	// start the command, and neither is a reason to drop it once it runs.
 	starting context.Context
@@ -30,6 +32,8 @@ type keeper struct {
 	deadline <-chan time.Time
 	lost     chan error
 	stopped  error // why the keeper stopped the tree, if it did
+	// toldToEnd says that the keeper has forwarded a signal that asks for that.
+	toldToEnd bool
 	// unstoppable says that the last try to stop the tree left some of it.
 	unstoppable bool
 }
@@ -42,7 +46,10 @@ func Main(args []string) int {
 		return 1
 	}
 	caught := childproc.Catch()
-	k := &keeper{command: command, up: json.NewEncoder(link.Out), signals: make(chan childproc.Signal, 64), lost: make(chan error, 1)}
+	k := &keeper{
+		command: command, up: json.NewEncoder(link.Out),
+		signals: make(chan childproc.Signal, 64), answers: make(chan struct{}, 1), lost: make(chan error, 1),
+	}
 	down := json.NewDecoder(link.In)
 	if down.Decode(&k.order) != nil {
 		return 1
@@ -79,8 +86,13 @@ func (k *keeper) keep() (status int, err error) {
 // relay passes on the wrapper's signals while it lives, and the keeper's own
 // after that. One that is sent to both, as by pkill, so arrives once.
 func (k *keeper) relay(down *json.Decoder, caught <-chan os.Signal, interrupt func()) {
-	for sig := (childproc.Signal{}); down.Decode(&sig) == nil; interrupt() {
+	for sig := (childproc.Signal{}); down.Decode(&sig) == nil; {
+		if sig == present {
+			k.answers <- struct{}{}
+			continue
+		}
 		k.signals <- sig
+		interrupt()
 	}
 	interrupt()
 	for len(caught) > 0 {
@@ -97,8 +109,12 @@ func (k *keeper) relay(down *json.Decoder, caught <-chan os.Signal, interrupt fu
 // tell may find the wrapper gone, which changes nothing for the keeper.
 func (k *keeper) tell(r report) { _ = k.up.Encode(r) }
 
-func (k *keeper) Warn(message string)     { k.tell(report{Warning: text(message)}) }
-func (k *keeper) Waiting(obstacle string) { k.tell(report{Waiting: text(obstacle)}) }
+func (k *keeper) Warn(message string) { k.tell(report{Warning: text(message)}) }
+
+func (k *keeper) Waiting(obstacle string) {
+	k.waited = true
+	k.tell(report{Waiting: text(obstacle)})
+}
 
 // start starts the command. If that fails, status is what the wrapper exits with.
 func (k *keeper) start(env []string, share *os.File) (status int, err error) {
@@ -127,6 +143,7 @@ func (k *keeper) attend(done <-chan struct{}) {
 		case <-done:
 			return
 		case sig := <-k.signals:
+			k.toldToEnd = k.toldToEnd || sig.AsksToEnd() && !sig.FromTerminal
 			k.tree.Forward(sig)
 		case <-k.deadline:
 			k.stopTree(timedOut(k.Timeout))
@@ -144,8 +161,8 @@ func (k *keeper) stopTree(why error) {
 	if why != nil && !errors.Is(k.stopped, ErrLost) {
 		k.stopped = why
 	}
-	left := k.tree.Stop(k.Grace)
-	if k.unstoppable = len(left) > 0; k.unstoppable {
-		k.Warn("cannot stop " + childproc.Describe(left) + "; end what is left yourself")
+	err := k.tree.Stop(k.Grace)
+	if k.unstoppable = err != nil; k.unstoppable {
+		k.Warn(err.Error() + "; end what is left yourself")
 	}
 }

@@ -61,22 +61,47 @@ func (k *keeper) keepLease() (status int, err error) {
 	defer func() { _ = c.store.Close() }()
 	c.tied = true
 
-	var g grant
-	var env []string
-	if o.Ports == (PortRange{}) {
-		g, err = c.acquire(k.starting)
-	} else {
-		var port int
-		g, port, err = c.acquirePort(k.starting, o.Ports)
-		env = append(env, "PORT="+strconv.Itoa(port))
-	}
+	g, err := k.acquireAwake(c)
 	if held, ok := errors.AsType[*lease.HeldError](err); ok {
 		return 1, failure{ErrRefused, Refusal(held)}
 	} else if err != nil {
 		return 1, err
 	}
 	defer func() { _ = c.store.Release(context.Background(), g.Token) }()
-	return k.runLeased(c, g, append(env, "FENCEPOST_TOKEN="+strconv.FormatInt(int64(g.Token), 10)))
+	env := []string{"FENCEPOST_TOKEN=" + strconv.FormatInt(int64(g.Token), 10)}
+	if g.port != 0 {
+		env = append(env, "PORT="+strconv.Itoa(g.port))
+	}
+	return k.runLeased(c, g, env)
+}
+
+// acquireAwake gives back a lease that comes while the wrapper is suspended, and
+// queues again when that is resumed. Ctrl-Z does not reach the keeper, and must
+// not let it start the command.
+func (k *keeper) acquireAwake(c *claimant) (g grant, err error) {
+	for deadline := time.Now().Add(c.Wait); ; c.Wait = time.Until(deadline) {
+		if k.Lease.Ports == (PortRange{}) {
+			g, err = c.acquire(k.starting, c.Claim)
+		} else {
+			g, err = c.acquirePort(k.starting, k.Lease.Ports)
+		}
+		if err != nil || !k.waited {
+			return g, err
+		}
+		k.tell(report{RollCall: true})
+		select {
+		case <-k.answers:
+			return g, nil
+		case <-k.starting.Done():
+		case <-time.After(time.Second):
+		}
+		_ = c.store.Release(context.Background(), g.Token)
+		select {
+		case <-k.answers:
+		case <-k.starting.Done():
+			return grant{}, k.starting.Err()
+		}
+	}
 }
 
 // runLeased records the tree, then checks the token, then starts the command. A
@@ -106,6 +131,10 @@ func (k *keeper) runLeased(c *claimant, g grant, env []string) (status int, err 
 	tree.Store(k.tree)
 	k.attend(k.tree.Exited())
 
+	// A shell that dies of a signal leaves its foreground work behind, which is no daemon.
+	if k.tree.Exit().Signaled && k.stopped == nil {
+		k.stopTree(nil)
+	}
 	// A command that ended well may still have run its last moments unprotected.
 	t.stop()
 	if err := t.confirm(); err != nil && !errors.Is(k.stopped, ErrLost) {

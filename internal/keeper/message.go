@@ -73,7 +73,11 @@ type report struct {
 	Waiting text    `json:",omitempty"`
 	Record  text    `json:",omitempty"` // the path of the tree's record
 	Result  *result `json:",omitempty"`
+	// RollCall asks whether the wrapper can run. It answers with present.
+	RollCall bool `json:",omitempty"`
 }
+
+var present = childproc.Signal{}
 
 type result struct {
 	Status int

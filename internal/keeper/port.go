@@ -17,45 +17,63 @@ type PortRange struct{ First, Last int }
 
 // acquirePort adds to the claim the first port that is unclaimed and can be
 // bound. Nothing announces that an outsider has let a port go, so it waits by polling.
-func (c *claimant) acquirePort(ctx context.Context, ports PortRange) (grant, int, error) {
+func (c *claimant) acquirePort(ctx context.Context, ports PortRange) (grant, error) {
 	deadline := time.Now().Add(c.Wait)
 	for first := true; ; first = false {
-		g, port, err := c.tryPorts(ctx, ports)
+		g, err := c.tryPorts(ctx, ports, deadline)
 		if !errors.Is(err, ErrRefused) || !time.Now().Before(deadline) {
-			return g, port, err
+			return g, err
 		}
 		if first {
 			c.listener.Waiting(err.Error())
 		}
 		select {
 		case <-ctx.Done():
-			return grant{}, 0, ctx.Err()
+			return grant{}, ctx.Err()
 		case <-time.After(min(50*time.Millisecond, time.Until(deadline))):
 		}
 	}
 }
 
-func (c *claimant) tryPorts(ctx context.Context, ports PortRange) (grant, int, error) {
+func (c *claimant) tryPorts(ctx context.Context, ports PortRange, deadline time.Time) (grant, error) {
 	var obstacle error
 	for port := ports.First; port <= ports.Last; port++ {
-		claim := c.Claim
-		claim.Locks, claim.Wait = append(slices.Clip(claim.Locks), "port:"+strconv.Itoa(port)), 0
+		claim, lock := c.Claim, "port:"+strconv.Itoa(port)
+		claim.Locks, claim.Wait = append(slices.Clip(claim.Locks), lock), 0
 		// The claim comes first, because it stops an earlier holder that has the port bound.
-		g, err := c.acquireAs(ctx, claim)
-		if errors.Is(err, lease.ErrHeld) || errors.Is(err, ErrRefused) {
+		g, err := c.acquire(ctx, claim)
+		held, isHeld := errors.AsType[*lease.HeldError](err)
+		if isHeld && !involves(held, lock) {
+			// No other port would help, so queue with this one.
+			claim.Wait, isHeld = time.Until(deadline), false
+			g, err = c.acquire(ctx, claim)
+		}
+		if isHeld || errors.Is(err, ErrRefused) {
 			obstacle = err
 			continue
 		} else if err != nil {
-			return grant{}, 0, err
+			return grant{}, err
 		}
 		if obstacle = canBind(port); obstacle == nil {
-			return g, port, nil
+			g.port = port
+			return g, nil
 		}
 		if err := c.store.Release(ctx, g.Token); err != nil && !errors.Is(err, lease.ErrStale) {
-			return grant{}, 0, err
+			return grant{}, err
 		}
 	}
-	return grant{}, 0, failure{ErrRefused, fmt.Sprintf("cannot claim any port from %d to %d: %v; widen the range, or use --wait", ports.First, ports.Last, obstacle)}
+	return grant{}, failure{ErrRefused, fmt.Sprintf("cannot claim any port from %d to %d: %v; widen the range, or use --wait", ports.First, ports.Last, obstacle)}
+}
+
+func involves(held *lease.HeldError, lock string) bool {
+	var claims []lease.Claim
+	for _, holder := range held.Holders {
+		claims = append(claims, holder.Claims...)
+	}
+	for _, waiter := range held.Waiters {
+		claims = append(claims, waiter.Claims...)
+	}
+	return slices.ContainsFunc(claims, func(c lease.Claim) bool { return c.Kind == lease.KindLock && c.Key == lock })
 }
 
 // canBind tries the loopback address too: outside Linux, a server that listens

@@ -28,6 +28,7 @@ const (
 // synced: a power failure ends the tree too.
 type treeRecord struct {
 	Format    string          `json:"format"`
+	Store     string          `json:"store"`
 	Marks     childproc.Marks `json:"marks"`
 	Resources []resource.Key  `json:"resources"`
 }
@@ -37,7 +38,7 @@ func recordTree(store string, g grant, marks childproc.Marks) (path string, err 
 	if err != nil {
 		return "", err
 	}
-	data, err := json.Marshal(treeRecord{treeFormat, marks, keys})
+	data, err := json.Marshal(treeRecord{treeFormat, store, marks, keys})
 	if err != nil {
 		return "", err
 	}
@@ -55,7 +56,7 @@ func recordTree(store string, g grant, marks childproc.Marks) (path string, err 
 
 // takeOver stops every tree that is on record under an older token for an
 // overlapping resource. If that takes any time, the lease starts afresh after it.
-func (c *claimant) takeOver(g *grant) error {
+func (c *claimant) takeOver(ctx context.Context, g *grant) error {
 	older, err := olderRecords(c.Store, g.Token)
 	if err != nil || len(older) == 0 {
 		return err
@@ -75,10 +76,13 @@ func (c *claimant) takeOver(g *grant) error {
 			defer t.stop()
 		}
 		if err == nil {
-			err = c.stopTree(path, record.Marks)
+			err = c.stopTree(ctx, *record)
 		}
 		if err == nil {
+			_ = os.Remove(path)
 			continue
+		} else if ctx.Err() != nil {
+			return err
 		}
 		problem := fmt.Sprintf("the command of token %s may still run: %v; once it is gone, delete %s", filepath.Base(path), err, path)
 		if c.Strict {
@@ -134,17 +138,29 @@ func anyOverlap(a, b []resource.Key) bool {
 	})
 }
 
-func (c *claimant) stopTree(record string, marks childproc.Marks) error {
+// stopTree returns nil once the record stands for nothing that runs under this store.
+func (c *claimant) stopTree(ctx context.Context, record treeRecord) error {
 	// The store refuses to be shared by two kernels, so another boot is over.
-	if !marks.FromAnotherBoot() {
-		left, err := marks.Stop(c.Grace)
-		if err != nil {
-			return err
-		}
-		if len(left) > 0 {
-			return fmt.Errorf("cannot stop %s", childproc.Describe(left))
-		}
+	if record.Marks.FromAnotherBoot() {
+		return nil
 	}
-	_ = os.Remove(record)
-	return nil
+	alive, err := record.Marks.Survivors()
+	if err != nil || len(alive) == 0 || storedir.IsCopy(c.Store, record.Store) {
+		return err
+	}
+	c.listener.Waiting("stopping an earlier holder's " + childproc.Describe(alive))
+	stopped := make(chan error, 1)
+	go func() {
+		left, err := record.Marks.Stop(c.Grace)
+		if len(left) > 0 {
+			err = fmt.Errorf("cannot stop %s", childproc.Describe(left))
+		}
+		stopped <- err
+	}()
+	select {
+	case err := <-stopped:
+		return err
+	case <-ctx.Done(): // the process is about to exit
+		return ctx.Err()
+	}
 }

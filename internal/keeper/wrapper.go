@@ -46,28 +46,30 @@ func Hold(command Command, id attemptfence.Identity, listener Listener) (status 
 	if err != nil {
 		return 1, err
 	}
-	status, err = w.run(order{Fence: &fenceOrder{Identity: id}})
-	if !errors.Is(err, errKeeperDied) {
-		return status, err
-	}
-	// Some of the tree may not have the shared descriptor. Hold for it, or if it
-	// is too late for that, do not let it work behind a closed fence.
+	// The wrapper holds too, in case the keeper is killed and some of the tree has
+	// closed the shared descriptor.
 	if _, err := enter(context.Background(), id); err != nil {
-		_, _ = w.marks.Stop(command.Grace)
-		return 1, fmt.Errorf("%w and the hold is lost, so the command was told to stop; check what it wrote", errKeeperDied)
+		w.Dismiss()
+		return 1, err
 	}
-	return 1, w.outliveTree()
+	return w.runHeld(order{Fence: &fenceOrder{Identity: id}})
 }
 
 // RunAttempt is Hold for an attempt in a journal, whose exit the keeper records.
 // The caller must hold the fence too.
 func (w *Wrapper) RunAttempt(attempt journal.Attempt, id attemptfence.Identity, env []string, dir string) (status int, err error) {
-	status, err = w.run(order{Env: convert[text](env), Dir: text(dir), Fence: &fenceOrder{id, text(attempt.Dir)}})
-	if errors.Is(err, errKeeperDied) {
+	return w.runHeld(order{Env: convert[text](env), Dir: text(dir), Fence: &fenceOrder{id, text(attempt.Dir)}})
+}
+
+func (w *Wrapper) runHeld(o order) (status int, err error) {
+	if status, err = w.run(o); errors.Is(err, errKeeperDied) {
 		return 1, w.outliveTree()
 	}
 	return status, err
 }
+
+// EchoInterrupt is a wrapper's last step. It lets Ctrl-C stop a calling script, too.
+func EchoInterrupt(status int) { childproc.EchoInterrupt(status) }
 
 // run gives the order, forwards signals, and returns once the keeper has exited.
 func (w *Wrapper) run(o order) (status int, err error) {
@@ -81,13 +83,15 @@ func (w *Wrapper) run(o order) (status int, err error) {
 	_ = down.Encode(o)
 	defer w.keeper.Wait()
 
-	done := make(chan struct{})
+	done, rollCalls := make(chan struct{}), make(chan struct{})
 	defer close(done)
 	go func() {
 		for {
 			select {
 			case sig := <-w.caught:
 				_ = down.Encode(childproc.Received(sig))
+			case <-rollCalls:
+				_ = down.Encode(present)
 			case <-done:
 				return
 			}
@@ -105,6 +109,8 @@ func (w *Wrapper) run(o order) (status int, err error) {
 			w.listener.Waiting(string(r.Waiting))
 		case r.Record != "":
 			w.record = string(r.Record)
+		case r.RollCall:
+			rollCalls <- struct{}{}
 		case r.Result != nil:
 			return r.Result.Status, r.Result.err()
 		}
@@ -125,7 +131,10 @@ func (r result) err() error {
 func (w *Wrapper) outliveTree() error {
 	outcome := fmt.Errorf("%w, so the command's exit status is unknown; check what it wrote", errKeeperDied)
 	for pause, first := time.Millisecond, true; ; pause, first = min(2*pause, 100*time.Millisecond), false {
-		alive, _ := w.marks.Survivors()
+		alive, err := w.marks.Survivors()
+		if err != nil {
+			w.listener.Warn(fmt.Sprintf("the command may still run: %v", err))
+		}
 		if len(alive) == 0 {
 			return outcome
 		}
@@ -135,9 +144,7 @@ func (w *Wrapper) outliveTree() error {
 		select {
 		case <-time.After(pause):
 		case caught := <-w.caught:
-			if sig := childproc.Received(caught); !sig.FromTerminal {
-				w.marks.Signal(sig.Number)
-			}
+			w.marks.Signal(childproc.Received(caught))
 		case <-w.deadline:
 			outcome = timedOut(w.command.Timeout)
 			_, _ = w.marks.Stop(w.command.Grace)
