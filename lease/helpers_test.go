@@ -117,7 +117,12 @@ func (w *world) claim(s *Store, req Request) Token {
 	return l.Token
 }
 
-func (w *world) refused(s *Store, req Request) *HeldError {
+func (w *world) refused(s *Store, req Request) {
+	w.t.Helper()
+	_ = w.refusal(s, req)
+}
+
+func (w *world) refusal(s *Store, req Request) *HeldError {
 	w.t.Helper()
 	_, err := s.TryAcquire(ctx, req)
 	require.ErrorIs(w.t, err, ErrHeld)

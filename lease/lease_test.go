@@ -28,7 +28,7 @@ func TestALeaseRunsFromClaimToRelease(t *testing.T) {
 	require.Less(t, l.Token, Token(1<<53))
 
 	w.pass(time.Minute)
-	require.EqualError(t, w.refused(rival, request(Lock("Db"))), `lock "DB" is held by "ann" ("migrate") for another 59m0s`)
+	require.EqualError(t, w.refusal(rival, request(Lock("Db"))), `lock "DB" is held by "ann" ("migrate") for another 59m0s`)
 	w.refused(s, request(Lock("db")))
 	require.NoError(t, rival.Check(ctx, l.Token, Lock("db")))
 	require.NoError(t, rival.Release(ctx, l.Token))
@@ -41,7 +41,7 @@ func TestAClaimIsAllOrNothing(t *testing.T) {
 	w := newWorld(t)
 	s := w.open()
 	b := w.claim(s, request(Lock("b")))
-	held := w.refused(s, request(Lock("a"), Lock("b"), w.file("c")))
+	held := w.refusal(s, request(Lock("a"), Lock("b"), w.file("c")))
 	require.Len(t, held.Holders, 1)
 	require.Equal(t, b, held.Holders[0].Token)
 	w.claim(s, request(Lock("a"), w.file("c")))
@@ -226,7 +226,7 @@ func TestAFullStoreRefusesUntilALeaseEnds(t *testing.T) {
 	}
 	_, err := s.Acquire(ctx, request(Lock("one more")))
 	require.ErrorContains(t, err, "more than 10000 resources")
-	require.Contains(t, w.refused(w.open(), batch(3)).Error(), `lock "3/2" and 997 more are held`)
+	require.Contains(t, w.refusal(w.open(), batch(3)).Error(), `lock "3/2" and 997 more are held`)
 
 	holder.Kill()
 	testhelpers.Until(t, "the death shows", func() bool { return len(w.status().Leases) == 9 })
@@ -240,7 +240,7 @@ func TestMessagesCannotControlATerminal(t *testing.T) {
 	w := newWorld(t)
 	s, text := w.open(), "\x1b[2J\n\u202e\xff"
 	w.claim(s, Request{Resources: []Resource{Lock("a\x1b[2Jb")}, TTL: ttl, Owner: text, Why: text})
-	held := w.refused(s, request(Lock("a\x1b[2Jb")))
+	held := w.refusal(s, request(Lock("a\x1b[2Jb")))
 	require.Equal(t, text, held.Holders[0].Why)
 	require.Regexp(t, `^[ -~]+$`, held.Error())
 }
@@ -263,7 +263,7 @@ func TestSettingTheDateMovesNoLease(t *testing.T) {
 		for range 2 {
 			s := newStore(w.Dir, w.config())
 			require.NoError(t, s.Check(ctx, token))
-			require.InDelta(t, ttl, w.refused(s, request(Lock("a"))).Holders[0].Remaining, float64(testhelpers.Patience))
+			require.InDelta(t, ttl, w.refusal(s, request(Lock("a"))).Holders[0].Remaining, float64(testhelpers.Patience))
 			w.rotate(2)
 			require.Greater(t, w.claim(s, request(Lock(time.Now().String()))), token)
 			require.NoError(t, s.Close())

@@ -35,7 +35,7 @@ func TestWaitersAreServedInOrderAcrossRotations(t *testing.T) {
 	}
 	w.rotate(2)
 	require.Equal(t, Waiter{"0", "", []Claim{{KindLock, "a", "a"}}}, w.status().Waiters[0])
-	require.ErrorContains(t, w.refused(s, request(Lock("a"))), "; 4 waiting")
+	require.ErrorContains(t, w.refusal(s, request(Lock("a"))), "; 4 waiting")
 	for _, waiter := range waiters {
 		require.NoError(t, s.Release(ctx, token))
 		w.refused(s, request(Lock("a")))
@@ -52,7 +52,7 @@ func TestAKilledWaiterDelaysTheNextByASecondAtMost(t *testing.T) {
 	b.Kill()
 	require.NoError(t, s.Release(ctx, token))
 	require.NoError(t, s.Release(ctx, a.result().Token))
-	require.EqualError(t, w.refused(s, request(Lock("x"))), `lock "x" is held for "b", who is next in the queue`)
+	require.EqualError(t, w.refusal(s, request(Lock("x"))), `lock "x" is held for "b", who is next in the queue`)
 	w.pass(time.Second)
 	c.result()
 }

@@ -30,7 +30,7 @@ func TestATiedLeaseEndsAtOnceWithItsProcess(t *testing.T) {
 	w := newWorld(t)
 	s, holder := w.open(), w.start()
 	token, untied := holder.claim(tied(w.file("a"))), holder.claim(request(Lock("untied")))
-	require.True(t, w.refused(s, request(w.file("a"))).Holders[0].Tied)
+	require.True(t, w.refusal(s, request(w.file("a"))).Holders[0].Tied)
 	require.NoError(t, s.Check(ctx, token))
 
 	w.kill(holder, token)

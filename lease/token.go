@@ -56,7 +56,10 @@ func (s *Store) renew(token Token, ttl time.Duration) (Lease, error) {
 		}
 		// This process may have been frozen since it appended. The next round tells.
 		if g := s.state.find(token); g != nil && g.live(s.now) {
-			return s.describe(g), s.revokeOlder(g)
+			if err := s.revokeOlder(g); err != nil {
+				return Lease{}, err
+			}
+			return s.describe(g), nil
 		}
 	}
 }

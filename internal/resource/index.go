@@ -31,6 +31,8 @@ func NewIndex[T comparable](size int) *Index[T] {
 
 func treePath(key *Key) string { return strings.Trim(Fold(key.Name), "/") }
 
+func isSlash(r rune) bool { return r == '/' }
+
 func (k *Key) hasInode() bool { return k.Inode != Inode{} }
 
 // Add files keys, which must not change while they are in the Index.
@@ -45,8 +47,7 @@ func (x *Index[T]) Add(keys []Key, owner T) {
 			x.inodes[key.Inode] = &entry[T]{key, owner, x.inodes[key.Inode]}
 		}
 		n := &x.root
-		for name, rest := "", treePath(key); rest != ""; {
-			name, rest, _ = strings.Cut(rest, "/")
+		for name := range strings.FieldsFuncSeq(treePath(key), isSlash) {
 			n = n.child(name)
 		}
 		n.entries = &entry[T]{key, owner, n.entries}
@@ -119,11 +120,10 @@ func (x *Index[T]) Visit(key *Key, found func(T) bool) bool {
 		return false
 	}
 	n := &x.root
-	for name, rest := "", treePath(key); rest != ""; {
+	for name := range strings.FieldsFuncSeq(treePath(key), isSlash) {
 		if !n.entries.visit(key, found) {
 			return false
 		}
-		name, rest, _ = strings.Cut(rest, "/")
 		if n = n.children[name]; n == nil {
 			return true
 		}
