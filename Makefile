@@ -1,4 +1,4 @@
-.PHONY: build test test-full lint demo soak
+.PHONY: build test test-full lint demo soak bench dist verify-package test-windows
 
 build: ## both commands, in bin/
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
@@ -18,3 +18,14 @@ demo: build
 SOAK_ATTEMPTS ?= 10000
 soak:
 	FENCEPOST_SOAK_ATTEMPTS=$(SOAK_ATTEMPTS) go test -count=1 -v -timeout=60m -run='^TestSoak$$' ./internal/crashtest
+
+bench: ; cd bench && go run .
+
+dist: ## archives and checksums, in dist/; DIST_VERSION and DIST_PLATFORMS override
+	scripts/dist.sh
+
+verify-package: dist ## use the archives and the module from outside the checkout
+	scripts/verify-package.sh
+
+test-windows: ## needs Wine and mingw
+	scripts/test-windows.sh

@@ -1,0 +1,70 @@
+#!/usr/bin/env bash
+# Builds an archive of both commands for each platform, and their checksums, in dist/.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+umask 022
+export CGO_ENABLED=0
+
+platforms=${DIST_PLATFORMS:-linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64}
+module=$(go list -m)
+
+# A copy of the sources may lie inside another project's repository, whose tags are not ours.
+commit= described=unversioned
+if [ -e .git ]; then
+	commit=$(git rev-parse HEAD)
+	described=$(git describe --tags --match 'v[0-9]*' 2>/dev/null || echo "v0.0.0-g${commit:0:12}")
+	[ -z "$(git status --porcelain)" ] || described+=-dirty
+fi
+version=${DIST_VERSION:-$described}
+if ! [[ $version =~ ^[0-9A-Za-z][0-9A-Za-z.+-]*$ ]]; then
+	echo "dist: the version $(printf %q "$version") may have only letters, digits and . + -" >&2
+	exit 1
+fi
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+mkdir "$work/dist"
+
+# The licences of what is linked in ask that their text go with the binaries.
+notices() {
+	local goroot path dir file
+	goroot=$(go env GOROOT)
+	# Some distributions install Go's licence elsewhere. x/sys has the same text.
+	[ -f "$goroot/LICENSE" ] || goroot=$(go list -m -f '{{.Dir}}' golang.org/x/sys)
+	printf '==== Go\n\n' && cat "$goroot/LICENSE"
+	go list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/... | sort -u |
+		while read -r path dir; do
+			for file in "$dir"/LICENSE*; do
+				printf '\n==== %s (%s)\n\n' "$path" "${file##*/}"
+				cat "$file"
+			done
+		done
+}
+
+for platform in $platforms; do
+	export GOOS=${platform%/*} GOARCH=${platform#*/}
+	name=fencepost_${version}_${GOOS}_$GOARCH
+	echo "dist: $name"
+	go build -trimpath -buildvcs=false -o "$work/$name/" \
+		-ldflags "-s -w -X $module/internal/buildinfo.version=$version -X $module/internal/buildinfo.commit=$commit" ./cmd/...
+	cp -R LICENSE README.md docs "$work/$name/"
+	mkdir -p "$work/$name/examples/verify"
+	cp examples/README.md "$work/$name/examples/"
+	find examples/verify -name '*.go' ! -name '*_test.go' -exec cp {} "$work/$name/examples/verify/" \;
+	notices >"$work/$name/THIRD-PARTY-LICENSES"
+	if [ "$GOOS" = windows ]; then
+		(cd "$work" && zip -qrX "dist/$name.zip" "$name")
+	else
+		# Otherwise root unpacks files that belong to whoever has the builder's uid.
+		owner=(--uid 0 --gid 0)
+		[[ $(tar --version) != *GNU* ]] || owner=(--owner=0 --group=0)
+		tar -C "$work" "${owner[@]}" --numeric-owner -czf "$work/dist/$name.tar.gz" "$name"
+	fi
+done
+
+sha256=(sha256sum)
+command -v sha256sum >/dev/null || sha256=(shasum -a 256)
+(cd "$work/dist" && "${sha256[@]}" fencepost_* >SHA256SUMS)
+
+rm -rf dist
+mv "$work/dist" dist
