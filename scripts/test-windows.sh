@@ -35,7 +35,9 @@ fi
 dll=$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll
 [ -e "$dll" ] || x86_64-w64-mingw32-gcc -shared -O2 -o "$dll" scripts/testdata/processprng.c -ladvapi32
 
-export GOOS=windows GOARCH=amd64 CGO_ENABLED=0
+# With -trimpath, `make dist` and this share what they compile.
+GOFLAGS="$(go env GOFLAGS) -trimpath"
+export GOOS=windows GOARCH=amd64 CGO_ENABLED=0 GOFLAGS
 go build -o "$WINEPREFIX/drive_c/fencepost/" ./cmd/...
 export FENCEPOST_TEST_BIN='C:\fencepost'
 # The prefix has no Go, git or Node, so a test that needs one is skipped even in CI.

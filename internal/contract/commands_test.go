@@ -43,6 +43,9 @@ func describeVerb(t *testing.T, cmd *cobra.Command) (facts []string) {
 
 	var required []string
 	describeFlag := func(f *pflag.Flag) {
+		if f.Hidden && f.Deprecated == "" {
+			return
+		}
 		add("--%s %s, default %q", f.Name, f.Value.Type(), f.DefValue)
 		if f.Shorthand != "" {
 			add("--%s is also -%s", f.Name, f.Shorthand)
