@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/google/jsonschema-go/jsonschema"
 
@@ -143,12 +144,14 @@ func checkString(name string, raw []byte, schema *jsonschema.Schema) error {
 	if raw[0] != '"' {
 		return fmt.Errorf("%s must be a string, not %s", name, excerpt(raw))
 	}
-	// encoding/json would put U+FFFD in the place of what it cannot decode.
+	// encoding/json would put U+FFFD in the place of what it cannot decode. The
+	// strict reader is slow on large content, so it sees only what may be at fault.
 	var text string
-	if strictjson.Decode(slices.Concat([]byte(`{"text":`), raw, []byte("}")), strictjson.String("text", &text)) != nil {
+	suspect := !utf8.Valid(raw) || bytes.Contains(raw, []byte(`\ud`)) || bytes.Contains(raw, []byte(`\uD`))
+	if suspect && strictjson.Decode(slices.Concat([]byte(`{"text":`), raw, []byte("}")), strictjson.String("text", &text)) != nil {
 		return fmt.Errorf("%s is not valid Unicode: it has half of a surrogate pair, or bytes that are not UTF-8", name)
 	}
-	if schema.Enum != nil && !slices.Contains(schema.Enum, any(text)) {
+	if schema.Enum != nil && (json.Unmarshal(raw, &text) != nil || !slices.Contains(schema.Enum, any(text))) {
 		allowed, _ := json.Marshal(schema.Enum)
 		return fmt.Errorf("%s must be one of %s, not %s", name, allowed, quote(text))
 	}

@@ -113,6 +113,7 @@ func TestBadArgumentsAreRefusedByNameAndChangeNothing(t *testing.T) {
 		{"write", write + `,"content":null}`, "content is missing"},
 		{"write", write + `,"content":{"a":1}}`, "content must be a string"},
 		{"write", write + `,"content":"\ud83d"}`, "content is not valid Unicode"},
+		{"write", write + `,"content":"\uDE00"}`, "content is not valid Unicode"},
 		{"write", write + ",\"content\":\"caf\xe9\"}", "content is not valid Unicode"},
 		{"write", write + `,"content":"eA==","encoding":"base64"}`, `"encoding" is unknown`},
 	} {

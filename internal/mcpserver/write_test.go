@@ -241,7 +241,7 @@ func TestContentOver16MiBIsRefusedAndTheServerGoesOn(t *testing.T) {
 	assert.Equal(t, "small", contentOf(t, path))
 
 	// The limit is on the content, however JSON spells it.
-	units := []string{"x", `\u0001`}
+	units := []string{"x", `\n`}
 	for _, unit := range units[:testhelpers.Size(1, 2)] {
 		assert.JSONEq(t, `{"written":true,"bytes":16777216}`, a.must("write", write(unit, maxContent)))
 		assert.Equal(t, maxContent, len(contentOf(t, path)))
