@@ -48,6 +48,15 @@ func TestTheStoresOwnWorkspaceRootIsDurableEvenIfItsMakerDied(t *testing.T) {
 	})
 }
 
+func TestGCSyncsThePurgeOfOneThatDied(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.must(w.runArgs(untidy)...)
+	w.crash(opSync, "/workspaces", purgeArgs...)
+	w.must(gcArgs...)
+	assert.True(t, w.applied[purgeBeforeForget])
+}
+
 func TestGCSyncsAHeadThatItMakesItself(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
@@ -77,7 +86,6 @@ func TestKnownHardSteps(t *testing.T) {
 		{"a restored attempt is synced", "abandon a lost attempt", "KILL", opSync, "/job", 1},
 		{"a half-abandoned attempt gets no proof", "abandon a lost attempt", "KILL", opLink, "/abandoned", 1},
 		{"a damaged decision is replaced in one step", "abandon over a damaged decision", "KILL", opSync, "/.abandoned-*", 1},
-		{"a dead gc's purge is synced", "gc with purge", "KILL", opSync, "/workspaces", 1},
 		{"a dead gc's trash is synced", "gc of a generated id", "KILL", opSync, "/auto-*", 1},
 		{"gc never leaves a proof alone", "gc", "KILL", opUnlink, "/proof", 1},
 		{"gc never leaves an identity alone", "gc", "KILL", opUnlink, "/identity", 1},

@@ -32,20 +32,25 @@ func TestMain(m *testing.M) {
 const launcherSocket = 3
 
 // filterFor leaves out most calls that only look, unless asked: they are the
-// bulk of the cost. Every open of a fence stays in.
+// bulk of the cost. Every open of a fence stays in. The plain opens of a scan of
+// /proc never do: slowed down, it would not keep up with a busy machine.
 func filterFor(looks bool) []unix.SockFilter {
 	const load, jumpIf, flagsOfOpenat = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_K, 32
 	notify := unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_USER_NOTIF}
 	program := []unix.SockFilter{{Code: load}}
 	for number, s := range shapes {
-		if looks || !s.op.looks() || s.op == opOpen && !s.at {
+		if number != unix.SYS_OPENAT && (looks || !s.op.looks() || s.op == opOpen) {
 			program = append(program, unix.SockFilter{Code: jumpIf | unix.BPF_JEQ, K: uint32(number), Jf: 1}, notify)
 		}
+	}
+	flags := uint32(unix.O_CREAT | unix.O_NOFOLLOW)
+	if looks {
+		flags |= unix.O_DIRECTORY | unix.O_NONBLOCK
 	}
 	return append(program,
 		unix.SockFilter{Code: jumpIf | unix.BPF_JEQ, K: unix.SYS_OPENAT, Jf: 3},
 		unix.SockFilter{Code: load, K: flagsOfOpenat},
-		unix.SockFilter{Code: jumpIf | unix.BPF_JSET, K: unix.O_CREAT | unix.O_NOFOLLOW, Jf: 1},
+		unix.SockFilter{Code: jumpIf | unix.BPF_JSET, K: flags, Jf: 1},
 		notify,
 		unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW})
 }
