@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -164,6 +166,11 @@ func (w *world) rotate(n int) {
 func (w *world) segment() string {
 	paths, err := filepath.Glob(filepath.Join(w.Dir, "log", "[1-9]*"))
 	require.NoError(w.t, err)
+	// Wine and some Windows volumes list a deleted file for as long as it is open.
+	paths = slices.DeleteFunc(paths, func(path string) bool {
+		_, err := os.ReadFile(path)
+		return err != nil && runtime.GOOS == "windows"
+	})
 	require.Len(w.t, paths, 1)
 	return paths[0]
 }

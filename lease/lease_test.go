@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -350,8 +351,13 @@ func TestTheStoreStaysSmall(t *testing.T) {
 	t.Parallel()
 	w := newRealWorld(t)
 	s := w.open()
-	for i := range testhelpers.Size(15_000, 1_000_000) {
-		if err := cycle(s, request(Lock(fmt.Sprint("job ", i)))); err != nil {
+	cycles, name := testhelpers.Size(15_000, 1_000_000), "job "
+	if runtime.GOOS == "windows" {
+		// Calls are slow under Wine, so fewer and larger records make up the bytes.
+		cycles, name = cycles/15, strings.Repeat(name, 250)
+	}
+	for i := range cycles {
+		if err := cycle(s, request(Lock(fmt.Sprint(name, i)))); err != nil {
 			t.Fatal(err)
 		}
 	}

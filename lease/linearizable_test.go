@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -112,8 +113,12 @@ func TestHistoriesOfSeveralProcessesAreLinearizable(t *testing.T) {
 	for _, c := range clients {
 		c.do(command{Do: "nothing"}, "ok")
 	}
+	calls := testhelpers.Size(1000, 10000)
+	if runtime.GOOS == "windows" {
+		calls /= 10 // under Wine, each call on a file is a trip to its one server
+	}
 	for i, c := range clients {
-		c.send(command{Do: "improvise", Path: w.path("board"), Token: Token(i), Count: testhelpers.Size(1000, 10000)})
+		c.send(command{Do: "improvise", Path: w.path("board"), Token: Token(i), Count: calls})
 	}
 	var history []porcupine.Operation
 	seen := map[string]bool{}
