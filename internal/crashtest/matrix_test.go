@@ -115,7 +115,8 @@ func (sc scenario) suffer(t *testing.T, m mishap, o op, matches func(step) bool)
 			assert.NotContains(t, r.stdout+r.stderr, "held", "an error is reported as held")
 		}
 		assert.NotContains(t, r.stderr, "panic")
-		if !m.lasting && !mayBeIgnored(*hit) {
+		// With --kill, a reconciler tries a second time.
+		if !m.lasting && !mayBeIgnored(*hit) && w.survivor == nil {
 			assert.True(t, r.status != 0 || r.stderr != "", "the error is swallowed: %s", r)
 		}
 	case m.verdict == verdict{}:

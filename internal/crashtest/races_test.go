@@ -28,12 +28,14 @@ func during(o op, suffix string, f func()) fault {
 
 func TestAControllerThatIsAbortedStartsAgainWithTheNextEpoch(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t)
-	r, _ := w.try(during(opLink, "/identity", func() {
-		assert.Equal(t, attempts.Aborted, reportsIn(w.must(recoverArgs...))[0].State)
-	}), w.job(tidy)...)
-	require.Equal(t, result{}, r)
-	assert.Equal(t, []int{2}, w.ran(runID))
+	for _, name := range []string{"/fence.sqlite", "/identity"} {
+		w := newWorld(t)
+		r, _ := w.try(during(opLink, name, func() {
+			assert.Equal(t, attempts.Aborted, reportsIn(w.must(recoverArgs...))[0].State)
+		}), w.job(tidy)...)
+		require.Equal(t, result{}, r)
+		assert.Equal(t, []int{2}, w.ran(runID))
+	}
 }
 
 func TestAReconcilerThatLosesTheAbortFencesInstead(t *testing.T) {
