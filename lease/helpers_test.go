@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"io/fs"
@@ -166,11 +167,10 @@ func (w *world) rotate(n int) {
 func (w *world) segment() string {
 	paths, err := filepath.Glob(filepath.Join(w.Dir, "log", "[1-9]*"))
 	require.NoError(w.t, err)
-	// Wine and some Windows volumes list a deleted file for as long as it is open.
-	paths = slices.DeleteFunc(paths, func(path string) bool {
-		_, err := os.ReadFile(path)
-		return err != nil && runtime.GOOS == "windows"
-	})
+	if runtime.GOOS == "windows" {
+		// Wine keeps a deleted segment for as long as it is open, so take the newest.
+		return slices.MaxFunc(paths, func(a, b string) int { return cmp.Or(len(a)-len(b), cmp.Compare(a, b)) })
+	}
 	require.Len(w.t, paths, 1)
 	return paths[0]
 }
