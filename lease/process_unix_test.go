@@ -155,3 +155,28 @@ func TestAnAppendThatTheKernelCutsShortIsAnErrorAndGrantsNothing(t *testing.T) {
 	w.claim(s, request(Lock("a")))
 	require.NoError(t, s.Check(ctx, kept))
 }
+
+func TestAStoreThatRootCreatesBelongsToTheTreesOwner(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("this test needs root")
+	}
+	w := newWorld(t)
+	w.handOver()
+	w.claim(w.open(), tied(Lock("a")))
+	w.startAs("unprivileged").do(command{Do: "try", Request: tied(Lock("a"))}, "held")
+}
+
+// Root leaves such a file if it stops between creating a segment and giving it away.
+func TestAnUnreadableSegmentMattersOnlyIfTheLogLeadsToIt(t *testing.T) {
+	w := newWorld(t)
+	w.handOver()
+	token := w.startAs("unprivileged").claim(request(Lock("a")))
+	current := w.segment()
+	require.NoError(t, os.WriteFile(w.Dir+"/log/2-0123456789abcdef", nil, 0))
+	w.startAs("unprivileged").do(command{Do: "check", Token: token}, "ok")
+
+	require.NoError(t, os.Chmod(current, 0))
+	require.Contains(t, w.startAs("unprivileged").do(command{Do: "try", Request: request(Lock("a"))}, "error").Message, "permission denied")
+	require.NoError(t, os.Remove(w.Dir+"/log/0-root"))
+	require.Contains(t, w.startAs("unprivileged").do(command{Do: "try", Request: request(Lock("a"))}, "error").Message, "permission denied")
+}

@@ -223,21 +223,26 @@ func (l *Log[R]) locate() ([]string, error) {
 	slices.SortFunc(names, func(a, b string) int {
 		return cmp.Or(cmp.Compare(generationOf(b), generationOf(a)), cmp.Compare(a, b))
 	})
+	var denied error
 	for _, name := range names {
 		s, err := l.open(name)
-		if errors.Is(err, fs.ErrNotExist) {
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
 			return names, nil // the listing is out of date
-		}
-		if err != nil {
+		case errors.Is(err, fs.ErrPermission):
+			// Another user may have stopped before sharing a successor that no seal
+			// names. If one does name it, following that seal fails.
+			denied = err
+			continue
+		case err != nil:
 			return nil, err
-		}
-		if s.started || s.isRoot() {
+		case s.started, s.isRoot() && (denied == nil || !s.retired):
 			l.use(s)
 			return names, nil
 		}
 		_ = s.file.Close()
 	}
-	return nil, nil
+	return nil, denied
 }
 
 func (l *Log[R]) use(s *segment) {

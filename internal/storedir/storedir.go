@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
+	"strings"
 )
 
 const (
@@ -22,7 +24,7 @@ const (
 // workdir; .fencepost in workdir. An empty workdir is the current directory.
 func Find(workdir string) (string, error) {
 	if dir := os.Getenv(envName); dir != "" {
-		return filepath.Abs(dir)
+		return Abs(dir)
 	}
 	start, err := physical(workdir)
 	if err != nil {
@@ -80,8 +82,35 @@ func holdsOtherFiles(dir string) bool {
 	return false
 }
 
+// Abs is filepath.Abs, except that ".." climbs from where a link leads, as it does
+// for the kernel. Otherwise two processes in one directory, one of which came
+// there through a link, would take "../store" for two stores.
+func Abs(path string) (string, error) {
+	if runtime.GOOS == "windows" || !strings.Contains("/"+path+"/", "/../") {
+		return filepath.Abs(path)
+	}
+	abs := "/"
+	if !filepath.IsAbs(path) {
+		var err error
+		if abs, err = os.Getwd(); err != nil {
+			return "", err
+		}
+	}
+	for name := range strings.SplitSeq(path, "/") {
+		if name == ".." {
+			if resolved, err := filepath.EvalSymlinks(abs); err == nil {
+				abs = resolved
+			} else if !errors.Is(err, fs.ErrNotExist) {
+				return "", err
+			}
+		}
+		abs = filepath.Join(abs, name)
+	}
+	return abs, nil
+}
+
 func physical(dir string) (string, error) {
-	abs, err := filepath.Abs(dir)
+	abs, err := Abs(dir)
 	if err != nil {
 		return "", err
 	}

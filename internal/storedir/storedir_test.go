@@ -115,3 +115,16 @@ func TestAProjectMistakenForAStoreIsNotHiddenFromGit(t *testing.T) {
 	require.NoError(t, Ensure(at(".")))
 	require.NoFileExists(t, at(".gitignore"))
 }
+
+func TestDotsClimbFromWhereALinkLeads(t *testing.T) {
+	testhelpers.SkipOnWindows(t, "Windows removes .. before it follows links")
+	at := scratch(t, "repo/.git", "repo/sub")
+	testhelpers.Symlink(t, at("repo/sub"), at("link"))
+	t.Chdir(at("link"))
+	requireStore(t, at("repo/.git/fencepost"), "..")
+	requireStore(t, at("repo/.git/fencepost"), at("link")+"/..")
+	for _, dir := range []string{"../store", "../missing/../store"} {
+		t.Setenv(envName, dir)
+		requireStore(t, at("repo/store"), "")
+	}
+}

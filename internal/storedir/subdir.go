@@ -12,8 +12,13 @@ func EnsureSubdir(dir string) error {
 	if isDir(dir) {
 		return nil
 	}
-	if err := Ensure(filepath.Dir(dir)); err != nil {
+	store := filepath.Dir(dir)
+	isNew := !isDir(store)
+	if err := Ensure(store); err != nil {
 		return err
+	}
+	if isNew {
+		giveAway(store)
 	}
 	err := os.Mkdir(dir, 0o700)
 	if err == nil {
