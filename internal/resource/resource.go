@@ -3,8 +3,11 @@
 package resource
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 	"unicode/utf8"
@@ -61,6 +64,7 @@ func Lock(name string) (Key, error) {
 	canonical := strings.ToLower(label)
 	if !isASCII(label) {
 		canonical = norm.NFC.String(strings.ToLower(norm.NFC.String(label)))
+		canonical = strings.ReplaceAll(canonical, "ς", "σ") // both are the lower case of Σ
 	}
 	return Key{Kind: KindLock, Name: canonical, Label: label}, nil
 }
@@ -88,15 +92,32 @@ func File(path string) (Key, error) {
 	if strings.Contains(missing, "*") {
 		return Key{}, fmt.Errorf("%w: %q does not exist, and paths are literal, not patterns; claim its directory instead", ErrInvalid, path)
 	}
-	key := Key{Kind: KindFile, Label: filepath.Join(p.existing, missing), Folded: folded}
-	key.Name = asUTF8(canonical(key.Label))
-	if key.Folded {
-		key.Name = Fold(key.Name)
-	}
+	key := fileKey(filepath.Join(p.existing, missing), folded)
 	if missing == "" && !p.isDir {
 		key.Inode, key.Linked = p.inode, p.links > 1
 	}
 	return key, nil
+}
+
+func fileKey(resolved string, folded bool) Key {
+	key := Key{Kind: KindFile, Name: asUTF8(canonical(resolved)), Label: resolved, Folded: folded}
+	if folded {
+		key.Name = Fold(key.Name)
+	}
+	return key
+}
+
+// Link returns the key of the link itself, if path ends in one. A claim needs
+// that as well as File's key, or replacing the link would free the path.
+func Link(path string) (Key, bool) {
+	path = strings.TrimRight(filepath.FromSlash(path), string(filepath.Separator))
+	// Windows calls a junction irregular.
+	if info, err := os.Lstat(path); err != nil || info.Mode()&(fs.ModeSymlink|fs.ModeIrregular) == 0 {
+		return Key{}, false
+	}
+	dir, name := filepath.Split(path)
+	parent, err := File(cmp.Or(dir, "."))
+	return fileKey(filepath.Join(parent.Label, name), parent.Folded), err == nil
 }
 
 // Literal is a quick stand-in for File, for some paths that need no resolving.

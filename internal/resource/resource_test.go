@@ -27,6 +27,9 @@ func TestSpellingsOfALockNameAreOneLock(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, Key{Kind: KindLock, Name: "café", Label: strings.TrimSpace(name)}, key)
 	}
+	upper, _ := Lock("ΟΔΟΣ")
+	lower, _ := Lock("οδος")
+	require.True(t, Overlaps(upper, lower), "a final sigma is a sigma")
 }
 
 func TestFoldJoinsWhatAVolumeMayTakeForOneName(t *testing.T) {
