@@ -71,11 +71,19 @@ func (s *Store) takeTurn(ctx context.Context, a *ask, w *wait) (Lease, time.Dura
 		if !errors.Is(err, ErrHeld) {
 			return l, 0, err
 		}
-		w.holders = holders
-		w.waiters = s.state.rivals(w.waiters[:0], a.keys, s.now, w.id)
+		if w.holders = holders; len(holders) == 0 {
+			w.waiters = s.state.rivals(w.waiters[:0], a.keys, s.now, w.id)
+		}
 	}
 	if over != nil {
+		if len(w.holders) > 0 {
+			w.waiters = s.state.rivals(w.waiters[:0], a.keys, s.now, w.id)
+		}
 		return Lease{}, 0, fmt.Errorf("%w (%w)", s.heldError(w.holders, w.waiters), over)
+	}
+	if w.bell == nil {
+		// A crowd that looked as often would keep s.mu from the holder, and from each other.
+		return Lease{}, min(max(lookInterval, time.Duration(len(s.crowd))*time.Millisecond), placeLife/3), nil
 	}
 	var free time.Duration
 	for _, g := range w.holders {
@@ -90,10 +98,10 @@ func (s *Store) takeTurn(ctx context.Context, a *ask, w *wait) (Lease, time.Dura
 // attempt makes one claim. If that is held, it returns the holders and a bare
 // ErrHeld, and keeps a place in the queue unless w is nil.
 func (s *Store) attempt(a *ask, w *wait) (_ Lease, holders []*grant, err error) {
-	if a.view, err = s.viewFor(a.keys); err != nil {
+	if err := s.refresh(); err != nil {
 		return Lease{}, nil, err
 	}
-	if err := s.refresh(); err != nil {
+	if a.view, err = s.viewToClaim(a.keys); err != nil {
 		return Lease{}, nil, err
 	}
 	// Each further round follows a change in the log: a lost race, a burial or a rotation.
@@ -162,8 +170,8 @@ func (s *Store) confirm(token Token) (Lease, error) {
 func (s *Store) refusal(o outcome, holders []*grant) error {
 	switch o {
 	case otherView:
-		return fmt.Errorf("%s, who sees the store at a path other than %s, as from a container, so its paths cannot be compared with these; mount the tree at one path everywhere, or use named locks",
-			s.heldError(holders[:1], nil).Error(), s.dir)
+		return fmt.Errorf("%s, who sees the store at a path other than %s, as from a container or before the tree was moved or copied, so its paths cannot be compared with these; mount the tree at one path everywhere, use named locks, or end lease %d",
+			s.heldError(holders[:1], nil).Error(), s.seen.path, holders[0].token)
 	case full:
 		return fmt.Errorf("the store would hold more than %d resources; release some, or claim a directory instead of its files", maxHeld)
 	}

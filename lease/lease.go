@@ -51,7 +51,8 @@ func Lock(name string) Resource { return Resource{KindLock, name} }
 
 // File returns the file or directory at path, with everything beneath it. The
 // path need not exist, and is never a pattern. Paths that lead to one file, by
-// symbolic or hard links, conflict.
+// symbolic or hard links, conflict. To claim a symbolic link is to claim both the
+// link and what it leads to.
 func File(path string) Resource { return Resource{KindFile, path} }
 
 // A Token names one lease. A store's tokens only go up, and stay below 2^53.
@@ -117,7 +118,7 @@ func (r Request) resolve() (ask, error) {
 			return ask{}, err
 		}
 	}
-	keys, err := keysOf(r.Resources)
+	keys, err := keysOf(r.Resources, true)
 	return ask{keys: keys, ttl: r.TTL, owner: r.Owner, why: r.Why, tied: r.Tied}, err
 }
 
@@ -135,13 +136,20 @@ func checkText(field, text string) error {
 	return nil
 }
 
-// keysOf resolves resources, and drops repeats.
-func keysOf(resources []Resource) ([]resource.Key, error) {
+// keysOf resolves resources, and drops repeats. With links, a path that ends in a
+// symbolic link also yields the link's own key.
+func keysOf(resources []Resource, links bool) ([]resource.Key, error) {
 	if len(resources) > maxResources {
 		return nil, fmt.Errorf("%w: there are %d resources; the limit is %d", ErrInvalidInput, len(resources), maxResources)
 	}
 	keys := make([]resource.Key, 0, len(resources))
 	seen := map[[2]string]bool{}
+	add := func(key resource.Key) {
+		if id := [2]string{key.Kind, key.Name}; !seen[id] {
+			seen[id] = true
+			keys = append(keys, key)
+		}
+	}
 	for _, r := range resources {
 		var key resource.Key
 		var err error
@@ -156,9 +164,11 @@ func keysOf(resources []Resource) ([]resource.Key, error) {
 		if err != nil {
 			return nil, err
 		}
-		if id := [2]string{key.Kind, key.Name}; !seen[id] {
-			seen[id] = true
-			keys = append(keys, key)
+		add(key)
+		if links && r.Kind == KindFile && key.Label != r.Target {
+			if link, ok := resource.Link(r.Target); ok {
+				add(link)
+			}
 		}
 	}
 	return keys, nil

@@ -119,3 +119,64 @@ func TestAFileClaimFromAnotherViewIsAnErrorWhileAFileLeaseLives(t *testing.T) {
 	_, err = s.Renew(ctx, token, 0)
 	require.ErrorIs(t, err, ErrStale)
 }
+
+func TestAClaimOnALinkSurvivesTheLinkBeingReplaced(t *testing.T) {
+	withAndWithoutIndex(t, func(t *testing.T, w *world, s *Store) {
+		w.put("real", "")
+		w.put("sed", "")
+		w.link("real", "file")
+		token := w.claim(s, request(w.file("file")))
+		require.NoError(t, os.Rename(w.path("sed"), w.path("file")))
+		w.refused(s, request(w.file("file")))
+		require.NoError(t, s.Check(ctx, token, w.file("file")))
+
+		w.put("v1/a", "")
+		w.put("v2/a", "")
+		w.link("v1", "current")
+		token = w.claim(s, request(File(w.path("current")+"/")))
+		require.NoError(t, os.Remove(w.path("current")))
+		w.link("v2", "current")
+		w.refused(s, request(w.file("current")))
+		require.ErrorIs(t, w.write(s, token, "current/a", "x"), ErrNotCovered, "v2 was never claimed")
+	})
+}
+
+func TestADirectoryHoldsTheLinksInIt(t *testing.T) {
+	w := newWorld(t)
+	w.put("dir/a", "")
+	w.link("../outside", "dir/link")
+	s := w.open()
+	w.claim(s, request(w.file("dir")))
+	w.refused(s, request(w.file("dir/link")))
+	w.claim(s, request(w.file("outside")))
+}
+
+func TestAStoreNamedWithDotsIsWhereTheSystemFindsIt(t *testing.T) {
+	testhelpers.SkipOnWindows(t, "Windows removes .. before it follows links")
+	w := newRealWorld(t)
+	w.put("sub/a", "")
+	w.link(w.path("sub"), "../alias")
+	w.claim(w.open(), request(Lock("a")))
+	t.Chdir(w.path("../alias"))
+	for _, dir := range []string{"../.fencepost", w.path("../alias") + "/../.fencepost"} {
+		s, err := Open(dir)
+		require.NoError(t, err)
+		w.refused(s, request(Lock("a")))
+		require.NoError(t, s.Close())
+	}
+}
+
+func TestAnOpenStoreNoticesThatItsTreeHasMoved(t *testing.T) {
+	w := newWorld(t)
+	s, idle := w.open(), w.open()
+	require.NoError(t, idle.Check(ctx, w.claim(s, request(w.file("a"))), w.file("a")))
+	moved := w.moved()
+	testhelpers.Symlink(t, moved.tree, w.tree)
+	_, err := s.TryAcquire(ctx, request(w.file("a")))
+	require.ErrorContains(t, err, "sees the store at a path other than")
+
+	w.pass(ttl)
+	token := moved.claim(moved.open(), request(moved.file("a")))
+	w.refused(s, request(w.file("a")))
+	require.NoError(t, w.write(idle, token, "a", "x"))
+}

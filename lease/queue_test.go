@@ -164,3 +164,38 @@ func TestSixteenProcessesShareOneLockEvenly(t *testing.T) {
 		})
 	}
 }
+
+func TestACrowdOfGoroutinesTakesFewDescriptorsAndIsServed(t *testing.T) {
+	const crowd = 200
+	w := newWorld(t)
+	s := w.open()
+	token := w.claim(s, request(Lock("a")))
+	done := make(chan error, crowd)
+	for range crowd {
+		go func() { done <- cycle(s, request(Lock("a"))) }()
+	}
+	w.untilWaiting(crowd)
+	require.LessOrEqual(t, len(w.beacons()), maxBells)
+	require.NoError(t, s.Release(ctx, token))
+	for range crowd {
+		require.NoError(t, <-done)
+	}
+	require.Zero(t, s.bells+len(s.crowd))
+}
+
+func TestAWaiterWithoutABellIsWokenByItsOwnStore(t *testing.T) {
+	w := newWorld(t)
+	s := w.open()
+	token := w.claim(s, request(Lock("a")))
+	a, err := request(Lock("a")).resolve()
+	require.NoError(t, err)
+	s.bells = maxBells
+	var stay wait
+	_, _, err = s.takeTurn(ctx, &a, &stay)
+	require.NoError(t, err)
+	defer s.endWait(&stay)
+	require.Empty(t, stay.nudge)
+	require.NoError(t, s.Release(ctx, token))
+	w.claim(s, request(Lock("a second nudge must not block")))
+	require.Len(t, stay.nudge, 1)
+}

@@ -26,12 +26,23 @@ func (s *Store) revoke(which func(*intent) bool) error {
 	for i := range s.state.intents {
 		if in := &s.state.intents[i]; which(in) {
 			if err := s.revokeOne(in); err != nil {
-				return fmt.Errorf("a write of token %d to %s could still land, because its temporary file cannot be removed (%w); remove %s",
-					in.token, quote(in.target.Label), err, quote(in.temp.Path()))
+				return fmt.Errorf("a write of token %d to %s could still land, because its temporary file cannot be removed (%w); %s",
+					in.token, quote(in.target.Label), err, s.remedy(in))
 			}
 		}
 	}
 	return nil
+}
+
+// remedy says how to get past an intent that cannot be revoked.
+func (s *Store) remedy(in *intent) string {
+	remove := "remove " + quote(in.temp.Path())
+	if in.view == s.seen.sum {
+		return remove
+	}
+	// From here its absence may prove nothing, so removing it may not be enough.
+	return fmt.Sprintf("%s, or make any claim from where the store is at %s; if that place is gone, wait until no lease is in use and delete %s",
+		remove, quote(in.store), quote(filepath.Join(s.dir, "log")))
 }
 
 func (s *Store) revokeOne(in *intent) error {
@@ -50,10 +61,7 @@ func (s *Store) revokeOne(in *intent) error {
 	if way, err := filepath.Rel(in.store, in.temp.Dir); err == nil && in.temp.RevokeIn(filepath.Join(store.Label, way)) == nil {
 		return nil
 	}
-	if err := in.temp.RevokeIn(in.temp.Dir); err != nil {
-		return fmt.Errorf("%w; any claim from where the store is at %s will do it", err, quote(in.store))
-	}
-	return nil
+	return in.temp.RevokeIn(in.temp.Dir)
 }
 
 // retireIntents clears away the writes that ended leases left in flight. Whatever

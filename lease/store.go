@@ -3,9 +3,7 @@ package lease
 import (
 	"context"
 	"fmt"
-	"hash/fnv"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -13,7 +11,6 @@ import (
 
 	"github.com/fencepost/fencepost/internal/leaselog"
 	"github.com/fencepost/fencepost/internal/presence"
-	"github.com/fencepost/fencepost/internal/resource"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/wire"
 )
@@ -24,17 +21,19 @@ type Store struct {
 	dir  string
 	live presence.Dir
 
-	mu      sync.Mutex
-	closed  bool
-	log     *leaselog.Log[verdict]
-	state   *state        // as of the last refresh or append
-	now     time.Duration // likewise
-	folded  state         // what state points to, unless the log is from an earlier boot
-	record  wire.Writer
-	holder  uint64
-	beacon  *presence.Beacon // lit by the first tied claim
-	bell    *presence.Bell   // kept from one wait for the next
-	viewSum uint64
+	mu     sync.Mutex
+	closed bool
+	log    *leaselog.Log[verdict]
+	state  *state        // as of the last refresh or append
+	now    time.Duration // likewise
+	folded state         // what state points to, unless the log is from an earlier boot
+	record wire.Writer
+	holder uint64
+	beacon *presence.Beacon // lit by the first tied claim
+	bell   *presence.Bell   // kept from one wait for the next
+	bells  int              // in use by waits
+	crowd  map[uint64]*wait // the waits that have no bell, by id
+	seen   view
 }
 
 // Find returns the store that the fencepost commands would use in workdir, and
@@ -48,7 +47,7 @@ func Open(dir string) (*Store, error) {
 	if dir == "" || strings.ContainsRune(dir, 0) {
 		return nil, fmt.Errorf("%w: the store's path is %q", ErrInvalidInput, dir)
 	}
-	dir, err := filepath.Abs(dir)
+	dir, err := storedir.Abs(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -143,37 +142,6 @@ func (s *Store) caughtUp(err error) error {
 		s.state = new(state)
 	}
 	return err
-}
-
-// view identifies the path at which this process sees the store. Two processes
-// that disagree about it may also disagree about the name of any file.
-func (s *Store) view() (uint64, error) {
-	if s.viewSum == 0 {
-		key, err := s.key()
-		if err != nil {
-			return 0, err
-		}
-		sum := fnv.New64a()
-		_, _ = sum.Write([]byte(resource.Fold(key.Name)))
-		s.viewSum = sum.Sum64() | 1
-	}
-	return s.viewSum, nil
-}
-
-// viewFor returns the view if there is a file among keys, and 0 otherwise.
-func (s *Store) viewFor(keys []resource.Key) (uint64, error) {
-	if slices.ContainsFunc(keys, func(key resource.Key) bool { return key.Kind == resource.KindFile }) {
-		return s.view()
-	}
-	return 0, nil
-}
-
-func (s *Store) key() (resource.Key, error) {
-	key, err := resource.File(s.dir)
-	if err != nil {
-		return key, fmt.Errorf("locate the store: %w", err)
-	}
-	return key, nil
 }
 
 func (s *Store) describe(g *grant) Lease {

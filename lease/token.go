@@ -25,7 +25,7 @@ func (s *Store) Check(ctx context.Context, token Token, resources ...Resource) e
 			}
 		}
 	}
-	keys, err := keysOf(resources)
+	keys, err := keysOf(resources, false)
 	if err != nil {
 		return err
 	}
@@ -143,6 +143,12 @@ func (s *Store) authorize(token Token, keys ...resource.Key) error {
 	}
 	if !g.live(s.now) {
 		return s.stale(token, keys...)
+	}
+	if view != 0 && view != g.view {
+		s.recheckView()
+		if view, err = s.view(); err != nil {
+			return err
+		}
 	}
 	for _, key := range keys {
 		if g.covers(key, view) {

@@ -7,11 +7,16 @@ import (
 	"github.com/fencepost/fencepost/internal/presence"
 )
 
+// maxBells bounds the waits of one Store that other processes can wake. Each costs
+// a descriptor and a thread, and Go ends a program that has too many threads.
+const maxBells = 64
+
 // A wait is one call's stay in the queue.
 type wait struct {
 	id     uint64 // 0 until it has to wait
 	bell   *presence.Bell
-	unrung bool // the bell may be out of others' reach
+	unrung bool          // the bell may be out of others' reach
+	nudge  chan struct{} // stands in for a bell, within this Store
 	// These were in the way at the last look.
 	holders []*grant
 	waiters []*place
@@ -21,12 +26,19 @@ func (s *Store) beginWait(w *wait) {
 	if w.id != 0 {
 		return
 	}
-	if w.bell, s.bell = s.bell, nil; w.bell == nil {
-		w.bell, _ = s.live.NewBell() // without one, the waiter only looks
+	if w.bell, s.bell = s.bell, nil; w.bell == nil && s.bells < maxBells {
+		w.bell, _ = s.live.NewBell() // the wait can do without
 	}
-	if w.id = presence.NewID(); w.bell != nil {
+	if w.bell != nil {
 		w.id = w.bell.ID
+		s.bells++
+		return
 	}
+	if s.crowd == nil {
+		s.crowd = map[uint64]*wait{}
+	}
+	w.id, w.nudge = presence.NewID(), make(chan struct{}, 1)
+	s.crowd[w.id] = w
 }
 
 func (w *wait) sleep(ctx context.Context, pause time.Duration) {
@@ -36,7 +48,11 @@ func (w *wait) sleep(ctx context.Context, pause time.Duration) {
 	switch {
 	case ctx.Err() != nil:
 	case w.bell == nil:
-		time.Sleep(pause)
+		select {
+		case <-w.nudge:
+		case <-ctx.Done():
+		case <-time.After(pause):
+		}
 	default:
 		w.unrung = !w.bell.Wait(pause)
 	}
@@ -52,11 +68,13 @@ func (s *Store) endWait(w *wait) {
 	if s.state.place(w.id) != nil {
 		_, err = s.append(&op{kind: opLeave, id: w.id}) // otherwise the place lapses
 	}
-	switch {
-	case w.bell == nil:
-	case err != nil || w.unrung || s.closed || s.bell != nil:
+	if w.bell == nil {
+		delete(s.crowd, w.id)
+		return
+	}
+	if s.bells--; err != nil || w.unrung || s.closed || s.bell != nil {
 		w.bell.Close()
-	default:
+	} else {
 		s.bell = w.bell
 	}
 }
@@ -72,6 +90,10 @@ func (s *Store) keepPlace(id uint64) (err error) {
 // wakeNext rings those whose turn has come. One that misses it finds out at its next look.
 func (s *Store) wakeNext() {
 	for p := range s.state.nextInLine(s.now, 0) {
-		_ = s.live.Ring(p.id)
+		if w := s.crowd[p.id]; w == nil {
+			_ = s.live.Ring(p.id)
+		} else if len(w.nudge) == 0 {
+			w.nudge <- struct{}{} // s.mu keeps out other senders
+		}
 	}
 }

@@ -154,7 +154,7 @@ func (s *Store) logIntent(token Token, target resource.Key, temp staged.Temp) er
 	if err := s.authorize(token, target); err != nil {
 		return err
 	}
-	v, err := s.append(&op{kind: opIntent, intent: intent{token, target, temp, store.Label, s.viewSum}})
+	v, err := s.append(&op{kind: opIntent, intent: intent{token, target, temp, store.Label, s.seen.sum}})
 	if err == nil && v.outcome != accepted {
 		err = s.stale(token, target)
 	}

@@ -283,3 +283,20 @@ func TestWriteStreams(t *testing.T) {
 	t.Logf("%d MiB took %d MiB of memory", size>>20, memory>>20)
 	require.Less(t, memory, 64<<20)
 }
+
+func TestAWriteLostInAMovedTreeIsAnErrorWhoseRemedyWorks(t *testing.T) {
+	w := newWorld(t)
+	w.put("dir/a", "")
+	writer := w.start()
+	writer.send(command{Do: "write", Token: writer.claim(request(w.file("dir"))), Path: w.path("dir/a"), StopAt: 4})
+	writer.Expect("stopped")
+	writer.Kill()
+	w.pass(ttl)
+	w = w.moved()
+	require.NoError(t, os.Rename(w.path("dir"), w.path("aside")))
+	s := w.open()
+	_, err := s.TryAcquire(ctx, request(w.file("b")))
+	require.ErrorContains(t, err, "delete "+quote(filepath.Join(w.Dir, "log")))
+	w.deleteStore()
+	w.claim(s, request(w.file("b")))
+}
