@@ -29,10 +29,10 @@ type Store struct {
 	folded state         // what state points to, unless the log is from an earlier boot
 	record wire.Writer
 	holder uint64
-	beacon *presence.Beacon // lit by the first tied claim
-	bell   *presence.Bell   // kept from one wait for the next
-	bells  int              // in use by waits
-	crowd  map[uint64]*wait // the waits that have no bell, by id
+	beacon *presence.Beacon         // lit by the first tied claim
+	bell   *presence.Bell           // kept from one wait for the next
+	bells  int                      // in use by waits
+	crowd  map[uint64]chan struct{} // nudges the waits that have no bell
 	seen   view
 }
 

@@ -35,10 +35,10 @@ func (s *Store) beginWait(w *wait) {
 		return
 	}
 	if s.crowd == nil {
-		s.crowd = map[uint64]*wait{}
+		s.crowd = map[uint64]chan struct{}{}
 	}
 	w.id, w.nudge = presence.NewID(), make(chan struct{}, 1)
-	s.crowd[w.id] = w
+	s.crowd[w.id] = w.nudge
 }
 
 func (w *wait) sleep(ctx context.Context, pause time.Duration) {
@@ -90,10 +90,10 @@ func (s *Store) keepPlace(id uint64) (err error) {
 // wakeNext rings those whose turn has come. One that misses it finds out at its next look.
 func (s *Store) wakeNext() {
 	for p := range s.state.nextInLine(s.now, 0) {
-		if w := s.crowd[p.id]; w == nil {
+		if nudge := s.crowd[p.id]; nudge == nil {
 			_ = s.live.Ring(p.id)
-		} else if len(w.nudge) == 0 {
-			w.nudge <- struct{}{} // s.mu keeps out other senders
+		} else if len(nudge) == 0 {
+			nudge <- struct{}{} // s.mu keeps out other senders
 		}
 	}
 }
