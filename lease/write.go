@@ -10,6 +10,7 @@ import (
 
 	"github.com/fencepost/fencepost/internal/resource"
 	"github.com/fencepost/fencepost/internal/staged"
+	"github.com/fencepost/fencepost/internal/storedir"
 )
 
 // Write replaces the file at path with what r yields, atomically and durably, and
@@ -17,9 +18,10 @@ import (
 // above it. However long the writer is frozen, and wherever, the content cannot
 // land after a later holder has been granted the file.
 //
-// Write follows symbolic links, keeps the file's mode and creates missing
-// directories. It refuses the store and anything named .git or beneath it. The
-// new file does not share the old one's hard links.
+// Write follows symbolic links, keeps the file's permission bits and creates missing
+// directories. It refuses the store, the git directory that holds it, and anything
+// named .git or beneath that. The new file has none of the old one's hard links,
+// access lists or extended attributes.
 func (s *Store) Write(ctx context.Context, token Token, path string, r io.Reader) (int64, error) {
 	return s.write(ctx, token, r, func() (resource.Key, error) { return s.writable(path) })
 }
@@ -60,14 +62,16 @@ func (s *Store) writable(path string) (resource.Key, error) {
 	// Replacing a file leaves its other links alone, so only its path matters.
 	key.Inode, key.Linked = resource.Inode{}, false
 	var fault string
-	switch {
+	switch _, name := filepath.Split(path); {
 	case resource.Covers(store, key):
 		fault = "is in the lease store"
 	case passesGit(key.Label) || passesGit(filepath.Clean(path)):
 		fault = "is in .git"
+	case storedir.InGitDir(store.Label, key.Label):
+		fault = "is in git's directory"
 	case staged.IsTempName(resource.Fold(filepath.Base(key.Label))):
 		fault = "has a name kept for writes in flight"
-	case strings.HasSuffix(filepath.ToSlash(path), "/"):
+	case name == "" || name == "." || name == "..":
 		fault = "names a directory"
 	default:
 		return key, nil

@@ -68,12 +68,28 @@ func TestWriteNeverTouchesTheStoreOrGit(t *testing.T) {
 		require.Equal(t, before, contents(t, w.tree))
 	}
 	refuse(".git/config", ".git/hooks/new", ".GIT/config", "sub/.git", "dir/../.git/config", ".fencepost", ".fencepost/log/0-root",
-		".fencepost/new", ".fencepost-0123456789abcdef.tmp", "dir", "new/", "", "dir/*.go")
+		".fencepost/new", ".fencepost-0123456789abcdef.tmp", "dir", "new/", "new/.", "new/x/..", "", "dir/*.go")
 	w.link(".git", "togit")
 	w.link(".fencepost", "tostore")
 	w.link("../elsewhere", "dir/.git")
 	refuse("togit/config", "tostore/log/0-root", "dir/.git/config")
 	require.NoError(t, w.write(s, token, ".gitignore", "x"))
+}
+
+func TestWriteNeverTouchesAGitDirectoryOfAnotherName(t *testing.T) {
+	w := newWorld(t)
+	for _, name := range []string{".bare/HEAD", ".bare/objects/x", ".bare/refs/x", ".bare/worktree/.git"} {
+		w.put(name, "")
+	}
+	w.Dir = w.path(".bare/fencepost")
+	s := w.open()
+	token := w.claim(s, request(w.file(".")))
+	for _, name := range []string{".bare/config", ".bare/hooks/pre-commit"} {
+		require.ErrorIs(t, w.write(s, token, name, "x"), ErrInvalidInput, name)
+	}
+	for _, name := range []string{"a", ".bare2/a", ".bare/worktree/new/a"} {
+		require.NoError(t, w.write(s, token, name, "x"))
+	}
 }
 
 func TestAFailedWriteChangesNothing(t *testing.T) {

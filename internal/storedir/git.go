@@ -1,6 +1,7 @@
 package storedir
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,7 +13,7 @@ import (
 // gitCommonDir returns the git directory that start shares with every worktree
 // and submodule of its project, or "" outside a repository.
 func gitCommonDir(start string) (string, error) {
-	var tree, gitDir string
+	var tree, gitDir, stray string
 	for dir := range upward(start) {
 		// A submodule can keep its own .git directory. Only .gitmodules tells it
 		// from an unrelated repository nested in this one.
@@ -23,11 +24,16 @@ func gitCommonDir(start string) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		if found != "" {
-			tree, gitDir = dir, found
+		if found == "" {
+			continue
 		}
+		if _, err := os.Lstat(filepath.Join(found, "HEAD")); errors.Is(err, fs.ErrNotExist) && isDir(filepath.Join(dir, ".git")) {
+			stray = cmp.Or(stray, found) // git looks past it, to a repository above
+			continue
+		}
+		tree, gitDir = dir, found
 	}
-	if gitDir == "" {
+	if gitDir = cmp.Or(gitDir, stray); gitDir == "" {
 		return "", nil
 	}
 	return outermost(gitDir)
@@ -39,7 +45,7 @@ func gitDirOf(dir string) (string, error) {
 	info, err := os.Stat(dotGit)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		if hasHead(dir) && isDir(filepath.Join(dir, "objects")) && isDir(filepath.Join(dir, "refs")) {
+		if isGitDir(dir) {
 			return dir, nil
 		}
 		return "", nil
@@ -105,6 +111,33 @@ func listsSubmodule(dir, tree string) bool {
 		}
 	}
 	return false
+}
+
+// InGitDir reports whether path lies in the git directory that holds store, if
+// that has a name other than .git. A worktree kept inside a bare repository is not
+// part of it. Both paths must be absolute and free of links.
+func InGitDir(store, path string) bool {
+	gitDir := filepath.Dir(store)
+	if filepath.Base(store) != nameInGit || filepath.Base(gitDir) == ".git" || !isGitDir(gitDir) {
+		return false
+	}
+	want, err := os.Stat(gitDir)
+	if err != nil {
+		return false
+	}
+	for dir := range upward(filepath.Dir(path)) {
+		if info, err := os.Stat(dir); err == nil && os.SameFile(info, want) {
+			return true
+		}
+		if isFile(filepath.Join(dir, ".git")) {
+			break
+		}
+	}
+	return false
+}
+
+func isGitDir(dir string) bool {
+	return hasHead(dir) && isDir(filepath.Join(dir, "objects")) && isDir(filepath.Join(dir, "refs"))
 }
 
 func hasHead(dir string) bool { return isFile(filepath.Join(dir, "HEAD")) }

@@ -128,3 +128,11 @@ func TestDotsClimbFromWhereALinkLeads(t *testing.T) {
 		requireStore(t, at("repo/store"), "")
 	}
 }
+
+func TestAStrayGitDirectoryDoesNotSplitAProject(t *testing.T) {
+	at := scratch(t, "main/sub/.git", "alone/.git", "alone/sub")
+	repository(t, at("main"))
+	require.Equal(t, at("main")+"\n", git(t, at("main/sub"), "rev-parse", "--show-toplevel"))
+	requireStore(t, at("main/.git/fencepost"), at("main/sub"))
+	requireStore(t, at("alone/.git/fencepost"), at("alone/sub"))
+}
