@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"runtime"
 
+	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/lease"
 )
 
@@ -74,7 +75,7 @@ func anchorStoreVariable() error {
 	if dir == "" || filepath.IsAbs(dir) {
 		return nil
 	}
-	dir, err := filepath.Abs(dir)
+	dir, err := storedir.Abs(dir)
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ var mayImport = map[string]string{
 
 	"cmd/fencepost":        "internal/cli",
 	"cmd/fencepost-server": "internal/mcpserver",
-	"internal/cli":         "attemptfence lease internal/attempts internal/buildinfo internal/claimview internal/keeper",
+	"internal/cli":         "attemptfence lease internal/attempts internal/buildinfo internal/claimview internal/keeper internal/storedir",
 	"internal/mcpserver":   "lease internal/buildinfo internal/claimview internal/resource internal/strictjson",
 	"internal/claimview":   "lease internal/resource",
 

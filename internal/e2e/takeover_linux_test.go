@@ -50,6 +50,15 @@ func TestTakeoverStopsTheOldTreeBeforeTheNewCommandStarts(t *testing.T) {
 	}
 }
 
+func TestTakeoverFindsTheTreeOfALinkThatWasReplaced(t *testing.T) {
+	b := newBox(t)
+	b.script("touch target; ln -s target link").ok()
+	old := b.startWorker("run --file link --")
+	old.orphan(t)
+	b.script("rm link; touch link").ok()
+	require.Equal(t, "gone", b.run("run --file link --", isGone(old.pid)...).ok())
+}
+
 func TestClaimOutlastsTheTakeoverThatItWaitsFor(t *testing.T) {
 	b := newBox(t)
 	old := b.greet(b.start("run --lock job --ttl 1h --", sh(`trap '' TERM; `+announce+`read _`)...))

@@ -45,6 +45,11 @@ func (c Claim) keys() ([]resource.Key, error) {
 			return nil, err
 		}
 		keys = append(keys, key)
+		if r.Kind == lease.KindFile {
+			if link, ok := resource.Link(r.Target); ok {
+				keys = append(keys, link)
+			}
+		}
 	}
 	return keys, nil
 }
