@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -153,11 +154,14 @@ func TestGCDoesNotTouchAnEpochThatWasTakenAfterItLooked(t *testing.T) {
 	assert.NoFileExists(t, record(w.attempt(4), "identity"))
 }
 
-func TestAScanThatFailsProvesNothing(t *testing.T) {
+func TestALookThatFailsProvesNothing(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t)
-	r, _ := w.try(failing(func(s step) bool { return s.path == procDir }), named("recover with no exit").prepare(w)...)
-	assert.Equal(t, 5, r.status, "%s", r)
+	for _, path := range []string{procDir, "/job/3", "/2/exit", "/workspaces/job.2.*"} {
+		w := newWorld(t)
+		fails := func(s step) bool { return strings.HasSuffix(s.path, path) }
+		r, _ := w.try(failing(fails), named("recover an unrecorded workspace").prepare(w)...)
+		assert.Equal(t, 5, r.status, "%s: %s", path, r)
+	}
 }
 
 func TestKillStopsNothingIfItCannotRecordThat(t *testing.T) {
