@@ -19,7 +19,8 @@ SOAK_ATTEMPTS ?= 10000
 soak:
 	FENCEPOST_SOAK_ATTEMPTS=$(SOAK_ATTEMPTS) go test -count=1 -v -timeout=60m -run='^TestSoak$$' ./internal/crashtest
 
-bench: ; cd bench && go run .
+bench: ## rewrites docs/performance.md; run it on an idle machine
+	cd bench && go run .
 
 dist: ## archives and checksums, in dist/; DIST_VERSION and DIST_PLATFORMS override
 	scripts/dist.sh

@@ -46,7 +46,7 @@ func (s *Store) Abandon(id, why string) (Report, error) {
 		// The abort failed, so a live controller could still start the command.
 		return verdictOf(*r)
 	}
-	if held, ok := signOfLife(*r, records); ok {
+	if held, ok := signOfLife(attempt, *r, records); ok {
 		return verdictOf(held)
 	}
 	decision := journal.Abandoned{Why: why, At: time.Now().UTC()}
@@ -69,9 +69,9 @@ func verdictOf(r Report) (Report, error) {
 
 // signOfLife looks at an unresolved attempt through the records that are still
 // sound. It closes the fence if it can.
-func signOfLife(r Report, records journal.Records) (held Report, ok bool) {
+func signOfLife(a journal.Attempt, r Report, records journal.Records) (held Report, ok bool) {
 	setup := records.Setup()
-	if setup == nil {
+	if setup == nil || isCopy(a, setup) {
 		return r, false
 	}
 	_, err := attemptfence.TryFence(setup.Fence)

@@ -103,7 +103,7 @@ func (c *collector) clear(a journal.Attempt, latest bool) (done bool, err error)
 		return false, nil
 	case !r.Settled() || settledAt(records).After(c.cutoff):
 		return false, nil
-	case r.Workspace == nil || r.Workspace.State != Quarantined:
+	case r.Workspace == nil || r.Workspace.State != Quarantined || isCopy(a, records.Setup()):
 		return true, nil
 	}
 

@@ -135,7 +135,7 @@ func (s *Store) reconcile(ctx context.Context, a journal.Attempt, how Recovery) 
 func (s *Store) kill(a journal.Attempt, grace time.Duration) bool {
 	records, r := read(a)
 	setup := records.Setup()
-	if setup == nil || r.Settled() {
+	if setup == nil || r.Settled() || isCopy(a, setup) {
 		return false
 	}
 	cannot := func(cause error) {

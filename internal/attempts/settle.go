@@ -44,6 +44,8 @@ func (s *Store) settleFrom(a journal.Attempt, records journal.Records, r Report,
 		if err := finishAbort(a); err != nil {
 			return failed(a, err)
 		}
+	} else if isCopy(a, setup) {
+		return r.unresolved(fmt.Errorf("it was copied from another store, where its fence is %s", setup.Fence.Path()))
 	} else if proof, r = s.prove(a, *setup, strict); r.State != Open {
 		return r
 	}

@@ -3,12 +3,14 @@ package attempts
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"runtime"
 	"slices"
 
 	"github.com/fencepost/fencepost/internal/attemptid"
 	"github.com/fencepost/fencepost/internal/journal"
 	"github.com/fencepost/fencepost/internal/keeper"
+	"github.com/fencepost/fencepost/internal/storedir"
 )
 
 // ErrInvalidInput marks an argument that breaks a rule. Nothing was created.
@@ -77,4 +79,10 @@ func (s *Store) List(ids []string) ([]Report, error) {
 func read(a journal.Attempt) (journal.Records, Report) {
 	records, err := a.Read()
 	return records, stored(a, records, err)
+}
+
+// isCopy reports whether the attempt came here in a copy of another store. Its
+// fence, its processes and its workspace are then the original's, and not ours to touch.
+func isCopy(a journal.Attempt, setup *journal.Setup) bool {
+	return setup != nil && storedir.IsCopy(filepath.Dir(a.FencePath()), filepath.Dir(setup.Fence.Path()))
 }

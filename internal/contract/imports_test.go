@@ -26,7 +26,7 @@ var mayImport = map[string]string{
 	"internal/mcpserver":   "lease internal/buildinfo internal/claimview internal/resource internal/strictjson",
 	"internal/claimview":   "lease internal/resource",
 
-	"internal/attempts": "attemptfence attemptworkspace internal/attemptid internal/childproc internal/journal internal/keeper internal/pin",
+	"internal/attempts": "attemptfence attemptworkspace internal/attemptid internal/childproc internal/journal internal/keeper internal/pin internal/storedir",
 	"internal/keeper":   "attemptfence lease internal/childproc internal/journal internal/resource internal/storedir",
 	"internal/journal":  "attemptfence attemptworkspace internal/attemptid internal/childproc internal/pin internal/storedir",
 

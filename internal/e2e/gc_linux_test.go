@@ -106,3 +106,18 @@ func TestPurgeNeverTouchesAnAbandonedWorkspace(t *testing.T) {
 	b.run(purgeAll).ok()
 	require.Equal(t, []string{"job/2"}, b.stored())
 }
+
+func TestCopyOfAStoreTouchesNoAttemptOfTheOriginal(t *testing.T) {
+	b := newBox(t)
+	workspace := b.litter("touch file")
+	job := b.startWorker(runJob)
+	b.script("cp -a store copy").ok()
+	inCopy := b.with("FENCEPOST_STORE=" + b.path("copy"))
+
+	require.Contains(t, inCopy.recoverJob(5, "--kill").Reason, "copied from another store")
+	inCopy.run("attempt abandon job --why copied").ok()
+	inCopy.run(purgeAll).ok()
+	require.FileExists(t, filepath.Join(workspace, "file"))
+	b.finish(job.Child).ok()
+	b.latest().requireSettled(t, "finished", "tree")
+}
