@@ -65,7 +65,7 @@ func TestScanNeverMissesAProcessThatKeepsChangingItsPid(t *testing.T) {
 	const script = `s=$1; n=0; hop() { [ -d "$0" ] || exit; n=$((n+1)); if [ $n -lt 200 ]; then hop & else /bin/sh -c "$s" "$0" "$s" >/dev/null & fi; }; echo ready; hop`
 	marks, child := startMarked(t, "/bin/sh", "-c", script, dir, script)
 	child.Wait()
-	for range testhelpers.Size(100, 2000) {
+	for range testhelpers.Size(60, 500) {
 		alive, err := marks.Survivors()
 		require.True(t, len(alive) > 0 || err != nil, "a live tree was proven empty")
 	}

@@ -62,14 +62,20 @@ func (a *app) tokenVerb(cmd *cobra.Command, claim *keeper.Claim, do func(tokenCa
 	})
 }
 
-// refused reports whether err is the store's "no" to a token, and not a failure to answer.
-func refused(err error) bool {
-	return errors.Is(err, lease.ErrStale) || errors.Is(err, lease.ErrNotCovered)
-}
-
 // reason is the JSON key that a refusal adds.
 type reason struct {
 	Reason string `json:"reason,omitempty"`
+}
+
+// answer prints the store's yes or no to a token, as the text for either or as the
+// JSON that result builds. A failure to answer stays an error.
+func answer[T any](a *app, err error, yes, no string, result func(ok bool, why reason) T) error {
+	if errors.Is(err, lease.ErrStale) || errors.Is(err, lease.ErrNotCovered) {
+		return a.refuse(result(false, reason{err.Error()}), no, err.Error())
+	} else if err == nil {
+		a.result(result(true, reason{}), yes)
+	}
+	return err
 }
 
 func (a *app) check() *cobra.Command {
@@ -87,12 +93,7 @@ named. Otherwise print "stale" and exit with 3.`,
 	resourceFlags(cmd, &claim)
 	return a.tokenVerb(cmd, &claim, func(c tokenCall) error {
 		err := c.store.Check(c.ctx, c.token, c.resources...)
-		if refused(err) {
-			return a.refuse(result{false, reason{err.Error()}}, "stale", err.Error())
-		} else if err == nil {
-			a.result(result{Authorized: true}, "current")
-		}
-		return err
+		return answer(a, err, "current", "stale", func(ok bool, why reason) result { return result{ok, why} })
 	})
 }
 
@@ -142,12 +143,7 @@ func (a *app) release() *cobra.Command {
 		if err == nil {
 			err = c.store.Release(c.ctx, c.token)
 		}
-		if refused(err) {
-			return a.refuse(result{false, reason{err.Error()}}, "", err.Error())
-		} else if err == nil {
-			a.result(result{Released: true}, "released")
-		}
-		return err
+		return answer(a, err, "released", "", func(ok bool, why reason) result { return result{ok, why} })
 	})
 }
 
@@ -169,12 +165,7 @@ func (a *app) breakLease() *cobra.Command {
 			return usageError{errors.New("--why is missing; tell the holder why its lease ends")}
 		}
 		err := c.store.Break(c.ctx, c.token, ownerOr(claim.Owner), claim.Why)
-		if refused(err) {
-			return a.refuse(result{false, reason{err.Error()}}, "", err.Error())
-		} else if err == nil {
-			a.result(result{Broken: true}, "broken")
-		}
-		return err
+		return answer(a, err, "broken", "", func(ok bool, why reason) result { return result{ok, why} })
 	})
 }
 
@@ -197,11 +188,6 @@ or a directory above it. Otherwise change nothing and exit with 3.`,
 			return usageError{errors.New("write takes exactly one --file PATH")}
 		}
 		n, err := c.store.Write(c.ctx, c.token, claim.Files[0], a.stdin)
-		if refused(err) {
-			return a.refuse(result{false, 0, reason{err.Error()}}, "", err.Error())
-		} else if err == nil {
-			a.result(result{Written: true, Bytes: n}, "")
-		}
-		return err
+		return answer(a, err, "", "", func(ok bool, why reason) result { return result{ok, n, why} })
 	})
 }
