@@ -30,7 +30,7 @@ func TestCreateMakesOnePrivateFileThatItsIdentityPins(t *testing.T) {
 func pinned(t testing.TB, id Identity) Identity {
 	var st syscall.Stat_t
 	require.NoError(t, syscall.Lstat(id.Path(), &st))
-	id.record.Dev, id.record.Ino = uint64(st.Dev), st.Ino //nolint:unconvert // Dev is narrower on macOS.
+	id.record.Dev, id.record.Ino = uint64(st.Dev), st.Ino //nolint:unconvert,nolintlint // Dev is narrower on macOS.
 	return id
 }
 

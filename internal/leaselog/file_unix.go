@@ -76,7 +76,7 @@ func openSegment(path string) (File, error) {
 }
 
 func identityOf(st *unix.Stat_t) identity {
-	return identity{uint64(st.Dev), st.Ino} //nolint:unconvert // Dev is narrower on macOS.
+	return identity{uint64(st.Dev), st.Ino} //nolint:unconvert,nolintlint // Dev is narrower on macOS.
 }
 
 // Append avoids os.File.Write, which would finish a short write with a second

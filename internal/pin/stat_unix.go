@@ -41,7 +41,7 @@ func Fstat(fd int) (Info, error) {
 	return infoOf(&st), nil
 }
 
-//nolint:unconvert // The widths of these fields differ between systems.
+//nolint:unconvert,nolintlint // The widths of these fields differ between systems.
 func infoOf(st *unix.Stat_t) Info {
 	return Info{ID: ID{uint64(st.Dev), uint64(st.Ino)}, Size: st.Size, mode: uint32(st.Mode), uid: st.Uid, links: uint64(st.Nlink)}
 }

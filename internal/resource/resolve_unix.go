@@ -66,7 +66,7 @@ func resolve(path string) (place, error) {
 }
 
 func placeOf(path string, st *unix.Stat_t) place {
-	//nolint:unconvert // The widths differ between systems.
+	//nolint:unconvert,nolintlint // The widths differ between systems.
 	return place{existing: path, isDir: st.Mode&unix.S_IFMT == unix.S_IFDIR, inode: Inode{uint64(st.Dev), st.Ino}, links: uint64(st.Nlink)}
 }
 

@@ -35,7 +35,7 @@ func inherit(path string, mask, always uint32) {
 	if unix.Fstat(fd, &self) != nil {
 		return
 	}
-	mode := uint32(parent.Mode)&mask | always //nolint:unconvert // Mode is narrower on macOS.
+	mode := uint32(parent.Mode)&mask | always //nolint:unconvert,nolintlint // Mode is narrower on macOS.
 	if self.Mode&unix.S_IFMT != unix.S_IFDIR {
 		if self.Nlink != 1 {
 			return // not the file that was just made
