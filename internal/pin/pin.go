@@ -7,7 +7,6 @@ package pin
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"syscall"
@@ -19,8 +18,6 @@ type ID struct{ Dev, Ino uint64 }
 type refusal string
 
 func (r refusal) Error() string { return string(r) }
-
-func refuse(format string, args ...any) error { return refusal(fmt.Sprintf(format, args...)) }
 
 // Refused reports whether err says that a path is missing, forbidden or not
 // what it should be. It is false for a failure such as EIO, which says nothing

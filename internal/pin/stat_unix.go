@@ -4,6 +4,7 @@ package pin
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 
@@ -113,3 +114,5 @@ func (i Info) check(kind string, format uint32, pinned ID) error {
 }
 
 func (i Info) ours() bool { return int(i.uid) == os.Geteuid() }
+
+func refuse(format string, args ...any) error { return refusal(fmt.Sprintf(format, args...)) }
