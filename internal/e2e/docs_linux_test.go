@@ -97,6 +97,18 @@ func TestTranscriptsInTheDocsAreTrue(t *testing.T) {
 	}
 }
 
+func TestFirstCommandOfTheREADMERunsAnAttempt(t *testing.T) {
+	b := newBox(t)
+	_, block, _ := strings.Cut(readDoc(t, "README.md"), "```sh\n")
+	line, _, _ := strings.Cut(block, "\n")
+	testhelpers.Need(t, "go")
+	cmd := b.command("sh", "-c", line)
+	cmd.Dir = filepath.Join("..", "..")
+	out, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	b.list("build")[0].requireSettled(t, "finished", "tree")
+}
+
 func TestCLIDocShowsEveryVerbAndNamesEveryFlag(t *testing.T) {
 	b := newBox(t)
 	doc := readDoc(t, "docs/cli.md")
