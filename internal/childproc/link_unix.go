@@ -8,10 +8,6 @@ import (
 	"syscall"
 )
 
-// Group returns this process's group, or 0 if its leader is outside this PID
-// namespace. Nothing could join such a group, so the keeper then stays in it.
-func Group() int { return syscall.Getpgrp() }
-
 // spawnKeeper hands the link down at high descriptors. Listing it in Files
 // would put it at 3 and 4, in place of the caller's own.
 func spawnKeeper(link Link, command, env []string) (wait func(), err error) {
@@ -28,8 +24,6 @@ func spawnKeeper(link Link, command, env []string) (wait func(), err error) {
 	}
 	pid, err := syscall.ForkExec(path, keeperArgs(uintptr(fds[0]), uintptr(fds[1]), command), &syscall.ProcAttr{
 		Env: env, Files: []uintptr{0, 1, 2},
-		// In a group of its own, the keeper outlives a kill or a Ctrl-Z of the job.
-		Sys: &syscall.SysProcAttr{Setpgid: Group() != 0},
 	})
 	return func() {
 		for err := error(syscall.EINTR); errors.Is(err, syscall.EINTR); {

@@ -5,9 +5,6 @@ import (
 	"syscall"
 )
 
-// Group is 0: the command shares the wrapper's console without joining anything.
-func Group() int { return 0 }
-
 func spawnKeeper(link Link, command, env []string) (wait func(), err error) {
 	path, err := os.Executable()
 	if err != nil {

@@ -24,7 +24,7 @@ func (m Marks) Stop(grace time.Duration) ([]Process, error) {
 }
 
 // Signal sends sig to the tree, as far as it can be seen.
-func (m Marks) Signal(sig Signal) { signalAll(m.survivors, sig, Group()) }
+func (m Marks) Signal(sig Signal) { signalAll(m.survivors, sig, unix.Getpgrp()) }
 
 // members lists the tree for the keeper, which wears the marks.
 func (m Marks) members(known []Process) ([]Process, error) { return m.survivors(known) }

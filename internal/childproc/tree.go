@@ -19,7 +19,6 @@ type Command struct {
 	Env   []string // NAME=value, added or replaced
 	Dir   string   // a relative Args[0] is still found from the keeper's directory
 	Marks Marks    // which the keeper wears
-	Group int      // the process group to join, or 0 for the keeper's
 	Share *os.File // if set, inherited at descriptor 100 or above
 }
 

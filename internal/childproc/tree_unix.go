@@ -21,14 +21,15 @@ const EndsWithKeeper = false
 // process, so a process has one Tree and no other children.
 type Tree struct {
 	marks         Marks
-	group         int
+	group         int // the wrapper's and the command's
 	child         child
 	exit          Exit
 	exited, empty chan struct{}
 	suspended     atomic.Bool
 }
 
-// Start starts the command. A *StartError means that it could not be executed.
+// Start starts the command, and moves this process to a session of its own. A
+// *StartError means that it could not be executed.
 func Start(c Command) (*Tree, error) {
 	path, err := c.path()
 	if err != nil {
@@ -44,37 +45,25 @@ func Start(c Command) (*Tree, error) {
 		defer syscall.CloseOnExec(fd)
 	}
 
-	t := &Tree{marks: c.Marks, group: c.Group, exited: make(chan struct{}), empty: make(chan struct{})}
+	t := &Tree{marks: c.Marks, group: syscall.Getpgrp(), exited: make(chan struct{}), empty: make(chan struct{})}
 	attr := &syscall.ProcAttr{
 		Dir: c.Dir, Env: environ(c.Env), Files: []uintptr{0, 1, 2},
-		Sys: &syscall.SysProcAttr{Setpgid: c.Group != 0, Pgid: c.Group},
+		Sys: &syscall.SysProcAttr{},
 	}
 	t.child, err = forkExec(path, c.Args, attr)
-	if errors.Is(err, syscall.EPERM) && c.Group != 0 { // the wrapper has died, and its group with it
-		attr.Sys.Setpgid = false
-		t.child, err = forkExec(path, c.Args, attr)
-	}
 	if errors.Is(err, syscall.ENOEXEC) { // a script without "#!"
 		t.child, err = forkExec("/bin/sh", append([]string{"sh", path}, c.Args[1:]...), attr)
 	}
 	if err != nil {
 		return nil, startError(c.Args[0], err)
 	}
-	leaveSession(c.Group)
+	// The command stays in the wrapper's group, and so has the terminal. The keeper
+	// leaves, to outlive a kill or a Ctrl-Z of the job. Another group would not do:
+	// the kernel would take the keeper for the job's shell, and hang up on the whole
+	// group, the wrapper's caller included, if the command ends while any of it is stopped.
+	_, _ = unix.Setsid()
 	go t.reap()
 	return t, nil
-}
-
-// leaveSession matters where no shell controls the job, as under `ssh -t`. The
-// kernel drops Ctrl-Z there, since nobody could resume the job. It would take the
-// keeper, a parent in another group of the session, for such a shell.
-func leaveSession(group int) {
-	if session, err := unix.Getsid(0); err == nil && group != 0 && session == group && foreground() == group {
-		// The leader of a group cannot start a session.
-		if unix.Setpgid(0, group) == nil {
-			_, _ = unix.Setsid()
-		}
-	}
 }
 
 // inheritable copies f to a descriptor that survives exec, high enough to be

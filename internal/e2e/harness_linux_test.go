@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/fencepost/fencepost/testhelpers"
 )
@@ -36,6 +37,15 @@ func kill(t *testing.T, pid int) {
 func awaitEnd(t *testing.T, pid int) {
 	t.Helper()
 	testhelpers.Until(t, "the process ends", func() bool { return !testhelpers.Alive(pid) })
+}
+
+// awaitOwnSession waits until a signal to the job's group no longer reaches its keeper.
+func awaitOwnSession(t *testing.T, keeper int) {
+	t.Helper()
+	testhelpers.Until(t, "the keeper has left the session", func() bool {
+		session, _ := unix.Getsid(keeper)
+		return session == keeper
+	})
 }
 
 // orphan kills the wrapper and the keeper, and gives neither a chance to react.

@@ -257,13 +257,16 @@ func TestTakeoverSendsOneTermAndGivesWayToASignal(t *testing.T) {
 func TestSuspendedWaiterStartsNothingUntilItIsResumed(t *testing.T) {
 	b := newBox(t)
 	holder := b.run("claim --lock job --ttl 1h").ok()
-	waiter := b.start("run --lock job --ttl 1h --wait 1h --owner w -- touch ran")
+	cmd := b.command(b.bin, strings.Fields("run --lock job --ttl 1h --wait 1h --owner w -- touch ran")...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	waiter := testhelpers.StartCmd(t, cmd)
 	b.awaitWaiters("w")
-	waiter.Freeze()
+	require.NoError(t, syscall.Kill(-waiter.Pid(), syscall.SIGSTOP))
+	b.awaitWaiters()
 	b.run("release", holder).ok()
 	b.run("run --lock job --wait 1m -- true").ok()
 	require.NoFileExists(t, b.path("ran"))
-	waiter.Thaw()
+	require.NoError(t, syscall.Kill(-waiter.Pid(), syscall.SIGCONT))
 	b.finish(waiter).ok()
 	require.FileExists(t, b.path("ran"))
 }

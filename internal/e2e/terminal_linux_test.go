@@ -11,7 +11,6 @@ import (
 
 	"github.com/creack/pty"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"github.com/fencepost/fencepost/testhelpers"
 )
@@ -79,7 +78,9 @@ func (term *terminal) launch(wrap, name string) (keeper, pid int) {
 	term.t.Helper()
 	term.press(wrap + " -- " + strings.Join(role(name), " ") + "\n")
 	pids := term.await(`\n(\d+) (\d+)[ \d]*\r\n`)
-	return term.adopt(pids[1]), term.adopt(pids[2])
+	keeper, pid = term.adopt(pids[1]), term.adopt(pids[2])
+	awaitOwnSession(term.t, keeper)
+	return keeper, pid
 }
 
 func (term *terminal) requireStatus(want string) {
@@ -169,11 +170,7 @@ func TestCtrlCStopsTheScriptThatRunsTheWrapper(t *testing.T) {
 func TestCtrlZIsDroppedWhereNoShellCouldResume(t *testing.T) {
 	b := newBox(t)
 	term := b.openTerminal()
-	keeper, _ := term.launch("exec fencepost run --lock job", "echo")
-	testhelpers.Until(t, "the keeper has left the session", func() bool {
-		session, _ := unix.Getsid(keeper)
-		return session == keeper
-	})
+	term.launch("exec fencepost run --lock job", "echo")
 	term.press("\x1aalive\n")
 	term.await("alive.*alive")
 }

@@ -75,10 +75,7 @@ func TestNoAttemptIsSettledWhileItsWriterLives(t *testing.T) {
 // proveTree deals the fates to the controller, the keeper and the command.
 func proveTree(b *box, command, fate string) {
 	t := b.t
-	cmd := b.command(b.bin, append(strings.Fields("attempt run --run-id job --grace 1h --"), sh(announce+"exec "+command)...)...)
-	// In a session of its own, no group becomes orphaned, so the kernel thaws nobody.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	job := b.greet(testhelpers.StartCmd(t, cmd))
+	job := b.greet(b.start("attempt run --run-id job --grace 1h --", sh(announce+"exec "+command)...))
 	writerPid := b.adopt(job.Line())
 	t.Cleanup(func() { b.run("attempt recover job --kill --grace 0") })
 	bystander := testhelpers.StartCmd(t, b.command("sh", "-c",
@@ -165,6 +162,7 @@ func TestKeeperOutlivesAKillOfTheWholeJob(t *testing.T) {
 	cmd := b.command(b.bin, append(strings.Fields(runJob), role("work")...)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	job := b.greet(testhelpers.StartCmd(t, cmd))
+	awaitOwnSession(t, job.keeper)
 	require.NoError(t, syscall.Kill(-job.Pid(), syscall.SIGKILL))
 	r := b.recoverJob(0, "--wait", "1m")
 	r.requireSettled(t, "interrupted", "tree")

@@ -125,6 +125,21 @@ func TestCleanUpTrapFinishesUnderProtection(t *testing.T) {
 	})
 }
 
+// A service's process group has no parent in its session. If a keeper passed for
+// one, the kernel would hang up on the whole group when the command ends.
+func TestEndOfTheCommandSignalsNobodyInTheCallersGroup(t *testing.T) {
+	eachWrapper(t, func(t *testing.T, b *box, wrap string) {
+		cmd := b.command("sh", "-c", `sleep 600 >/dev/null & echo $!; read _; fencepost `+wrap+` -- true; fencepost `+wrap+` -- sleep 0.05; echo unharmed; read _`)
+		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+		service := testhelpers.StartCmd(t, cmd)
+		sibling := b.adopt(service.Line())
+		testhelpers.FreezePid(t, sibling)
+		service.Send("")
+		service.Expect("unharmed")
+		require.True(t, testhelpers.Stopped(sibling))
+	})
+}
+
 func TestIgnoredHangupStaysIgnored(t *testing.T) {
 	eachWrapper(t, func(t *testing.T, b *box, wrap string) {
 		require.Equal(t, "alive", b.script(`trap '' HUP; fencepost `+wrap+` -- sh -c 'kill -HUP $$; echo alive'`).ok())

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/childproc"
@@ -22,8 +21,6 @@ type keeper struct {
 	command []string
 	up      *json.Encoder
 	signals chan childproc.Signal
-	answers chan struct{} // to roll calls
-	waited  bool
 	// starting ends with a signal or with the wrapper. Either is a reason not to
 	// start the command, and neither is a reason to drop it once it runs.
 	starting context.Context
@@ -46,10 +43,7 @@ func Main(args []string) int {
 		return 1
 	}
 	caught := childproc.Catch()
-	k := &keeper{
-		command: command, up: json.NewEncoder(link.Out),
-		signals: make(chan childproc.Signal, 64), answers: make(chan struct{}, 1), lost: make(chan error, 1),
-	}
+	k := &keeper{command: command, up: json.NewEncoder(link.Out), signals: make(chan childproc.Signal, 64), lost: make(chan error, 1)}
 	down := json.NewDecoder(link.In)
 	if down.Decode(&k.order) != nil {
 		return 1
@@ -86,35 +80,23 @@ func (k *keeper) keep() (status int, err error) {
 // relay passes on the wrapper's signals while it lives, and the keeper's own
 // after that. One that is sent to both, as by pkill, so arrives once.
 func (k *keeper) relay(down *json.Decoder, caught <-chan os.Signal, interrupt func()) {
-	for sig := (childproc.Signal{}); down.Decode(&sig) == nil; {
-		if sig == present {
-			k.answers <- struct{}{}
-			continue
-		}
+	for sig := (childproc.Signal{}); down.Decode(&sig) == nil; interrupt() {
 		k.signals <- sig
-		interrupt()
 	}
 	interrupt()
 	for len(caught) > 0 {
 		<-caught
 	}
 	for sig := range caught {
-		// The kernel sends HUP by itself when a frozen keeper loses its wrapper.
-		if sig != syscall.SIGHUP {
-			k.signals <- childproc.Signal{Number: childproc.Received(sig).Number}
-		}
+		k.signals <- childproc.Received(sig)
 	}
 }
 
 // tell may find the wrapper gone, which changes nothing for the keeper.
 func (k *keeper) tell(r report) { _ = k.up.Encode(r) }
 
-func (k *keeper) Warn(message string) { k.tell(report{Warning: text(message)}) }
-
-func (k *keeper) Waiting(obstacle string) {
-	k.waited = true
-	k.tell(report{Waiting: text(obstacle)})
-}
+func (k *keeper) Warn(message string)     { k.tell(report{Warning: text(message)}) }
+func (k *keeper) Waiting(obstacle string) { k.tell(report{Waiting: text(obstacle)}) }
 
 // start starts the command. If that fails, status is what the wrapper exits with.
 func (k *keeper) start(env []string, share *os.File) (status int, err error) {
@@ -123,7 +105,7 @@ func (k *keeper) start(env []string, share *os.File) (status int, err error) {
 	}
 	k.tree, err = childproc.Start(childproc.Command{
 		Args: k.command, Env: append(convert[string](k.Env), env...), Dir: string(k.Dir),
-		Marks: k.Marks, Group: k.Group, Share: share,
+		Marks: k.Marks, Share: share,
 	})
 	if unfit, ok := errors.AsType[*childproc.StartError](err); ok {
 		return unfit.Status, err

@@ -61,7 +61,12 @@ func (k *keeper) keepLease() (status int, err error) {
 	defer func() { _ = c.store.Close() }()
 	c.tied = true
 
-	g, err := k.acquireAwake(c)
+	var g grant
+	if o.Ports == (PortRange{}) {
+		g, err = c.acquire(k.starting, c.Claim)
+	} else {
+		g, err = c.acquirePort(k.starting, o.Ports)
+	}
 	if held, ok := errors.AsType[*lease.HeldError](err); ok {
 		return 1, failure{ErrRefused, Refusal(held)}
 	} else if err != nil {
@@ -73,35 +78,6 @@ func (k *keeper) keepLease() (status int, err error) {
 		env = append(env, "PORT="+strconv.Itoa(g.port))
 	}
 	return k.runLeased(c, g, env)
-}
-
-// acquireAwake gives back a lease that comes while the wrapper is suspended, and
-// queues again when that is resumed. Ctrl-Z does not reach the keeper, and must
-// not let it start the command.
-func (k *keeper) acquireAwake(c *claimant) (g grant, err error) {
-	for deadline := time.Now().Add(c.Wait); ; c.Wait = time.Until(deadline) {
-		if k.Lease.Ports == (PortRange{}) {
-			g, err = c.acquire(k.starting, c.Claim)
-		} else {
-			g, err = c.acquirePort(k.starting, k.Lease.Ports)
-		}
-		if err != nil || !k.waited {
-			return g, err
-		}
-		k.tell(report{RollCall: true})
-		select {
-		case <-k.answers:
-			return g, nil
-		case <-k.starting.Done():
-		case <-time.After(time.Second):
-		}
-		_ = c.store.Release(context.Background(), g.Token)
-		select {
-		case <-k.answers:
-		case <-k.starting.Done():
-			return grant{}, k.starting.Err()
-		}
-	}
 }
 
 // runLeased records the tree, then checks the token, then starts the command. A

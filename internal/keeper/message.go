@@ -54,7 +54,6 @@ var kinds = []error{ErrRefused, ErrLost, ErrTimedOut}
 
 type order struct {
 	Marks          childproc.Marks
-	Group          int
 	Timeout, Grace time.Duration
 	Env            []text
 	Dir            text
@@ -73,11 +72,7 @@ type report struct {
 	Waiting text    `json:",omitempty"`
 	Record  text    `json:",omitempty"` // the path of the tree's record
 	Result  *result `json:",omitempty"`
-	// RollCall asks whether the wrapper can run. It answers with present.
-	RollCall bool `json:",omitempty"`
 }
-
-var present = childproc.Signal{}
 
 type result struct {
 	Status int

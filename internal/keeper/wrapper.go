@@ -73,7 +73,7 @@ func EchoInterrupt(status int) { childproc.EchoInterrupt(status) }
 
 // run gives the order, forwards signals, and returns once the keeper has exited.
 func (w *Wrapper) run(o order) (status int, err error) {
-	o.Marks, o.Group, o.Timeout, o.Grace = w.marks, childproc.Group(), w.command.Timeout, w.command.Grace
+	o.Marks, o.Timeout, o.Grace = w.marks, w.command.Timeout, w.command.Grace
 	if o.Timeout > 0 {
 		w.deadline = time.After(o.Timeout)
 	}
@@ -83,15 +83,13 @@ func (w *Wrapper) run(o order) (status int, err error) {
 	_ = down.Encode(o)
 	defer w.keeper.Wait()
 
-	done, rollCalls := make(chan struct{}), make(chan struct{})
+	done := make(chan struct{})
 	defer close(done)
 	go func() {
 		for {
 			select {
 			case sig := <-w.caught:
 				_ = down.Encode(childproc.Received(sig))
-			case <-rollCalls:
-				_ = down.Encode(present)
 			case <-done:
 				return
 			}
@@ -109,8 +107,6 @@ func (w *Wrapper) run(o order) (status int, err error) {
 			w.listener.Waiting(string(r.Waiting))
 		case r.Record != "":
 			w.record = string(r.Record)
-		case r.RollCall:
-			rollCalls <- struct{}{}
 		case r.Result != nil:
 			return r.Result.Status, r.Result.err()
 		}
