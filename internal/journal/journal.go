@@ -192,7 +192,12 @@ func createJournal(dir string) error {
 	}
 	// Whoever made the store may have made its parents too, and died. One that is
 	// not ours is older than the store.
-	for child := store; child != filepath.Dir(child) && pin.CheckDir(child) == nil; child = filepath.Dir(child) {
+	for child := store; child != filepath.Dir(child); child = filepath.Dir(child) {
+		if err := pin.CheckDir(child); pin.Refused(err) {
+			break
+		} else if err != nil {
+			return err
+		}
 		if err := pin.SyncDir(filepath.Dir(child)); err != nil && !cannotSync(err) {
 			return err
 		}
