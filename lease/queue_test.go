@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"testing"
 	"time"
 
@@ -166,7 +167,10 @@ func TestSixteenProcessesShareOneLockEvenly(t *testing.T) {
 }
 
 func TestACrowdOfGoroutinesTakesFewDescriptorsAndIsServed(t *testing.T) {
-	const crowd = 200
+	crowd := 200
+	if runtime.GOOS == "windows" {
+		crowd = maxBells + 4 // under Wine, every look at the log goes through one server process
+	}
 	w := newWorld(t)
 	s := w.open()
 	token := w.claim(s, request(Lock("a")))
