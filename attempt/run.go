@@ -159,9 +159,9 @@ func (j job) tryNextEpoch(ctx context.Context, runID string) (Report, error) {
 		return last, err
 	case last.Epoch == 0 && isFresh(runID):
 		return last, fmt.Errorf("%w: run id %s was generated, and has no attempt left to follow; choose an id of your own", ErrInvalidInput, id)
-	case j.isDoneBy(last):
-		last.Skipped = true
-		return last, nil
+	}
+	if done, err := j.alreadyDone(ctx, run, last); err != nil || done.Skipped {
+		return done, err
 	}
 	if err := cmp.Or(j.checkNotOutdated(ctx, run, last), ctx.Err()); err != nil {
 		return Report{RunID: run.ID}, err

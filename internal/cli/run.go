@@ -1,0 +1,53 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/fencepost/fencepost/internal/keeper"
+	"github.com/fencepost/fencepost/internal/lease/takeover"
+	"github.com/fencepost/fencepost/internal/renewloop"
+)
+
+func (a *app) run() *cobra.Command {
+	var claim takeover.Claim
+	var ports takeover.PortRange
+	var linger time.Duration
+	cmd := &cobra.Command{
+		Use: "run (--lock NAME | --file PATH | --port RANGE)... [flags] -- COMMAND...", Short: "Run a command under a lease",
+		Long: `Claim the resources, keep the lease renewed while COMMAND runs, and release it.
+COMMAND sees the token as FENCEPOST_TOKEN, and its slot, from 0, as FENCEPOST_SLOT.
+Exit with 3, and start nothing, if a resource is held. If the lease is lost, stop
+COMMAND's processes and exit with 4.
+What COMMAND leaves running is left alone; --linger keeps the lease for it.`,
+		Example: `  fencepost run --lock db:migrations -- npx prisma migrate deploy
+  fencepost run --lock gpu --slots 4 --wait 1h -- ./train
+  fencepost run --port 3000-3099 -- npm start`,
+	}
+	claimFlags(cmd, &claim)
+	cmd.Flags().Var(portRange{&ports}, "port", "claim the first free TCP port of FIRST-LAST, and export it as PORT")
+	lingerFlag(cmd, &linger, 0)
+	var confinement keeper.Confinement
+	confinementFlags(cmd, &confinement, "the claimed paths, the store")
+	return a.wrapper(cmd, nil, func(_ []string, command keeper.Command) error {
+		if err := a.checkConfinement(&confinement); err != nil {
+			return err
+		}
+		command.Confinement = confinement
+		if err := a.complete(&claim, ports.First != 0); err != nil {
+			return err
+		}
+		if claim.Remote != nil && claim.TTL < renewloop.LeastRemoteTTL {
+			return usageError{fmt.Errorf("--ttl is %v, and on etcd must be at least %v, so that the command can be stopped in time", claim.TTL, renewloop.LeastRemoteTTL)}
+		}
+		// The command must find this store, whichever directory it is in.
+		if a.store != "" || a.cwd != "" || os.Getenv(storeVariable) != "" {
+			command.Env = append(command.Env, storeVariable+"="+claim.Store)
+		}
+		command.Linger = linger
+		return passOn(takeover.Run(command, claim, ports, a))
+	})
+}

@@ -1,0 +1,58 @@
+package takeover
+
+import (
+	"context"
+	"errors"
+
+	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/keeper"
+	"github.com/fencepost/fencepost/internal/lease/renewal"
+)
+
+// seeToEnd looks after a command that has started, and stops the loop once the lease
+// has done its work.
+func seeToEnd(k *keeper.Keeper, loop *renewal.Loop) {
+	k.Attend(k.Tree.Exited())
+	// A shell that dies of a signal leaves its foreground work behind, which is no daemon.
+	// So does one that traps TERM and exits.
+	cutShort := k.Tree.Exit().Signaled || k.Stopped == nil && !k.Tree.IsEmpty() && k.GotTerm()
+	linger(k)
+	if cutShort && k.Stopped == nil {
+		k.StopTree(nil)
+	}
+	endNamespace(k)
+	// A command that ended well may still have run its last moments unprotected.
+	overdue := k.Overdue()
+	lost := loop.Stop()
+	if lost == nil {
+		lost = loop.Confirm()
+	}
+	switch {
+	case errors.Is(k.Stopped, keeper.ErrLost):
+	case lost != nil:
+		k.StopTree(asLoss(lost))
+	case overdue:
+		k.StopTree(keeper.ErrOverdue)
+	case k.Stopped != nil:
+	case childproc.UnderNotice():
+		k.StopTree(keeper.Failure(keeper.ErrLost, "another fencepost process stopped the command; check what it wrote"))
+	default:
+		k.Tree.Leave()
+	}
+}
+
+// linger keeps the lease for what the command left behind. A signal that ends the wait
+// is passed on to those processes, which then have the grace to finish their traps.
+func linger(k *keeper.Keeper) {
+	k.Linger()
+	if k.LingerFor <= 0 || k.Tree.IsEmpty() || k.Stopped != nil || k.Tree.Exit().Signaled || k.EndedUnasked() {
+		return
+	}
+	grace, cancel := context.WithTimeout(context.Background(), k.Grace)
+	defer cancel()
+	go func() {
+		<-k.Tree.Empty()
+		cancel()
+	}()
+	k.Attend(grace.Done())
+}
