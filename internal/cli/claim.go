@@ -35,7 +35,7 @@ func claimFlags(cmd *cobra.Command, claim *takeover.Claim) {
 	durationFlag(cmd, &claim.Wait, "wait", 0, "wait this long for a held resource")
 	ownerFlag(cmd, &claim.Owner)
 	cmd.Flags().StringVar(&claim.Why, "why", "", "the reason, as `TEXT` for whoever is refused")
-	cmd.Flags().BoolVar(&claim.Strict, "strict", false, "give up, with exit 3, if an earlier holder's command cannot be stopped")
+	cmd.Flags().BoolVar(&claim.Strict, "strict", true, "give up, with exit 3, if an earlier holder's command cannot be stopped; --strict=false goes on")
 	cmd.Flags().BoolVar(&claim.Shared, "shared", false, "share the resources with other --shared claims; the token cannot write")
 	cmd.Flags().Var(positive{&claim.Slots, "N"}, "slots", "be one of at most N holders of the lock")
 	cmd.Flags().StringVar(&claim.Holder, "holder", "", "the `ID` of whoever the lease belongs to, across processes (default: $FENCEPOST_HOLDER, else the coding agent that runs this)")
