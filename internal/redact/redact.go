@@ -44,6 +44,9 @@ func Args(args []string) []string {
 	return masked
 }
 
+// Text returns free text, such as the reason for a claim, without its secrets.
+func Text(s string) string { return Args([]string{s})[0] }
+
 // isScriptFlag matches a shell's -c, also in a cluster such as -ec.
 func isScriptFlag(arg string) bool {
 	return strings.HasPrefix(arg, "-") && !strings.HasPrefix(arg, "--") && strings.HasSuffix(arg, "c")
@@ -61,7 +64,7 @@ func pattern(expr string) func() *regexp.Regexp {
 }
 
 var (
-	secretName = pattern(`(?i)passw(or)?d|passphrase|secret|token($|[^si])|credential|authorization|cookie|` +
+	secretName = pattern(`(?i)passw(or)?d|passphrase|secret|token($|[^si])|credential|authorization|bearer|cookie|` +
 		`(api|access|account|private|encryption|license|master)[-_.]?key|` +
 		`(^|[-_.]|ssh|db|store|key|require|master)(pass|pwd|pw|auth|sig|signature)$|_key$`)
 	// These name the place of a secret, or say that there is none.
@@ -80,47 +83,83 @@ func hides(name, value string) bool {
 // A client is the last well-known program that a command line has named. Its short
 // flags mean other things to other programs.
 type client struct {
-	flag string
+	// secret has the letters of the flags that take a secret.
+	secret string
+	// switches has those of the flags that take nothing, and so may come first in a cluster such as -su.
+	switches string
 	// onlyJoined says that the secret must follow the flag with no space between.
 	onlyJoined bool
 }
 
+var curl = client{secret: "uUbE", switches: "#012346:BGIJLMNORSVZafgijklnpqsv"}
+
 func (c client) after(word string) client {
-	switch name := path.Base(word); {
-	case strings.HasPrefix(name, "mysql"), strings.HasPrefix(name, "mariadb"):
-		return client{flag: "-p", onlyJoined: true}
-	case name == "sshpass", name == "login", strings.HasPrefix(name, "mongo"):
-		return client{flag: "-p"}
-	case name == "redis-cli", name == "valkey-cli":
-		return client{flag: "-a"}
-	case name == "sqlcmd":
-		return client{flag: "-P"}
+	switch name := strings.TrimSuffix(path.Base(word), ".exe"); {
 	case name == "curl":
-		return client{flag: "-u"}
+		return curl
+	case strings.HasPrefix(name, "mysql"), strings.HasPrefix(name, "mariadb"):
+		return client{secret: "p", switches: "ABCEHNcfinqrstv", onlyJoined: true}
+	case name == "7z", name == "7za", name == "rar", name == "unrar":
+		return client{secret: "p", onlyJoined: true}
+	case name == "sshpass", name == "login", strings.HasPrefix(name, "mongo"):
+		return client{secret: "p", switches: "v"}
+	case name == "redis-cli", name == "valkey-cli", name == "http", name == "https":
+		return client{secret: "a"}
+	case name == "sqlcmd", name == "bcp", name == "ipmitool", strings.HasPrefix(name, "mosquitto_"):
+		return client{secret: "P"}
+	case name == "zip", name == "unzip":
+		return client{secret: "P", switches: "0123456789ejoqruv"}
+	case strings.HasPrefix(name, "ldap"):
+		return client{secret: "w", switches: "LZcvx"}
+	case name == "smbclient":
+		return client{secret: "U"}
+	case name == "lftp":
+		return client{secret: "u"}
+	case name == "openssl":
+		return client{secret: "kK"}
 	}
 	return c
+}
+
+// flagEnd returns the end of a short flag that takes a secret, if word starts with one, or 0.
+func (c client) flagEnd(word string) int {
+	letters, isFlag := strings.CutPrefix(word, "-")
+	letters = strings.TrimLeft(letters, c.switches)
+	if !isFlag || letters == "" || !strings.Contains(c.secret, letters[:1]) {
+		return 0
+	}
+	return len(word) - len(letters) + 1
 }
 
 // takesSecret reports whether word is a secret because of the word before it.
 func (c client) takesSecret(flag, word string) bool {
 	switch {
-	case !strings.HasPrefix(flag, "-") || !isName(flag):
+	case !strings.HasPrefix(flag, "-"):
 		return false
-	case flag == c.flag:
+	case c.flagEnd(flag) == len(flag):
 		return !c.onlyJoined
-	case flag == "--user", flag == "--proxy-user":
-		return c.flag == "-u" || strings.Contains(word, ":") && strings.Trim(word, "0123456789:") != ""
 	}
-	return hides(flag, word)
+	return isName(flag) && (c.isLogin(flag, word) || hides(flag, word))
+}
+
+// isLogin reports whether the value of a long flag has a password after a name.
+func (c client) isLogin(flag, value string) bool {
+	switch flag {
+	case "--user", "--proxy-user":
+		return c == curl || strings.ContainsAny(value, ":%") && strings.Trim(value, "0123456789:") != ""
+	case "--cert", "--proxy-cert":
+		return c == curl && strings.Contains(value, ":")
+	}
+	return false
 }
 
 // joined returns where the secret starts in a word such as mysql's -pSECRET, or 0.
 func (c client) joined(word string) int {
-	if c.flag != "" && len(word) > len(c.flag) && strings.HasPrefix(word, c.flag) {
-		return len(c.flag)
+	if end := c.flagEnd(word); end > 0 && end < len(word) {
+		return end
 	}
-	if c.flag == "-u" && strings.HasPrefix(word, "--user=") {
-		return len("--user=")
+	if flag, value, _ := strings.Cut(word, "="); value != "" && c.isLogin(flag, value) {
+		return len(flag + "=")
 	}
 	return 0
 }
@@ -130,7 +169,7 @@ type span struct{ start, end int }
 
 // text hides the secrets inside one argument.
 func text(s string) string {
-	spans := slices.Concat(inURLs(s), afterNames(s), afterFlags(s))
+	spans := slices.Concat(inURLs(s), afterNames(s), afterBearer(s), afterFlags(s))
 	slices.SortFunc(spans, func(a, b span) int { return a.start - b.start })
 	var out strings.Builder
 	done := 0

@@ -12,11 +12,16 @@ var (
 	// A password runs to the last "@", since people do not escape the ones inside it.
 	urlPassword = pattern(`://[^\s:/]*:(\S+)@`)
 	portAndPath = pattern(`^\d+/`)
+	// No scheme, as in a proxy's address. An image's digest, name:tag@sha256:…, is no host.
+	barePassword = pattern(`(?:^|[\s='"])[\w.-]+:([^\s/]\S*)@(sha\d+:)?`)
 	// A token in place of the user's name, Go's MySQL driver, Oracle's, and OpenSSL.
 	otherPasswords = pattern(`://([\w.~%-]{20,})(?::\S*)?@|\w:(\S+)@(?:tcp|unix)\(|:thin:\w+/(\S+)@|(?:^|\s)pass:(\S+)`)
 	// name=, and the "name": of JSON, YAML and HTTP headers.
-	assignment  = pattern(`([\w.-]+)(?:\\?["'])?(?:[ \t]*=[ \t]*|:[ \t]*)`)
-	sqlPassword = pattern(`(?i)\b(?:password|identified\s+by)\s+['"]`)
+	assignment = pattern(`([\w.-]+)(?:\\?["'])?(?:[ \t]*=[ \t]*|:[ \t]*)`)
+	// The value of these has spaces in it: "Basic x", or "a=1; b=2".
+	spacedHeader = pattern(`(?i)authorization|cookie`)
+	bearer       = pattern(`\bBearer[ \t]+([^\s'"]+)`)
+	sqlPassword  = pattern(`(?i)\b(?:password|identified\s+by)\s+['"]`)
 )
 
 func inURLs(s string) (spans []span) {
@@ -25,10 +30,18 @@ func inURLs(s string) (spans []span) {
 	}
 	for _, m := range urlPassword().FindAllStringSubmatchIndex(s, -1) {
 		secret := s[m[2]:m[3]]
-		if !portAndPath().MatchString(secret) {
-			spans = append(spans, span{m[2], m[3]})
-		} else if inner := urlPassword().FindStringSubmatchIndex(secret + "@"); inner != nil {
+		// A password can look like a port and a path. Only a web address with "/@" in it is let off.
+		scheme := s[:m[0]]
+		isWeb := (strings.HasSuffix(scheme, "http") || strings.HasSuffix(scheme, "https")) && portAndPath().MatchString(secret)
+		if inner := urlPassword().FindStringSubmatchIndex(secret + "@"); isWeb && inner != nil {
 			spans = append(spans, span{m[2] + inner[2], m[3]}) // a later URL in the same word
+		} else if !isWeb || !strings.HasSuffix(secret, "/") || strings.Contains(secret, "@") {
+			spans = append(spans, span{m[2], m[3]})
+		}
+	}
+	for _, m := range barePassword().FindAllStringSubmatchIndex(s, -1) {
+		if m[4] < 0 && !strings.Contains(s[m[2]:m[3]], "://") {
+			spans = append(spans, span{m[2], m[3]})
 		}
 	}
 	for _, m := range otherPasswords().FindAllStringSubmatchIndex(s, -1) {
@@ -61,7 +74,7 @@ func afterNames(s string) (spans []span) {
 			end = min(end, upTo(s, start, "&"))
 		case before == ";": // ODBC allows spaces
 			end = max(end, upTo(s, start, ";\n"))
-		case strings.HasSuffix(s[:start], ": "): // and so does a header: "Bearer x"
+		case strings.HasSuffix(s[:start], ": "), spacedHeader().MatchString(name): // and so does a header: "Bearer x"
 			end = max(end, upTo(s, start, "'\"\n"))
 		}
 		spans = append(spans, span{start, end})
@@ -71,6 +84,16 @@ func afterNames(s string) (spans []span) {
 			return append(spans, span{m[1], len(s)})
 		}
 		spans = append(spans, span{m[1] - 1, wordEnd(s, m[1]-1)})
+	}
+	return spans
+}
+
+// afterBearer finds a token under a header of any name, or of none.
+func afterBearer(s string) (spans []span) {
+	if strings.Contains(s, "Bearer") {
+		for _, m := range bearer().FindAllStringSubmatchIndex(s, -1) {
+			spans = append(spans, span{m[2], m[3]})
+		}
 	}
 	return spans
 }

@@ -1,4 +1,4 @@
-// Package termtext keeps users' text from acting on a terminal.
+// Package termtext keeps users' text from acting on a terminal, or flooding it.
 package termtext
 
 import (
@@ -21,4 +21,28 @@ func Escape(s string) string {
 		s = s[size:]
 	}
 	return out.String()
+}
+
+// Cut shortens a message that repeats a huge value. It keeps both ends of what it cuts,
+// since a message has its subject at the start and its cause at the end.
+func Cut(message string) string {
+	const longestWord, longestMessage = 1500, 8000
+	if len(message) <= longestWord {
+		return message
+	}
+	words := strings.Split(message, " ")
+	for i, word := range words {
+		if len(word) > longestWord {
+			words[i] = ends(word, 60)
+		}
+	}
+	if message = strings.Join(words, " "); len(message) > longestMessage {
+		return ends(message, 300)
+	}
+	return message
+}
+
+// ends returns about size bytes from each end of s, and splits no character.
+func ends(s string, size int) string {
+	return strings.ToValidUTF8(s[:size], "") + "..." + strings.ToValidUTF8(s[len(s)-size:], "")
 }
