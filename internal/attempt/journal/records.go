@@ -24,7 +24,8 @@ type Setup struct {
 	Publish *Target `json:"publish,omitempty"`
 }
 
-// About describes an attempt to an operator. No proof rests on it.
+// About describes an attempt to an operator. Beyond that, OnceKey decides what is skipped,
+// Uptime what is old enough to be killed, and on etcd Boot decides which host owns the attempt.
 type About struct {
 	StartedAt time.Time `json:"startedAt"`
 	// Uptime is StartedAt on the clock of the boot that Boot names. Setting the date does
@@ -68,6 +69,10 @@ type Exit struct {
 	// OutputCut says that a process still had the output open for writing at the command's
 	// exit, and that what the command left did not all end by itself with 0.
 	OutputCut bool `json:"outputCut,omitempty"`
+	// Verified says that the job's own check of the output has run, and has passed.
+	Verified bool `json:"verified,omitempty"`
+	// Unverified says why that check has not passed, if the job has one.
+	Unverified string `json:"unverified,omitempty"`
 	// Drained stands for a Drained record, when the command left nothing behind.
 	Drained bool `json:"drained"`
 	// Stopped lists what the command left behind, which the keeper is about to stop.
