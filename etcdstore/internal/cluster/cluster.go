@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -40,12 +41,14 @@ type Cluster struct {
 	*clientv3.Client
 	// Root begins and ends with a slash. Every key of the store begins with it.
 	Root string
+	// id is the answer of [Cluster.ID], once there is one.
+	id *atomic.Pointer[string]
 }
 
 // New returns the part of the cluster under prefix. Slashes around it make no difference.
 func New(client *clientv3.Client, prefix string) (Cluster, error) {
 	root, err := RootOf(prefix)
-	return Cluster{client, root}, err
+	return Cluster{client, root, new(atomic.Pointer[string])}, err
 }
 
 // RootOf returns [Cluster.Root] for a prefix.

@@ -97,6 +97,12 @@ func (s *Store) Status(ctx context.Context) (leases []backend.Lease, waiters []r
 	return leases, waiters, nil
 }
 
+// StateDir returns the directory for this host's records of the store's leases, which it does
+// not create. No other store has the same one, and a restore of etcd does not change it.
+func (s *Store) StateDir(ctx context.Context) (string, error) {
+	return s.cluster.LocalDir(ctx, "leases")
+}
+
 // Write implements [backend.Backend].
 func (s *Store) Write(context.Context, backend.Write) (backend.Written, error) {
 	return backend.Written{}, unsupported("a write", "a file belongs to one host; hand the token to the system that receives the change")
