@@ -64,6 +64,8 @@ func (c call) checkOutputIsWhole(records journal.Records, basis Proof) error {
 		return fmt.Errorf("a process that the command left running failed with status %d, and may have been writing it; have the command wait for what it starts", records.Exit.LeftoverFailure)
 	case records.Exit.OutputCut:
 		return errors.New("a process that the command left running still had it open for writing, and may not have finished; have the command wait for what it starts")
+	case records.Exit.Unverified != "":
+		return errors.New(records.Exit.Unverified)
 	case basis == ProofHolders && childproc.FollowsDescendants: // elsewhere there is no better proof
 		return errors.New("processes that the command left may still be writing it, and cannot be seen from here")
 	case !c.settlesOwnAttempt() && (target.Boot == "" || target.Boot != bootclock.System().Boot):
@@ -105,16 +107,19 @@ func publicationOf(records journal.Records) publish.Publication {
 func isPublishing(records journal.Records) bool {
 	proof, setup := records.Proof, records.Setup()
 	return proof != nil && proof.State == journal.Publishing && proof.Output != nil && proof.ExitCode != nil &&
-		setup != nil && setup.Publish != nil && records.Workspace != nil
+		setup != nil && setup.Publish != nil && records.Workspace != nil && records.Exit != nil
 }
 
 // completePublication settles an attempt that isPublishing.
 func (c call) completePublication(a journal.Attempt, records journal.Records) Report {
 	err := c.replaceProof(a, records)
-	_, r := read(a)
+	final, r := read(a)
 	switch {
 	case err == nil || r.gone():
 		c.warnIfUnpublished(r)
+		if r.Publication != nil && r.Publication.Previous != "" {
+			c.dropOlderResults(a, final)
+		}
 		return r
 	case r.Settled() && errors.Is(err, fs.ErrNotExist): // a rival was quicker
 		return durable(a, r)
@@ -151,8 +156,15 @@ func (c call) outcomeOf(a journal.Attempt, records journal.Records) (*journal.Pu
 	if err != nil {
 		return nil, err
 	}
-	outcome, err := publicationOf(records).Complete(*records.Proof.Output, func(old *publish.ID) error {
-		return c.mayReplace(old, records.Setup().Publish, latest > a.Epoch)
+	target, edited := records.Setup().Publish, false
+	outcome, err := publicationOf(records).Complete(*records.Proof.Output, func(r *publish.Replacement) error {
+		if latest > a.Epoch { // only if a proof was lost, and the attempt is being proven again
+			return errors.New("the run has gone on to a later attempt")
+		} else if r == nil {
+			return nil
+		}
+		edited = writtenInPlace(*r, target, startOf(records))
+		return c.mayReplace(*r, records)
 	})
 	if err != nil {
 		// A rival that has finished has also removed what we were looking for.
@@ -162,6 +174,9 @@ func (c call) outcomeOf(a journal.Attempt, records journal.Records) (*journal.Pu
 		}
 		return recorded, a.Sync()
 	}
+	if edited && outcome.Previous != "" {
+		c.Warn(fmt.Sprintf("%s was written to while the command ran; that version is kept at %s until the next publication", target.Path, outcome.Previous))
+	}
 	own := journal.Publication{Previous: outcome.Previous, At: time.Now().UTC()}
 	if outcome.Refusal != nil {
 		own.Refusal = outcome.Refusal.Error()
@@ -170,18 +185,6 @@ func (c call) outcomeOf(a journal.Attempt, records journal.Records) (*journal.Pu
 		return recorded, err
 	}
 	return recorded, a.Sync()
-}
-
-// mayReplace keeps an old output from taking the place of a newer result. Recovery may
-// come days late, after another run or a person has put something at the path.
-func (c call) mayReplace(old *publish.ID, target *journal.Target, superseded bool) error {
-	switch {
-	case superseded: // only if a proof was lost, and the attempt is being proven again
-		return errors.New("the run has gone on to a later attempt")
-	case old == nil, c.settlesOwnAttempt(), target.Replaces != nil && *old == *target.Replaces:
-		return nil
-	}
-	return errors.New("something else has been put there since the attempt began, and may be newer")
 }
 
 // withOutcome returns the final proof. An attempt that did not publish is interrupted, so

@@ -62,7 +62,8 @@ func checkNotAround(path string) error {
 }
 
 // workspaceRootFor prefers the root that the call would have had anyway. If that is the
-// store's, and on another mount, it takes a hidden directory beside the path.
+// store's, and is on another mount or cannot give the output its group, it takes a hidden
+// directory beside the path.
 func (c call) workspaceRootFor(path string) (string, error) {
 	root, err := c.workspaceRoot()
 	if err != nil {
@@ -77,7 +78,7 @@ func (c call) workspaceRootFor(path string) (string, error) {
 		return "", errors.New("it is inside the store")
 	}
 	reaches, err := renameReaches(root, path)
-	if err == nil && !reaches && c.WorkspaceRoot == "" {
+	if err == nil && c.WorkspaceRoot == "" && (!reaches || publish.NeedsWorkspaceBeside(path)) {
 		root = filepath.Join(filepath.Dir(path), ".fencepost-workspaces-"+strconv.Itoa(os.Geteuid()))
 		reaches, err = renameReaches(root, path)
 	}
@@ -122,10 +123,26 @@ func (j job) target() (*journal.Target, error) {
 		return nil, nil
 	}
 	old, err := publish.Inspect(j.Publish)
+	var survey publish.Survey
+	if err == nil {
+		survey, err = publish.SurveyOf(j.Publish)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot publish to %s: %w", j.Publish, err)
 	}
-	return &journal.Target{Path: j.Publish, Replaces: old, Boot: bootclock.System().Boot, DespiteLeftovers: j.Linger == 0}, nil
+	return &journal.Target{Path: j.Publish, Replaces: old, Stamp: survey.Stamp, Boot: bootclock.System().Boot, DespiteLeftovers: j.Linger == 0}, nil
+}
+
+// prepareOutput sees to it that the output gets the access that it would get at its path.
+func (j job) prepareOutput(workspace string) error {
+	if j.Publish == "" {
+		return nil
+	}
+	if err := (publish.Publication{Workspace: workspace, Path: j.Publish}).Prepare(); err != nil {
+		dir := filepath.Dir(j.Publish)
+		return fmt.Errorf("the output cannot be given the access that files get in %s: %w; use a new workspace root in that directory", dir, err)
+	}
+	return nil
 }
 
 // output returns where the command is to create its result, or "" if none is published.

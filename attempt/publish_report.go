@@ -3,6 +3,8 @@ package attempt
 import (
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/keeper"
@@ -19,7 +21,8 @@ type Publication struct {
 	// Published says that the output has taken the path's place, durably. It is set only
 	// once the attempt is settled.
 	Published bool `json:"published"`
-	// Previous is where the directory that was replaced is retained, until a purge.
+	// Previous is where the file or directory that was replaced is retained, until the run
+	// replaces the path again or a purge deletes it.
 	Previous string `json:"previous,omitempty"`
 }
 
@@ -40,7 +43,11 @@ func (r Report) withPublication(records journal.Records) Report {
 		r.Publication.Published = true
 		// It is stored as quarantined, which is what makes every version's gc look after it.
 		if r.Workspace != nil && r.Workspace.State == WorkspaceQuarantined {
-			r.Workspace, r.Publication.Previous = &Workspace{State: WorkspaceRetained, Path: r.Workspace.Path}, outcome.Previous
+			r.Workspace = &Workspace{State: WorkspaceRetained, Path: r.Workspace.Path}
+			// A later publication deletes it, and leaves the command's other files.
+			if _, err := os.Lstat(outcome.Previous); !errors.Is(err, fs.ErrNotExist) {
+				r.Publication.Previous = outcome.Previous
+			}
 		}
 	default:
 	}

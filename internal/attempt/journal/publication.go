@@ -13,6 +13,8 @@ type Target struct {
 	Path string `json:"path"`
 	// Replaces is what was at the path when the attempt began, or nil.
 	Replaces *output.ID `json:"replaces,omitempty"`
+	// Stamp is that of a survey of the path at that time. Earlier releases recorded none.
+	Stamp string `json:"stamp,omitempty"`
 	// Boot names the boot in which the output is written. It may be empty.
 	Boot string `json:"boot"`
 	// DespiteLeftovers says that processes which had to be stopped are no obstacle.
@@ -29,7 +31,7 @@ const Publishing = "publishing"
 type Publication struct {
 	// Refusal says why the output was not published. It is empty if it was.
 	Refusal string `json:"refusal,omitempty"`
-	// Previous is where the directory that was replaced is kept.
+	// Previous is where the result that was replaced is kept.
 	Previous string    `json:"previous,omitempty"`
 	At       time.Time `json:"at"`
 }

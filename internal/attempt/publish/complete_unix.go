@@ -76,7 +76,7 @@ func (p Publication) outcome(output ID, moved bool, refusal error) (Outcome, err
 		return Outcome{}, err
 	}
 	var published Outcome
-	if kept.kind == directory {
+	if kept.kind != "" && kept.ID != output {
 		published.Previous = p.kept()
 	}
 	// Whoever made the rename may have died before these syncs.
@@ -94,7 +94,7 @@ func (p Publication) replace(waiting string, output file, condition Condition) (
 	case old.kind != output.kind:
 		err = fmt.Errorf("the output is %s, and cannot take the place of %s", output.kind, old.kind)
 	default:
-		if err = condition(&old.ID); err == nil {
+		if err = p.ask(condition, waiting, old.ID); err == nil {
 			// This waits for the disk, so it comes first: a rival may take away a name that we have seized.
 			err = p.inheritAccess(waiting, output.ID)
 		}
@@ -113,10 +113,34 @@ func (p Publication) replace(waiting string, output file, condition Condition) (
 	} else if found.ID != output.ID {
 		return seized, fs.ErrNotExist
 	}
-	if old != nil && old.kind == directory {
-		return seized, explain("swap the directories", swap(seized, p.Path))
+	return seized, p.putInPlace(seized, old)
+}
+
+func (p Publication) ask(condition Condition, waiting string, oldID ID) error {
+	output, err := SurveyOf(waiting)
+	if err != nil {
+		return err
 	}
-	return seized, explain("rename the output", rename(seized, p.Path))
+	old, err := SurveyOf(p.Path)
+	if err != nil {
+		return err
+	}
+	return condition(&Replacement{OutputBytes: output.Bytes, OldID: oldID, Old: old})
+}
+
+// putInPlace gives the output the path's name, and leaves what was there in the staging directory.
+func (p Publication) putInPlace(seized string, old *file) error {
+	if old == nil {
+		// Whatever has come to the path since we looked must be judged, and kept, like any old result.
+		if err := renameNew(seized, p.Path); !isUnsupported(err) {
+			return explain("rename the output", err)
+		}
+	} else if err := swap(seized, p.Path); old.kind == directory || !isUnsupported(err) {
+		return explain("swap the output with the old result", err)
+	} else if err := unix.Link(p.Path, p.kept()); err != nil && !errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("keep the old file, on a file system that cannot swap: %w", err)
+	}
+	return explain("rename the output", rename(seized, p.Path))
 }
 
 // Withdraw ends a publication where it stands: if the output has not taken the path's place

@@ -22,3 +22,7 @@ func describe(path string) (file, error) {
 func swap(a, b string) error {
 	return pin.Retry(func() error { return unix.RenamexNp(a, b, unix.RENAME_SWAP) })
 }
+
+func renameNew(from, to string) error {
+	return pin.Retry(func() error { return unix.RenamexNp(from, to, unix.RENAME_EXCL) })
+}

@@ -32,3 +32,7 @@ func describe(path string) (file, error) {
 func swap(a, b string) error {
 	return pin.Retry(func() error { return unix.Renameat2(unix.AT_FDCWD, a, unix.AT_FDCWD, b, unix.RENAME_EXCHANGE) })
 }
+
+func renameNew(from, to string) error {
+	return pin.Retry(func() error { return unix.Renameat2(unix.AT_FDCWD, from, unix.AT_FDCWD, to, unix.RENAME_NOREPLACE) })
+}

@@ -17,6 +17,7 @@ package publish
 import (
 	"errors"
 	"path/filepath"
+	"time"
 )
 
 // ErrNoOutput means that the command created nothing.
@@ -38,7 +39,7 @@ type Publication struct{ Workspace, Path string }
 type Outcome struct {
 	// Refusal says why the output did not take the path's place. It is nil if it did.
 	Refusal error
-	// Previous is where the directory that was replaced is now, if there was one.
+	// Previous is where the result that was replaced is now, if there was one.
 	Previous string
 }
 
@@ -46,6 +47,24 @@ type Outcome struct {
 // choose a format by a file's ending.
 func (p Publication) Output() string { return filepath.Join(p.Workspace, filepath.Base(p.Path)) }
 
-// A Condition is asked just before the path is replaced, with what is there now, or nil.
-// An error is a reason not to publish.
-type Condition func(old *ID) error
+// A Survey describes a file, or a directory with all that is in it.
+type Survey struct {
+	// Bytes is the sum of the files' sizes.
+	Bytes int64
+	// Written is the latest time of modification that is not in the future, and Changed the
+	// latest change of any kind.
+	Written, Changed time.Time
+	// Stamp is a digest that any change alters. It is stored, so the way it is made must stay.
+	Stamp string
+}
+
+// A Replacement describes an output, and the result whose place it is about to take.
+type Replacement struct {
+	OutputBytes int64
+	OldID       ID
+	Old         Survey
+}
+
+// A Condition is asked just before the output is moved to the path, with nil if nothing
+// is there. An error is a reason not to publish.
+type Condition func(*Replacement) error

@@ -27,7 +27,8 @@ func (p Publication) staging() string {
 const (
 	stagedName   = "output"
 	seizedPrefix = "seized-"
-	keptName     = "kept" // the directory that was replaced, or an output that was not published
+	keptName     = "kept"    // the result that was replaced, or an output that was not published
+	droppedName  = "dropped" // a result that is being deleted
 )
 
 // Stage moves the output to the staging directory, and makes all of it durable there. Call
@@ -60,8 +61,17 @@ func (p Publication) moveOutput(staged string) error {
 	} else if output.kind != regularFile && output.kind != directory {
 		return fmt.Errorf("the output is %s, and must be a file or a directory", output.kind)
 	}
+	if err := p.unshare(); err != nil {
+		return err
+	}
 	if err := os.Mkdir(p.staging(), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
+	}
+	// A default access list that is meant for files leaves a directory closed even to its owner.
+	if unix.Access(p.staging(), unix.R_OK|unix.W_OK|unix.X_OK) != nil {
+		if err := os.Chmod(p.staging(), 0o700); err != nil {
+			return err
+		}
 	}
 	return explain("move the output", rename(p.Output(), staged))
 }
@@ -119,10 +129,15 @@ func explain(op string, err error) error {
 		hint = "; a mount point cannot be moved"
 	case errors.Is(err, unix.EXDEV):
 		hint = "; the workspace must be on the same mount, and an overlay cannot move a directory of its image"
-	case errors.Is(err, unix.EINVAL), errors.Is(err, errors.ErrUnsupported):
+	case isUnsupported(err):
 		hint = "; this file system may be unable to swap directories"
 	case errors.Is(err, unix.EACCES):
 		hint = "; a directory can be moved only if it is writable itself"
 	}
 	return fmt.Errorf("%s: %w%s", op, err, hint)
+}
+
+// isUnsupported is true of what a file system answers to a kind of rename that it lacks.
+func isUnsupported(err error) bool {
+	return errors.Is(err, unix.EINVAL) || errors.Is(err, errors.ErrUnsupported)
 }

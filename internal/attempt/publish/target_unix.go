@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/fencepost/fencepost/internal/sys/fileaccess"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
 )
 
@@ -90,37 +89,4 @@ func mayUse(dir string, how uint32) error {
 		return fmt.Errorf("cannot change the directory %s: %w", dir, err)
 	}
 	return nil
-}
-
-// inheritAccess durably gives the output at from the owner of what is at the path, and
-// takes away any permission of others that the old one lacks.
-func (p Publication) inheritAccess(from string, id ID) error {
-	dir, err := open(filepath.Dir(p.Path))
-	if err != nil {
-		return err
-	}
-	defer func() { _ = dir.Close() }()
-	var old unix.Stat_t
-	if err := unix.Lstat(p.Path, &old); err != nil {
-		return &fs.PathError{Op: "lstat", Path: p.Path, Err: err}
-	}
-	access, err := fileaccess.Read(int(dir.Fd()), p.Path, &old)
-	if err != nil {
-		return err
-	}
-	output, err := open(from)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = output.Close() }()
-	var own unix.Stat_t
-	if err := unix.Fstat(int(output.Fd()), &own); err != nil {
-		return &fs.PathError{Op: "stat", Path: from, Err: err}
-	} else if own.Ino != id.Ino {
-		return fs.ErrNotExist // a rival has made its swap, and this is the old directory
-	}
-	if err := access.Within(&own).Apply(output); err != nil {
-		return fmt.Errorf("give the output the permissions of the old result: %w", err)
-	}
-	return output.Sync()
 }

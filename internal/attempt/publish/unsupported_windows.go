@@ -18,3 +18,18 @@ func (Publication) Withdraw() error { return errors.ErrUnsupported }
 
 // Tidy is not supported.
 func (Publication) Tidy() error { return errors.ErrUnsupported }
+
+// SurveyOf is not supported.
+func SurveyOf(string) (Survey, error) { return Survey{}, errors.ErrUnsupported }
+
+// NeedsWorkspaceBeside is false.
+func NeedsWorkspaceBeside(string) bool { return false }
+
+// Prepare is not supported.
+func (Publication) Prepare() error { return errors.ErrUnsupported }
+
+// WasStaged is false.
+func (Publication) WasStaged() bool { return false }
+
+// DropPrevious is not supported.
+func (Publication) DropPrevious() error { return errors.ErrUnsupported }

@@ -23,6 +23,7 @@ type Access struct {
 	mode       fs.FileMode
 	list       []byte // nil if the mode says it all
 	attributes map[string][]byte
+	separate   []byte // the access list of macOS, which the mode is no part of
 }
 
 // Read returns the access of the file at path, which is in the open directory dir and
@@ -32,9 +33,10 @@ func Read(dir int, path string, st *unix.Stat_t) (Access, error) {
 	if err != nil {
 		return Access{}, err
 	}
-	a := Access{int(st.Uid), int(st.Gid), modeOf(st), attributes[accessList], attributes}
+	separate, err := separateList(path)
+	a := Access{int(st.Uid), int(st.Gid), modeOf(st), attributes[accessList], attributes, separate}
 	delete(attributes, accessList)
-	return a, nil
+	return a, err
 }
 
 // modeOf drops a file's set-user-ID and set-group-ID bits, as a write in place does.
@@ -79,6 +81,10 @@ func (a Access) Apply(f *os.File) error {
 		}
 	}
 
+	if err := setSeparateList(fd, a.separate); err != nil {
+		return err
+	}
+
 	if f.Chown(a.uid, a.gid) != nil {
 		_ = f.Chown(-1, a.gid)
 	}
@@ -102,10 +108,8 @@ func (a Access) Apply(f *os.File) error {
 		return f.Chmod(mode&^0o777 | info.Mode().Perm())
 	}
 	// The directory's default list gave f entries, which the mode would bring to life.
-	if _, err := unix.Fgetxattr(fd, accessList, nil); !isAbsent(err) {
-		if err := unix.Fremovexattr(fd, accessList); err != nil && !isAbsent(err) {
-			return fmt.Errorf("drop the directory's default access list: %w", err)
-		}
+	if err := dropAttribute(fd, accessList); err != nil {
+		return fmt.Errorf("drop the directory's default access list: %w", err)
 	}
 	if err := f.Chmod(mode); !errors.Is(err, errors.ErrUnsupported) {
 		return err

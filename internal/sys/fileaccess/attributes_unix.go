@@ -92,3 +92,13 @@ func setAttribute(fd int, attribute string, value []byte) error {
 	}
 	return fmt.Errorf("carry over the extended attribute %q: %w", attribute, err)
 }
+
+func dropAttribute(fd int, attribute string) error {
+	if _, err := unix.Fgetxattr(fd, attribute, nil); isAbsent(err) {
+		return nil
+	}
+	if err := unix.Fremovexattr(fd, attribute); !isAbsent(err) {
+		return err
+	}
+	return nil
+}

@@ -1,5 +1,0 @@
-package fileaccess
-
-import "golang.org/x/sys/unix"
-
-const errNoAttribute = unix.ENOATTR
