@@ -21,10 +21,14 @@ var ErrChanged = backend.ErrChanged
 // Write follows symbolic links and creates missing directories. It refuses the store,
 // the git directory that holds it, and anything named .git or beneath that.
 //
-// The new file has none of the old one's hard links or set-ID bits. On Unix it keeps
-// the permission bits and extended attributes, and the owner and group where the caller
-// may set them. On Linux it keeps the access list too. If the group cannot be kept,
-// the permissions are narrowed so that nobody gains by that.
+// If r is a pipe, a socket or a terminal of the operating system, and yields nothing, a
+// file that has content is left as it is, with [ErrInvalidInput]: whatever feeds r has most
+// likely failed. Any other empty reader empties the file.
+//
+// The new file has none of the old one's hard links or set-ID bits. It keeps the access list,
+// or nothing is written. On Unix it keeps the permission bits and extended attributes. It keeps
+// the owner and group where the caller may set them, and [Store.WriteWith] reports a lost owner.
+// If the group cannot be kept, the permissions are narrowed so that nobody gains by that.
 func (s *Store) Write(ctx context.Context, token Token, path string, r io.Reader) (int64, error) {
 	written, err := s.WriteWith(ctx, token, path, r, WriteOptions{})
 	return written.Bytes, err
@@ -51,8 +55,7 @@ type WriteOptions struct {
 	//
 	// No other write through the store lands between the comparison and the
 	// replacement, even under the same token. A program that changes the file
-	// directly is noticed only if it does so before the comparison. So is a write
-	// that the first release makes under the same token.
+	// directly is noticed only if it does so before the comparison.
 	IfSHA256 string
 
 	_ [0]func() // keeps == away, so that any field can be added
@@ -65,6 +68,9 @@ type Written struct {
 	Bytes int64
 	// SHA256 is in lower-case hexadecimal. It can guard the next write.
 	SHA256 string
+	// OwnerChanged says that the file was another user's and is now the caller's, who may
+	// not give files away.
+	OwnerChanged bool
 }
 
 // WriteWith is [Store.Write] with options. It reads nothing from r if the token or

@@ -24,7 +24,7 @@ func (a *app) write() *cobra.Command {
 or a directory above it. Otherwise change nothing and exit with 3.
 
 With a command, write its output instead, and only if it exits with 0. Any other
-status passes through. A pipe cannot tell a failed command from an empty file.`,
+status passes through. An empty pipe empties no file; </dev/null does.`,
 		Example: `  fencepost write --file schema.sql "$token" -- ./generate
   fencepost write --file notes.md --if-sha256 "$sum" "$token" <notes.new`,
 	}
@@ -77,11 +77,12 @@ func (f commandFailure) Error() string { return f.error.Error() + "; the file is
 
 func (a *app) writeFrom(c tokenCall, path string, opts lease.WriteOptions, content io.Reader) error {
 	type result struct {
-		Written bool   `json:"written"`
-		Bytes   int64  `json:"bytes"`
-		Path    string `json:"path,omitempty"`
-		SHA256  string `json:"sha256,omitempty"`
-		Changed bool   `json:"changed,omitempty"`
+		Written      bool   `json:"written"`
+		Bytes        int64  `json:"bytes"`
+		Path         string `json:"path,omitempty"`
+		SHA256       string `json:"sha256,omitempty"`
+		Changed      bool   `json:"changed,omitempty"`
+		OwnerChanged bool   `json:"ownerChanged,omitempty"`
 		reason
 	}
 	readOnly := staged.IsReadOnly(path)
@@ -89,7 +90,10 @@ func (a *app) writeFrom(c tokenCall, path string, opts lease.WriteOptions, conte
 	if err == nil && readOnly {
 		a.Warn("replaced " + path + ", which was read-only")
 	}
+	if w.OwnerChanged {
+		a.Warn("the owner of " + path + " could not be kept, so the file is now yours")
+	}
 	return answer(a, err, "", "", func(ok bool, why reason) result {
-		return result{ok, w.Bytes, w.Path, w.SHA256, errors.Is(err, lease.ErrChanged), why}
+		return result{ok, w.Bytes, w.Path, w.SHA256, errors.Is(err, lease.ErrChanged), w.OwnerChanged, why}
 	})
 }

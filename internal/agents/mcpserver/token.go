@@ -74,11 +74,12 @@ type writeArgs struct {
 }
 
 type writeResult struct {
-	Written bool   `json:"written" jsonschema:"True. A write that is refused is an error."`
-	Bytes   int64  `json:"bytes" jsonschema:"The file's new size."`
-	Path    string `json:"path" jsonschema:"The file's absolute path."`
-	SHA256  string `json:"sha256" jsonschema:"The new content's SHA-256. Give it as ifSha256 in your next write of the file."`
-	Note    string `json:"note,omitempty" jsonschema:"Whose token it was, if not yours."`
+	Written      bool   `json:"written" jsonschema:"True. A write that is refused is an error."`
+	Bytes        int64  `json:"bytes" jsonschema:"The file's new size."`
+	Path         string `json:"path" jsonschema:"The file's absolute path."`
+	SHA256       string `json:"sha256" jsonschema:"The new content's SHA-256. Give it as ifSha256 in your next write of the file."`
+	OwnerChanged bool   `json:"ownerChanged,omitempty" jsonschema:"True if the file was another user's, and its owner could not be kept."`
+	Note         string `json:"note,omitempty" jsonschema:"Whose token it was, if not yours, and whether the file's owner changed."`
 }
 
 func (s *server) write(ctx context.Context, c call, args writeArgs) (writeResult, error) {
@@ -116,5 +117,8 @@ func (s *server) write(ctx context.Context, c call, args writeArgs) (writeResult
 	} else if errors.Is(err, lease.ErrChanged) {
 		err = refusal{verdict, err.Error(), "Do not send the same content with the new hash: that would undo the other change."}
 	}
-	return writeResult{err == nil, w.Bytes, w.Path, w.SHA256, note}, err
+	if w.OwnerChanged {
+		note = strings.TrimSpace(note + " The file's owner could not be kept, so it now belongs to the user that you run as. Tell the user.")
+	}
+	return writeResult{err == nil, w.Bytes, w.Path, w.SHA256, w.OwnerChanged, note}, err
 }

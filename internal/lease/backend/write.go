@@ -30,9 +30,10 @@ type Write struct {
 
 // Written describes a file as a Write left it.
 type Written struct {
-	Path   string
-	Bytes  int64
-	SHA256 string
+	Path         string
+	Bytes        int64
+	SHA256       string
+	OwnerChanged bool
 }
 
 // CheckSHA256 refuses text that is neither a sum nor NoFile, in either case of letters.

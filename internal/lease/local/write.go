@@ -111,6 +111,9 @@ func (s *Store) Write(ctx context.Context, w backend.Write) (backend.Written, er
 		return backend.Written{}, writeError(target, fmt.Errorf("the path changed during the write, and now leads to %s", backend.Quote(now.Label)))
 	}
 
+	if err := s.addGate(f); err != nil {
+		return backend.Written{}, writeError(target, err)
+	}
 	defer s.finishIntent(f.Temp)
 	if err := s.logIntent(w.Token, target, f.Temp); err != nil {
 		return backend.Written{}, err
@@ -136,6 +139,9 @@ func fill(ctx context.Context, w backend.Write, target resource.Key, f *staged.F
 	}
 	sum := sha256.New()
 	size, err := io.Copy(interruptible{ctx, io.MultiWriter(f, sum)}, w.Content)
+	if err == nil && size == 0 {
+		err = checkEmptyInput(w.Content, target.Label)
+	}
 	if err == nil {
 		// The file has to exist before its intent does, or a rival would find nothing to remove.
 		err = f.Finish()
@@ -143,7 +149,19 @@ func fill(ctx context.Context, w backend.Write, target resource.Key, f *staged.F
 	if err := cmp.Or(err, ctx.Err()); err != nil {
 		return backend.Written{}, writeError(target, err)
 	}
-	return backend.Written{Path: target.Label, Bytes: size, SHA256: hex.EncodeToString(sum.Sum(nil))}, nil
+	return backend.Written{Path: target.Label, Bytes: size, SHA256: hex.EncodeToString(sum.Sum(nil)), OwnerChanged: f.OwnerChanged}, nil
+}
+
+// addGate comes before the intent, like the file, or a rival would find no gate to close.
+func (s *Store) addGate(f *staged.File) error {
+	if err := storedir.EnsureSubdir(staged.Gates(s.dir)); err != nil {
+		return err
+	}
+	gates, err := realpath.Of(staged.Gates(s.dir))
+	if err != nil {
+		return err
+	}
+	return f.AddGate(gates)
 }
 
 // land takes a write from its intent to its rename.
@@ -154,12 +172,14 @@ func (s *Store) land(ctx context.Context, w backend.Write, target resource.Key, 
 	if err := compare(ctx, w.IfSHA256, target, f); err != nil {
 		return err
 	}
-	// Those steps can be slow, and a rival that came meanwhile may have found no file to
-	// remove, as between `git stash -u` and `git stash pop`.
-	if err := s.checkKey(w.Token, target); err != nil {
-		return err
+	err := f.Hold()
+	if err == nil {
+		// Those steps can be slow. On Windows, a rival that came meanwhile may also have found no file to remove.
+		if err := s.checkKey(w.Token, target); err != nil {
+			return err
+		}
+		err = f.Commit()
 	}
-	err := f.Commit()
 	if errors.Is(err, staged.ErrRevoked) {
 		// If a later write called this one off and has landed, that is the better answer.
 		return cmp.Or(compare(ctx, w.IfSHA256, target, f), writeError(target, err))

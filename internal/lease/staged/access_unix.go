@@ -20,14 +20,17 @@ func IsReadOnly(path string) bool {
 }
 
 // copyAccess gives f the access of the file that it replaces, if there is one.
-func (d dir) copyAccess(name string, f *os.File) error {
-	var old unix.Stat_t
+func (d dir) copyAccess(name string, f *os.File) (ownerChanged bool, _ error) {
+	var old, own unix.Stat_t
 	if replaces, err := d.replaces(name, &old); !replaces {
-		return err
+		return false, err
 	}
 	access, err := fileaccess.Read(d.fd, filepath.Join(d.path, name), &old)
-	if err != nil {
-		return err
+	if err == nil {
+		err = access.Apply(f)
 	}
-	return access.Apply(f)
+	if err == nil {
+		err = d.fail("stat", name, unix.Fstat(int(f.Fd()), &own))
+	}
+	return own.Uid != old.Uid, err
 }

@@ -99,8 +99,9 @@ func (d dir) rmdir(name string)       { _ = unix.Unlinkat(d.fd, name, unix.AT_RE
 func (d dir) unlink(name string)      { _ = unix.Unlinkat(d.fd, name, 0) }
 func (d dir) close()                  { _ = unix.Close(d.fd) }
 
-func (d dir) renameHere(from, name string) error {
-	err := unix.Renameat(unix.AT_FDCWD, from, d.fd, name)
+func (d dir) renameHere(through *gate, from, name string) error {
+	start, from := through.source(from)
+	err := unix.Renameat(start, from, d.fd, name)
 	if isMissing(err) {
 		return ErrRevoked
 	}

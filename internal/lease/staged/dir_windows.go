@@ -41,14 +41,19 @@ func (d dir) child(name string) (dir, error) {
 	return dir{h, path}, nil
 }
 
-// createTemp leaves the new file with its directory's access list.
+// createTemp creates a file. If it is to replace the one named like, it has that one's
+// access list from the start.
 func (d dir) createTemp(name, like string) (*os.File, error) {
 	if like != "" {
 		if info, err := os.Lstat(filepath.Join(d.path, like)); err == nil && info.Mode()&(fs.ModeDir|fs.ModeSymlink) != 0 {
 			return nil, ErrNotRegular
 		}
 	}
-	return os.OpenFile(filepath.Join(d.path, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	security, err := d.securityOf(like, windows.DACL_SECURITY_INFORMATION)
+	if err != nil {
+		return nil, err
+	}
+	return winfile.Create(filepath.Join(d.path, name), security)
 }
 
 func (d dir) openToRead(name string) (*os.File, error) {
@@ -60,26 +65,15 @@ func (d dir) openToRead(name string) (*os.File, error) {
 	return os.NewFile(uintptr(h), path), nil
 }
 
-// IsReadOnly reports whether the file at path could not be written in place.
-func IsReadOnly(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Mode()&0o200 == 0
-}
+func (dir) nameTemp(*os.File, string) error { return nil }
+func (d dir) mkdir(name string) error       { return os.Mkdir(filepath.Join(d.path, name), 0o777) }
+func (d dir) rmdir(name string)             { _ = windows.Rmdir(filepath.Join(d.path, name)) }
+func (d dir) unlink(name string)            { _ = remove(filepath.Join(d.path, name)) }
+func (d dir) close()                        { _ = windows.CloseHandle(d.handle) }
+func (d dir) sync() error                   { return dirsync.Sync(d.path) }
 
-func (dir) copyAccess(string, *os.File) error { return nil }
-func (dir) nameTemp(*os.File, string) error   { return nil }
-func (d dir) mkdir(name string) error         { return os.Mkdir(filepath.Join(d.path, name), 0o777) }
-func (d dir) rmdir(name string)               { _ = windows.Rmdir(filepath.Join(d.path, name)) }
-func (d dir) unlink(name string)              { _ = remove(filepath.Join(d.path, name)) }
-func (d dir) close()                          { _ = windows.CloseHandle(d.handle) }
-func (d dir) sync() error                     { return dirsync.Sync(d.path) }
-
-func (d dir) renameHere(from, name string) error {
-	err := whileBusy(func() error { return winfile.Rename(from, filepath.Join(d.path, name)) })
-	if errors.Is(err, fs.ErrNotExist) {
-		return ErrRevoked
-	}
-	return err
+func (d dir) renameHere(held *gate, _, name string) error {
+	return whileBusy(func() error { return winfile.Rename(held.handle, filepath.Join(d.path, name)) })
 }
 
 // remove shares the file with nobody. A writer frozen inside its rename has the

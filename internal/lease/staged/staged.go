@@ -2,7 +2,8 @@
 //
 // The content goes into a temporary file, which is then renamed onto the target.
 // Whoever removes the temporary file first makes the kernel refuse that rename,
-// however long the writer has been frozen.
+// however long the writer has been frozen. A gate does the same for a file that is
+// away at that moment, and comes back.
 package staged
 
 import (
@@ -54,6 +55,9 @@ func (t Temp) Guarded() bool { return t.ID>>guardShift == guardMark }
 // Path returns the temporary file's path.
 func (t Temp) Path() string { return filepath.Join(t.Dir, t.name()) }
 
+// Gates returns the directory in which a store has the gates of its writes in flight.
+func Gates(store string) string { return filepath.Join(store, "writes") }
+
 // IsTempName reports whether name looks like a temporary file's.
 func IsTempName(name string) bool {
 	return strings.HasPrefix(name, tempPrefix) && strings.HasSuffix(name, tempSuffix)
@@ -79,8 +83,12 @@ func (t Temp) RevokeIn(dir string) error {
 
 // A File is new content on its way to a target.
 type File struct {
-	Temp    Temp
+	Temp Temp
+	// OwnerChanged is set by Finish if the target has an owner that this user cannot give to a file.
+	OwnerChanged bool
+
 	content *os.File
+	gate    *gate    // nil if the write has none
 	dirs    []dir    // pinned, from the root to the deepest that exists
 	missing []string // the directories still to be made
 	base    string
@@ -188,8 +196,8 @@ func (f *File) Write(p []byte) (int, error) { return f.content.Write(p) }
 
 // Finish makes the content durable, under the name that Temp gives. It takes the
 // target's permissions only now, since they may have changed during a long copy.
-func (f *File) Finish() error {
-	if err := f.parent().copyAccess(f.replaced(), f.content); err != nil {
+func (f *File) Finish() (err error) {
+	if f.OwnerChanged, err = f.parent().copyAccess(f.replaced(), f.content); err != nil {
 		return err
 	}
 	if err := f.content.Sync(); err != nil {
@@ -226,7 +234,18 @@ func (f *File) Commit() (err error) {
 	}
 	// The source goes by path, as it does in Revoke. If its directory is moved,
 	// so that Revoke finds nothing to remove, the rename finds nothing either.
-	return f.parent().renameHere(f.Temp.Path(), f.base)
+	if err := f.Hold(); err != nil {
+		return err
+	}
+	defer f.dropGate()
+	return f.parent().renameHere(f.gate, f.Temp.Path(), f.base)
+}
+
+func (f *File) dropGate() {
+	if f.gate != nil {
+		f.gate.close()
+		f.gate = nil
+	}
 }
 
 // Sync makes a committed write durable.
@@ -241,6 +260,7 @@ func (f *File) Sync() error {
 
 // Close removes the temporary file if it is still there.
 func (f *File) Close() {
+	f.dropGate()
 	if f.content != nil {
 		_ = f.content.Close()
 		for _, d := range f.dirs {

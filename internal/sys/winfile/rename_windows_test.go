@@ -20,6 +20,15 @@ func twoFiles(t *testing.T) (from, to string) {
 	return from, to
 }
 
+func renameByPath(from, to string) error {
+	h, err := OpenToRename(from)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = windows.CloseHandle(h) }()
+	return Rename(h, to)
+}
+
 func requireContent(t *testing.T, want, path string) {
 	t.Helper()
 	data, err := os.ReadFile(path)
@@ -29,8 +38,8 @@ func requireContent(t *testing.T, want, path string) {
 
 func TestRenameReplacesItsTargetOnce(t *testing.T) {
 	from, to := twoFiles(t)
-	require.NoError(t, Rename(from, to))
-	require.ErrorIs(t, Rename(from, to), fs.ErrNotExist)
+	require.NoError(t, renameByPath(from, to))
+	require.ErrorIs(t, renameByPath(from, to), fs.ErrNotExist)
 	requireContent(t, "new", to)
 }
 
@@ -38,7 +47,7 @@ func TestRenameLeavesBothFilesIfAReaderForbidsDeletion(t *testing.T) {
 	from, to := twoFiles(t)
 	h, err := Open(to, windows.GENERIC_READ, windows.FILE_SHARE_READ, windows.OPEN_EXISTING, 0)
 	require.NoError(t, err)
-	require.Error(t, Rename(from, to))
+	require.Error(t, renameByPath(from, to))
 	require.NoError(t, windows.CloseHandle(h))
 	requireContent(t, "new", from)
 	requireContent(t, "old", to)
@@ -53,7 +62,7 @@ func TestRenameReplacesAFileWhoseReaderAllowsDeletion(t *testing.T) {
 	require.NoError(t, err)
 	reader := os.NewFile(uintptr(h), to)
 	defer func() { _ = reader.Close() }()
-	require.NoError(t, Rename(from, to))
+	require.NoError(t, renameByPath(from, to))
 	requireContent(t, "new", to)
 	old, err := io.ReadAll(reader)
 	require.NoError(t, err)

@@ -3,6 +3,7 @@ package winfile
 import (
 	"errors"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 	"unsafe"
@@ -28,6 +29,26 @@ func Open(path string, access, share, disposition, flags uint32) (windows.Handle
 		return 0, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
 	return h, nil
+}
+
+// Create creates a file to write. If it is given a security, that can later be changed
+// through it. Otherwise it has its directory's access list.
+func Create(path string, security *windows.SECURITY_DESCRIPTOR) (*os.File, error) {
+	attributes := windows.SecurityAttributes{SecurityDescriptor: security}
+	attributes.Length = uint32(unsafe.Sizeof(attributes))
+	access := uint32(windows.GENERIC_WRITE)
+	if security != nil {
+		access |= windows.WRITE_DAC
+	}
+	var h windows.Handle
+	name, err := windows.UTF16PtrFromString(anyLength(path))
+	if err == nil {
+		h, err = windows.CreateFile(name, access, windows.FILE_SHARE_READ|windows.FILE_SHARE_WRITE, &attributes, windows.CREATE_NEW, windows.FILE_ATTRIBUTE_NORMAL, 0)
+	}
+	if err != nil {
+		return nil, &fs.PathError{Op: "create", Path: path, Err: err}
+	}
+	return os.NewFile(uintptr(h), path), nil
 }
 
 // anyLength gives a long path the prefix that lifts the limit on its length.
