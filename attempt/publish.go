@@ -64,8 +64,6 @@ func (c call) checkOutputIsWhole(records journal.Records, basis Proof) error {
 		return fmt.Errorf("a process that the command left running failed with status %d, and may have been writing it; have the command wait for what it starts", records.Exit.LeftoverFailure)
 	case records.Exit.OutputCut:
 		return errors.New("a process that the command left running still had it open for writing, and may not have finished; have the command wait for what it starts")
-	case records.Exit.Unverified != "":
-		return errors.New(records.Exit.Unverified)
 	case basis == ProofHolders && childproc.FollowsDescendants: // elsewhere there is no better proof
 		return errors.New("processes that the command left may still be writing it, and cannot be seen from here")
 	case !c.settlesOwnAttempt() && (target.Boot == "" || target.Boot != bootclock.System().Boot):

@@ -9,6 +9,7 @@ import (
 	"github.com/fencepost/fencepost/attempt"
 	"github.com/fencepost/fencepost/attemptfence"
 	"github.com/fencepost/fencepost/internal/keeper"
+	"github.com/fencepost/fencepost/internal/termtext"
 	"github.com/fencepost/fencepost/lease"
 )
 
@@ -70,9 +71,15 @@ func (a *app) finish(err error) int {
 	if a.json {
 		a.printJSON(struct {
 			Error errorJSON `json:"error"`
-		}{errorJSON{code, err.Error()}})
+		}{errorJSON{code, termtext.Cut(err.Error())}})
 	}
 	return status
+}
+
+// isRefusal reports whether a verb ended because something was held. A wrapped command's own 3 is none.
+func (a *app) isRefusal(err error) bool {
+	code, _ := classify(err)
+	return code == "held" || !a.wraps && errors.Is(err, exitStatus(exitHeld))
 }
 
 // classify returns an error's code for JSON, and its exit status.

@@ -3,14 +3,12 @@ package cli
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"math"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/fencepost/fencepost/internal/lease/takeover"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
@@ -146,24 +144,12 @@ func (p portRange) Set(s string) error {
 
 // checkFlags runs before every verb.
 func (a *app) checkFlags(cmd *cobra.Command, _ []string) (err error) {
-	if err := nonEmpty(cmd); err != nil {
+	if err := cmp.Or(nonEmpty(cmd), checkStdout(cmd)); err != nil {
 		return err
 	}
 	cmd.Flags().Visit(a.warnOfMillis)
 	a.cwd, err = realpath.ExpandHome(a.cwd)
 	return err
-}
-
-// warnOfMillis catches a bare number that was probably meant as seconds, which is how
-// flock(1) and sleep(1) read it. Scripts give short TTLs on purpose, and may count on a
-// quiet success, so only a person hears of those.
-func (a *app) warnOfMillis(f *pflag.Flag) {
-	if f.Name == "ttl" && !a.hasReader() {
-		return
-	}
-	if d, ok := f.Value.(*duration); ok && d.bare != "" && *d.value > 0 && *d.value < time.Second {
-		a.Warn(fmt.Sprintf("--%s %s means %[2]s milliseconds; write %[2]ss for seconds, or %[2]sms to drop this warning", f.Name, d.bare))
-	}
 }
 
 // nonEmpty refuses a flag that is given as "", which is most often an unset shell

@@ -17,7 +17,7 @@ import (
 
 // Warn prints one line on stderr.
 func (a *app) Warn(message string) {
-	_, _ = fmt.Fprintln(a.stderr, "fencepost: "+termtext.Escape(message))
+	_, _ = fmt.Fprintln(a.stderr, "fencepost: "+termtext.Escape(termtext.Cut(message)))
 }
 
 // Waiting tells a person what the command waits for. A log has no use for it.
@@ -29,10 +29,7 @@ func (a *app) Waiting(obstacle string) {
 }
 
 // hasReader reports whether stderr is a terminal.
-func (a *app) hasReader() bool {
-	f, ok := a.stderr.(*os.File)
-	return ok && term.IsTerminal(int(f.Fd()))
-}
+func (*app) hasReader() bool { return term.IsTerminal(int(os.Stderr.Fd())) }
 
 // result prints value with --json, and otherwise text, if there is any.
 func (a *app) result(value any, text string) {

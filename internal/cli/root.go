@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -45,8 +46,8 @@ func Main(args []string, etcd Etcd) int {
 	if len(args) > 1 && args[1] == "--version" {
 		args = slices.Concat(args[:1], []string{"version"}, args[2:])
 	}
-	root.SetArgs(args[1:])
-	cmd, err := root.ExecuteC()
+	started := time.Now()
+	cmd, err := execute(root, args[1:])
 	if err != nil && !a.running {
 		// Parsing stops at the first mistake, which may come before --json.
 		own := args
@@ -57,8 +58,24 @@ func Main(args []string, etcd Etcd) int {
 		err = usageError{fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())}
 	}
 	status := a.finish(a.explainStore(err))
+	if a.isRefusal(err) {
+		a.explainWait(cmd, time.Since(started))
+	}
 	childproc.EchoInterrupt(status)
 	return status
+}
+
+// execute returns the verb that the arguments name, and its outcome.
+func execute(root *cobra.Command, args []string) (*cobra.Command, error) {
+	// A hook takes what it is given, since some agents refuse every edit if one fails. So does
+	// a shell's request for completions, which is no verb yet.
+	if cmd, _, err := root.Find(args); err == nil && cmd != root && cmd.Name() != "hook" {
+		if err := checkValues(cmd, args); err != nil {
+			return cmd, err
+		}
+	}
+	root.SetArgs(args)
+	return root.ExecuteC()
 }
 
 // Tree returns the command's verbs and flags, for its manual and the tests of its contract.

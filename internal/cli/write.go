@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -39,7 +40,7 @@ status passes through. An empty pipe empties no file; </dev/null does.`,
 			return fmt.Errorf("--if-sha256: %w", badSum)
 		case len(command) > 0:
 			return a.writeOutput(c, claim.Files[0], opts, command)
-		case wasClosed(a.stdin):
+		case wasClosed(os.Stdin):
 			return usageError{errors.New("stdin is closed, so there is nothing to write; to empty the file, use </dev/null")}
 		}
 		return a.writeFrom(c, claim.Files[0], opts, a.stdin)

@@ -12,6 +12,8 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/fencepost/fencepost/internal/termtext"
 )
 
 // A connection carries one JSON-RPC message, or one batch, a line. It stands in
@@ -102,6 +104,9 @@ func (c *connection) awaitAnswers() error {
 
 // Write sends a message. The SDK does not end the session while one is in progress.
 func (c *connection) Write(_ context.Context, msg jsonrpc.Message) error {
+	if response, ok := msg.(*jsonrpc.Response); ok && response.Error != nil {
+		response.Error = cutError(response.Error)
+	}
 	data, err := jsonrpc.EncodeMessage(msg)
 	if err != nil {
 		return err
@@ -114,6 +119,19 @@ func (c *connection) Write(_ context.Context, msg jsonrpc.Message) error {
 	c.writing.Lock()
 	defer c.writing.Unlock()
 	return c.writeLine(data)
+}
+
+// cutError shortens an error of the SDK's, which repeats a tool's or a method's name whole.
+func cutError(err error) error {
+	short := termtext.Cut(err.Error())
+	if short == err.Error() {
+		return err
+	}
+	cut := &jsonrpc.Error{Code: jsonrpc.CodeInvalidRequest, Message: short}
+	if coded, ok := errors.AsType[*jsonrpc.Error](err); ok {
+		cut.Code = coded.Code
+	}
+	return cut
 }
 
 // answer sends those answers of a reply that the client still wants. A nil reply has none.

@@ -15,6 +15,9 @@ import (
 // maxMessage admits the largest content even if JSON spends six bytes on each of its bytes.
 const maxMessage = 6*maxContent + 1<<20
 
+// maxBatch bounds the calls of one batch, which all run at once and whose answers all wait in memory.
+const maxBatch = 100
+
 // A parcel is what one line of stdin holds: a message, or a batch of them.
 type parcel struct {
 	batch    bool
@@ -62,6 +65,8 @@ func (d *decoder) decodeBatch(p *parcel, line []byte) {
 		p.refuse(nil, jsonrpc.CodeInvalidRequest, "batches need MCP "+lastVersionWithBatches+" or earlier; send one message a line")
 	case len(members) == 0:
 		p.refuse(nil, jsonrpc.CodeInvalidRequest, "the batch is empty")
+	case len(members) > maxBatch:
+		p.refuse(nil, jsonrpc.CodeInvalidRequest, fmt.Sprintf("the batch has %d messages and may have %d, so none was acted on", len(members), maxBatch))
 	default:
 		p.batch = true
 		for _, member := range members {

@@ -97,7 +97,7 @@ func TestAGuardedWriteRefusesAChangeThatItHasNotSeen(t *testing.T) {
 	a, path := startAgent(t, root, "alice"), filepath.Join(root, "a")
 	a.claim(file("a"))
 	first := decode[writeResult](t, a.must("write", obj{"path": "a", "content": "one", "ifSha256": "none"}))
-	assert.Equal(t, writeResult{true, 3, path, fmt.Sprintf("%x", sha256.Sum256([]byte("one"))), ""}, first)
+	assert.Equal(t, writeResult{true, 3, path, fmt.Sprintf("%x", sha256.Sum256([]byte("one"))), false, ""}, first)
 	a.must("write", obj{"path": "a", "content": "two", "ifSha256": first.SHA256})
 	for guard, want := range map[string]string{first.SHA256: "has changed", "none": "has changed", "": "ifSha256", "abc": "ifSha256"} {
 		assert.Contains(t, a.refused("write", obj{"path": "a", "content": "lost", "ifSha256": guard}), want)

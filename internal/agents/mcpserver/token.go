@@ -118,6 +118,7 @@ func (s *server) write(ctx context.Context, c call, args writeArgs) (writeResult
 		err = refusal{verdict, err.Error(), "Do not send the same content with the new hash: that would undo the other change."}
 	}
 	if w.OwnerChanged {
+		warn("the owner of " + w.Path + " could not be kept")
 		note = strings.TrimSpace(note + " The file's owner could not be kept, so it now belongs to the user that you run as. Tell the user.")
 	}
 	return writeResult{err == nil, w.Bytes, w.Path, w.SHA256, w.OwnerChanged, note}, err

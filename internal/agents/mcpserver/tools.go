@@ -11,6 +11,7 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/fencepost/fencepost/internal/termtext"
 	"github.com/fencepost/fencepost/lease"
 )
 
@@ -153,7 +154,7 @@ func addTool[In, Out any](s *server, sdk *mcp.Server, do func(context.Context, c
 	sdk.AddTool(tool, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		result, err := answer(ctx, req)
 		if err != nil {
-			return &mcp.CallToolResult{IsError: true, Content: []mcp.Content{&mcp.TextContent{Text: explain(err)}}}, nil
+			return &mcp.CallToolResult{IsError: true, Content: []mcp.Content{&mcp.TextContent{Text: termtext.Cut(explain(err))}}}, nil
 		}
 		return &mcp.CallToolResult{StructuredContent: json.RawMessage(result), Content: []mcp.Content{&mcp.TextContent{Text: string(result)}}}, nil
 	})

@@ -3,19 +3,14 @@
 package cli
 
 import (
-	"io"
 	"os"
 
 	"golang.org/x/sys/unix"
 )
 
-// wasClosed reports whether the command started with no stdin. Go's runtime then opens
-// /dev/null in its place for reading and writing, where </dev/null opens it for reading.
-func wasClosed(stdin io.Reader) bool {
-	f, ok := stdin.(*os.File)
-	if !ok {
-		return false
-	}
+// wasClosed reports whether the command started without a standard stream. Go's runtime then
+// opens /dev/null in its place for reading and writing, where a shell opens it for only one.
+func wasClosed(f *os.File) bool {
 	info, err := f.Stat()
 	null, nullErr := os.Stat(os.DevNull)
 	if err != nil || nullErr != nil || !os.SameFile(info, null) {
