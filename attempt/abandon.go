@@ -9,6 +9,7 @@ import (
 
 	"github.com/fencepost/fencepost/attemptfence"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
+	"github.com/fencepost/fencepost/internal/redact"
 )
 
 const maxWhy = 1 << 10
@@ -29,6 +30,7 @@ func (s *Store) Abandon(ctx context.Context, runID, why string) (Report, error) 
 	if strings.TrimSpace(why) == "" || len(why) > maxWhy || !utf8.ValidString(why) {
 		return Report{}, fmt.Errorf("%w: give a reason, in at most %d bytes of UTF-8", ErrInvalidInput, maxWhy)
 	}
+	why = redact.Text(why)
 	run, err := s.run(runID)
 	if err != nil {
 		return Report{}, err

@@ -78,6 +78,9 @@ func (j job) control(ctx context.Context, run journal.Run, epoch int) (Report, e
 		wrapper.Dismiss()
 	}
 	records, r := read(attempt) // while the hold still keeps gc away
+	if c.wrapper != nil && c.wrapper.Unseen && isInit(c.setup.Controller) {
+		c.hold = nil // Others take its end for the end of the container, so it must last until then.
+	}
 	if c.hold != nil {
 		if releaseErr := c.hold.Release(); err == nil && releaseErr != nil {
 			c.Warn(releaseErr.Error())
@@ -105,6 +108,12 @@ func (j job) control(ctx context.Context, run journal.Run, epoch int) (Report, e
 	if target != nil && status == 0 && err == nil {
 		status, err = 1, j.notPublished(r)
 	}
+	if r.Cause == CauseLeftovers {
+		err = keeper.Failure(err, r.Reason)
+	}
+	if r.Cause == CauseLeftovers || r.Cause == CauseKilled { // the caller did not ask for either
+		status = max(status, 1)
+	}
 	return r, &ExitError{Status: status, Err: err, verdict: r.verdict(), signalled: c.signalled(r)}
 }
 
@@ -119,7 +128,9 @@ func inBackground(f func() error) (wait func() error) {
 // and last are what it read just before.
 func (c *controller) conclude(ctx context.Context, records journal.Records, last Report) (_ Report, overtaken bool) {
 	if c.wrapper == nil && (last.gone() || records.Identity != nil && records.Setup() == nil) {
-		_ = c.attempt.DiscardFence() // what was created after the reconciler's own sweep
+		// These may have been created after the reconciler's own sweep.
+		_ = c.attempt.DiscardFence()
+		c.attempt.GiveRoomBack()
 		return last, true
 	}
 	if c.isNotOurs(last) {
@@ -169,6 +180,9 @@ func (c *controller) superseded() bool {
 func (c *controller) enter() (err error) {
 	// The epoch and the fence need no order, but the identity needs both to be durable.
 	secured := inBackground(func() error { return c.run.Secure(c.attempt.Epoch) })
+	if err := c.attempt.SetRoomAside(); err != nil {
+		return cmp.Or(secured(), fmt.Errorf("set room aside for its verdict: %w", err))
+	}
 	owner := attemptfence.Owner{RunID: c.attempt.RunID, Epoch: c.attempt.Epoch, Worker: "fencepost/" + strconv.Itoa(c.setup.Controller.Pid)}
 	c.setup.Fence, err = attemptfence.Create(c.attempt.FencePath(), owner)
 	if err = cmp.Or(secured(), err); err != nil {
@@ -218,7 +232,7 @@ func (c *controller) work(ctx context.Context, wrapper *keeper.Wrapper[task]) (s
 	c.streams.begin()
 	t := task{
 		Fence: c.setup.Fence, Dir: keeper.Text(c.attempt.Dir), LogLimit: c.logLimit(), Shared: c.sharedTask(),
-		Output: keeper.Text(c.output(workspace)), Relayed: c.streams.canLoseData(c.Log),
+		Output: keeper.Text(c.output(workspace)), Verify: keeper.Text(c.Verify), Relayed: c.streams.canLoseData(c.Log),
 	}
 	status, err = wrapper.RunToEnd(ctx, t)
 	if errors.Is(err, keeper.ErrKilled) && wrapper.Overdue() {

@@ -24,16 +24,9 @@ type extraInput struct {
 
 // markExtraInputs looks at the command's ExtraFiles, and at what it inherits from this process.
 func markExtraInputs(files []*os.File) (inputs []extraInput) {
-	fds := childproc.Inherited()
-	for _, f := range files {
-		if f != nil {
-			fds = append(fds, int(f.Fd()))
-		}
-	}
-	for _, fd := range fds {
-		var stat unix.Stat_t
-		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
-		if err != nil || unix.Fstat(fd, &stat) != nil {
+	for _, fd := range extraDescriptors(files) {
+		stat, flags, err := inspect(fd)
+		if err != nil {
 			continue
 		}
 		switch kind, mode := stat.Mode&unix.S_IFMT, flags&unix.O_ACCMODE; {
@@ -44,6 +37,25 @@ func markExtraInputs(files []*os.File) (inputs []extraInput) {
 		}
 	}
 	return inputs
+}
+
+// extraDescriptors returns those that the command gets beyond its standard streams.
+func extraDescriptors(extraFiles []*os.File) []int {
+	fds := childproc.Inherited()
+	for _, f := range extraFiles {
+		if f != nil {
+			fds = append(fds, int(f.Fd()))
+		}
+	}
+	return fds
+}
+
+// inspect returns what a descriptor leads to, and how it was opened.
+func inspect(fd int) (stat unix.Stat_t, flags int, err error) {
+	if err = unix.Fstat(fd, &stat); err == nil {
+		flags, err = unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
+	}
+	return stat, flags, err
 }
 
 // isJobServer reports whether make hands out its -j slots through this pipe. Whoever takes

@@ -31,6 +31,8 @@ type task struct {
 	LogLimit int64
 	// Output, unless it is empty, is what must be published before an exit with 0 is a success.
 	Output keeper.Text
+	// Verify is Options.Verify.
+	Verify keeper.Text
 	// Relayed says that no exit counts until the controller has confirmed the streams.
 	Relayed bool
 	Shared  sharedTask
@@ -63,7 +65,7 @@ func keepHeld(k *keeper.Keeper, t task, share *os.File) (status int, err error) 
 	if err != nil {
 		return 1, err
 	}
-	exit, status, err := superviseCommand(k, share, log, string(t.Output))
+	exit, status, err := superviseCommand(k, t, share, log)
 	if exit != nil && exit.OwnAccord {
 		exit = new(t.endedByItself(*exit))
 	}
@@ -71,8 +73,7 @@ func keepHeld(k *keeper.Keeper, t task, share *os.File) (status int, err error) 
 		return status, err
 	}
 	if k.Tree != nil {
-		k.StopTree(nil)
-		k.Attend(k.Tree.Empty())
+		endTree(k)
 		log.finishLate()
 		if !childproc.FollowsDescendants {
 			return status, err
@@ -84,8 +85,14 @@ func keepHeld(k *keeper.Keeper, t task, share *os.File) (status int, err error) 
 	return status, err
 }
 
+// endTree stops what is left of the tree, and returns once that is gone.
+func endTree(k *keeper.Keeper) {
+	k.StopTree(nil)
+	k.Attend(k.Tree.Empty())
+}
+
 // endedByItself returns the record for a command that nothing had told to exit. It has
-// OwnAccord, which every version takes for finished, only if no further step is due.
+// OwnAccord, which stands for finished, only if no further step is due.
 func (t task) endedByItself(exit journal.Exit) journal.Exit {
 	exit.ToConfirm = t.Relayed
 	exit.ToPublish = !exit.ToConfirm && t.Output != "" && *exit.Status == 0
@@ -97,53 +104,67 @@ func (t task) endedByItself(exit journal.Exit) journal.Exit {
 // its time. Until then there is no exit to record: after a crash in between, a helper
 // that was still writing the command's output must not be taken to have finished. The
 // exit is nil if the command was not tried.
-func superviseCommand(k *keeper.Keeper, share *os.File, log *logger, output string) (exit *journal.Exit, status int, err error) {
+func superviseCommand(k *keeper.Keeper, t task, share *os.File, log *logger) (exit *journal.Exit, status int, err error) {
+	var startCheck func() error
+	if t.Verify != "" {
+		if startCheck, err = k.PrepareSequel(string(t.Verify), share); err != nil {
+			return nil, 1, err
+		}
+	}
 	status, err = k.Start(nil, share)
 	if _, unfit := errors.AsType[*childproc.StartError](err); unfit {
 		return &journal.Exit{Status: &status, OwnAccord: true, Drained: true, At: time.Now().UTC()}, status, err
 	} else if err != nil {
 		return nil, status, err
 	}
-	k.Attend(k.Tree.Exited())
-	leftWriter := output != "" && !k.Tree.IsEmpty() &&
-		slices.ContainsFunc(k.Tree.Leftovers(), func(p childproc.Process) bool { return p.IsWriting(output) })
-	k.Linger()
-	if k.Stopped == nil && k.Overdue() { // no exit status shows that its leftovers were killed
-		k.Stopped = keeper.ErrOverdue
+	exit = awaitExit(k, string(t.Output))
+	cutShort := k.LingerFor == keeper.ByKind && len(exit.Stopped) > 0
+	if startCheck != nil && *exit.Status == 0 && !cutShort {
+		verify(k, startCheck, string(t.Output), exit)
 	}
-	status = k.Tree.Exit().Status
-	stopped := leftovers(k.Tree)
-	drained := childproc.FollowsDescendants && k.Tree.IsEmpty()
-	log.catchUp(drained)
-	exit = &journal.Exit{Status: &status, OwnAccord: k.EndedUnasked(), Stopped: stopped, Drained: drained, At: time.Now().UTC()}
-	if !exit.OwnAccord {
+	exit.Drained = childproc.FollowsDescendants && k.Tree.IsEmpty()
+	log.catchUp(exit.Drained)
+	switch {
+	case !k.EndedUnasked():
 		exit.Cause = string(causeOfStop(k.Stopped))
+	case cutShort:
+		exit.Cause = string(CauseLeftovers)
+	case exit.Unverified != "":
+		exit.Cause = string(CauseUnpublished)
+	default:
+		exit.OwnAccord = true
 	}
-	if output != "" {
-		exit.LeftoverFailure = k.Tree.LeftoverFailure()
-		exit.OutputCut = leftWriter && (len(stopped) > 0 || exit.LeftoverFailure != 0 || k.Tree.LeftoverDismissed())
-	}
+	exit.At = time.Now().UTC()
 	if errors.Is(k.Stopped, errOutput) {
 		return exit, 1, k.Stopped
 	}
-	return exit, status, k.Stopped
+	return exit, *exit.Status, k.Stopped
 }
 
-// leftovers lists, for the record, what is left of a tree whose command has exited.
-func leftovers(tree *childproc.Tree) (listed []journal.Leftover) {
-	const most = 32 // a record's size is limited
-	if tree.IsEmpty() {
-		return nil
+// awaitExit attends until the command has exited and its leftovers have had their time. It
+// returns what became of both. output is empty unless there is one to publish.
+func awaitExit(k *keeper.Keeper, output string) *journal.Exit {
+	k.Attend(k.Tree.Exited())
+	leftWriter := output != "" && slices.ContainsFunc(k.Tree.Leftovers(), func(p childproc.Process) bool { return p.IsWriting(output) })
+	exit := &journal.Exit{Stopped: forRecord(k.Linger()), Status: new(k.Tree.Exit().Status)}
+	if k.Stopped == nil && k.Overdue() { // no exit status shows that its leftovers were killed
+		k.Stopped = keeper.ErrOverdue
 	}
-	alive := tree.Leftovers()
+	if output != "" {
+		exit.LeftoverFailure = k.Tree.LeftoverFailure()
+		exit.OutputCut = leftWriter && (len(exit.Stopped) > 0 || exit.LeftoverFailure != 0 || k.Tree.LeftoverDismissed())
+	}
+	return exit
+}
+
+// forRecord lists as many processes as a record has room for.
+func forRecord(alive []childproc.Process) (listed []journal.Leftover) {
+	const most = 32
 	for _, p := range alive[:min(len(alive), most)] {
 		listed = append(listed, journal.Leftover{Pid: p.Pid, Command: p.Command})
 	}
-	switch {
-	case len(alive) > most:
+	if len(alive) > most {
 		listed = append(listed, journal.Leftover{Command: fmt.Sprintf("%d more processes", len(alive)-most)})
-	case len(alive) == 0 && !tree.IsEmpty():
-		listed = append(listed, journal.Leftover{Command: "processes that could not be listed"})
 	}
 	return listed
 }
@@ -151,7 +172,13 @@ func leftovers(tree *childproc.Tree) (listed []journal.Leftover) {
 // recordExit reports whether the record is ours. A reconciler takes its name before it
 // stops a tree.
 func recordExit(k *keeper.Keeper, a journal.Attempt, exit journal.Exit) bool {
-	err := a.Publish(exit)
+	err := a.PublishBesideTree(exit)
+	if journal.IsFull(err) {
+		if k.Tree != nil {
+			k.StopTree(nil)
+		}
+		err = a.Publish(exit)
+	}
 	if errors.Is(err, journal.ErrTaken) {
 		k.Warn("another process stopped this attempt; it counts as interrupted")
 	} else if err != nil {

@@ -30,12 +30,7 @@ func startLog(k *keeper.Keeper, a journal.Attempt, limit int64) (*logger, error)
 	if err != nil {
 		return nil, fmt.Errorf("open the log: %w", err)
 	}
-	tee, err := outputlog.Start(file, limit, k.Warn, func(err error) {
-		select {
-		case k.Lost <- outputLost(err):
-		default: // the tree is about to be stopped anyway
-		}
-	})
+	tee, err := outputlog.Start(file, limit, k.Warn, func(err error) { k.Lose(outputLost(err)) }, k.WrapperLives)
 	if err != nil {
 		return nil, fmt.Errorf("connect the log: %w", err)
 	}

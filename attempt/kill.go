@@ -24,8 +24,7 @@ type killer struct {
 }
 
 // strike reports whether it has stopped all that it could see. It is worth repeating
-// while the attempt stays held: a controller may be stopped again, and one of an earlier
-// version starts its command without a look at the exit record.
+// while the attempt stays held: a controller may be stopped again.
 func (k *killer) strike(ctx context.Context) bool {
 	records, r := read(k.attempt)
 	setup := records.Setup()
@@ -75,7 +74,7 @@ func (k *killer) strike(ctx context.Context) bool {
 // a success. A full or failing disk is no reason to leave it running, so then its keeper
 // is told directly. An error means that the attempt is not ours to stop.
 func (k *killer) recordStop(r Report, alive []childproc.Process) error {
-	err := k.attempt.Publish(journal.Exit{})
+	err := k.attempt.PublishBesideTree(journal.Exit{})
 	if err == nil || errors.Is(err, journal.ErrTaken) {
 		return nil
 	} else if pin.Refused(err) {

@@ -5,6 +5,8 @@ import (
 	"math"
 	"os"
 	"time"
+
+	"github.com/fencepost/fencepost/internal/keeper"
 )
 
 const (
@@ -17,15 +19,15 @@ const (
 
 const (
 	defaultGrace     = 5 * time.Second
-	defaultLinger    = 5 * time.Second
+	defaultLinger    = keeper.ByKind
 	defaultBackoff   = time.Second
 	defaultLogLimit  = 64 << 20
 	defaultOlderThan = 7 * 24 * time.Hour
 )
 
 // Options adjust [Store.Run] and [Store.Recover]. The zero value is what the fencepost
-// command does without flags. Recover uses only Wait, Kill, KillOlderThan, Grace, Strict
-// and Logger.
+// command does without flags. Recover uses only Wait, Kill, KillOlderThan, Grace, Strict,
+// Lenient and Logger.
 type Options struct {
 	// Wait is how long to wait for an earlier attempt that is held. It may be [Forever].
 	Wait time.Duration
@@ -39,9 +41,12 @@ type Options struct {
 	// Grace is the time between TERM and KILL whenever processes are stopped. Zero
 	// means 5 seconds.
 	Grace time.Duration
-	// Strict leaves an attempt unresolved where the only proof is [ProofHolders] or
-	// [ProofExpired].
+	// Strict leaves an attempt unresolved where the only proof is [ProofExpired], or on macOS
+	// [ProofHolders]. On Linux that proof is refused anyway, unless Lenient is set.
 	Strict bool
+	// Lenient accepts [ProofHolders] on Linux, for an attempt whose processes cannot be seen
+	// from here. One of them may still be writing. Strict overrules it.
+	Lenient bool
 
 	// Once starts nothing if the run's last attempt finished with 0. Run then returns
 	// that attempt's report, with Skipped set.
@@ -64,13 +69,21 @@ type Options struct {
 	// not worked for nine tenths of this time. A host that has watched it go unrenewed for
 	// all of it records [ProofExpired]. It must be from 3 seconds to 30 days.
 	Expire time.Duration
-	// Linger is how long the processes that the command leaves behind get to end by
-	// themselves. The rest are stopped, and named in the report's Stopped. Zero means
-	// 5 seconds.
+	// Linger is for the processes that the command leaves behind. If it is zero:
+	//
+	//   - Those that are still in the session in which the command started are its own work.
+	//     Run waits for them, as a shell's wait would.
+	//   - Known helpers, such as gpg-agent, are then stopped, and that is no failure.
+	//   - Any other gets 5 seconds more. If it must be stopped, it is named in the report's
+	//     Stopped, and the attempt is interrupted with [CauseLeftovers].
+	//
+	// Otherwise all of them get this long, which may be [None] or [Forever]. The rest are
+	// stopped and named in Stopped, and the attempt has finished all the same.
 	Linger time.Duration
 	// Log copies the command's output to the attempt, for [Store.Logs]. The command then
-	// writes to pipes. The copy goes on if this program dies or the output's reader goes
-	// away. If it cannot be written, the command is stopped and the attempt is interrupted.
+	// writes to pipes. The copy goes on if this program dies. If it cannot be written, or
+	// an output's reader goes away while this program lives, the command is stopped and the
+	// attempt is interrupted.
 	Log bool
 	// LogLimit is the most bytes that the log takes, and at least 1 KiB. Of longer output
 	// it keeps the start and the end. Zero means 64 MiB.
@@ -92,6 +105,12 @@ type Options struct {
 	// The workspace must be on the path's mount. If the store is not, and WorkspaceRoot is
 	// empty, it is made in a hidden directory beside the path.
 	Publish string
+	// Verify is a command for /bin/sh that checks the output before it is published. It takes
+	// the place of the rule that refuses an output of under 1% of what it would replace. It runs
+	// inside the attempt once all of the command's processes have ended, with the command's
+	// environment, directory and confinement, and within Timeout. It has no input, and all that it
+	// prints goes to the command's Stderr. Unless it exits with 0, nothing is published.
+	Verify string
 
 	// Sandbox lets the command write only to its workspace, to a TMPDIR of its own, to
 	// AllowWrite, and to the files that it is given open. It needs Linux 6.2 with Landlock.

@@ -42,8 +42,8 @@ type Proof string
 const (
 	// ProofTree means that the keeper saw the last process end, or that none started.
 	ProofTree Proof = "tree"
-	// ProofNamespace means that the command ran with Options.Isolate, and that the kernel
-	// has ended its PID namespace.
+	// ProofNamespace means that the kernel has ended the command's PID namespace: the one
+	// of Options.Isolate, or a container in which the controller was process 1.
 	ProofNamespace Proof = "namespace"
 	// ProofScan means that the fence is closed, the keeper died, and no marked process is left.
 	ProofScan Proof = "scan"
@@ -51,6 +51,7 @@ const (
 	ProofReboot Proof = "reboot"
 	// ProofHolders means that the fence is closed, and that the attempt's processes
 	// cannot all be seen from here, as on macOS. It covers only those that held the fence.
+	// On Linux it takes Options.Lenient.
 	ProofHolders Proof = "holders"
 	// ProofExpired means that the attempt had Options.Expire, and that its host did not renew
 	// it in time. It rests on that host having stopped it, which nobody has seen.
@@ -91,11 +92,12 @@ type Report struct {
 	// Stopped are the processes that the command left behind, and that had to be
 	// stopped. Their work may be incomplete, even if the command finished with 0.
 	Stopped []Process `json:"stopped,omitempty"`
-	// Reason says why the attempt is held, unresolved or abandoned, or did not publish.
+	// Reason says why the attempt is held, unresolved or abandoned, did not publish, or
+	// has the cause [CauseLeftovers].
 	Reason string `json:"reason,omitempty"`
 
-	// StartedAt and the fields from here to Log are zero for an attempt of the first
-	// release, and for one that was aborted before it had a record.
+	// StartedAt and the fields from here to Log are zero if they are not on record, as for
+	// an attempt that was aborted early.
 	StartedAt time.Time `json:"startedAt,omitzero"`
 	// EndedAt is when the command's exit was recorded. If it never was, as after a crash,
 	// it is when the attempt was proven to be over.
@@ -184,7 +186,23 @@ func read(a journal.Attempt) (journal.Records, Report) {
 			r.Workspace = &Workspace{State: WorkspaceRemoved, Path: r.Workspace.Path}
 		}
 	}
-	return records, r.withAbout(a, records).withPublication(records)
+	return records, r.withAbout(a, records).withPublication(records).withKeepersReason(records.Exit)
+}
+
+// withKeepersReason says why an attempt is interrupted although its command exited by itself.
+func (r Report) withKeepersReason(exit *journal.Exit) Report {
+	switch {
+	case r.State != StateInterrupted || exit == nil:
+	case r.Cause == CauseLeftovers:
+		var stopped []childproc.Process
+		for _, p := range exit.Stopped {
+			stopped = append(stopped, childproc.Process{Pid: p.Pid, Command: p.Command})
+		}
+		r.Reason = "the command left detached processes, which had to be stopped: " + childproc.Describe(stopped)
+	case r.Cause == CauseUnpublished && exit.Unverified != "":
+		r.Reason = fmt.Sprintf("%v: %s", ErrNotPublished, exit.Unverified)
+	}
+	return r
 }
 
 func workspaceOf(d *journal.Disposal) *Workspace {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os/exec"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -21,6 +22,10 @@ func (c call) checkJobOptions() error {
 		return fmt.Errorf("the number of retries is %d", c.Retries)
 	case len(c.OnceKey) > maxOnceKey || !utf8.ValidString(c.OnceKey):
 		return fmt.Errorf("a once key has at most %d bytes of UTF-8", maxOnceKey)
+	case c.Verify != "" && c.Publish == "":
+		return errors.New("there is a command to verify the output, but nothing to publish")
+	case c.Verify != "" && (strings.TrimSpace(c.Verify) == "" || strings.ContainsRune(c.Verify, 0)):
+		return errors.New("the command to verify the output is blank, or has a NUL byte")
 	case c.LogLimit != 0 && c.LogLimit < leastLogLimit:
 		return fmt.Errorf("the log's limit is %d bytes, and must be at least %d", c.LogLimit, leastLogLimit)
 	}
@@ -35,6 +40,7 @@ func (c call) runWithRetries(ctx context.Context, runID string, cmd *exec.Cmd) (
 	}
 	input.extras = markExtraInputs(cmd.ExtraFiles)
 	defer input.close()
+	cutBack := markOutputs(cmd)
 	try := *cmd
 	try.Stdin = input.reader()
 	r, err := c.runOnce(ctx, runID, &try, nil)
@@ -56,6 +62,10 @@ func (c call) runWithRetries(ctx context.Context, runID string, cmd *exec.Cmd) (
 			return r, ended
 		}
 
+		if kept := cutBack(); kept != nil {
+			c.Warn(fmt.Sprintf("%s is not retried: %v", r.name(), kept))
+			break
+		}
 		c.waitUntil, try.Stdin = time.Now().Add(c.Wait), input.reader()
 		next, nextErr := c.runOnce(ctx, r.RunID, &try, &r)
 		if _, began := errors.AsType[*ExitError](nextErr); nextErr != nil && !began {
@@ -74,7 +84,7 @@ func (c call) runWithRetries(ctx context.Context, runID string, cmd *exec.Cmd) (
 // mayRetry is true of a command that was tried, failed, is proven to be over, and that
 // nobody wanted stopped.
 func mayRetry(r Report, failure *ExitError) bool {
-	unwanted := failure.signalled || r.Cause == CauseKilled || r.Cause == CauseCancelled || r.Cause == CauseIO
+	unwanted := failure.signalled || r.Cause == CauseKilled || r.Cause == CauseCancelled || r.Cause == CauseIO || r.Cause == CauseLeftovers
 	return errors.Is(failure, ErrFailed) && (r.State == StateFinished || r.State == StateInterrupted) && !unwanted
 }
 

@@ -45,7 +45,9 @@ var errOvertaken = errors.New("a rival overtook this attempt")
 // process's Kill, and a retry stops nobody else's attempt. Each try reads Stdin from where the first began,
 // so that must be a file or an [io.Seeker]. If Stdin is a pipe, the retries end once a try
 // has read from it. They also end once a try has used a pipe or a file with input in it that is
-// in ExtraFiles, or that the command inherits.
+// in ExtraFiles, or that the command inherits. Before each retry, a regular file that the command
+// was given for writing is cut back to where the first try began, unless it is in append mode or
+// is also Stderr. Any other output gets what every try writes.
 //
 // cmd is only a description: Run does not start or change it, and it can be used again.
 // Path, Args, Dir, Env, Stdin, Stdout, Stderr and ExtraFiles mean what they do in package
@@ -53,8 +55,8 @@ var errOvertaken = errors.New("a rival overtook this attempt")
 // is looked up as a shell would, and the attempt finishes with 127 if it is not found. If
 // Stdin cannot be read or an output cannot be written, the attempt is interrupted. A stream
 // that is not an [*os.File] breaks if this program dies, and then the attempt is interrupted
-// too, unless that is an output and Options.Log has a copy. With Options.Log it is no failure
-// either if the reader of a pipe goes away. Run waits for each Write to an output, whatever ctx does.
+// too, unless that is an output and Options.Log has a copy.
+// Run waits for each Write to an output, whatever ctx does.
 //
 // The command also gets FENCEPOST_RUN_ID, FENCEPOST_EPOCH, FENCEPOST_WORKSPACE, which is
 // its private directory, and FENCEPOST_FENCE, which is for [Join]. With Options.Publish it
@@ -163,7 +165,7 @@ func (j job) tryNextEpoch(ctx context.Context, runID string) (Report, error) {
 	if done, err := j.alreadyDone(ctx, run, last); err != nil || done.Skipped {
 		return done, err
 	}
-	if err := cmp.Or(j.checkNotOutdated(ctx, run, last), ctx.Err()); err != nil {
+	if err := cmp.Or(j.checkNotOutdated(ctx, run, last), j.checkRoom(), ctx.Err()); err != nil {
 		return Report{RunID: run.ID}, err
 	}
 	epoch, err := j.prepareEpoch(run, last)

@@ -25,7 +25,14 @@ func (c call) settle(a journal.Attempt) Report {
 	return c.settleFrom(a, records, r)
 }
 
-func (c call) settleFrom(a journal.Attempt, records journal.Records, r Report) Report {
+func (c call) settleFrom(a journal.Attempt, records journal.Records, r Report) (now Report) {
+	if r.State == StateOpen {
+		defer func() {
+			if now.Settled() {
+				a.GiveRoomBack()
+			}
+		}()
+	}
 	if r.State == StateOpen && records.Identity == nil {
 		// Whoever loses this race starts nothing: the controller holds only after it wins.
 		if err := a.Publish(journal.Identity{}); err != nil && !errors.Is(err, journal.ErrTaken) {
@@ -87,7 +94,7 @@ func finishAbort(a journal.Attempt) error {
 // prove closes the fence, accounts for the tree and disposes of the workspace.
 // The proof is valid only if the report's state is still Open.
 func (c call) prove(a journal.Attempt, setup journal.Setup) (proof journal.Proof, _ Report) {
-	_, fenceErr := attemptfence.TryFence(setup.Fence)
+	fenceErr := closeFence(a, setup)
 	if errors.Is(fenceErr, attemptfence.ErrUnavailable) && isRemounted(setup.Fence) && !setup.Marks.EndedByReboot(a.Dir) {
 		fenceErr = fenceRemounted(setup)
 	}
@@ -124,14 +131,16 @@ func (c call) prove(a journal.Attempt, setup journal.Setup) (proof journal.Proof
 			proof.Basis = string(ProofTree)
 		case err == nil:
 			proof.Basis = string(proofFor(setup.Marks, ProofScan))
-		case c.Strict:
-			return proof, r.unresolved(fmt.Errorf("its fence is closed, but %w, and a strict recovery wants more than the fence", err))
+		case hasEndedContainer(setup):
+			proof.Basis = string(ProofNamespace)
+		case c.Strict || !c.Lenient && !errors.Is(err, childproc.ErrNoneFound):
+			return proof, r.unresolved(fmt.Errorf("its fence is closed, but %w, and the fence alone covers only the processes that held it", err))
 		case errors.Is(err, childproc.ErrNoneFound) && records.Exit != nil && records.Exit.Status != nil:
 			// The keeper followed the tree to the command's end. macOS has nothing better.
 			proof.Basis = string(ProofHolders)
 		default:
 			proof.Basis = string(ProofHolders)
-			c.Warn(fmt.Sprintf("%s is fenced, but %v; the proof covers only processes that held the fence, and a strict recovery would refuse it", r.name(), err))
+			c.Warn(fmt.Sprintf("%s is fenced, but %v; the proof covers only processes that held the fence", r.name(), err))
 		}
 	}
 
@@ -149,6 +158,31 @@ func (c call) prove(a journal.Attempt, setup journal.Setup) (proof journal.Proof
 	}
 	return proof, r
 }
+
+// closeFence is TryFence, which on a full volume gets the room that was set aside.
+func closeFence(a journal.Attempt, setup journal.Setup) error {
+	for {
+		_, err := attemptfence.TryFence(setup.Fence)
+		if !errors.Is(err, attemptfence.ErrStorage) || !a.LacksRoom() {
+			return err
+		}
+		if alive, _ := setup.Marks.Survivors(); len(alive) > 0 {
+			return attemptfence.ErrHeld
+		} else if !a.MakeRoom() {
+			return err
+		}
+	}
+}
+
+// hasEndedContainer is for an attempt whose fence is closed, and whose tree is not on record as
+// gone. A controller that is process 1 keeps its hold until it has seen the tree end, or dies.
+// And when process 1 dies, the kernel kills every other process of its PID namespace.
+func hasEndedContainer(setup journal.Setup) bool {
+	_, lives := setup.Marks.Find(setup.Controller)
+	return isInit(setup.Controller) && !lives
+}
+
+func isInit(p childproc.Process) bool { return p.Pid == 1 }
 
 // endOf says how an attempt ended, given that it is over.
 func (c call) endOf(records journal.Records) State {

@@ -3,7 +3,6 @@
 package attempt
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -12,13 +11,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/pin"
 )
 
 // explainFullDisk adds to an unresolved report, if the store's disk is full, the
 // workspace that takes the most of it.
 func (s *Store) explainFullDisk(r Report) Report {
-	if !errors.Is(r.cause, unix.ENOSPC) && !errors.Is(r.cause, unix.EDQUOT) && !isFull(s.dir) {
+	if !journal.IsFull(r.cause) && !isFull(s.dir) {
 		return r
 	}
 	var paths []string
@@ -40,15 +40,25 @@ func (s *Store) explainFullDisk(r Report) Report {
 	return r.unresolved(fmt.Errorf("%w; the disk is full%s", r.cause, advice))
 }
 
-// isFull reports whether dir's file system lacks the room to close a fence. SQLite
-// does not pass on the system's own error.
+// checkRoom keeps an attempt from beginning where it could not even be recorded as aborted.
+func (s *Store) checkRoom() error {
+	if !isFull(s.dir) {
+		return nil
+	}
+	return fmt.Errorf("nothing was started, because the volume of the store %s is full (%w); `fencepost attempt gc --purge --older-than 0s` deletes what earlier attempts have left there", s.dir, unix.ENOSPC)
+}
+
+// isFull reports whether dir's file system lacks the room for one more attempt.
 func isFull(dir string) bool {
-	const leastBytes, leastFiles = 64 << 10, 2
 	var disk unix.Statfs_t
 	if unix.Statfs(dir, &disk) != nil {
 		return false
 	}
-	return disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < leastBytes || disk.Files > 0 && disk.Ffree < leastFiles
+	free := disk.Bavail
+	if os.Geteuid() == 0 { // some blocks are kept for root
+		free = disk.Bfree
+	}
+	return disk.Blocks > 0 && free*uint64(disk.Bsize) < journal.RoomBytes || disk.Files > 0 && disk.Ffree < journal.RoomFiles
 }
 
 // sizeOf adds up what lies under dir on one device, as far as it gets by the deadline.

@@ -2,6 +2,7 @@ package attempt
 
 import (
 	"errors"
+	"os/exec"
 
 	"github.com/fencepost/fencepost/attemptfence"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
@@ -12,3 +13,5 @@ import (
 func onAnotherDevice(attemptfence.Identity) bool { return false }
 func purge(string, *journal.Workspace) error     { return errors.ErrUnsupported }
 func ioFailure(err error) error                  { return err }
+
+func markOutputs(*exec.Cmd) (cutBack func() error) { return func() error { return nil } }

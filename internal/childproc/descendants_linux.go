@@ -1,6 +1,7 @@
 package childproc
 
 import (
+	"cmp"
 	"maps"
 	"os"
 	"slices"
@@ -32,12 +33,13 @@ func (t *Tree) members(known []Process, found func(Process)) ([]Process, error) 
 	if _, err := procfs.Read(self, "task/"+strconv.Itoa(self)+"/children"); err != nil {
 		return m.newScan().list(known, found) // this kernel was built without the lists
 	}
-	tree := map[int]Process{}
+	tree, listed := map[int]Process{}, map[int]bool{}
 	var visit func(pid int)
 	visit = func(pid int) {
 		if _, seen := tree[pid]; seen {
 			return
 		}
+		listed[pid] = true
 		stat, err := readStat(pid)
 		// The pid may have gone to a stranger since it was listed.
 		if _, hasParent := tree[stat.Parent]; err != nil || stat.Dead || !hasParent && pid != self {
@@ -50,10 +52,16 @@ func (t *Tree) members(known []Process, found func(Process)) ([]Process, error) 
 		}
 	}
 	visit(self)
-	// A process whose parent ended during the walk has become our own child.
-	for range 2 {
-		for _, child := range children(self) {
+	// A process whose parent ended during the walk has gone to us, or to our init. So look
+	// there again until two looks in a row add nothing. A tree that forks for ever gets a limit.
+	const mostLooks = 16
+	for look, quiet := 0, 0; look < mostLooks && quiet < 2; look++ {
+		before := len(listed)
+		for _, child := range children(cmp.Or(t.initPid, self)) {
 			visit(child)
+		}
+		if quiet++; len(listed) > before {
+			quiet = 0
 		}
 	}
 	return slices.SortedFunc(maps.Values(tree), comparePids), nil

@@ -26,6 +26,7 @@ func (l Link) close() {
 // A Keeper is the wrapper's handle on its keeper.
 type Keeper struct {
 	Link
+	pid          int //nolint:unused,nolintlint // Only Linux looks into the keeper.
 	wait, resume func()
 }
 

@@ -20,6 +20,7 @@ func spawnKeeper(k *Keeper, link Link, command, env []string, files []*os.File) 
 	}
 	args, fds := keeperCall(link, command, files)
 	pid, err := syscall.ForkExec(path, args, &syscall.ProcAttr{Env: env, Files: fds})
+	k.pid = pid
 	k.resume = func() { _ = syscall.Kill(pid, syscall.SIGCONT) }
 	k.wait = func() { awaitChild(pid) }
 	return err

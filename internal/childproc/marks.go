@@ -72,9 +72,10 @@ type Process struct {
 	Started uint64 `json:"started,string"`
 	Command string `json:"-"`
 
-	parent int  //nolint:unused,nolintlint // Windows has no scan to fill it in.
-	keeper bool //nolint:unused,nolintlint // The same.
-	init   bool //nolint:unused,nolintlint // The same. An init counts as a keeper too.
+	parent int      //nolint:unused,nolintlint // Windows has no scan to fill it in.
+	args   []string //nolint:unused,nolintlint // The same. They are not masked.
+	keeper bool     //nolint:unused,nolintlint // The same.
+	init   bool     //nolint:unused,nolintlint // The same. An init counts as a keeper too.
 }
 
 // Describe lists processes for a message. The text is not escaped.
@@ -82,7 +83,11 @@ func Describe(procs []Process) string {
 	const most = 8
 	var names []string
 	for _, p := range procs[:min(len(procs), most)] {
-		names = append(names, fmt.Sprintf("pid %d (%s)", p.Pid, p.Command))
+		if p.Pid == 0 { // it stands for several
+			names = append(names, p.Command)
+		} else {
+			names = append(names, fmt.Sprintf("pid %d (%s)", p.Pid, p.Command))
+		}
 	}
 	if len(procs) > most {
 		names = append(names, fmt.Sprintf("and %d more", len(procs)-most))

@@ -114,7 +114,7 @@ func (m Marks) conclusive() error {
 	if !m.Sticky {
 		return fmt.Errorf("%w: where it ran, %w", ErrOutOfSight, errNoLimitMark)
 	}
-	if _, err := procfs.Read(1, "stat"); err != nil {
+	if _, err := procfs.Read(1, "stat"); err != nil || procfs.HidesProcesses() {
 		return fmt.Errorf("%w: /proc hides processes", ErrOutOfSight)
 	}
 	return nil

@@ -29,7 +29,7 @@ func (p Process) named() Process {
 	if p.keeper {
 		args = []string{"fencepost", "keeper"}
 	}
-	p.Command = CommandLine(args)
+	p.args, p.Command = args, CommandLine(args)
 	return p
 }
 

@@ -49,7 +49,7 @@ func (p Process) named() Process {
 	} else if p.keeper {
 		args = []string{"fencepost", "keeper"}
 	}
-	p.Command = CommandLine(args)
+	p.args, p.Command = args, CommandLine(args)
 	return p
 }
 

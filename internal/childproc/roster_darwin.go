@@ -26,6 +26,7 @@ func (m Marks) createRoster() *roster {
 	if m.roster == "" {
 		return &roster{}
 	}
+	_ = os.Remove(m.roster) // that of this keeper's earlier tree, which has ended
 	file, _ := os.OpenFile(m.roster, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	return &roster{file: file}
 }

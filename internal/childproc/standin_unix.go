@@ -3,6 +3,7 @@
 package childproc
 
 import (
+	"errors"
 	"os"
 	"os/signal"
 	"slices"
@@ -56,6 +57,16 @@ func replaceWithNull(fd int) {
 		_ = unix.Dup2(null, fd)
 		_ = unix.Close(null)
 	}
+}
+
+// SetStderrAside keeps this process's stderr, even if it is a pipe that is let go of later. The
+// function that it returns makes that both stdout and stderr, and the null device stdin.
+func SetStderrAside() (use func() error, err error) {
+	kept, err := unix.FcntlInt(uintptr(unix.Stderr), unix.F_DUPFD_CLOEXEC, unix.Stderr+1)
+	return func() error {
+		replaceWithNull(unix.Stdin)
+		return errors.Join(unix.Dup2(kept, unix.Stdout), unix.Dup2(kept, unix.Stderr), unix.Close(kept))
+	}, os.NewSyscallError("copy a descriptor", err)
 }
 
 // Inherited returns the descriptors beyond the standard streams that a command gets from

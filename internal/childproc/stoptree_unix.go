@@ -11,13 +11,6 @@ import (
 	"time"
 )
 
-// Leftovers returns the live processes of the tree, but for its keeper and init. It
-// returns nil where the system cannot tell, and is no proof: only Empty is.
-func (t *Tree) Leftovers() []Process {
-	alive, _ := t.listUntil(time.Now().Add(100*time.Millisecond), nil, ignore)
-	return t.others(alive)
-}
-
 // others returns a copy of procs without the keeper and its init.
 func (t *Tree) others(procs []Process) []Process {
 	procs = slices.DeleteFunc(slices.Clone(procs), func(p Process) bool { return p.Pid == os.Getpid() || p.Pid == t.initPid })

@@ -4,18 +4,22 @@ package childproc
 
 import (
 	"errors"
+	"sync"
 	"sync/atomic"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // EndsWithKeeper reports whether the system ends a tree when its keeper dies.
 const EndsWithKeeper = false
 
 // A Tree is a command and all that it starts. It reaps every child of this
-// process, so a process has one Tree and no other children.
+// process, so a process has one Tree at a time, and no other children.
 type Tree struct {
 	marks         Marks
-	group         int // the wrapper's and the command's
+	group         int // the wrapper's
+	session       int // in which the command started
 	child         child
 	exit          Exit
 	exited, empty chan struct{}
@@ -53,8 +57,12 @@ func Start(c Command) (*Tree, error) {
 }
 
 func newTree(marks Marks) *Tree {
-	return &Tree{marks: marks, group: syscall.Getpgrp(), exited: make(chan struct{}), empty: make(chan struct{})}
+	session, _ := unix.Getsid(0)
+	return &Tree{marks: marks, group: wrapperGroup(), session: session, exited: make(chan struct{}), empty: make(chan struct{})}
 }
+
+// wrapperGroup is first called while this process is still in that group.
+var wrapperGroup = sync.OnceValue(syscall.Getpgrp)
 
 // reap returns when this process has no child left. It calls suspended each time the
 // command is stopped or continued.

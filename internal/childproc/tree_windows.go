@@ -54,8 +54,7 @@ func Start(c Command) (*Tree, error) {
 		if state, err := process.Wait(); err == nil {
 			t.exit = Exit{Status: state.ExitCode()}
 		}
-		close(t.empty)
-		close(t.exited)
+		t.followLeftovers()
 	}()
 	return t, nil
 }

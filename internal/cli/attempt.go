@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fencepost/fencepost/attempt"
+	"github.com/fencepost/fencepost/internal/childproc"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/termtext"
 )
@@ -37,8 +38,9 @@ func recoveryFlags(cmd *cobra.Command, how *attempt.Options) {
 	durationFlag(cmd, &how.Wait, "wait", 0, "wait this long for a held attempt")
 	cmd.Flags().BoolVar(&how.Kill, "kill", false, "stop the processes of a held attempt")
 	durationFlag(cmd, &how.KillOlderThan, killOlderFlag, 0, "stop them only if that attempt has run this long")
-	cmd.Flags().BoolVar(&how.Strict, "strict", false, `refuse a proof that covers only the fence's holders, or rests on --expire`)
+	cmd.Flags().BoolVar(&how.Strict, "strict", false, `also refuse a proof that rests on --expire, or on macOS; --strict=false accepts one that cannot see the attempt's processes`)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
+		how.Lenient = cmd.Flags().Changed("strict") && !how.Strict
 		if !cmd.Flags().Changed(killOlderFlag) {
 			return nil
 		} else if how.Kill {
@@ -73,11 +75,12 @@ func (a *app) withAdvice(err error, r attempt.Report, how attempt.Options) error
 func (a *app) isElsewhere(r attempt.Report) bool { return a.url != "" && r.Fence == nil }
 
 func advice(r attempt.Report, how attempt.Options) string {
+	abandon := fmt.Sprintf("`fencepost attempt abandon %s --why TEXT`", r.RunID)
 	switch {
-	case r.State == attempt.StateUnresolved && how.Strict:
-		return "recover it from where it ran, drop --strict, or " + advice(r, attempt.Options{})
+	case r.State == attempt.StateUnresolved && (how.Strict || strings.Contains(r.Reason, childproc.ErrOutOfSight.Error())):
+		return "recover it from where it ran, or make sure that nothing of it runs and use --strict=false or " + abandon
 	case r.State == attempt.StateUnresolved:
-		return fmt.Sprintf("mend that and try again, or make sure that nothing of it runs and use `fencepost attempt abandon %s --why TEXT`", r.RunID)
+		return "mend that and try again, or make sure that nothing of it runs and use " + abandon
 	case how.KillOlderThan > 0 && len(r.Processes) > 0:
 		return "--kill-older-than has not stopped it; use --wait to wait for it, or --kill in its place"
 	case how.Kill || len(r.Processes) == 0:

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/fencepost/fencepost/attempt"
+	"github.com/fencepost/fencepost/internal/sys/waitwrite"
 	"github.com/fencepost/fencepost/internal/termtext"
 )
 
@@ -38,9 +39,9 @@ together. On a terminal, control characters are spelled out.`,
 			return err
 		}
 		if f, ok := a.stdout.(*os.File); !ok || !term.IsTerminal(int(f.Fd())) {
-			return store.Logs(context.Background(), args[0], a.stdout, opts)
+			return store.Logs(context.Background(), args[0], waitwrite.To(a.stdout), opts)
 		}
-		screen := &escaper{to: a.stdout}
+		screen := &escaper{to: waitwrite.To(a.stdout)}
 		return errors.Join(store.Logs(context.Background(), args[0], screen, opts), screen.flush())
 	})
 }

@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -15,11 +14,8 @@ import (
 	"github.com/fencepost/fencepost/internal/keeper"
 )
 
-const defaultLinger = 5 * time.Second
-
 func (a *app) attemptRun() *cobra.Command {
 	var runID string
-	var linger time.Duration
 	opts := attempt.Options{Logger: a.logger()}
 	cmd := &cobra.Command{
 		Use: "run [flags] -- COMMAND...", Short: "Recover a run's last attempt, then run the next",
@@ -28,8 +24,8 @@ unable to write. Nothing is started while that one is held (exit 3) or
 unresolved (exit 5).
 
 COMMAND sees FENCEPOST_RUN_ID, FENCEPOST_EPOCH, FENCEPOST_WORKSPACE and
-FENCEPOST_FENCE. Processes that it leaves behind get --linger to end by
-themselves, and are then stopped and named.
+FENCEPOST_FENCE. The attempt waits for the background work of COMMAND. A daemon
+that has detached itself is stopped after 5 s, and the attempt then fails.
 
 With --publish, COMMAND creates $FENCEPOST_OUTPUT, a file or a directory. If it
 exits with 0, that is synced and takes the place of PATH in one rename. Otherwise
@@ -46,13 +42,17 @@ PATH is untouched. An exit with 0 that publishes nothing is an error.`,
 	cmd.Flags().StringVar(&opts.WorkspaceRoot, "workspace-root", "", "make that directory under `DIR` (default: in the store)")
 	var confinement keeper.Confinement
 	confinementFlags(cmd, &confinement, "its workspace")
-	lingerFlag(cmd, &linger, defaultLinger)
+	linger := lingerFlag(cmd)
 	job := newJobFlags(cmd, &opts)
 	publishFlag(cmd, &opts)
+	cmd.Flags().StringVar(&opts.Verify, "verify", "", "publish only if this shell `COMMAND` accepts $FENCEPOST_OUTPUT, whatever its size")
 	return a.wrapper(cmd, nil, func(_ []string, command keeper.Command) error {
 		report, err := a.prepareJob(job, runID)
 		if err != nil {
 			return err
+		}
+		if cmd.Flags().Changed("verify") && (opts.Verify == "" || opts.Publish == "") {
+			return usageError{errors.New("--verify needs a command, and --publish")}
 		}
 		if err := a.resolvePublish(cmd, &opts, report); err != nil {
 			return err
@@ -68,7 +68,10 @@ PATH is untouched. An exit with 0 that publishes nothing is an error.`,
 		if err != nil {
 			return err
 		}
-		opts.Timeout, opts.Grace, opts.Linger, opts.Signals = command.Timeout, exactly(command.Grace), exactly(linger), command.Signals
+		opts.Timeout, opts.Grace, opts.Signals = command.Timeout, exactly(command.Grace), command.Signals
+		if given := linger(); given != keeper.ByKind {
+			opts.Linger = exactly(given)
+		}
 		opts.OnStart = onLastStart(opts.Retries, command.Started)
 		r, err := store.Run(context.Background(), runID, &exec.Cmd{Args: command.Args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}, opts)
 		return a.writeReport(report, r, a.explainRun(r, err, opts))
@@ -89,6 +92,9 @@ func (a *app) explainRun(r attempt.Report, err error, opts attempt.Options) erro
 		a.Warn(attemptName(r) + " has already finished; nothing was started")
 	default:
 		a.warnOfRemains(r, opts)
+	}
+	if began && r.Cause == attempt.CauseLeftovers {
+		exit.Err = fmt.Errorf("%w; start a daemon outside the attempt, or give --linger to allow more time or to accept this", exit.Err)
 	}
 	if began {
 		return passOn(exit.Status, exit.Err)

@@ -3,7 +3,6 @@ package cli
 import (
 	"fmt"
 	"os"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -15,21 +14,21 @@ import (
 func (a *app) run() *cobra.Command {
 	var claim takeover.Claim
 	var ports takeover.PortRange
-	var linger time.Duration
 	cmd := &cobra.Command{
 		Use: "run (--lock NAME | --file PATH | --port RANGE)... [flags] -- COMMAND...", Short: "Run a command under a lease",
 		Long: `Claim the resources, keep the lease renewed while COMMAND runs, and release it.
 COMMAND sees the token as FENCEPOST_TOKEN, and its slot, from 0, as FENCEPOST_SLOT.
 Exit with 3, and start nothing, if a resource is held. If the lease is lost, stop
 COMMAND's processes and exit with 4.
-What COMMAND leaves running is left alone; --linger keeps the lease for it.`,
+The lease is kept until the background work of COMMAND has ended too. A daemon
+that has detached itself is left alone.`,
 		Example: `  fencepost run --lock db:migrations -- npx prisma migrate deploy
   fencepost run --lock gpu --slots 4 --wait 1h -- ./train
   fencepost run --port 3000-3099 -- npm start`,
 	}
 	claimFlags(cmd, &claim)
 	cmd.Flags().Var(portRange{&ports}, "port", "claim the first free TCP port of FIRST-LAST, and export it as PORT")
-	lingerFlag(cmd, &linger, 0)
+	linger := lingerFlag(cmd)
 	var confinement keeper.Confinement
 	confinementFlags(cmd, &confinement, "the claimed paths, the store")
 	return a.wrapper(cmd, nil, func(_ []string, command keeper.Command) error {
@@ -47,7 +46,7 @@ What COMMAND leaves running is left alone; --linger keeps the lease for it.`,
 		if a.store != "" || a.cwd != "" || os.Getenv(storeVariable) != "" {
 			command.Env = append(command.Env, storeVariable+"="+claim.Store)
 		}
-		command.Linger = linger
+		command.Linger = linger()
 		return passOn(takeover.Run(command, claim, ports, a))
 	})
 }

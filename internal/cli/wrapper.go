@@ -8,6 +8,7 @@ import (
 
 	"github.com/fencepost/fencepost/internal/childproc"
 	"github.com/fencepost/fencepost/internal/keeper"
+	"github.com/fencepost/fencepost/internal/sys/waitwrite"
 )
 
 func init() { childproc.ServeWitness() }
@@ -27,6 +28,7 @@ func (a *app) wrapper(cmd *cobra.Command, before []string, do func(args []string
 		return takes(before...)(cmd, args[:dash])
 	}
 	return a.runs(cmd, func(args []string) error {
+		a.stderr = &impatientWriter{to: waitwrite.To(a.stderr)}
 		signals, done := childproc.StandIn()
 		defer done()
 		command.Args, command.Signals = args[len(before):], signals
@@ -35,8 +37,16 @@ func (a *app) wrapper(cmd *cobra.Command, before []string, do func(args []string
 	})
 }
 
-func lingerFlag(cmd *cobra.Command, value *time.Duration, initial time.Duration) {
-	durationFlag(cmd, value, "linger", initial, "how long processes that the command leaves get to end by themselves")
+// lingerFlag returns a function that gives the flag's value, or keeper.ByKind if it is absent.
+func lingerFlag(cmd *cobra.Command) func() time.Duration {
+	var value time.Duration
+	durationFlag(cmd, &value, "linger", 0, "in place of waiting for the command's own work, give all that it leaves running this long")
+	return func() time.Duration {
+		if !cmd.Flags().Changed("linger") {
+			return keeper.ByKind
+		}
+		return value
+	}
 }
 
 const conflictFlag = "conflict-exit-code"

@@ -27,7 +27,7 @@ type Command struct {
 
 	Timeout time.Duration // 0 for none
 	Grace   time.Duration // between TERM and KILL
-	Linger  time.Duration // see [Keeper.Linger]
+	Linger  time.Duration // for what the command leaves running: 0 for none, or [ByKind]
 
 	Confinement
 

@@ -97,7 +97,7 @@ func (k *Keeper) isolate() error {
 // startConfined starts the command as its Confinement says.
 func (k *Keeper) startConfined(command childproc.Command) (*childproc.Tree, error) {
 	if k.Sandbox {
-		if err := os.Mkdir(k.Marks.TempDir, 0o700); err != nil {
+		if err := os.Mkdir(k.Marks.TempDir, 0o700); err != nil && !k.madeTempDir {
 			return nil, fmt.Errorf("make the sandbox's temporary directory: %w", err)
 		}
 		k.madeTempDir = true

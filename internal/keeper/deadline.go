@@ -21,7 +21,7 @@ type hardDeadline struct {
 	mu             sync.Mutex
 	timer          *bootclock.KillTimer
 	endBy, timeout time.Duration
-	armed          bool // from just before the command's start until the tree is gone
+	trees          int // each counts from just before its command's start until it is gone
 }
 
 // update makes a change, and sets the timer to match.
@@ -29,7 +29,7 @@ func (d *hardDeadline) update(change func()) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	change()
-	if at := min(d.endBy, d.timeout); d.armed && at != never {
+	if at := min(d.endBy, d.timeout); d.trees > 0 && at != never {
 		return d.timer.Set(at)
 	}
 	return d.timer.Clear()
@@ -51,25 +51,16 @@ func (k *Keeper) EndBy(at time.Duration) {
 // arm puts the deadline in force for a command that is about to start.
 func (k *Keeper) arm() error {
 	timeout := never
-	if k.Timeout > 0 {
-		timesOut := later(bootclock.System().Now(), k.Timeout)
-		k.tell(report{TimesOut: timesOut})
-		timeout = later(later(timesOut, k.Grace), stopMargin)
+	if k.timesOut != 0 {
+		timeout = later(later(k.timesOut, k.Grace), stopMargin)
 	}
-	return k.hard.update(func() { k.hard.armed, k.hard.timeout = true, timeout })
+	return k.hard.update(func() { k.hard.trees, k.hard.timeout = k.hard.trees+1, timeout })
 }
 
 // disarm lets the keeper finish its duty at its own pace.
-func (k *Keeper) disarm() { _ = k.hard.update(func() { k.hard.armed = false }) }
+func (k *Keeper) disarm() { _ = k.hard.update(func() { k.hard.trees-- }) }
+
+func now() time.Duration { return bootclock.System().Now() }
 
 // later adds without overflow.
 func later(t, by time.Duration) time.Duration { return t + min(max(by, 0), never-max(t, 0)) }
-
-// TimedOut is for after ErrKilled. If the command was isolated and its timeout has passed,
-// which is when the kernel kills a keeper that is frozen, it returns the error to report.
-func (w *Wrapper[T]) TimedOut() error {
-	if w.timesOut == 0 || bootclock.System().Now() < w.timesOut {
-		return nil
-	}
-	return timedOut(w.Command.Timeout)
-}

@@ -36,6 +36,8 @@ type Keeper struct {
 	// leftoversSignalled says that what the command left behind was sent a signal that
 	// may have killed it. No exit status would show that.
 	leftoversSignalled bool
+	// leftoversAsked says that this signal was one that asks a process to end.
+	leftoversAsked bool
 
 	// unprepared is why this process cannot keep a tree, if it cannot.
 	unprepared  error
@@ -48,7 +50,9 @@ type Keeper struct {
 
 	command  []string
 	deadline <-chan time.Time
+	timesOut time.Duration // the same on the boot clock, or 0
 	upMu     sync.Mutex
+	flushMu  sync.Mutex // so that each Flush gets its own answer
 	up       *json.Encoder
 
 	signals                         chan childproc.Signal
@@ -88,22 +92,25 @@ func (k *Keeper) Start(env []string, share *os.File) (status int, err error) {
 	if err := k.tellKillTime(); err != nil {
 		return 1, err
 	}
-	k.Tree, err = k.startConfined(childproc.Command{
-		Path: string(k.Path), Args: k.command, Dir: string(k.Dir),
-		Env: append(Convert[string](k.Env), env...), ClearEnv: k.ClearEnv,
-		Marks: k.Marks, Share: share,
-	})
+	k.beginTimeout()
+	k.Tree, err = k.startConfined(k.describe(string(k.Path), k.command, env, share))
 	if unfit, ok := errors.AsType[*childproc.StartError](err); ok {
 		return unfit.Status, err
 	} else if err != nil {
 		return 1, err
 	}
-	if k.Timeout > 0 {
-		k.deadline = time.After(k.Timeout)
-	}
 	k.killWhenDue()
-	k.tell(report{Started: k.Tree.Pid()})
+	k.tell(report{Started: k.Tree.Pid(), Tether: k.tether()})
 	return 0, nil
+}
+
+// describe returns a program as the wrapper wants it started.
+func (k *Keeper) describe(path string, args, env []string, share *os.File) childproc.Command {
+	return childproc.Command{
+		Path: path, Args: args, Dir: string(k.Dir),
+		Env: append(Convert[string](k.Env), env...), ClearEnv: k.ClearEnv,
+		Marks: k.Marks, Share: share,
+	}
 }
 
 // Attend looks after the tree until done is closed. It forwards signals, and stops
@@ -135,21 +142,8 @@ func (k *Keeper) attend(done, enough <-chan struct{}) {
 func (k *Keeper) forward(sig childproc.Signal) {
 	if toLeftovers := k.Tree.Forward(sig); toLeftovers && sig.Fatal() {
 		k.leftoversSignalled = true
+		k.leftoversAsked = k.leftoversAsked || sig.AsksToEnd()
 	}
-}
-
-// Linger is for after the command's exit. It attends until what the command left
-// behind has ended by itself, for at most Command.Linger, and stops nothing for
-// outlasting that. It does not wait if the command died of a signal, or once
-// somebody has asked it to end.
-func (k *Keeper) Linger() {
-	if k.LingerFor <= 0 || k.Tree.IsEmpty() || k.Stopped != nil || k.Tree.Exit().Signaled {
-		return
-	}
-	k.Waiting("the command has exited, and left processes that are still at work")
-	linger, cancel := context.WithTimeout(k.askedToEnd, k.LingerFor)
-	defer cancel()
-	k.attend(k.Tree.Empty(), linger.Done())
 }
 
 // StopTree ends the tree. why, unless it is nil, becomes Stopped.
@@ -197,7 +191,10 @@ func (k *Keeper) GotTerm() bool {
 	return k.gotTerm.Load()
 }
 
+// flushSignals may be called from any goroutine.
 func (k *Keeper) flushSignals() {
+	k.flushMu.Lock()
+	defer k.flushMu.Unlock()
 	k.tell(report{Flush: true})
 	childproc.AwaitSignals()
 	select {
@@ -205,4 +202,21 @@ func (k *Keeper) flushSignals() {
 	case <-k.wrapperGone:
 	case <-time.After(flushWait):
 	}
+}
+
+// Orphaned reports whether the wrapper has died.
+func (k *Keeper) Orphaned() bool {
+	select {
+	case <-k.wrapperGone:
+		return true
+	default:
+		return false
+	}
+}
+
+// WrapperLives asks the wrapper, so unlike Orphaned it knows of a death that is still under
+// way. It may be called from any goroutine.
+func (k *Keeper) WrapperLives() bool {
+	k.flushSignals()
+	return !k.Orphaned()
 }

@@ -7,12 +7,11 @@ import (
 	"time"
 
 	"github.com/fencepost/fencepost/internal/childproc"
-	"github.com/fencepost/fencepost/internal/sys/bootclock"
 )
 
 // When another host may take over, nobody else can stop the tree. So three parties end it
 // at one time on the boot clock, and any one is enough: the keeper, its wrapper and, for an
-// isolated tree, the kernel.
+// isolated tree, the kernel. Any other command dies when both of the first two have.
 
 // ErrOverdue is for a tree that was killed because its time had come.
 var ErrOverdue = Failure(ErrLost, "the command was killed, because its claim was not renewed in time; check what it wrote")
@@ -48,7 +47,7 @@ func (a *alarm) left() time.Duration {
 	if at == 0 {
 		return never
 	}
-	return at - bootclock.System().Now()
+	return at - now()
 }
 
 // killWhenDue reports whether the alarm came due before ctx ended, and if so has killed the
@@ -110,9 +109,12 @@ func (k *Keeper) moveKillTime(at time.Duration) {
 	offer(k.kill.moved, struct{}{})
 }
 
+// HasKillTime reports whether KillAt has been called.
+func (k *Keeper) HasKillTime() bool { return k.kill.moved != nil }
+
 // Spare undoes KillAt.
 func (k *Keeper) Spare() {
-	if k.kill.moved != nil {
+	if k.HasKillTime() {
 		k.moveKillTime(never)
 	}
 }
@@ -122,7 +124,7 @@ func (k *Keeper) Overdue() bool { return k.kill.rang.Load() || k.kill.left() <= 
 
 // tellKillTime is for just before the start. Whatever happens to the keeper afterwards, the wrapper knows a time.
 func (k *Keeper) tellKillTime() error {
-	if k.kill.moved != nil {
+	if k.HasKillTime() {
 		k.tell(report{KillAt: time.Duration(k.kill.at.Load())})
 	}
 	if k.Overdue() {
@@ -133,7 +135,7 @@ func (k *Keeper) tellKillTime() error {
 
 // killWhenDue is for just after the start. It also cuts short a stop that is in its grace.
 func (k *Keeper) killWhenDue() {
-	if k.kill.moved == nil {
+	if !k.HasKillTime() {
 		return
 	}
 	go func() {
@@ -141,6 +143,19 @@ func (k *Keeper) killWhenDue() {
 		k.Lose(ErrOverdue)
 		_ = k.Tree.Stop(0) // the keeper's own stop reports what is left
 	}()
+}
+
+// tether is for just after the start. It returns 0 if the command has no tether.
+func (k *Keeper) tether() int {
+	if !k.HasKillTime() || k.Marks.Isolated {
+		return 0
+	}
+	fd, err := k.Tree.Tether()
+	if err != nil {
+		k.Warn("the command would outlive its keeper and its wrapper: " + err.Error())
+		return 0
+	}
+	return fd
 }
 
 // backUp takes a keeper's report of its time.
@@ -163,6 +178,10 @@ func (w *Wrapper[T]) backUp(at time.Duration) {
 func (w *Wrapper[T]) StandDown() {
 	if w.standDown != nil {
 		w.standDown()
+	}
+	if w.untether != nil {
+		w.untether()
+		w.untether = nil
 	}
 }
 

@@ -37,15 +37,19 @@ type request struct {
 	Flushed bool `json:",omitempty"`
 }
 
-// A report has one field set.
+// A report says one thing.
 type report struct {
 	Warning Text `json:",omitempty"`
 	Waiting Text `json:",omitempty"`
 	Note    Text `json:",omitempty"`
 	Started int  `json:",omitempty"` // the command's pid
-	Flush   bool `json:",omitempty"`
-	// TimesOut is when an isolated command's timeout ends, on the boot clock.
+	// Tether may come with Started. See [childproc.Tree.Tether].
+	Tether int  `json:",omitempty"`
+	Flush  bool `json:",omitempty"`
+	// TimesOut is when the command's timeout ends, on the boot clock.
 	TimesOut time.Duration `json:",omitempty"`
+	// Awake says that this time has come, and that the keeper is not frozen.
+	Awake bool `json:",omitempty"`
 	// KillAt is the latest time that was given to [Keeper.KillAt].
 	KillAt time.Duration `json:",omitempty"`
 	Result *result       `json:",omitempty"`

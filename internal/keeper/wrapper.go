@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/childproc"
@@ -21,6 +23,8 @@ type Wrapper[T any] struct {
 	Command Command
 	// Note is what the keeper wanted known in case it is killed.
 	Note string
+	// Unseen says that RunToEnd has returned without having seen the tree end.
+	Unseen bool
 
 	marks      childproc.Marks
 	listener   Listener
@@ -32,6 +36,11 @@ type Wrapper[T any] struct {
 	signalled  bool
 	kill       alarm
 	standDown  context.CancelFunc
+	untether   func()
+	// watchTimeout is set while the wrapper talks with a keeper that has an order.
+	watchTimeout func()
+	// These belong to backUpTimeout.
+	keeperAwake, stoppedTree atomic.Bool
 }
 
 // Start starts a keeper, which starts nothing until it gets an order. The marks must come
@@ -88,14 +97,15 @@ func (w *Wrapper[T]) converse(ctx context.Context, task T) (status int, err erro
 		Sandbox: c.Sandbox, Writable: Convert[Text](c.Writable),
 	}})
 
-	flush, relayed := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(relayed)
-		w.relay(ctx, down, flush)
-	}()
+	var helpers sync.WaitGroup
+	flush := make(chan struct{})
+	talking, hangUp := context.WithCancel(context.Background())
+	helpers.Go(func() { w.relay(ctx, down, flush) })
+	w.watchTimeout = func() { helpers.Go(func() { w.backUpTimeout(talking) }) }
 	status, err = w.hearKeeper(flush)
 	close(flush)
-	<-relayed
+	hangUp()
+	helpers.Wait()
 	return status, err
 }
 
@@ -112,10 +122,18 @@ func (w *Wrapper[T]) hearKeeper(flush chan<- struct{}) (status int, err error) {
 			w.listener.Waiting(string(r.Waiting))
 		case r.Note != "":
 			w.Note = string(r.Note)
-		case r.Started != 0 && w.Command.Started != nil:
-			w.Command.Started(r.Started)
+		case r.Started != 0:
+			if r.Tether != 0 {
+				w.untether = w.keeper.ShareTether(r.Tether, r.Started)
+			}
+			if w.Command.Started != nil {
+				w.Command.Started(r.Started)
+			}
 		case r.TimesOut != 0:
 			w.timesOut = r.TimesOut
+			w.watchTimeout()
+		case r.Awake:
+			w.keeperAwake.Store(true)
 		case r.KillAt != 0:
 			w.backUp(r.KillAt)
 		case r.Flush:
@@ -124,6 +142,8 @@ func (w *Wrapper[T]) hearKeeper(flush chan<- struct{}) (status int, err error) {
 			w.StandDown()
 			if w.kill.rang.Load() && r.Result.Error == "" { // the keeper woke too late to know why
 				return r.Result.Status, ErrOverdue
+			} else if w.stoppedTree.Load() {
+				return r.Result.Status, timedOut(w.Command.Timeout)
 			}
 			return r.Result.Status, r.Result.err()
 		}
@@ -214,6 +234,7 @@ func (w *Wrapper[T]) outliveTree(ctx context.Context) error {
 		// Where another host counts on us to end the tree, a scan that failed is tried again.
 		mustGoOn := blind && w.kill.isPending()
 		if blind && !mustGoOn {
+			w.Unseen = true
 			w.listener.Warn(fmt.Sprintf("the command may still run: %v", err))
 		}
 		if len(alive) == 0 && !mustGoOn {

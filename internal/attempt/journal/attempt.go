@@ -30,6 +30,15 @@ func (a Attempt) FencePath() string { return filepath.Join(a.fenceDir(), "fence.
 // kind exists.
 func (a Attempt) Publish(r record) error { return publish(a, r, os.Link) }
 
+// PublishBesideTree is Publish for when the attempt's processes may still run. It leaves the
+// room that was set aside alone, since they would take it.
+func (a Attempt) PublishBesideTree(exit Exit) error {
+	if err := placeRecord(a, exit, os.Link); err != nil {
+		return err
+	}
+	return a.Sync()
+}
+
 // Confirm replaces an Exit that has ToConfirm. Only the controller may, while it has its
 // hold: until that ends, nobody can base a proof on the record.
 func (a Attempt) Confirm(exit Exit) error { return publish(a, exit, os.Rename) }

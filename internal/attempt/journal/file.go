@@ -41,8 +41,19 @@ func (a Attempt) header(name string, body []byte) string {
 }
 
 // publish makes a record appear whole and durable, or returns ErrTaken. place
-// gives the finished draft its name.
+// gives the finished draft its name. On a full volume it uses the room that was set aside.
 func publish(a Attempt, value record, place func(draft, path string) error) error {
+	err := placeRecord(a, value, place)
+	for IsFull(err) && a.MakeRoom() {
+		err = placeRecord(a, value, place)
+	}
+	if err != nil {
+		return err
+	}
+	return a.Sync()
+}
+
+func placeRecord(a Attempt, value record, place func(draft, path string) error) error {
 	name := value.name()
 	body, err := json.Marshal(value)
 	if err != nil {
@@ -65,10 +76,8 @@ func publish(a Attempt, value record, place func(draft, path string) error) erro
 	_ = os.Remove(draft)
 	if errors.Is(err, fs.ErrExist) {
 		return ErrTaken
-	} else if err != nil {
-		return err
 	}
-	return a.Sync()
+	return err
 }
 
 func writeDraft(path string, data []byte) error {

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/fencepost/fencepost/internal/sys/waitwrite"
 )
 
 const (
@@ -20,9 +22,10 @@ const (
 
 // A Tee stands between this process's stdout and stderr and where they led.
 type Tee struct {
-	warn    func(string)
-	fail    func(error)
-	streams []*stream
+	warn     func(string)
+	fail     func(error)
+	attended func() bool
+	streams  []*stream
 
 	mu      sync.Mutex
 	file    *os.File // nil once it is closed, or has failed
@@ -43,14 +46,14 @@ type stream struct {
 
 // Start puts pipes in the place of this process's stdout and stderr, for the command to
 // inherit, and copies from them to file, which gets at most limit bytes. warn hears what a
-// user should know. fail hears of the first output that is lost, other than by the limit or
-// because its reader went away.
-func Start(file *os.File, limit int64, warn func(string), fail func(error)) (*Tee, error) {
+// user should know. fail hears of the first output that is lost, other than by the limit. A
+// reader that goes away is such a loss only if attended is true, and it is no terminal.
+func Start(file *os.File, limit int64, warn func(string), fail func(error), attended func() bool) (*Tee, error) {
 	streams, err := divert()
 	if err != nil {
 		return nil, err
 	}
-	t := &Tee{warn: warn, fail: fail, streams: streams, file: file, log: newCapped(file, limit)}
+	t := &Tee{warn: warn, fail: fail, attended: attended, streams: streams, file: file, log: newCapped(file, limit)}
 	for _, s := range streams {
 		s.requests, s.ended = make(chan chan struct{}, 2), make(chan struct{})
 		go t.copy(s)
@@ -99,12 +102,12 @@ func (t *Tee) deliver(s *stream, data []byte) {
 	if s.cutOff.Load() {
 		return
 	}
-	_, err := s.to.Write(data)
+	_, err := waitwrite.To(s.to).Write(data)
 	if err == nil {
 		return
 	}
 	s.cutOff.Store(true)
-	if readerIsGone(s.to, err) {
+	if hasHungUp(s.to, err) || readerIsGone(err) && !t.attended() {
 		t.warn(fmt.Sprintf("the reader of the command's %s has gone; the rest goes only to the log", s.name))
 		return
 	}
@@ -114,11 +117,13 @@ func (t *Tee) deliver(s *stream, data []byte) {
 	t.failLocked(fmt.Errorf("cannot pass on the command's %s: %w", s.name, errors.Unwrap(err)))
 }
 
-func readerIsGone(to *os.File, err error) bool {
-	if errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
-		return true
-	}
-	info, statErr := to.Stat() // a terminal that has hung up gives EIO
+func readerIsGone(err error) bool {
+	return errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)
+}
+
+// hasHungUp is true of a terminal that was closed. Nobody takes that for the job's result.
+func hasHungUp(to *os.File, err error) bool {
+	info, statErr := to.Stat()
 	return errors.Is(err, syscall.EIO) && statErr == nil && info.Mode()&fs.ModeCharDevice != 0
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/fencepost/fencepost/internal/childproc"
 	"github.com/fencepost/fencepost/internal/keeper"
+	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/renewal"
 )
 
@@ -16,17 +17,18 @@ func seeToEnd(k *keeper.Keeper, loop *renewal.Loop) {
 	// A shell that dies of a signal leaves its foreground work behind, which is no daemon.
 	// So does one that traps TERM and exits.
 	cutShort := k.Tree.Exit().Signaled || k.Stopped == nil && !k.Tree.IsEmpty() && k.GotTerm()
-	linger(k)
+	if k.LingerFor != keeper.ByKind {
+		linger(k)
+	} else if !cutShort {
+		k.AwaitWork()
+	}
 	if cutShort && k.Stopped == nil {
 		k.StopTree(nil)
 	}
 	endNamespace(k)
 	// A command that ended well may still have run its last moments unprotected.
 	overdue := k.Overdue()
-	lost := loop.Stop()
-	if lost == nil {
-		lost = loop.Confirm()
-	}
+	lost := lostMeanwhile(k, loop)
 	switch {
 	case errors.Is(k.Stopped, keeper.ErrLost):
 	case lost != nil:
@@ -39,6 +41,26 @@ func seeToEnd(k *keeper.Keeper, loop *renewal.Loop) {
 	default:
 		k.Tree.Leave()
 	}
+}
+
+// lostMeanwhile stops the loop, and returns why the lease may have ended before its command did.
+func lostMeanwhile(k *keeper.Keeper, loop *renewal.Loop) error {
+	if !k.HasKillTime() {
+		if lost := loop.Stop(); lost != nil {
+			return lost
+		}
+		return loop.Confirm()
+	}
+	// In a remote store nobody is granted the lease before the time of KillAt. So a store
+	// that is silent changes nothing, and only its word that the lease was broken counts.
+	if !k.Unstoppable {
+		k.Spare()
+	}
+	_ = loop.Stop()
+	if err := loop.Confirm(); errors.Is(err, backend.ErrStale) {
+		return err
+	}
+	return nil
 }
 
 // linger keeps the lease for what the command left behind. A signal that ends the wait

@@ -1,0 +1,69 @@
+package journal
+
+import (
+	"crypto/rand"
+	"errors"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+)
+
+// A job can fill the volume of its own store. Its attempt must settle all the same, since only
+// then may a purge delete what it wrote. So an attempt begins by making spare files, and a
+// step that finds the volume full deletes one of them and tries again.
+//
+// There are enough for the exit, SQLite's journal, a publication and both proofs, where each
+// record needs an inode, and on tmpfs a second one for a moment. They are never synced.
+const spareFiles, spareSize = 6, 16 << 10
+
+// RoomBytes and RoomFiles are about what an attempt needs of its volume, spare files included.
+const RoomBytes, RoomFiles = spareFiles*spareSize + 64<<10, spareFiles + 12
+
+func (a Attempt) spare(n int) string { return filepath.Join(a.Dir, ".spare-"+strconv.Itoa(n)) }
+
+// SetRoomAside makes the spare files.
+func (a Attempt) SetRoomAside() error {
+	for n := range spareFiles {
+		if err := writeSpare(a.spare(n)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func writeSpare(path string) error {
+	filler := make([]byte, spareSize)
+	_, _ = rand.Read(filler) // a volume that compresses would store zeros in no room at all
+	return os.WriteFile(path, filler, 0o600)
+}
+
+// GiveRoomBack deletes the spare files of an attempt that is settled. gc deletes any that a
+// crash has left.
+func (a Attempt) GiveRoomBack() {
+	for n := range spareFiles {
+		_ = syscall.Unlink(a.spare(n))
+	}
+}
+
+// MakeRoom deletes one spare file, and reports whether there was one. The attempt's processes
+// must have ended, or they would take that room too.
+func (a Attempt) MakeRoom() bool {
+	for n := range spareFiles {
+		if syscall.Unlink(a.spare(n)) == nil {
+			return true
+		}
+	}
+	return false
+}
+
+// LacksRoom reports whether the volume, or the user's quota on it, is too full for one more
+// step. It is for after a failure that does not tell, as SQLite's do not.
+func (a Attempt) LacksRoom() bool {
+	probe := filepath.Join(a.Dir, ".probe-"+rand.Text())
+	defer func() { _ = os.Remove(probe) }()
+	return IsFull(writeSpare(probe))
+}
+
+// IsFull reports whether err is for want of room.
+func IsFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
