@@ -220,6 +220,9 @@ func (c *controller) work(ctx context.Context, wrapper *keeper.Wrapper[task]) (s
 	}
 	workspace, err := c.provision()
 	if err == nil {
+		err = c.prepareOutput(workspace)
+	}
+	if err == nil {
 		err = c.place(&wrapper.Command, workspace)
 	}
 	if err == nil {
