@@ -147,7 +147,6 @@ func (f fate) atStep(t *testing.T, stop stopper, n int) (ending string) {
 		require.NoError(t, rival.Release(ctx, token), "the victim ended the rival's lease")
 	}
 	require.Greater(t, w.claim(w.open(), request(w.file("dir"))), highest)
-	require.False(t, w.rawLog().read().Extended, "the first release is still shut out")
 	return ending
 }
 

@@ -48,7 +48,7 @@ func TestAStoreOfFormatOneStillOpens(t *testing.T) {
 	require.Equal(t, first+6, w.claim(s, request(Lock("new"))))
 }
 
-// testdata/v1-extended holds what the first release cannot read, both in an INIT and
+// testdata/v1-extended holds shared claims, slots and holders, both in an INIT and
 // in records. It is never regenerated either.
 func TestAStoreWithReadersSlotsAndHoldersStillOpens(t *testing.T) {
 	w := newWorld(t)

@@ -213,27 +213,3 @@ func TestAnIdleStoreThatClosesEndsNoLeaseThatWasRenewedMeanwhile(t *testing.T) {
 	require.NoError(t, idle.Close())
 	require.NoError(t, s.Check(ctx, token))
 }
-
-func TestClearingAwayAnExpiredLeaseDoesNotUndoItsRenewal(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t)
-	s := w.open()
-	token := w.claim(s, shared(tied(Lock("a"))))
-	w.hideBeacons()
-	w.pass(ttl)
-	raced := false
-	_, err := w.openStepped(func(call string, _ []byte) error {
-		if call == "append" && !raced {
-			raced = true
-			require.NoError(t, w.renew(s, token))
-		}
-		return nil
-	}).Status(ctx)
-	require.NoError(t, err)
-	require.True(t, raced)
-	require.NoError(t, s.Check(ctx, token))
-
-	w.pass(ttl)
-	require.Empty(t, w.status().Leases)
-	require.False(t, w.rawLog().read().Extended, "the first release is still shut out")
-}

@@ -50,10 +50,8 @@ type machine struct {
 	mount
 	boot      int
 	untrusted bool
-	// eager processes call Rotate before each token, as an extended claim may.
-	eager   bool
-	granted []int64
-	fault   error
+	granted   []int64
+	fault     error
 }
 
 func newMachine(omit omission) *machine { return &machine{mount: mount{disk: newDisk(), omit: omit}} }
@@ -69,24 +67,11 @@ func (m *machine) open(step func() error) *Log[int64] {
 	return New[int64](Config{Dir: &dir, Clock: clock, SegmentSize: 95, Reserve: 2}, new(dispenser))
 }
 
-func (m *machine) take(l *Log[int64]) (int64, error) {
-	if !m.eager {
-		return take(l)
-	}
-	if err := l.Refresh(); err != nil {
-		return 0, err
-	}
-	if err := l.Rotate(); err != nil {
-		return 0, err
-	}
-	return take(l)
-}
-
 // grant takes n tokens, and notes the first that is repeated or goes down.
 func (m *machine) grant(l *Log[int64], n int) {
 	for range n {
 		floor := slices.Max(append(m.granted, 0))
-		switch token, err := m.take(l); {
+		switch token, err := take(l); {
 		case errors.Is(err, errStopped) || m.fault != nil:
 			return
 		case err != nil:
@@ -181,11 +166,6 @@ var starts = map[string]func(*machine) *machine{
 		m.grant(m.open(nil), 3)
 		return m.restarted(func(int) int { return 0 })
 	},
-	"rotating on demand": func(m *machine) *machine {
-		m.eager = true
-		m.grant(m.open(nil), 1)
-		return m
-	},
 	"no boot id": func(m *machine) *machine {
 		m.untrusted = true
 		m.grant(m.open(nil), 1)
@@ -226,7 +206,7 @@ func TestRandomSchedulesSurviveRepeatedPowerCuts(t *testing.T) {
 	for seed := range testhelpers.Size(1000, 200_000) {
 		random := rand.New(rand.NewPCG(uint64(seed), 0))
 		m := newMachine(none)
-		m.stuck, m.untrusted, m.eager = random.Uint64N(6), seed%5 == 0, seed%3 == 0
+		m.stuck, m.untrusted = random.Uint64N(6), seed%5 == 0
 		for range 4 {
 			processes := []process{m.start(6), m.start(6), m.start(6)}
 			for range random.IntN(30) {

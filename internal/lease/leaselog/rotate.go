@@ -29,28 +29,6 @@ func (l *Log[R]) prepare() (ready bool, err error) {
 	return false, l.Refresh()
 }
 
-// Rotate replaces the open segment, unless another process is already doing so, in
-// which case it finishes that. The successor holds only what the Machine's Snapshot does.
-func (l *Log[R]) Rotate() error {
-	if l.seg == nil || l.seg.isRoot() {
-		return nil // the first Append starts a segment
-	}
-	var err error
-	if l.seg.seal == nil {
-		if err = l.sealSegment(); err == nil {
-			err = l.Refresh()
-		}
-	}
-	if err == nil && l.seg != nil && l.seg.seal != nil {
-		err = l.startSuccessor()
-	}
-	if err != nil {
-		l.use(nil)
-		return err
-	}
-	return l.Refresh()
-}
-
 // limit grows with the state, so that copying it is a fixed share of the work.
 func (l *Log[R]) limit() int64 {
 	const ordinaryInit = 4 << 10

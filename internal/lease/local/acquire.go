@@ -16,7 +16,7 @@ import (
 // TryAcquire implements [backend.Backend].
 func (s *Store) TryAcquire(_ context.Context, a rules.Ask) (backend.Lease, error) {
 	s.mu.Lock()
-	defer s.unlock()
+	defer s.mu.Unlock()
 	l, holders, err := s.attempt(&a, nil)
 	if errors.Is(err, backend.ErrHeld) {
 		err = s.refuse(&a, holders, s.state.Rivals(&a.Scope, s.now, 0), 0)
@@ -47,7 +47,7 @@ func (s *Store) Acquire(ctx context.Context, ask func() (rules.Ask, error)) (bac
 // takeTurn returns Acquire's result, or else how long to pause.
 func (s *Store) takeTurn(ctx context.Context, a *rules.Ask, w *wait) (backend.Lease, time.Duration, error) {
 	s.mu.Lock()
-	defer s.unlock()
+	defer s.mu.Unlock()
 	over := ctx.Err()
 	// A sleeper has not watched for its holder's death, and must not time out on a free lock.
 	if w.id == 0 || over == nil || w.asleep && errors.Is(over, context.DeadlineExceeded) {
@@ -157,7 +157,6 @@ func (s *Store) judge(a *rules.Ask, id uint64) (rules.Outcome, error) {
 	if err := s.rouseAhead(a, id); err != nil {
 		return o, err
 	}
-	s.rouseBehind(a, id)
 	return s.state.Judge(a, id, s.now), nil
 }
 
@@ -166,9 +165,6 @@ func (s *Store) claim(a *rules.Ask, placeID uint64) (backend.Lease, rules.Outcom
 	var newest rules.Token
 	if n := len(s.state.Grants); n > 0 {
 		newest = s.state.Grants[n-1].Token
-	}
-	if err := s.beforeExtended(a); err != nil {
-		return backend.Lease{}, rules.Refused, err
 	}
 	a.Beacon = s.holder
 	v, err := s.append(&rules.Op{Kind: rules.OpClaim, ID: placeID, Ask: *a})

@@ -15,8 +15,8 @@ import (
 )
 
 // A bootNote says what the log cannot about a boot that has used the store. Its JSON
-// is a stored format, in boots/. The first release neither reads nor writes it. It is
-// not synced: a note that a power failure loses was of a boot that is over.
+// is a stored format, in boots/. It is not synced: a note that a power failure loses was
+// of a boot that is over.
 type bootNote struct {
 	Boot    string `json:"boot"`
 	Machine string `json:"machine"`

@@ -9,9 +9,8 @@ import (
 // A place lapses in under a second, and every waiter reads what every other appends, so
 // a long queue in which all kept their places would fill the processors. A waiter that
 // is far back therefore sleeps for longer than its place lasts. The place keeps its
-// rank, and a mark beside its bell tells it from that of a frozen waiter. Those ahead
-// rouse it as its turn comes near. The fold knows nothing of this, so the first release
-// can share the queue.
+// rank, and a mark beside its bell tells it from that of a frozen waiter. It is rung when
+// its turn comes, and roused by a claim that would overtake it. The fold knows nothing of this.
 const (
 	// A waiter sleeps if nearFront others wait ahead of it for its resources, or if
 	// mostAwake wait ahead of it for anything.
@@ -71,25 +70,6 @@ func (s *Store) rouseAhead(a *rules.Ask, id uint64) error {
 				return nil // one is reason enough to wait
 			}
 			passed[p.ID] = true
-		}
-	}
-}
-
-// rouseBehind gets the next few waiters for a's resources ready. The first release
-// rings no sleeper, and would overtake one.
-func (s *Store) rouseBehind(a *rules.Ask, id uint64) {
-	var next []*rules.Place
-	for p := range s.line(nil).Ahead(0) {
-		if p.ID != id && p.Overlaps(a.Keys...) {
-			next = append(next, p)
-		}
-		if len(next) == nearFront/2 {
-			break
-		}
-	}
-	for _, p := range next {
-		if s.rouse(p) != nil {
-			return // the claim that follows reports the cause
 		}
 	}
 }

@@ -128,18 +128,6 @@ func TestSleepersAreRungAndServedInOrderThoughTheLastLooksFirst(t *testing.T) {
 	}
 }
 
-func TestTheNextSleepersHaveActivePlacesBeforeTheirTurn(t *testing.T) {
-	g := newStage(t)
-	s := g.open()
-	token, actors := claim(t, s, "a"), g.queue(nearFront+1)
-	for _, a := range actors[:nearFront] {
-		require.NoError(t, s.Release(ctx, token))
-		token = a.look()
-	}
-	require.NoError(t, s.refresh())
-	require.True(t, s.state.Place(actors[nearFront].wait.id).Active(s.now), "the first release would overtake it")
-}
-
 func TestAFrozenSleeperDelaysANewcomerForOneLifeOfAPlace(t *testing.T) {
 	g := newStage(t)
 	s := g.open()

@@ -85,7 +85,6 @@ func (s *Store) Close() (err error) {
 		// If the log does not say so, the unlocked file still shows that the leases ended.
 		s.beacon.Close(err == nil)
 	}
-	s.readmitRelease()
 	if s.bell != nil {
 		s.bell.Close()
 	}
@@ -100,7 +99,7 @@ func (s *Store) Close() (err error) {
 // Status implements [backend.Backend].
 func (s *Store) Status(context.Context) (leases []backend.Lease, waiters []rules.Ask, err error) {
 	s.mu.Lock()
-	defer s.unlock()
+	defer s.mu.Unlock()
 	if err := s.refresh(); err != nil {
 		return nil, nil, err
 	}
@@ -133,9 +132,6 @@ func (s *Store) append(o *rules.Op) (rules.Verdict, error) {
 	s.record = s.record[:0]
 	o.Encode(&s.record)
 	v, err := s.log.Append(s.record)
-	if err == nil {
-		s.witness.registerIfMasked()
-	}
 	err = s.caughtUp(err)
 	if err == nil && v.Outcome == rules.Accepted && o.Kind != rules.OpStay && s.state.HasQueue() {
 		s.wakeNext()

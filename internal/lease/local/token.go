@@ -16,7 +16,7 @@ import (
 // Find implements [backend.Backend].
 func (s *Store) Find(_ context.Context, token rules.Token) (backend.Lease, error) {
 	s.mu.Lock()
-	defer s.unlock()
+	defer s.mu.Unlock()
 	g, err := s.lookUp(token)
 	if err != nil {
 		return backend.Lease{}, err
@@ -27,7 +27,7 @@ func (s *Store) Find(_ context.Context, token rules.Token) (backend.Lease, error
 // Covers implements [backend.Backend].
 func (s *Store) Covers(_ context.Context, token rules.Token, keys []resource.Key) error {
 	s.mu.Lock()
-	defer s.unlock()
+	defer s.mu.Unlock()
 	g, err := s.lookUp(token, keys...)
 	if err != nil {
 		return err
@@ -38,14 +38,14 @@ func (s *Store) Covers(_ context.Context, token rules.Token, keys []resource.Key
 // Check implements [backend.Backend].
 func (s *Store) Check(_ context.Context, token rules.Token, keys []resource.Key) error {
 	s.mu.Lock()
-	defer s.unlock()
+	defer s.mu.Unlock()
 	return s.authorize(token, keys...)
 }
 
 // Renew implements [backend.Backend].
 func (s *Store) Renew(_ context.Context, token rules.Token, ttl time.Duration) (backend.Lease, error) {
 	s.mu.Lock()
-	defer s.unlock()
+	defer s.mu.Unlock()
 	for {
 		if _, err := s.lookUp(token); err != nil {
 			return backend.Lease{}, err
@@ -70,8 +70,8 @@ func (s *Store) Renew(_ context.Context, token rules.Token, ttl time.Duration) (
 }
 
 // undoLateRenewal ends a lease whose renewal may have reached the log after its expiry.
-// Meanwhile an older version, or a process that cannot write to the store, may have
-// called the token stale without leaving a record.
+// Meanwhile a process that cannot write to the store may have called the token stale
+// without leaving a record.
 func (s *Store) undoLateRenewal(token rules.Token) error {
 	if _, err := s.append(&rules.Op{Kind: rules.OpRelease, Token: token}); err != nil {
 		return err
@@ -93,7 +93,7 @@ func (s *Store) Break(_ context.Context, broken rules.Breakage) error {
 // lease cannot come back, and none of its writes can land.
 func (s *Store) end(token rules.Token, o *rules.Op) error {
 	s.mu.Lock()
-	defer s.unlock()
+	defer s.mu.Unlock()
 	_, answer := s.lookUp(token)
 	if answer != nil && !errors.Is(answer, backend.ErrStale) {
 		return answer

@@ -156,7 +156,7 @@ func (s *Store) endWait(w *wait) {
 		return
 	}
 	s.mu.Lock()
-	defer s.unlock()
+	defer s.mu.Unlock()
 	delete(s.waits, w.id)
 	s.stayAwake(w)
 	var err error

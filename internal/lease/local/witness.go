@@ -22,9 +22,8 @@ const dateSlack = time.Second
 // store. The log calls it with the store's mutex held, and only when it rotates or
 // meets another boot id.
 type witness struct {
-	store      *Store
-	clock      bootclock.Clock
-	registered bool
+	store *Store
+	clock bootclock.Clock
 	// outlasted is the boot whose leases the last check found to have run out.
 	outlasted *bootNote
 }
@@ -39,7 +38,6 @@ func (w *witness) thisBoot() bootNote {
 // Register implements [leaselog.Witness]. It writes once in each boot, and again
 // after the date has been set.
 func (w *witness) Register() error {
-	w.registered = true
 	self := w.thisBoot()
 	if _, err := os.Stat(w.store.dir); err != nil {
 		return nil // the store was deleted, as the log is about to find out
@@ -56,14 +54,6 @@ func (w *witness) Register() error {
 		}
 	}
 	return nil
-}
-
-// registerIfMasked does not wait for a rotation. The first release may have started
-// the segment, and without a note the container's next start would be refused.
-func (w *witness) registerIfMasked() {
-	if w.clock.Masked && !w.registered {
-		_ = w.Register()
-	}
 }
 
 // Masked implements [leaselog.Witness].
@@ -175,7 +165,7 @@ func (w *witness) describe(last leaselog.LastUse) (bootNote, error) {
 		started = info.ModTime().Add(-last.Clock)
 	}
 	if note == nil {
-		// The first release left no note. Most likely this machine has restarted.
+		// Version 165fe8a left no note, and a power failure can lose one. Most likely this machine has restarted.
 		return bootNote{Boot: last.Boot, OwnDisk: true, Started: started}, nil
 	}
 	if !last.Sealed && started.After(note.Started) && note.keptItsDate(w.store.dir) {

@@ -97,7 +97,7 @@ func TestARestartEndsEveryLeaseAtOnce(t *testing.T) {
 	s := newSharedStore(t)
 	s.granted(s.kernel("first", day))
 	s.granted(s.kernel("second", time.Minute))
-	require.NoError(t, os.Remove(notePath(s.dir, "second")), "as the first release leaves a store")
+	require.NoError(t, os.Remove(notePath(s.dir, "second")), "as 165fe8a leaves a store")
 	s.granted(s.kernel("third", 2*time.Minute))
 	// A clock that has gone back shows the restart even to a container.
 	s.granted(s.container("fourth", time.Minute))

@@ -148,7 +148,7 @@ func (d Dir) Sweep(bury func(id uint64) error) {
 		}
 		switch {
 		case isMark:
-			// The first release removes a dead waiter's bell, and leaves its mark.
+			// Version 165fe8a removed a dead waiter's bell, and left its mark.
 			if olderThan(entry, time.Minute) {
 				d.MarkAwake(id)
 			}

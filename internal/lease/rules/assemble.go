@@ -4,7 +4,7 @@ package rules
 // make up the queue, earliest first. It is for a back end that keeps no log: that one
 // asks [State.Judge], and stores the grant itself.
 func Of(grants []*Grant, places []*Place) *State {
-	s := &State{Extended: true}
+	s := new(State)
 	for _, g := range grants {
 		s.add(g)
 	}

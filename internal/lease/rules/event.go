@@ -105,8 +105,8 @@ func (s *State) endAll(dead bool, doomed func(*Grant) bool) {
 	})
 }
 
-// Landed returns the record which says that an intent's file has been renamed. It
-// leaves a place that nobody has, so that the first release passes over it.
+// Landed returns the record which says that an intent's file has been renamed. It is
+// stored as the leaving of a place that nobody has.
 func Landed(temp Temp) *Op { return &Op{Kind: OpLeave, ID: temp.ID} }
 
 // noteWrite reads the record that Landed returns.

@@ -141,9 +141,7 @@ func (l Line) NextInLine(id uint64) iter.Seq[*Place] {
 			waits := slices.ContainsFunc(chosen.against(&p.Mode), func(q *Place) bool { return q.contends(&p.Scope) }) ||
 				!p.exclusive() && slices.ContainsFunc(earlier.against(&p.Mode), func(q *Place) bool { return s.staysBehind(&p.Scope, q, now) }) ||
 				s.blocked(&p.Scope, now)
-			if s.Extended { // otherwise every waiter is exclusive
-				earlier.add(p)
-			}
+			earlier.add(p)
 			if waits {
 				continue
 			}

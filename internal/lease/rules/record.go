@@ -14,7 +14,7 @@ const (
 	OpClaim   = 'c'
 	OpRenew   = 'n'
 	OpRelease = 'r'
-	OpEvict   = 'e' // end a lease if it has expired; the first release cannot read this
+	OpEvict   = 'e' // end a lease if it has expired; only older versions write this
 	OpBreak   = 'b'
 	OpDied    = 'x' // a holder of tied leases is gone
 	OpStay    = 's' // a waiter keeps its place
@@ -48,8 +48,8 @@ type Ask struct {
 	Host       string  // set by a back end that several hosts share; the log does not keep it
 }
 
-// Extended reports whether a uses something that the first release cannot read.
-func (a *Ask) Extended() bool { return a.Mode != Mode{} || a.Process != Process{} }
+// extended reports whether a is stored with further fields after its keys.
+func (a *Ask) extended() bool { return a.Mode != Mode{} || a.Process != Process{} }
 
 // EndsWith reports whether the death of that beacon or [Process.ID] ends the lease.
 func (a *Ask) EndsWith(id uint64) bool {
@@ -149,9 +149,9 @@ func (a *Ask) encode(w *wire.Writer) {
 	w.OptionalID(a.View)
 	w.Int(int64(len(a.Keys)))
 	for i := range a.Keys {
-		encodeKey(w, &a.Keys[i], flag(keyExtended, a.Extended()))
+		encodeKey(w, &a.Keys[i], flag(keyExtended, a.extended()))
 	}
-	if !a.Extended() {
+	if !a.extended() {
 		return
 	}
 	w.Byte(flag(modeShared, a.Shared) | flag(modeReentrant, a.Reentrant) | flag(modeDisputed, a.Disputed))
@@ -178,7 +178,7 @@ func (a *Ask) decode(r *wire.Reader) {
 	a.Shared, a.Reentrant, a.Disputed = mode&modeShared != 0, mode&modeReentrant != 0, mode&modeDisputed != 0
 	a.Slots, a.Slot, a.Holder = int(r.Int()), int(r.Int()), r.Text()
 	a.Process = Process{PID: int(r.Int()), Started: r.ID(), Space: r.Text()}
-	if mode >= modeUnknown || !a.Extended() || a.Slots > 0 && (a.Shared || len(a.Keys) != 1) {
+	if mode >= modeUnknown || !a.extended() || a.Slots > 0 && (a.Shared || len(a.Keys) != 1) {
 		r.Fail()
 	}
 }
@@ -217,8 +217,7 @@ const (
 	keyLinked
 	keyHasLabel // one that differs from the name
 	keyHasInode
-	// keyExtended says that more fields follow the ask's keys. It is a key's flag because
-	// the first release refuses an unknown one, and so cannot mistake the lease for a plain one.
+	// keyExtended says that more fields follow the ask's keys.
 	keyExtended
 	keyUnknown
 )

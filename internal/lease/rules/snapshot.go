@@ -50,13 +50,11 @@ func (s *State) Restore(snapshot string, now time.Duration) error {
 		g.Token, g.Expires = Token(r.Int()), time.Duration(r.Int())
 		g.decode(&r)
 		s.add(g)
-		s.Extended = s.Extended || g.Extended()
 	}
 	for range r.Count() {
 		p := &Place{ID: r.ID(), Until: time.Duration(r.Int())}
 		p.decode(&r)
 		s.enqueue(p)
-		s.Extended = s.Extended || p.Extended()
 	}
 	s.Intents = make([]Intent, r.Count())
 	for i := range s.Intents {

@@ -19,8 +19,6 @@ type State struct {
 	queue   []*Place      // earliest first
 	Intents []Intent      // they outlive their leases
 	Broken  []Breakage    // the last few
-	// Extended says that the first release cannot read the snapshot or a record since.
-	Extended bool
 	// Events are what has happened to leases since the snapshot.
 	Events []Event
 	places map[uint64]*Place // the queue, by id
@@ -114,14 +112,12 @@ func (s *State) Apply(payload []byte, now time.Duration, tokens Tokens) (Verdict
 	ok := true
 	switch o.Kind {
 	case OpClaim:
-		s.Extended = s.Extended || o.Ask.Extended()
 		return s.claim(&o.Ask, o.ID, tokens), nil
 	case OpRenew:
 		return s.renew(o.Token, o.TTL), nil
 	case OpRelease:
 		ok = s.end(o.Token, Released, nil)
 	case OpEvict:
-		s.Extended = true
 		g := s.Find(o.Token)
 		ok = s.CanRenew(o.Token) && !g.Live(now)
 		if ok {

@@ -39,8 +39,8 @@ func (r *rewriter) Apply(payload []byte, now time.Duration, tokens *leaselog.Cou
 	return r.State.Apply(payload, now, tokens)
 }
 
-// The first release wrote the sample.
-func TestAClaimThatUsesNothingNewIsStoredAsInTheFirstRelease(t *testing.T) {
+// Version 165fe8a wrote the sample.
+func TestAPlainClaimIsStoredAsInTheOldestSample(t *testing.T) {
 	testhelpers.SkipOnWindows(t, "the sample was written on a system that has a boot id")
 	t.Parallel()
 	r := &rewriter{t: t}
@@ -48,7 +48,6 @@ func TestAClaimThatUsesNothingNewIsStoredAsInTheFirstRelease(t *testing.T) {
 	defer log.Close()
 	require.NoError(t, log.Refresh())
 	require.NotZero(t, r.claims)
-	require.False(t, r.Extended)
 }
 
 func TestAModeThatThisVersionWouldNotWriteFailsClosed(t *testing.T) {

@@ -59,7 +59,6 @@ func Run(command keeper.Command, claim Claim, ports PortRange, listener keeper.L
 	if claim.Remote != nil {
 		return 1, claim.Remote.afterKeeper(w, marks, claim.Store, listener)
 	}
-	defer lookAt(claim.Store)
 	if w.Note == "" {
 		return 1, fmt.Errorf("%w before it started the command; try again", err)
 	}
@@ -77,21 +76,6 @@ func Run(command keeper.Command, claim Claim, ports PortRange, listener keeper.L
 		return 1, cmp.Or(w.TimedOut(), errNamespaceEnded)
 	}
 	return 1, keeper.Failure(keeper.ErrLost, fmt.Sprintf("%v and its lease has ended, so the command was stopped%s; check what it wrote", keeper.ErrKilled, caveat))
-}
-
-// lookAt lets the store clear away a lease whose keeper was killed. Until some call
-// does, one that is shared, for a slot or a holder's keeps the first release out.
-func lookAt(dir string) {
-	store, err := lease.Open(dir)
-	if err != nil {
-		return
-	}
-	over, cancel := context.WithCancel(context.Background())
-	cancel()
-	_ = unlessStuck(over, time.Second, func() error {
-		_, err := store.Status(context.Background())
-		return errors.Join(err, store.Close())
-	})
 }
 
 // keepLease runs the command under a lease that also ends with this process.

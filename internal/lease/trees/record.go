@@ -20,8 +20,8 @@ import (
 const format = "lease-tree/1"
 
 // A Record says that a command may be running under the token that is its file's
-// name. Its JSON, on one line, is a stored format. The first release reads and
-// writes only the first four fields.
+// name. Its JSON, on one line, is a stored format. A record of version 165fe8a has
+// only the first four fields.
 type Record struct {
 	Format string `json:"format"`
 	// Store is the path at which the keeper had the store.
@@ -69,7 +69,7 @@ func decode(line []byte) (Record, error) {
 
 // Scope returns what the tree's lease was for.
 //
-// A record of the first release has no view. Its files still have the names that it
+// A record of version 165fe8a has no view. Its files still have the names that it
 // gives, unless the store or one of their directories has moved. In that case, as
 // when two views differ, they may be any file.
 func (r Record) Scope() rules.Scope {
