@@ -27,6 +27,7 @@ import (
 	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/redact"
 )
 
 const (
@@ -73,7 +74,8 @@ type Request struct {
 	Resources []Resource
 	// TTL is how long the lease lasts unless it is renewed: 10 ms to 7 days.
 	TTL time.Duration
-	// Owner and Why are shown to whoever is refused. Each may have up to 1 KiB.
+	// Owner and Why are shown to whoever is refused. Each may have up to 1 KiB. Passwords
+	// and the like in Why are masked before it is stored.
 	Owner, Why string
 	// Tied makes the lease also end, at once, when this process dies or closes the Store.
 	Tied bool
@@ -169,7 +171,7 @@ func (r Request) resolve(process rules.Process) (rules.Ask, error) {
 		err = fmt.Errorf("%w: slots are for one lock and nothing else, but the claim is for %s", ErrInvalidInput, backend.List(keys))
 	}
 	mode := rules.Mode{Shared: r.Shared, Slots: r.Slots, Holder: r.Holder, Reentrant: r.Reentrant}
-	return rules.Ask{Scope: rules.Scope{Keys: keys, Mode: mode}, TTL: r.TTL, Owner: r.Owner, Why: r.Why, Tied: r.Tied, Process: process}, err
+	return rules.Ask{Scope: rules.Scope{Keys: keys, Mode: mode}, TTL: r.TTL, Owner: r.Owner, Why: redact.Text(r.Why), Tied: r.Tied, Process: process}, err
 }
 
 func (r Request) checkMode() error {

@@ -11,6 +11,7 @@ import (
 	"github.com/fencepost/fencepost/internal/lease/local"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/redact"
 	"github.com/fencepost/fencepost/internal/storedir"
 )
 
@@ -165,10 +166,10 @@ func (s *Store) Release(ctx context.Context, token Token) error {
 }
 
 // Break ends someone else's lease as Release would. The holder's next error says
-// who broke it and why. The holder's process is not signalled.
+// who broke it and why, with passwords masked. The holder's process is not signalled.
 func (s *Store) Break(ctx context.Context, token Token, by, why string) error {
 	if err := cmp.Or(ctx.Err(), checkText("owner", by), checkText("reason", why)); err != nil {
 		return err
 	}
-	return s.backend().Break(ctx, rules.Breakage{Token: rules.Token(token), By: by, Why: why})
+	return s.backend().Break(ctx, rules.Breakage{Token: rules.Token(token), By: by, Why: redact.Text(why)})
 }

@@ -56,6 +56,9 @@ func (s *Store) revokeOne(in *rules.Intent) error {
 		return err
 	}
 	temp := staged.Temp(in.Temp)
+	if err := temp.CloseGate(s.dir); err != nil {
+		return err
+	}
 	if in.View == rules.ViewOf(store) {
 		return temp.Revoke()
 	}
