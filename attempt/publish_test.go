@@ -66,16 +66,14 @@ func contentAt(t testing.TB, path string) string {
 	return strings.TrimSpace(string(data))
 }
 
-func TestAFileIsPublishedAndLeavesNoWorkspace(t *testing.T) {
+func TestANewFileIsPublishedAndLeavesNoWorkspace(t *testing.T) {
 	s := newSite(t)
-	for _, want := range []string{"epoch 1", "epoch 2"} {
-		r := s.mustPublish(`test "$FENCEPOST_OUTPUT" = "$FENCEPOST_WORKSPACE/result.txt" && `+makesFile, Options{})
-		require.Equal(t, want, contentAt(t, s.path))
-		require.Equal(t, &Publication{Path: s.path, Published: true}, r.Publication)
-		require.Equal(t, WorkspaceRemoved, r.Workspace.State)
-		require.Empty(t, r.Cause)
-		require.NoDirExists(t, r.Workspace.Path)
-	}
+	r := s.mustPublish(`test "$FENCEPOST_OUTPUT" = "$FENCEPOST_WORKSPACE/result.txt" && `+makesFile, Options{})
+	require.Equal(t, "epoch 1", contentAt(t, s.path))
+	require.Equal(t, &Publication{Path: s.path, Published: true}, r.Publication)
+	require.Equal(t, WorkspaceRemoved, r.Workspace.State)
+	require.Empty(t, r.Cause)
+	require.NoDirExists(t, r.Workspace.Path)
 }
 
 func TestTheOldDirectoryIsRetainedQuietlyUntilAPurge(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -91,8 +92,7 @@ func (p Publication) unshare() error {
 	if err := unix.Lstat(p.Output(), &st); err != nil || !hasOtherNames(&st) {
 		return os.NewSyscallError("lstat", err)
 	}
-	draft := p.staging() + ".copy-" + rand.Text()
-	defer func() { _ = os.Remove(draft) }()
+	draft := filepath.Join(p.Workspace, p.draftPrefix()+rand.Text()) // Tidy removes it.
 	err := copyFile(p.Output(), draft)
 	if err == nil {
 		// A rename would bring the name back after a rival has staged the output.
@@ -102,6 +102,22 @@ func (p Publication) unshare() error {
 		return fmt.Errorf("the output is a hard link, and cannot be replaced with a copy: %w", err)
 	}
 	return nil
+}
+
+func (p Publication) draftPrefix() string { return filepath.Base(p.staging()) + ".copy-" }
+
+// removeDrafts removes what unshare has left, in this process or in one that died.
+func (p Publication) removeDrafts() error {
+	entries, err := os.ReadDir(p.Workspace)
+	for _, entry := range entries {
+		if err == nil && strings.HasPrefix(entry.Name(), p.draftPrefix()) {
+			err = os.Remove(filepath.Join(p.Workspace, entry.Name()))
+		}
+	}
+	if pin.Refused(err) {
+		return nil
+	}
+	return err
 }
 
 func copyFile(from, to string) error {
@@ -120,6 +136,8 @@ func copyFile(from, to string) error {
 	}
 	if _, err = io.Copy(copied, source); err == nil {
 		err = errors.Join(os.Chtimes(to, time.Time{}, time.Unix(st.Mtim.Unix())), access.Apply(copied), copied.Sync())
+	} else {
+		_ = copied.Truncate(0) // It may have filled the volume.
 	}
 	return errors.Join(err, copied.Close())
 }

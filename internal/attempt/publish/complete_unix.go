@@ -153,8 +153,12 @@ func (p Publication) Withdraw() error {
 	return err
 }
 
-// Tidy removes the staging directory if it is empty. Call it once the outcome is on record.
+// Tidy removes the staging directory if it is empty, and any spare copy of the output.
+// Call it once the outcome is on record.
 func (p Publication) Tidy() error {
+	if err := p.removeDrafts(); err != nil {
+		return err
+	}
 	err := pin.Retry(func() error { return unix.Rmdir(p.staging()) })
 	if err == nil || pin.Refused(err) || errors.Is(err, fs.ErrExist) {
 		return nil

@@ -19,10 +19,11 @@ const (
 	renameBeforeOutcome rule = "both names of the rename, before the outcome is recorded"
 	outcomeBeforeTidy   rule = "the outcome, before the staging directory is removed"
 	outcomeBeforeFinal  rule = "the outcome and the disposal, before the proof is replaced"
+	newerBeforeDrop     rule = "the newer result and its outcome, before an older one is deleted"
 	resultBeforeSuccess rule = "the result and the verdict, before a command that published exits with 0"
 )
 
-var publishRules = []rule{outputBeforeIntent, intentBeforeRename, renameBeforeOutcome, outcomeBeforeTidy, outcomeBeforeFinal, resultBeforeSuccess}
+var publishRules = []rule{outputBeforeIntent, intentBeforeRename, renameBeforeOutcome, outcomeBeforeTidy, outcomeBeforeFinal, newerBeforeDrop, resultBeforeSuccess}
 
 // observeCommand notes what the user's command creates. It syncs nothing itself.
 func (w *world) observeCommand(c call) {
@@ -54,6 +55,9 @@ func (w *world) checkPublishing(c call) {
 		w.checkReplacement(c.from)
 	case under(filepath.Dir(w.result), c.path):
 		w.t.Errorf("%s of %s, which is the user's", c.op, c.path)
+	case c.op == opRename && name == "dropped":
+		w.needThere(newerBeforeDrop, record(w.attempt(w.published()), "publication"))
+		w.needThere(newerBeforeDrop, treeOf(w.result)...)
 	case c.op == opLink && name == "proof" && draftHas(c, `"state":"publishing"`):
 		for _, path := range treeOf(filepath.Join(stagingOf(w.attemptAt(c.path)), "output")) {
 			w.needThere(outputBeforeIntent, path)
@@ -111,10 +115,15 @@ func treeOf(root string) (paths []string) {
 	return paths
 }
 
+// emptySite is the directory of a path that had no result to begin with.
+const emptySite = "empty"
+
+func (w *world) beganEmpty() bool { return filepath.Base(filepath.Dir(w.result)) == emptySite }
+
 // published returns the epoch whose result is at the path. It must be whole.
 func (w *world) published() int {
 	epoch, whole := resultAt(w.result)
-	if !whole {
+	if !whole && (exists(w.result) || !w.beganEmpty()) {
 		w.t.Errorf("%s is not a whole result: %v", w.result, treeOf(w.result))
 	}
 	return epoch

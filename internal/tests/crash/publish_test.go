@@ -22,18 +22,33 @@ import (
 const (
 	makesFile = tidy + `; echo $FENCEPOST_EPOCH >"$FENCEPOST_OUTPUT"`
 	makesDir  = tidy + `; mkdir -p "$FENCEPOST_OUTPUT/sub"; for f in a sub/b; do echo $FENCEPOST_EPOCH >"$FENCEPOST_OUTPUT/$f"; done`
+	makesLink = tidy + `; f="$FENCEPOST_WORKSPACE/../../../made.$FENCEPOST_EPOCH"; echo $FENCEPOST_EPOCH >"$f"; ln "$f" "$FENCEPOST_OUTPUT"`
 )
 
 // publishing gives the world a result, and returns the arguments of a job that replaces it.
 func (w *world) publishing(script string) []string {
 	w.result, w.renamedFrom = filepath.Join(w.dir, "site", "result"), map[int]string{}
-	files := map[string][]string{makesFile: {"result"}, makesDir: {"result/a", "result/sub/b"}}[script]
+	files := map[string][]string{makesFile: {"result"}, makesLink: {"result"}, makesDir: {"result/a", "result/sub/b"}}[script]
 	for _, name := range files {
 		path := filepath.Join(w.dir, "site", name)
 		require.NoError(w.t, os.MkdirAll(filepath.Dir(path), 0o750))
 		require.NoError(w.t, os.WriteFile(path, []byte("0\n"), 0o640))
 	}
 	w.publisher = w.runArgs(script, "--run-id", runID, "--publish", w.result)
+	return w.publisher
+}
+
+// publishingAnew is publishing to a path at which there is nothing yet.
+func (w *world) publishingAnew() []string {
+	w.result, w.renamedFrom = filepath.Join(w.dir, emptySite, "result"), map[int]string{}
+	require.NoError(w.t, os.Mkdir(filepath.Dir(w.result), 0o750))
+	w.publisher = w.runArgs("umask 027; "+makesFile, "--run-id", runID, "--publish", w.result)
+	return w.publisher
+}
+
+// publishingAgain is for a run that already keeps an old directory, which the job then drops.
+func (w *world) publishingAgain() []string {
+	w.must(w.publishing(makesDir)...)
 	return w.publisher
 }
 
@@ -45,9 +60,12 @@ func publishingCrash(script string, o op, suffix string) func(*world) []string {
 }
 
 var (
-	publishFile = scenario{name: "publish a file", converge: convergePublication, prepare: func(w *world) []string { return w.publishing(makesFile) }}
-	publishDir  = scenario{name: "publish a directory", converge: convergePublication, prepare: func(w *world) []string { return w.publishing(makesDir) }}
-	recoverSwap = scenario{name: "recover a swap", converge: convergePublication, prepare: publishingCrash(makesDir, opRename, "/result")}
+	publishFile  = scenario{name: "publish a file", converge: convergePublication, prepare: func(w *world) []string { return w.publishing(makesFile) }}
+	publishDir   = scenario{name: "publish a directory", converge: convergePublication, prepare: func(w *world) []string { return w.publishing(makesDir) }}
+	publishLink  = scenario{name: "publish a hard link", converge: convergePublication, prepare: func(w *world) []string { return w.publishing(makesLink) }}
+	publishAnew  = scenario{name: "publish a new file", converge: convergePublication, prepare: (*world).publishingAnew}
+	publishAgain = scenario{name: "publish again", converge: convergePublication, prepare: (*world).publishingAgain}
+	recoverSwap  = scenario{name: "recover a swap", converge: convergePublication, prepare: publishingCrash(makesDir, opRename, "/result")}
 )
 
 // convergePublication requires that recovery leaves the result and the verdicts in agreement,
@@ -55,14 +73,16 @@ var (
 func convergePublication(w *world, faulted result) {
 	t := w.t
 	if faulted.status == 0 {
-		w.needThere(resultBeforeSuccess, treeOf(w.result)...)
+		if w.published() > 0 {
+			w.needThere(resultBeforeSuccess, treeOf(w.result)...)
+		}
 		if a := w.attempt(1); exists(a.Dir) {
 			w.needVerdict(resultBeforeSuccess, a)
 		}
 		require.True(t, w.published() > 0 || strings.Contains(faulted.stdout, `"published":false`), "success without a result: %s", faulted)
 	}
 	w.must("attempt", "recover", "--wait", "50s", "--json")
-	stored := w.list()
+	stored, newest, replaced := w.list(), 0, 0
 	for _, r := range stored {
 		require.True(t, r.Settled(), "%+v", r)
 		require.Equal(t, w.renamedFrom[r.Epoch] != "", r.State == attempt.StateFinished, "%+v", r)
@@ -72,21 +92,25 @@ func convergePublication(w *world, faulted result) {
 		}
 		if r.State == attempt.StateFinished {
 			require.NotEqual(t, attempt.WorkspaceQuarantined, r.Workspace.State)
+			newest, replaced = r.Epoch, newest
+			_, whole := resultAt(r.Publication.Previous)
+			require.True(t, whole || r.Publication.Previous == "", "what is kept is not whole: %+v", r.Publication)
 		}
 	}
 	last := stored[len(stored)-1]
-	if last.State == attempt.StateFinished {
-		require.Equal(t, last.Epoch, w.published())
+	require.Equal(t, newest, w.published())
+	if newest > 0 {
 		w.needThere(resultBeforeSuccess, treeOf(w.result)...)
-	} else {
-		require.Zero(t, w.published())
 	}
-	if last.Epoch == 1 && w.published() == 1 && exists(filepath.Join(w.result, "a")) {
-		epoch, whole := resultAt(last.Publication.Previous)
-		require.True(t, epoch == 0 && whole, "the old directory is lost: %+v", last.Publication)
+	if purged := len(stored) < last.Epoch; !purged && newest > 0 && (replaced > 0 || !w.beganEmpty()) {
+		epoch, whole := resultAt(stored[newest-1].Publication.Previous)
+		require.True(t, epoch == replaced && whole, "the old result is lost: %+v", stored[newest-1].Publication)
 	}
 
 	w.must(w.publisher...)
+	kept, _ := filepath.Glob(w.journal.Workspaces() + "/*/publish.*/*")
+	unpublished := last.Epoch + 1 - len(w.renamedFrom)
+	require.LessOrEqual(t, len(kept), 1+unpublished, "more is kept than the last result and the outputs that were not published")
 	w.must(purgeArgs...)
 	require.Equal(t, last.Epoch+1, w.published())
 	require.Equal(t, []string{w.journal.Workspaces()}, treeOf(w.journal.Workspaces()))
@@ -110,13 +134,14 @@ func ofPublishing(steps []step) []step {
 func TestAPublicationIsWholeAndTrueAfterAFaultAtAnyStep(t *testing.T) {
 	t.Parallel()
 	seed := number(t, "FENCEPOST_CRASH_SEED", 1)
-	for i, sc := range []scenario{publishFile, publishDir, recoverSwap} {
+	for i, sc := range []scenario{publishFile, publishDir, recoverSwap, publishLink, publishAnew, publishAgain} {
 		t.Run(sc.name, func(t *testing.T) {
 			t.Parallel()
 			w, steps := sc.play(t)
 			sc.finish(w, result{})
 			for _, r := range publishRules {
-				assert.True(t, w.applied[r] || r == outcomeBeforeTidy && sc.name != publishFile.name, "never put to the test: %s", r)
+				only := map[rule]string{outcomeBeforeTidy: publishAnew.name, newerBeforeDrop: publishAgain.name}[r]
+				assert.True(t, w.applied[r] || only != "" && only != sc.name, "never put to the test: %s", r)
 			}
 			steps = ofPublishing(steps)
 			require.True(t, slices.ContainsFunc(steps, func(s step) bool { return s.is(opRename, "/result") }), "%v", steps)
@@ -151,6 +176,9 @@ func TestKnownHardStepsOfPublishing(t *testing.T) {
 		{"a dead process's proof is synced before the rename", publishFile, "KILL", opUnlink, "/.proof-*"},
 		{"a dead process's outcome is synced before the proof is replaced", publishFile, "KILL", opUnlink, "/.publication-*"},
 		{"an output that cannot be synced is not published", publishDir, "EIO", opSync, "/sub/b"},
+		{"half of an old directory is never reported as kept", publishAgain, "KILL", opRmdir, "/sub"},
+		{"a copy that is cut short is not published", publishLink, "KILL", opSync, ".copy-*"},
+		{"a controller that is frozen with its copy brings back no output", publishLink, "freeze", opRename, ".*/result"},
 		{"a rename that is not synced is no success", publishFile, "EIO", opSync, "/site"},
 	} {
 		t.Run(c.promise, func(t *testing.T) {
