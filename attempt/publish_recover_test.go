@@ -89,7 +89,7 @@ func TestAnOutputIsNotPublishedWhileLeftoversAreOutOfSight(t *testing.T) {
 		setup.Marks.Sticky = false // so an empty scan shows nothing, from whichever namespace
 		exit.Drained, exit.Stopped = false, []journal.Leftover{{Pid: 7, Command: "xz"}}
 	})
-	r := s.recover("job", Options{})
+	r := s.recover("job", Options{Lenient: true})
 	require.Equal(t, ProofHolders, r.Proof)
 	s.requireUnpublished(r, "cannot be seen from here", "epoch 1")
 }
