@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"syscall"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/attempt/head"
@@ -37,7 +39,8 @@ type GCEntry struct {
 
 // GC removes old attempts that are settled. It keeps the last attempt of each run that was
 // given an id, since the next epoch follows that, and any attempt whose workspace is still
-// there. An error in one run does not stop the others, and the report says what was done.
+// there. A run remembers its last success, and its newest 10,000 once keys that succeeded.
+// An error in one run does not stop the others, and the report says what was done.
 func (s *Store) GC(ctx context.Context, opts GCOptions) (GCReport, error) {
 	done := GCReport{[]GCEntry{}, []GCEntry{}, []GCEntry{}}
 	strict, err := s.newCall(ctx, Options{Strict: true})
@@ -47,7 +50,10 @@ func (s *Store) GC(ctx context.Context, opts GCOptions) (GCReport, error) {
 	c := collector{call: strict, GCReport: done, cutoff: time.Now().Add(-orDefault(opts.OlderThan, defaultOlderThan)), purge: opts.Purge, dryRun: opts.DryRun}
 	var shared []head.Entry
 	if s.heads != nil {
-		if shared, err = s.entries(ctx, opts.RunIDs); err != nil {
+		if _, err = s.binding(ctx); err == nil {
+			shared, err = s.entries(ctx, opts.RunIDs)
+		}
+		if err != nil {
 			return done, err
 		}
 	}
@@ -83,13 +89,15 @@ func (c *collector) collect(ctx context.Context, run journal.Run) error {
 	}
 	forget := isFresh(run.ID) && latest <= 1
 	var doomed []int
+	var attempts []Report
 	var failures error
 	for _, epoch := range epochs {
 		if epoch > latest {
 			break
 		}
-		done, err := c.clear(run.Attempt(epoch), epoch == latest)
-		failures = errors.Join(failures, err)
+		records, r := c.readSettled(run.Attempt(epoch), epoch == latest)
+		done, err := c.clear(run.Attempt(epoch), records, r)
+		attempts, failures = append(attempts, r), errors.Join(failures, err)
 		if done && (epoch < latest || forget) {
 			doomed = append(doomed, epoch)
 		}
@@ -97,29 +105,65 @@ func (c *collector) collect(ctx context.Context, run journal.Run) error {
 	if doomed, err = c.spareHead(ctx, run, doomed, forget); err != nil {
 		return errors.Join(failures, err)
 	}
-	if !c.dryRun {
-		if err := run.Remove(doomed, latest); err != nil {
-			return errors.Join(failures, err)
+	remove := func(epochs []int) error {
+		if !c.dryRun {
+			if err := run.Remove(epochs, latest); err != nil {
+				return err
+			}
+		}
+		for _, epoch := range epochs {
+			c.Removed = append(c.Removed, GCEntry{RunID: run.ID, Epoch: epoch})
+		}
+		return nil
+	}
+	switch {
+	case forget && !c.dryRun:
+		return errors.Join(failures, remove(doomed), run.RemoveIfEmpty())
+	case c.dryRun || c.heads != nil: // A shared store has the memory, as it has the verdicts that count.
+		return errors.Join(failures, remove(doomed))
+	}
+	return errors.Join(failures, c.removeRemembering(ctx, run, attempts, doomed, remove))
+}
+
+// removeRemembering has remove called for the doomed among a run's attempts, once the run
+// remembers what it needs of them. To remember takes room, so if that fails, the attempts that
+// leave nothing to remember go first.
+func (c *collector) removeRemembering(ctx context.Context, run journal.Run, attempts []Report, doomed []int, remove func(epochs []int) error) error {
+	legacy, memory := legacyOf(attempts, doomed), c.memory(run)
+	if legacy.keepIn(ctx, memory) != nil {
+		needed := slices.DeleteFunc(slices.Clone(doomed), func(epoch int) bool { return !legacy.needs(epoch) })
+		for _, epoch := range needed {
+			_ = os.Remove(run.Attempt(epoch).LogPath()) // It may be what has filled the volume.
+		}
+		if err := remove(slices.DeleteFunc(doomed, legacy.needs)); err != nil {
+			return err
+		}
+		doomed = needed
+		if err := legacy.keepIn(ctx, memory); errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+			for _, epoch := range needed {
+				c.Kept = append(c.Kept, GCEntry{RunID: run.ID, Epoch: epoch, Reason: "there is no room to remember its success; collect again once there is"})
+			}
+			return nil
+		} else if err != nil {
+			return err
 		}
 	}
-	for _, epoch := range doomed {
-		c.Removed = append(c.Removed, GCEntry{RunID: run.ID, Epoch: epoch})
+	return errors.Join(remove(doomed), memory.Prune(ctx))
+}
+
+// readSettled reads an attempt, and first settles it if it is open and not the latest. An
+// overtaken controller died there before it could say so, and recovery looks only at the latest.
+func (c *collector) readSettled(a journal.Attempt, latest bool) (journal.Records, Report) {
+	records, r := read(a)
+	if r.State == StateOpen && !latest && !c.dryRun {
+		c.settle(a)
+		return read(a)
 	}
-	if forget && !c.dryRun {
-		return errors.Join(failures, run.RemoveIfEmpty())
-	}
-	return failures
+	return records, r
 }
 
 // clear reports whether an attempt is settled, old enough, and has no workspace left.
-func (c *collector) clear(a journal.Attempt, latest bool) (done bool, err error) {
-	records, r := read(a)
-	if r.State == StateOpen && !latest && !c.dryRun {
-		// An overtaken controller died before it could say so, and recovery looks
-		// only at the latest attempt.
-		c.settle(a)
-		records, r = read(a)
-	}
+func (c *collector) clear(a journal.Attempt, records journal.Records, r Report) (done bool, err error) {
 	entry := GCEntry{RunID: a.RunID, Epoch: a.Epoch}
 	keep := func(reason string) {
 		entry.Reason = reason

@@ -117,6 +117,9 @@ func (c *controller) takeHead(ctx context.Context) error {
 	if c.heads == nil {
 		return nil
 	}
+	if err := c.bind(ctx, c.setup.About.StartedAt); err != nil {
+		return err
+	}
 	next := head.Record{Epoch: c.attempt.Epoch, Nonce: c.setup.Fence.Nonce(), Machine: head.Machine(), About: *c.setup.About, Expire: c.Expire}
 	if c.Expire > 0 {
 		next.RenewedAt = time.Now().UTC()

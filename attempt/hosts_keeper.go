@@ -54,6 +54,10 @@ func serveSharedKeeper(dial func(address string) (head.Store, error)) {
 		if err == nil {
 			status, err = keepHeld(k, t, share)
 			stopRenewing()
+			if status == 0 && err == nil && t.Shared.Expire > 0 {
+				heads, _ := connect()          // It has renewed the attempt, so it has connected.
+				_ = stopExpiry(heads, t.Fence) // If the attempt does expire, its verdict's swap finds that.
+			}
 		} else {
 			_ = t.attempt().Publish(journal.Drained{}) // without it, recovery scans
 		}

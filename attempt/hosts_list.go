@@ -190,28 +190,54 @@ func (c *collector) spareHead(ctx context.Context, run journal.Run, doomed []int
 // collectShared removes the old entries, of any host, after the journal has been collected.
 // A head stays, since the next epoch follows it, unless its id was generated and is never used again.
 func (c *collector) collectShared(ctx context.Context, entries []head.Entry) error {
-	for _, e := range entries {
-		entry := GCEntry{RunID: e.RunID, Epoch: e.Epoch}
-		if e.Damage != nil {
-			entry.Reason = e.Damage.Error()
-			c.Kept = append(c.Kept, entry)
+	for len(entries) > 0 {
+		run, n := c.journal.Run(entries[0].RunID), 1
+		for n < len(entries) && entries[n].RunID == run.ID {
+			n++
 		}
-		forget := isFresh(e.RunID) && e.Epoch == 1
-		if e.Verdict == nil || e.Verdict.At.After(c.cutoff) || !e.Earlier && !forget {
-			continue
+		if err := c.collectEntries(ctx, run, entries[:n]); err != nil {
+			return fmt.Errorf("collect run %s: %w", run.ID, err)
 		}
-		listed := slices.Contains(c.Removed, entry)
-		if r := c.rowOf(e); !listed && r.Workspace != nil && r.Workspace.State == WorkspaceQuarantined {
-			continue // List is how an operator finds that workspace
-		}
-		if !c.dryRun {
-			if err := c.heads.Remove(ctx, e); err != nil {
-				return fmt.Errorf("collect run %s: %w", e.RunID, err)
-			}
-		}
-		if !listed {
-			c.Removed = append(c.Removed, entry)
-		}
+		entries = entries[n:]
 	}
 	return nil
+}
+
+// collectEntries is collectShared for one run.
+func (c *collector) collectEntries(ctx context.Context, run journal.Run, entries []head.Entry) error {
+	var attempts []Report
+	var doomed []int
+	byEpoch := map[int]head.Entry{}
+	forget := isFresh(run.ID) && entries[len(entries)-1].Epoch == 1
+	listed := func(epoch int) bool { return slices.Contains(c.Removed, GCEntry{RunID: run.ID, Epoch: epoch}) }
+	for _, e := range entries {
+		r := c.rowOf(e)
+		attempts = append(attempts, r)
+		switch {
+		case e.Damage != nil:
+			c.Kept = append(c.Kept, GCEntry{RunID: run.ID, Epoch: e.Epoch, Reason: e.Damage.Error()})
+		case e.Verdict == nil || e.Verdict.At.After(c.cutoff) || !e.Earlier && !forget:
+		case r.Workspace != nil && r.Workspace.State == WorkspaceQuarantined && !listed(e.Epoch):
+			// List is how an operator finds that workspace.
+		default:
+			doomed, byEpoch[e.Epoch] = append(doomed, e.Epoch), e
+		}
+	}
+	remove := func(epochs []int) error {
+		for _, epoch := range epochs {
+			if !c.dryRun {
+				if err := c.heads.Remove(ctx, byEpoch[epoch]); err != nil {
+					return err
+				}
+			}
+			if !listed(epoch) {
+				c.Removed = append(c.Removed, GCEntry{RunID: run.ID, Epoch: epoch})
+			}
+		}
+		return nil
+	}
+	if c.dryRun || forget {
+		return remove(doomed)
+	}
+	return c.removeRemembering(ctx, run, attempts, doomed, remove)
 }

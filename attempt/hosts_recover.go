@@ -32,7 +32,7 @@ func (c call) recoverHead(ctx context.Context, run journal.Run) (Report, error) 
 		default:
 			r, now, err = c.awaitOwner(ctx, seen)
 		}
-		if err == nil && now.Revision == seen.Revision {
+		if err == nil && now.Same(seen) {
 			return r, errOfRecovery(ctx, r)
 		}
 	}
@@ -61,12 +61,20 @@ func (c call) recoverOwn(ctx context.Context, run journal.Run, e head.Entry) (Re
 // is in the way, since the head has decided about the others.
 func (c call) recoverLeftOver(ctx context.Context, run journal.Run, e head.Entry) (Report, head.Entry, error) {
 	taken, err := run.Latest()
+	var unknown []Report
+	if err == nil {
+		unknown, err = forgotten(run, e, taken)
+	}
 	if err != nil {
 		return c.explainUnresolved(run, Report{RunID: run.ID}.unresolved(err)), e, nil
+	} else if len(unknown) > 0 {
+		return c.recoverForgotten(ctx, run, e, unknown[len(unknown)-1])
 	}
 	var local Report
 	if taken > 0 {
-		local = c.reconcileByAge(ctx, run.Attempt(taken))
+		if local, err = c.reconcileIfOurs(ctx, run, e, taken); err != nil {
+			return Report{}, e, err
+		}
 	}
 	now := e
 	switch {
@@ -121,7 +129,7 @@ func (c call) awaitOwner(ctx context.Context, e head.Entry) (Report, head.Entry,
 			return held, now, err
 		case ctx.Err() != nil:
 			return held, e, nil
-		case now.Revision != last.Revision:
+		case !now.Same(last):
 			last, since, overdue = now, clock.Now(), false
 		}
 	}
@@ -159,6 +167,8 @@ func (c call) whyHeldElsewhere(e head.Entry) string {
 func (c call) abandonHead(ctx context.Context, run journal.Run, r Report, err error, why string) (Report, error) {
 	if r.Settled() || r.Epoch == 0 {
 		return r, err
+	} else if errors.Is(r.cause, errForgotten) {
+		return c.restoreHead(ctx, run, why)
 	}
 	e, readErr := c.heads.Read(ctx, run.ID)
 	verdict := head.Verdict{State: string(StateAbandoned), Reason: why}

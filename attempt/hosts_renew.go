@@ -62,6 +62,20 @@ func (c *controller) finishStreams() {
 	<-delivered.Done()
 }
 
+// stopExpiry is for a command that has ended with 0. Its verdict may still be long in coming, as
+// from a frozen controller, and another host that took it to have expired would run the job again.
+func stopExpiry(heads head.Store, fence attemptfence.Identity) error {
+	ctx, cancel := context.WithTimeout(context.Background(), partingWait)
+	defer cancel()
+	e, err := heads.Read(ctx, fence.Owner().RunID)
+	for err == nil && e.Expirable() && e.Nonce == fence.Nonce() {
+		lasting := e.Record
+		lasting.Expire = 0
+		e, _, err = heads.Swap(ctx, e, lasting)
+	}
+	return err
+}
+
 // A renewer keeps one attempt's head changing. Its calls do not overlap.
 type renewer struct {
 	heads       head.Store
@@ -77,17 +91,20 @@ func (r *renewer) term() renewloop.Term {
 	return renewloop.Term{TTL: r.ttl, Left: r.until - bootclock.System().Now(), Until: r.until}
 }
 
-// renew counts from when it sent the swap, since no other host can have seen that any earlier.
+// renew counts from when it sent the renewal, since no other host can have seen that any earlier.
 func (r *renewer) renew(ctx context.Context) (renewloop.Term, error) {
 	for r.last.Open() && r.last.Nonce == r.nonce {
-		renewed, sent := r.last.Record, bootclock.System().Now()
-		renewed.RenewedAt = time.Now().UTC()
-		now, swapped, err := r.heads.Swap(ctx, r.last, renewed)
+		sent := bootclock.System().Now()
+		if !r.last.Expirable() { // Its command has succeeded.
+			r.until = sent + r.ttl
+			return r.term(), nil
+		}
+		now, renewed, err := r.heads.Renew(ctx, r.last)
 		if err != nil {
 			return renewloop.Term{}, err
 		}
 		r.last = now
-		if swapped {
+		if renewed {
 			r.until = sent + r.ttl
 			return r.term(), nil
 		}

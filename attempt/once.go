@@ -2,6 +2,7 @@ package attempt
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/fencepost/fencepost/internal/attempt/journal"
@@ -9,21 +10,83 @@ import (
 
 // alreadyDone returns the attempt that leaves the job nothing to do, with Skipped set, if
 // there is one. last is the run's last attempt, which is settled.
-func (j job) alreadyDone(_ context.Context, _ journal.Run, last Report) (Report, error) {
-	last.Skipped = j.isDoneBy(last)
-	return last, nil
+func (j job) alreadyDone(ctx context.Context, run journal.Run, last Report) (Report, error) {
+	if last.Skipped = j.isDoneBy(last); last.Skipped || j.OnceKey == "" || last.Epoch == 0 {
+		return last, nil
+	}
+	done, err := j.findKey(ctx, run, last)
+	if damage, ok := errors.AsType[*journal.RecordError](err); ok {
+		const message = "run %s is %w: it is not known whether the key %q has succeeded, because of the %w; put that back, or delete it to let the key run"
+		return Report{RunID: run.ID}, fmt.Errorf(message, run.ID, ErrUnresolved, j.OnceKey, damage)
+	} else if err != nil {
+		return Report{RunID: run.ID}, fmt.Errorf("look up the once key of run %s: %w", run.ID, err)
+	}
+	done.Skipped = done.Succeeded()
+	return done, nil
 }
 
-// isDoneBy reports whether the run's last attempt leaves the job nothing to do. Only the
-// last one counts: a later attempt may have undone an earlier one's work, and gc keeps no other.
-func (j job) isDoneBy(last Report) bool {
-	if j.Publish != "" && !last.publishedTo(j.Publish) {
+// isDoneBy reports whether an attempt leaves the job nothing to do.
+func (j job) isDoneBy(r Report) bool {
+	if j.Publish != "" && !r.publishedTo(j.Publish) {
 		return false
 	}
 	if j.OnceKey != "" {
-		return last.Succeeded() && last.OnceKey == j.OnceKey
+		return r.Succeeded() && r.OnceKey == j.OnceKey
 	}
-	return last.Succeeded() && j.Once
+	return r.Succeeded() && j.Once
+}
+
+// findKey returns the attempt that succeeded with the job's key, or an empty report. In that
+// case it first brings the run's memory up to last, so that the next start reads one attempt only.
+func (j job) findKey(ctx context.Context, run journal.Run, last Report) (Report, error) {
+	memory := j.memory(run)
+	through, err := memory.Through(ctx)
+	if err != nil {
+		return Report{}, err
+	} else if through > last.Epoch { // A rival is ahead of us, or somebody has deleted attempts.
+		through = 0
+	}
+	recent, err := j.between(ctx, run, through, last.Epoch)
+	if err != nil {
+		return Report{}, err
+	}
+	var successes []journal.Success
+	var doubt error
+	through = last.Epoch
+	for _, r := range append(recent, last) {
+		switch {
+		case j.isDoneBy(r):
+			return r, nil
+		case r.Succeeded() && r.OnceKey != "":
+			successes = append(successes, successOf(r))
+		case r.State != StateUnresolved:
+		case r.OnceKey == j.OnceKey || r.Fence == nil: // Without its identity, it may have had any key.
+			doubt = j.doubtOf(run, r)
+		case r.OnceKey != "":
+			through = min(through, r.Epoch-1) // A start with that key must come upon it too.
+		}
+	}
+
+	// The memory is read after the attempts, because gc writes to it before it removes one.
+	success, err := memory.Key(ctx, j.OnceKey, j.Publish)
+	switch {
+	case err != nil:
+		return Report{}, err
+	case success != nil:
+		return j.recall(ctx, run, *success), nil
+	case doubt != nil:
+		return Report{}, doubt
+	}
+	return Report{}, memory.KeepKeys(ctx, successes, through)
+}
+
+// doubtOf names an earlier attempt that cannot be read. In the journal that is its whole
+// directory, since to delete one record would only damage it in another way.
+func (s *Store) doubtOf(run journal.Run, r Report) error {
+	if s.heads != nil {
+		return &journal.RecordError{Path: "in " + s.where(), Err: r.cause}
+	}
+	return &journal.RecordError{Path: run.Attempt(r.Epoch).Dir, Err: errors.New("the attempt cannot be read")}
 }
 
 // checkNotOutdated fails if a job with another key has run since our own try failed. A retry

@@ -2,6 +2,7 @@ package etcdstore
 
 import (
 	"crypto/rand"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -36,6 +37,9 @@ type host struct {
 
 func newSite(t *testing.T, server testhelpers.Etcd) *site {
 	s := &site{T: t, client: dial(t, server), prefix: rand.Text(), log: filepath.Join(testhelpers.TempDir(t), "ran")}
+	// The store has its id already, so that a host's first transaction is its first swap.
+	_, err := s.client.Put(ctx, "/"+s.prefix+"/:id", fmt.Sprintf("%.16x", s.prefix))
+	require.NoError(t, err)
 	s.ann, s.bob = s.hostOn(dial(t, server)), s.hostOn(dial(t, server))
 	return s
 }

@@ -2,10 +2,7 @@ package etcdstore
 
 import (
 	"context"
-	"crypto/sha256"
 	"fmt"
-	"os"
-	"path/filepath"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -13,7 +10,6 @@ import (
 	"github.com/fencepost/fencepost/etcdstore/internal/cluster"
 	"github.com/fencepost/fencepost/etcdstore/internal/heads"
 	"github.com/fencepost/fencepost/internal/attempt/head"
-	"github.com/fencepost/fencepost/internal/sys/bootclock"
 )
 
 func init() { head.ServeKeeper(dialHeads) }
@@ -22,14 +18,16 @@ func init() { head.ServeKeeper(dialHeads) }
 // only after the one before it has a verdict in etcd. Closing the store leaves the client open.
 //
 // Fences, journals, workspaces and logs stay in localDir, which must be on a local disk,
-// outlast a restart, and serve no other store. If it is empty, Attempts asks etcd for the
-// cluster's id, and uses a directory for that cluster and prefix under $XDG_STATE_HOME or
-// ~/.local/state. Only that call uses ctx. The store differs from a local one in these ways:
+// outlast a restart, and serve no other store; one that does is refused. If it is empty,
+// Attempts asks etcd for the store's random id, and uses a directory for that under
+// $XDG_STATE_HOME or ~/.local/state. Only then is ctx used. The store differs from a local
+// one in these ways:
 //
 //   - Only the host that started an attempt can prove it to be over, stop it, or read its
 //     log. To the others it is held until then, unless it had [attempt.Options.Expire].
 //     [attempt.Store.Abandon] is for a host that is gone.
-//   - Epochs only grow, but a number may be left out.
+//   - Epochs only grow, but a number may be left out. A run of which this host knows a later
+//     attempt than etcd does, as after a restore, is unresolved until it is abandoned here.
 //   - A call fails if etcd cannot be reached. A command that has started runs on, but Run
 //     succeeds only once its verdict is in etcd.
 //   - [attempt.Options.Publish] is refused with [errors.ErrUnsupported].
@@ -49,7 +47,7 @@ func Attempts(ctx context.Context, client *clientv3.Client, prefix, localDir str
 		return nil, fmt.Errorf("%w: %w", attempt.ErrInvalidInput, err)
 	}
 	if localDir == "" {
-		if localDir, err = stateDirFor(ctx, c); err != nil {
+		if localDir, err = localDirFor(ctx, c); err != nil {
 			return nil, err
 		}
 	}
@@ -59,25 +57,6 @@ func Attempts(ctx context.Context, client *clientv3.Client, prefix, localDir str
 	}
 	head.Attach(store, heads.Open(c))
 	return store, nil
-}
-
-// stateDirFor goes by the cluster's id, since its members can be listed in many ways. The
-// machine id keeps apart the hosts that share a home directory.
-func stateDirFor(ctx context.Context, c cluster.Cluster) (string, error) {
-	state := os.Getenv("XDG_STATE_HOME")
-	if !filepath.IsAbs(state) {
-		home, err := os.UserHomeDir()
-		if err != nil || !filepath.IsAbs(home) {
-			return "", fmt.Errorf("%w: attempts on etcd need a local directory; set HOME or XDG_STATE_HOME to an absolute path", attempt.ErrInvalidInput)
-		}
-		state = filepath.Join(home, ".local", "state")
-	}
-	answer, err := c.Read(ctx, c.Root, clientv3.WithCountOnly())
-	if err != nil {
-		return "", err
-	}
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s\n%s", c.Root, bootclock.MachineID()))
-	return filepath.Join(state, "fencepost", fmt.Sprintf("etcd-%016x-%x", answer.Header.ClusterId, sum[:8])), nil
 }
 
 // dialHeads runs in a keeper, whose exit closes the client.

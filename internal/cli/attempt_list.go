@@ -39,7 +39,7 @@ is probed or closed, so none of this is a proof.`,
 		switch {
 		case err != nil:
 		case metrics:
-			a.print(metricsText(reports, ids))
+			err = a.printMetrics(store, reports, ids)
 		default:
 			a.reportAttempts(reports, a.historyTable(reports))
 		}

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,10 +12,17 @@ import (
 	"github.com/fencepost/fencepost/attempt"
 )
 
-// A gauge has at most one value for each run. It is given the run's attempts, newest first.
+// A runRecord is what the store has of one run.
+type runRecord struct {
+	// attempts has the newest first.
+	attempts    []attempt.Report
+	lastSuccess attempt.Report
+}
+
+// A gauge has at most one value for each run.
 type gauge struct {
 	name, help string
-	value      func(attempts []attempt.Report) (_ float64, ok bool)
+	value      func(runRecord) (_ float64, ok bool)
 }
 
 var gauges = []gauge{
@@ -29,7 +38,7 @@ var gauges = []gauge{
 		return float64(*r.ExitCode), true
 	})},
 	{"fencepost_run_epoch", "The number of the last attempt.", ofLast(func(r attempt.Report) (float64, bool) {
-		return float64(r.Epoch), true
+		return float64(r.Epoch), r.Epoch > 0
 	})},
 	{"fencepost_run_alive", "Whether a process of the last attempt was seen.", ofLast(func(r attempt.Report) (float64, bool) {
 		return oneIf(r.Alive != nil && *r.Alive), r.Alive != nil || r.Settled()
@@ -41,15 +50,34 @@ var listedStates = []attempt.State{
 	attempt.StateOpen, attempt.StateFinished, attempt.StateInterrupted, attempt.StateAborted, attempt.StateAbandoned, attempt.StateUnresolved,
 }
 
-// metricsText is in Prometheus's text format. A run that is named has its last success even
-// if it has never run. No character of a run id needs escaping there.
-func metricsText(reports []attempt.Report, named []string) string {
-	runs, ids := map[string][]attempt.Report{}, slices.Clone(named)
-	for _, r := range slices.Backward(reports) {
-		runs[r.RunID], ids = append(runs[r.RunID], r), append(ids, r.RunID)
+// printMetrics prints nothing if a run cannot be read, since its gauges would say that it has
+// never succeeded. A run that is named has its last success even if it has never run.
+func (a *app) printMetrics(store *attempt.Store, reports []attempt.Report, named []string) (err error) {
+	runs := map[string]runRecord{}
+	for _, id := range named {
+		runs[id] = runRecord{}
 	}
-	ids = slices.Compact(slices.Sorted(slices.Values(ids)))
+	for _, r := range slices.Backward(reports) {
+		if r.State == attempt.StateOpen && r.Fence != nil && !exists(r.Fence.Path()) {
+			r.State = attempt.StateUnresolved // No recovery can settle it, but none records that.
+		}
+		runs[r.RunID] = runRecord{attempts: append(runs[r.RunID].attempts, r)}
+	}
+	for id, run := range runs {
+		if len(run.attempts) > 0 && run.attempts[0].Succeeded() {
+			run.lastSuccess = run.attempts[0]
+		} else if run.lastSuccess, err = store.LastSuccess(context.Background(), id); err != nil {
+			return err
+		}
+		runs[id] = run
+	}
+	a.print(metricsText(runs))
+	return nil
+}
 
+// metricsText is in Prometheus's text format. No character of a run id needs escaping there.
+func metricsText(runs map[string]runRecord) string {
+	ids := slices.Sorted(maps.Keys(runs))
 	var out strings.Builder
 	heading := func(name, help string) { fmt.Fprintf(&out, "# HELP %s %s\n# TYPE %[1]s gauge\n", name, help) }
 	for _, g := range gauges {
@@ -63,7 +91,7 @@ func metricsText(reports []attempt.Report, named []string) string {
 	heading("fencepost_run_state", "1 for the state of the last attempt, and 0 for each other.")
 	for _, id := range ids {
 		for _, state := range listedStates {
-			if attempts := runs[id]; len(attempts) > 0 {
+			if attempts := runs[id].attempts; len(attempts) > 0 {
 				fmt.Fprintf(&out, "fencepost_run_state{run=%q,state=%q} %v\n", id, state, oneIf(attempts[0].State == state))
 			}
 		}
@@ -72,17 +100,16 @@ func metricsText(reports []attempt.Report, named []string) string {
 }
 
 // lastSuccess is 0, and not absent, for a run without one. Otherwise an alert on its age
-// would fall silent once gc has removed the last success of a job that keeps failing.
-func lastSuccess(attempts []attempt.Report) (float64, bool) {
-	i := slices.IndexFunc(attempts, attempt.Report.Succeeded)
-	if i < 0 {
+// would stay silent for a job that has never worked.
+func lastSuccess(run runRecord) (float64, bool) {
+	if run.lastSuccess.Epoch == 0 {
 		return 0, true
 	}
-	return unixSeconds(attempts[i].EndedAt), !attempts[i].EndedAt.IsZero()
+	return unixSeconds(run.lastSuccess.EndedAt), !run.lastSuccess.EndedAt.IsZero()
 }
 
-func lastDuration(attempts []attempt.Report) (float64, bool) {
-	for _, r := range attempts {
+func lastDuration(run runRecord) (float64, bool) {
+	for _, r := range run.attempts {
 		if d, ok := durationOf(r); ok {
 			return float64(d.Milliseconds()) / 1000, true
 		}
@@ -90,12 +117,12 @@ func lastDuration(attempts []attempt.Report) (float64, bool) {
 	return 0, false
 }
 
-func ofLast(value func(attempt.Report) (float64, bool)) func([]attempt.Report) (float64, bool) {
-	return func(attempts []attempt.Report) (float64, bool) {
-		if len(attempts) == 0 {
+func ofLast(value func(attempt.Report) (float64, bool)) func(runRecord) (float64, bool) {
+	return func(run runRecord) (float64, bool) {
+		if len(run.attempts) == 0 {
 			return 0, false
 		}
-		return value(attempts[0])
+		return value(run.attempts[0])
 	}
 }
 

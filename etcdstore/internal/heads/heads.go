@@ -1,6 +1,7 @@
 // Package heads keeps the heads of runs in etcd. No key is tied to a lease of etcd's:
 //
 //	ROOT:heads/RUN            the run's last attempt
+//	ROOT:renewed/RUN          when that was last renewed, if it can expire
 //	ROOT:attempts/RUN/EPOCH   an earlier one, until gc removes it
 package heads
 
@@ -9,6 +10,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -17,7 +19,7 @@ import (
 	"github.com/fencepost/fencepost/internal/attempt/head"
 )
 
-const headArea, earlierArea = "heads", "attempts"
+const headArea, renewalArea, earlierArea = "heads", "renewed", "attempts"
 
 // A Store implements [head.Store].
 type Store struct{ cluster cluster.Cluster }
@@ -28,6 +30,31 @@ func Open(c cluster.Cluster) Store { return Store{c} }
 // Read implements [head.Store].
 func (s Store) Read(ctx context.Context, runID string) (head.Entry, error) {
 	answer, err := s.cluster.Read(ctx, s.cluster.Key(headArea, runID))
+	if err != nil {
+		return head.Entry{}, err
+	}
+	return s.withRenewal(ctx, s.headAmong(runID, answer.Kvs))
+}
+
+// withRenewal reads a head's renewal, if it can have one. The head may have changed meanwhile,
+// as it may at any time, and then no swap that rests on the result succeeds.
+func (s Store) withRenewal(ctx context.Context, e head.Entry) (head.Entry, error) {
+	if !e.Expirable() {
+		return e, nil
+	}
+	answer, err := s.cluster.Read(ctx, s.renewalKey(e))
+	if err != nil {
+		return head.Entry{}, err
+	}
+	for _, kv := range answer.Kvs {
+		e.Renewal, e.RenewedAt = kv.ModRevision, cluster.DateOf(kv.Value)
+	}
+	return e, nil
+}
+
+// Earlier implements [head.Store].
+func (s Store) Earlier(ctx context.Context, runID string, epoch int) (head.Entry, error) {
+	answer, err := s.cluster.Read(ctx, s.cluster.Key(earlierArea, runID, strconv.Itoa(epoch)))
 	if err != nil {
 		return head.Entry{}, err
 	}
@@ -73,6 +100,9 @@ func (s Store) Swap(ctx context.Context, old head.Entry, next head.Record) (_ he
 	}
 	key := s.key(old)
 	conditions, then := s.unchanged(old), []clientv3.Op{clientv3.OpPut(key, value)}
+	if old.Expirable() {
+		then = append(then, clientv3.OpDelete(s.renewalKey(old)))
+	}
 	if next.Epoch > old.Epoch {
 		conditions = append(conditions, s.cluster.NotVoid(next.Nonce))
 	}
@@ -92,7 +122,30 @@ func (s Store) Swap(ctx context.Context, old head.Entry, next head.Record) (_ he
 	case answer.Succeeded:
 		return head.Entry{RunID: old.RunID, Record: next, Revision: answer.Header.Revision, Stored: value}, true, nil
 	}
-	return s.headAmong(old.RunID, answer.Responses[0].GetResponseRange().Kvs), false, nil
+	now, err := s.headAfter(ctx, old.RunID, answer)
+	return now, false, err
+}
+
+// Renew implements [head.Store].
+func (s Store) Renew(ctx context.Context, old head.Entry) (_ head.Entry, renewed bool, err error) {
+	now := old
+	now.RenewedAt = time.Now().UTC()
+	put := clientv3.OpPut(s.renewalKey(old), cluster.Date(now.RenewedAt))
+	answer, _, err := s.cluster.Commit(ctx, s.unchanged(old), []clientv3.Op{put}, clientv3.OpGet(s.key(old)))
+	switch {
+	case err != nil:
+		return head.Entry{}, false, err
+	case answer.Succeeded:
+		now.Renewal = answer.Header.Revision
+		return now, true, nil
+	}
+	now, err = s.headAfter(ctx, old.RunID, answer)
+	return now, false, err
+}
+
+// headAfter returns the head that a transaction has read as its first operation.
+func (s Store) headAfter(ctx context.Context, runID string, answer *clientv3.TxnResponse) (head.Entry, error) {
+	return s.withRenewal(ctx, s.headAmong(runID, answer.Responses[0].GetResponseRange().Kvs))
 }
 
 // Void implements [head.Store].
@@ -101,7 +154,7 @@ func (s Store) Void(ctx context.Context, runID, nonce string) (head.Entry, error
 	if err != nil {
 		return head.Entry{}, err
 	}
-	return s.headAmong(runID, answer.Responses[0].GetResponseRange().Kvs), nil
+	return s.headAfter(ctx, runID, answer)
 }
 
 // Remove implements [head.Store].
@@ -109,6 +162,9 @@ func (s Store) Remove(ctx context.Context, e head.Entry) error {
 	_, _, err := s.cluster.Commit(ctx, s.unchanged(e), []clientv3.Op{clientv3.OpDelete(s.key(e))})
 	return err
 }
+
+// ID implements [head.Store].
+func (s Store) ID(ctx context.Context) (string, error) { return s.cluster.ID(ctx) }
 
 // Address returns a URL for etcdstore.Dial. That takes nothing but hosts and ports, so an
 // endpoint of another form, which might have a password in it, is left out.
@@ -135,11 +191,16 @@ func (s Store) key(e head.Entry) string {
 	return s.cluster.Key(headArea, e.RunID)
 }
 
+func (s Store) renewalKey(e head.Entry) string { return s.cluster.Key(renewalArea, e.RunID) }
+
 // unchanged also holds for a head that was missing and still is.
 func (s Store) unchanged(e head.Entry) []clientv3.Cmp {
 	conditions := []clientv3.Cmp{clientv3.Compare(clientv3.ModRevision(s.key(e)), "=", e.Revision)}
 	if e.Revision != 0 {
 		conditions = append(conditions, clientv3.Compare(clientv3.Value(s.key(e)), "=", e.Stored))
+	}
+	if e.Expirable() {
+		conditions = append(conditions, clientv3.Compare(clientv3.ModRevision(s.renewalKey(e)), "=", e.Renewal))
 	}
 	return conditions
 }

@@ -14,7 +14,12 @@ import (
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 )
 
-const format = "attempt-head/1"
+const (
+	format = "attempt-head/1"
+	// renewedFormat is that of an open attempt whose renewals are stored beside it. A version
+	// that does not look for them must not read it, or it would take the attempt to have expired.
+	renewedFormat = "attempt-head/2"
+)
 
 // A Record is one attempt. Its JSON is a stored format.
 type Record struct {
@@ -54,7 +59,11 @@ type stored struct {
 
 // Encode returns the value to store.
 func (r Record) Encode() (string, error) {
-	value, err := json.Marshal(stored{format, r})
+	s := stored{format, r}
+	if r.Expire > 0 && r.Verdict == nil {
+		s.Format = renewedFormat
+	}
+	value, err := json.Marshal(s)
 	return string(value), err
 }
 
@@ -65,7 +74,7 @@ func Decode(value []byte) (Record, error) {
 	switch {
 	case err != nil:
 		return Record{}, fmt.Errorf("it is damaged: %w", err)
-	case s.Format != format:
+	case s.Format != format && s.Format != renewedFormat:
 		return Record{}, fmt.Errorf("its format %.40q is unknown to this version", s.Format)
 	case s.Epoch < 1 || s.Epoch > attemptid.MaxEpoch || len(s.Nonce) != attemptid.NonceLen || s.Expire < 0:
 		return Record{}, errors.New("it is damaged: its epoch, nonce or expiry is impossible")

@@ -126,28 +126,41 @@ func (r Run) Latest() (int, error) {
 }
 
 func (r Run) head() (int, error) {
-	epochs, err := numbersIn(filepath.Join(r.dir, headDir))
-	if err == nil && len(epochs) == 0 {
-		epochs, err = r.Epochs()
+	head, err := highestIn(filepath.Join(r.dir, headDir))
+	if err == nil && head == 0 {
+		return highestIn(r.dir)
 	}
-	if len(epochs) == 0 {
-		return 0, err
-	}
-	return epochs[len(epochs)-1], err
+	return head, err
 }
 
 // setHead requires that the epoch's directory is durable.
-func (r Run) setHead(epoch int) error {
-	dir := filepath.Join(r.dir, headDir)
+func (r Run) setHead(epoch int) error { return setNumber(filepath.Join(r.dir, headDir), epoch) }
+
+// setNumber raises the number that a directory holds as the name of an empty file. A writer
+// that is late cannot lower it.
+func setNumber(dir string, n int) error {
 	if err := ensureDir(dir); err != nil {
 		return err
 	}
-	if err := os.WriteFile(filepath.Join(dir, strconv.Itoa(epoch)), nil, 0o600); err != nil {
+	if err := os.WriteFile(filepath.Join(dir, strconv.Itoa(n)), nil, 0o600); err != nil {
 		return err
 	}
-	heads, err := numbersIn(dir)
-	for _, older := range heads[:max(len(heads)-1, 0)] {
-		_ = os.Remove(filepath.Join(dir, strconv.Itoa(older)))
+	return keepHighest(dir)
+}
+
+// highestIn returns the highest number among the names in a directory, or 0.
+func highestIn(dir string) (int, error) {
+	numbers, err := numbersIn(dir)
+	if len(numbers) == 0 {
+		return 0, err
+	}
+	return numbers[len(numbers)-1], err
+}
+
+func keepHighest(dir string) error {
+	numbers, err := numbersIn(dir)
+	for _, lower := range numbers[:max(len(numbers)-1, 0)] {
+		_ = os.Remove(filepath.Join(dir, strconv.Itoa(lower)))
 	}
 	return err
 }
