@@ -2,8 +2,6 @@ package etcdstore
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -27,8 +25,9 @@ import (
 //	etcd://HOST:PORT[,HOST:PORT...]/PREFIX
 //
 // With etcds:// it uses TLS, and the files that ETCDCTL_CACERT, ETCDCTL_CERT and ETCDCTL_KEY
-// name. It logs in if ETCDCTL_USER is set, with ETCDCTL_PASSWORD or as USER:PASSWORD. Only
-// then does it make a call. The client logs nothing, and is the caller's to close.
+// name, which it reads again for each connection. With etcd:// it refuses those variables. It
+// logs in if ETCDCTL_USER is set, with ETCDCTL_PASSWORD or as USER:PASSWORD. Only then does it
+// make a call. The client logs nothing, and is the caller's to close.
 func Dial(ctx context.Context, url string) (client *clientv3.Client, prefix string, err error) {
 	config, prefix, err := configure(url)
 	if err != nil {
@@ -92,49 +91,29 @@ func configure(url string) (config clientv3.Config, prefix string, err error) {
 		}
 		config.Endpoints = append(config.Endpoints, transport+"://"+member)
 	}
-	if transport == "https" {
-		if config.TLS, err = tlsFromEnvironment(); err != nil {
+	files, err := certificatesFromEnvironment()
+	if err != nil {
+		return config, "", err
+	} else if transport == "https" {
+		if config.TLS, err = files.load(); err != nil {
 			return config, "", err
 		}
+		config.DialOptions = append(config.DialOptions, files.rereading(config.TLS))
+	} else if files != (certificates{}) {
+		return config, "", errors.New("ETCDCTL_CACERT, ETCDCTL_CERT or ETCDCTL_KEY is set, but etcd:// connects without TLS; begin the store's URL with etcds://, or unset them")
 	}
 	if config.Username, config.Password, err = loginFromEnvironment(); err != nil {
 		return config, "", err
 	}
 	config.Logger = zap.NewNop()
 	// A holder has seconds to find a member that has come back, and gRPC's own pauses reach minutes.
-	config.DialOptions = []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{
+	config.DialOptions = append(config.DialOptions, grpc.WithConnectParams(grpc.ConnectParams{
 		Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
 		MinConnectTimeout: 3 * time.Second,
-	})}
+	}))
 	// Without pings, a connection that a partition has cut keeps its share of the calls.
 	config.DialKeepAliveTime, config.DialKeepAliveTimeout = 10*time.Second, 3*time.Second
 	return config, prefix, nil
-}
-
-func tlsFromEnvironment() (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if path := os.Getenv("ETCDCTL_CACERT"); path != "" {
-		pem, err := os.ReadFile(path)
-		if err != nil {
-			return nil, fmt.Errorf("ETCDCTL_CACERT: %w", err)
-		}
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("ETCDCTL_CACERT: %s has no PEM certificate in it", path)
-		}
-	}
-	cert, key := os.Getenv("ETCDCTL_CERT"), os.Getenv("ETCDCTL_KEY")
-	if (cert == "") != (key == "") {
-		return nil, errors.New("only one of ETCDCTL_CERT and ETCDCTL_KEY is set; a client certificate needs both")
-	}
-	if cert != "" {
-		pair, err := tls.LoadX509KeyPair(cert, key)
-		if err != nil {
-			return nil, fmt.Errorf("ETCDCTL_CERT and ETCDCTL_KEY: %w", err)
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	return config, nil
 }
 
 func loginFromEnvironment() (user, password string, err error) {

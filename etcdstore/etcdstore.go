@@ -5,8 +5,8 @@
 //
 // A holder that is cut off must stop its own work in time. One that is frozen, overloaded or
 // in a paused virtual machine can be late, and so can a request that it has already sent. For
-// those, have the system that receives the writes check the token. docs/hosts.md lists what
-// is still unsafe, and what to do after a restore.
+// those, have the system that receives the writes check the token. docs/hosts.md says how,
+// and what to do after a restore.
 package etcdstore
 
 import (

@@ -16,6 +16,7 @@ import (
 // as a whole. To find none is no error. If one release fails, the rest are still
 // tried. Like [Store.Release], it works after ctx has ended.
 func (s *Store) ReleaseHolder(ctx context.Context, holder string, resources ...Resource) ([]Lease, error) {
+	ctx = context.WithoutCancel(ctx)
 	return s.eachOf(ctx, holder, resources, func(l backend.Lease) (backend.Lease, error) {
 		return l, s.backend().Release(ctx, l.Token)
 	})

@@ -19,7 +19,12 @@ var etcd = cli.Etcd{Attempts: openAttempts}
 
 func init() { etcd.Leases = takeover.ServeRemote("etcd-lease", openLeases) }
 
-func main() { os.Exit(cli.Main(os.Args, etcd)) }
+func main() {
+	if len(os.Args) == 2 && os.Args[1] == cli.BuildQuery {
+		os.Exit(cli.AnswerBuildQuery())
+	}
+	os.Exit(cli.Main(os.Args, etcd))
+}
 
 func openLeases(url string) (*lease.Store, error) {
 	client, prefix, err := connect(url)

@@ -11,7 +11,9 @@ import (
 
 	"github.com/fencepost/fencepost/internal/agents/doctor"
 	"github.com/fencepost/fencepost/internal/agents/setup"
+	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/termtext"
+	"github.com/fencepost/fencepost/lease"
 )
 
 func (a *app) doctor() *cobra.Command {
@@ -21,18 +23,21 @@ func (a *app) doctor() *cobra.Command {
 its hook last ran, and each problem with its remedy. Nothing is changed.
 
 Each layer and proof is tried in a scratch store. Run this inside a sandbox or
-container to learn what works there.
+container to learn what works there. For a store on etcd, it checks the connection
+and whether the cluster compacts, and leaves the agents out.
 
 The exit status is 1 if there is an error, and 0 if there are only warnings.`,
 		Example: "  fencepost doctor --json",
 	}, func([]string) error {
-		if err := cmp.Or(a.checkCwd(), a.chooseStore()); err != nil {
+		report, err := a.examine()
+		if err != nil {
 			return err
 		}
-		report := doctor.Examine(context.Background(), a.chosen, cmp.Or(a.cwd, "."))
-		a.result(report, strings.Join([]string{
-			describeStore(report.Store), describePlatform(report.Platform), describeAgents(report.Agents), describeProblems(report.Problems),
-		}, "\n\n"))
+		parts := []string{describeStore(report.Store), describePlatform(report.Platform)}
+		if a.url == "" {
+			parts = append(parts, describeAgents(report.Agents))
+		}
+		a.result(report, strings.Join(append(parts, describeProblems(report.Problems)), "\n\n"))
 		if report.Problems.HasError() {
 			return exitStatus(exitError)
 		}
@@ -40,10 +45,27 @@ The exit status is 1 if there is an error, and 0 if there are only warnings.`,
 	})
 }
 
+func (a *app) examine() (report doctor.Report, err error) {
+	if a.url == "" {
+		if err := cmp.Or(a.checkCwd(), a.chooseStore()); err != nil {
+			return report, err
+		}
+		return doctor.Examine(context.Background(), a.chosen, cmp.Or(a.cwd, ".")), nil
+	}
+	// The URL is shown only once it has been accepted, and so has no password in it.
+	err = a.withStore(a.url, func(leases *lease.Store) error {
+		report = doctor.ExamineEtcd(context.Background(), doctor.Store{Path: a.url, Rule: a.ruleOfURL()}, leases, a.etcd.Attempts)
+		return nil
+	})
+	return report, err
+}
+
 func describeStore(s doctor.Store) string {
 	content := "not created yet"
 	if s.Exists {
 		content = fmt.Sprintf("leases: %d, open attempts: %d", s.Leases, s.OpenAttempts)
+	} else if storedir.IsEtcd(s.Path) {
+		content = "no answer"
 	}
 	return fmt.Sprintf("store: %s (%s)", termtext.Escape(s.Path), content)
 }

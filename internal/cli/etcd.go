@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -17,6 +18,7 @@ import (
 	"github.com/fencepost/fencepost/internal/childproc"
 	"github.com/fencepost/fencepost/internal/lease/takeover"
 	"github.com/fencepost/fencepost/internal/storedir"
+	"github.com/fencepost/fencepost/internal/sys/buildinfo"
 )
 
 // etcd's client would nearly double the time that every command takes to start. So only a
@@ -30,7 +32,7 @@ type Etcd struct {
 }
 
 // etcdVerbs work on etcd. The others use no store, or refuse its URL as they look for one.
-var etcdVerbs = []string{"attempt", "run", "claim", "check", "renew", "release", "break", "status", "store"}
+var etcdVerbs = []string{"attempt", "run", "claim", "check", "renew", "release", "break", "status", "store", "doctor"}
 
 // routeStore sets a.url if the verb is to use etcd. In fencepost it then returns only an
 // error, or the status of the other program.
@@ -48,6 +50,9 @@ func (a *app) routeStore(cmd *cobra.Command) error {
 	}
 	a.running = true // what fails from here on is no mistake in the arguments
 	path, err := findEtcdProgram()
+	if err == nil {
+		err = checkSameVersion(path)
+	}
 	if err != nil {
 		return err
 	}
@@ -56,6 +61,36 @@ func (a *app) routeStore(cmd *cobra.Command) error {
 		return fmt.Errorf("start %s: %w", path, err)
 	}
 	return exitStatus(status)
+}
+
+// BuildQuery is the one argument for which fencepost-etcd says which build it is. The verb
+// version would not do: an earlier program that was built with no version would pass for ours.
+const BuildQuery = "--which-build"
+
+// AnswerBuildQuery returns the exit status.
+func AnswerBuildQuery() int {
+	if json.NewEncoder(os.Stdout).Encode(buildinfo.Read()) != nil {
+		return exitError
+	}
+	return 0
+}
+
+// checkSameVersion refuses a program that would run the command line by other rules than ours.
+func checkSameVersion(path string) error {
+	const remedy = "install both from one release"
+	var theirs buildinfo.Info
+	ours := buildinfo.Read()
+	out, err := exec.Command(path, BuildQuery).Output()
+	if _, ran := errors.AsType[*exec.ExitError](err); err != nil && !ran {
+		return fmt.Errorf("start %s: %w", path, err)
+	} else if err != nil || json.Unmarshal(out, &theirs) != nil {
+		return fmt.Errorf("%w: %s is not of the same version as this fencepost, which is %s; %s", errors.ErrUnsupported, path, ours, remedy)
+	}
+	// One build may know its commit and the other not, as after `go install`.
+	if theirs.Version != ours.Version || theirs.Commit != ours.Commit && theirs.Commit != "" && ours.Commit != "" {
+		return fmt.Errorf("%w: %s is version %s, and this fencepost is %s; %s", errors.ErrUnsupported, path, theirs, ours, remedy)
+	}
+	return nil
 }
 
 // findEtcdProgram looks beside this program first, where the same version is most likely.

@@ -110,6 +110,14 @@ func (c Cluster) Timer(ctx context.Context, ttl time.Duration) (clientv3.LeaseID
 	return answer.ID, time.Duration(answer.TTL) * time.Second, nil
 }
 
+// RestartTimer gives a timer its whole time again.
+func (c Cluster) RestartTimer(ctx context.Context, timer clientv3.LeaseID) error {
+	return c.Call(ctx, func(ctx context.Context) error {
+		_, err := c.KeepAliveOnce(ctx, timer)
+		return err
+	})
+}
+
 // EndTimer deletes a timer and its keys now. If that fails, its time does.
 func (c Cluster) EndTimer(timer clientv3.LeaseID) {
 	if timer == clientv3.NoLease {
@@ -181,15 +189,17 @@ func (c Cluster) Call(ctx context.Context, try func(context.Context) error) erro
 
 func (c Cluster) String() string { return "etcd at " + strings.Join(c.Endpoints(), ",") }
 
-// isFinal reports whether another try would get the same refusal.
+// isFinal reports whether every member would give the same refusal. Only etcd's own errors
+// about the request are such. Any other may come from one endpoint that cannot serve, such as
+// a learner, a proxy with nothing behind it, or another program that now has the port.
 func isFinal(err error) bool {
-	code := status.Code(err)
-	if known, ok := errors.AsType[rpctypes.EtcdError](err); ok {
-		code = known.Code()
+	known, ok := errors.AsType[rpctypes.EtcdError](err)
+	if !ok || errors.Is(err, rpctypes.ErrAuthOldRevision) {
+		return false
 	}
 	return errors.Is(err, rpctypes.ErrNoSpace) || slices.Contains([]codes.Code{
-		codes.InvalidArgument, codes.NotFound, codes.PermissionDenied, codes.FailedPrecondition, codes.OutOfRange, codes.Unimplemented,
-	}, code)
+		codes.InvalidArgument, codes.NotFound, codes.PermissionDenied, codes.OutOfRange,
+	}, known.Code())
 }
 
 // diagnose says why calls fail. The client waits for a connection and then reports only

@@ -153,7 +153,9 @@ func (c *claimant) onlyOverdueInTheWay() bool {
 	if c.firstRevision == 0 {
 		c.firstRevision = c.view.revision
 	}
-	overdue := func(old *claim) bool { return old.Tied && old.leftByTheDate() <= 0 && old.revision <= c.firstRevision }
+	overdue := func(old *claim) bool {
+		return old.Tied && old.leftByTheDate() <= 0 && max(old.revision, old.renewal) <= c.firstRevision
+	}
 	return c.view.state(overdue).Judge(&c.ask, 0, 0) == rules.Accepted
 }
 
@@ -230,7 +232,7 @@ func (c *claimant) commitGrant(n *claim) (*claim, error) {
 		return nil, err
 	case unsure:
 		// An earlier try may have been granted, or may arrive after this lease has ended.
-		if answer, err = c.cluster.Void(c.calls, n.id, clientv3.OpGet(c.key(n))); err != nil {
+		if answer, err = c.cluster.Void(c.calls, n.id, c.get(n)); err != nil {
 			return nil, err
 		}
 		granted, err := leaseAmong(answer.Responses[0].GetResponseRange().Kvs)

@@ -10,13 +10,16 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/fencepost/fencepost/etcdstore/internal/cluster"
 	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 )
 
 const (
-	format = "etcd-claim/1"
+	// A version that reads only oldFormat does not look for renewals, so a claim that has one
+	// must be in format. Otherwise that version would take it to have run out.
+	format, oldFormat = "etcd-claim/2", "etcd-claim/1"
 
 	// A claim has one key under each of its locks, and all have the same value:
 	//
@@ -25,6 +28,11 @@ const (
 	area    = "locks"
 	held    = "held"
 	waiting = "waiting"
+
+	// A lease that has been renewed has one more key, under its first lock only:
+	//
+	//	ROOT:locks/NAME/held/ID/renewed   the date of its last renewal
+	renewalSuffix = "/renewed"
 )
 
 // A record is the value of a claim's keys.
@@ -70,6 +78,17 @@ type claim struct {
 	role, id          string
 	created, revision int64
 	timer             clientv3.LeaseID
+	// renewal is the revision of its renewal's key, or 0.
+	renewal int64
+}
+
+// isRenewal tells the key of a renewal from that of a claim, whose id is never that word.
+func isRenewal(kv *mvccpb.KeyValue) bool { return strings.HasSuffix(string(kv.Key), renewalSuffix) }
+
+// renewedBy returns c with the renewal that kv stores.
+func (c claim) renewedBy(kv *mvccpb.KeyValue) *claim {
+	c.renewal, c.RenewedAt = kv.ModRevision, cluster.DateOf(kv.Value)
+	return &c
 }
 
 func decode(kv *mvccpb.KeyValue) (*claim, error) {
@@ -81,7 +100,7 @@ func decode(kv *mvccpb.KeyValue) (*claim, error) {
 	err := json.Unmarshal(kv.Value, &c.record)
 	switch {
 	case err != nil:
-	case c.Format != format:
+	case c.Format != format && c.Format != oldFormat:
 		err = fmt.Errorf("its format is %q, and this version reads %s", c.Format, format)
 	case len(c.Locks) == 0 || c.TTL <= 0 || c.role != held && c.role != waiting:
 		err = errors.New("it is incomplete")
@@ -125,9 +144,17 @@ func (c *claim) leftByTheDate() time.Duration {
 // key returns the claim's key under its first lock, which stands for all of them.
 func (s *Store) key(c *claim) string { return s.cluster.Key(area, c.Locks[0].Name, c.role, c.id) }
 
-// unchanged is the condition that c is still there as it was seen.
+func (s *Store) renewalKey(c *claim) string { return s.key(c) + renewalSuffix }
+
+// get reads a claim with its renewal, for leaseAmong.
+func (s *Store) get(c *claim) clientv3.Op { return clientv3.OpGet(s.key(c), clientv3.WithPrefix()) }
+
+// unchanged is the condition that c is still there as it was seen, and has not been renewed.
 func (s *Store) unchanged(c *claim) []clientv3.Cmp {
-	return []clientv3.Cmp{clientv3.Compare(clientv3.ModRevision(s.key(c)), "=", c.revision)}
+	return []clientv3.Cmp{
+		clientv3.Compare(clientv3.ModRevision(s.key(c)), "=", c.revision),
+		clientv3.Compare(clientv3.ModRevision(s.renewalKey(c)), "=", c.renewal),
+	}
 }
 
 func (s *Store) put(c *claim) (ops []clientv3.Op) {
@@ -142,5 +169,5 @@ func (s *Store) remove(c *claim) (ops []clientv3.Op) {
 	for _, l := range c.Locks {
 		ops = append(ops, clientv3.OpDelete(s.cluster.Key(area, l.Name, c.role, c.id)))
 	}
-	return ops
+	return append(ops, clientv3.OpDelete(s.renewalKey(c)))
 }

@@ -20,6 +20,9 @@ import (
 	"sync"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
 	"github.com/fencepost/fencepost/etcdstore/internal/cluster"
 	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/resource"
@@ -89,7 +92,11 @@ func (s *Store) Status(ctx context.Context) (leases []backend.Lease, waiters []r
 		return nil, nil, err
 	}
 	for _, c := range v.inOrder(held) {
-		leases = append(leases, s.describe(c))
+		l := s.describe(c)
+		if c.Ended != nil { // It keeps its locks, but its token is stale.
+			l.Left = min(l.Left, 0)
+		}
+		leases = append(leases, l)
 	}
 	for _, c := range v.inOrder(waiting) {
 		waiters = append(waiters, c.ask())
@@ -101,6 +108,15 @@ func (s *Store) Status(ctx context.Context) (leases []backend.Lease, waiters []r
 // not create. No other store has the same one, and a restore of etcd does not change it.
 func (s *Store) StateDir(ctx context.Context) (string, error) {
 	return s.cluster.LocalDir(ctx, "leases")
+}
+
+// NeverCompacted reports whether etcd still has every revision that was ever written to it.
+func (s *Store) NeverCompacted(ctx context.Context) (bool, error) {
+	_, err := s.cluster.Read(ctx, s.cluster.Key(area), clientv3.WithRev(1))
+	if errors.Is(err, rpctypes.ErrCompacted) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // Write implements [backend.Backend].
@@ -150,6 +166,9 @@ func (s *Store) describe(c *claim) backend.Lease {
 	l := backend.Lease{Ask: c.ask(), Token: c.token(), Left: c.leftByTheDate()}
 	if own, ok := s.owned(c.token()); ok {
 		l.TTL, l.Until, l.Left = own.TTL, own.safeUntil, own.safeUntil-s.now()
+	}
+	if c.Ended != nil {
+		l.Why = c.Ended.String() + ", and its holder has yet to stop"
 	}
 	return l
 }

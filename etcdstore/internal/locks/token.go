@@ -4,13 +4,16 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/fencepost/fencepost/etcdstore/internal/cluster"
 	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
@@ -69,7 +72,7 @@ func (s *Store) Renew(ctx context.Context, token rules.Token, ttl time.Duration)
 			return backend.Lease{}, fmt.Errorf("%w: the TTL of a tied lease on etcd cannot be shortened; it is %v", resource.ErrInvalid, c.TTL)
 		}
 		if !c.Tied {
-			if renewed.timer, renewed.TTL, err = s.cluster.Timer(ctx, renewed.TTL); err != nil {
+			if renewed.timer, renewed.TTL, err = s.timerFor(ctx, c, renewed.TTL); err != nil {
 				return backend.Lease{}, err
 			}
 		}
@@ -79,23 +82,48 @@ func (s *Store) Renew(ctx context.Context, token rules.Token, ttl time.Duration)
 			return backend.Lease{}, err
 		} else if stored != nil {
 			s.noteWritten(stored, sent)
-			s.cluster.EndTimer(c.timer)
+			if stored.timer != c.timer {
+				s.cluster.EndTimer(c.timer)
+			}
 			return s.describe(stored), nil
 		}
 	}
 }
 
+// timerFor returns a timer that has ttl left, for an untied lease. That is its own one if
+// possible, since its keys would have to be written again to move to another.
+func (s *Store) timerFor(ctx context.Context, c *claim, ttl time.Duration) (clientv3.LeaseID, time.Duration, error) {
+	if (ttl + time.Second - 1).Truncate(time.Second) == c.TTL {
+		if err := s.cluster.RestartTimer(ctx, c.timer); !errors.Is(err, rpctypes.ErrLeaseNotFound) {
+			return c.timer, c.TTL, err
+		}
+	}
+	return s.cluster.Timer(ctx, ttl)
+}
+
 // commitRenewal returns renewed as it is stored, or nil if the lease has changed since old.
+// It writes the whole record only if more than the date is new.
 func (s *Store) commitRenewal(ctx context.Context, old *claim, renewed claim) (*claim, error) {
-	answer, unsure, err := s.cluster.Commit(ctx, s.unchanged(old), s.put(&renewed), clientv3.OpGet(s.key(old)))
+	writes := []clientv3.Op{clientv3.OpPut(s.renewalKey(old), cluster.Date(renewed.RenewedAt), clientv3.WithLease(renewed.timer))}
+	whole := old.Format != format || renewed.TTL != old.TTL || renewed.timer != old.timer
+	if whole {
+		renewed.Format = format
+		writes = append(writes, s.put(&renewed)...)
+	}
+	answer, unsure, err := s.cluster.Commit(ctx, s.unchanged(old), writes, s.get(old))
 	switch {
 	case err != nil:
 		return nil, err
 	case answer.Succeeded:
-		renewed.revision = answer.Header.Revision
+		renewed.renewal = answer.Header.Revision
+		if whole {
+			renewed.revision = answer.Header.Revision
+		}
 		return &renewed, nil
 	case !unsure:
-		s.cluster.EndTimer(renewed.timer)
+		if renewed.timer != old.timer {
+			s.cluster.EndTimer(renewed.timer)
+		}
 		return nil, nil
 	}
 	// The change may be our own earlier try, which bears our date to the nanosecond. On a
@@ -225,27 +253,33 @@ func (s *Store) lookUp(ctx context.Context, token rules.Token) (*claim, error) {
 	if token <= 0 { // etcd would take it for no filter at all
 		return nil, nil
 	}
-	key, opts := s.cluster.Key(area)+"/", []clientv3.OpOption{clientv3.WithMinCreateRev(int64(token)), clientv3.WithMaxCreateRev(int64(token))}
-	if own, ok := s.owned(token); ok {
-		key = s.key(own.claim)
-	} else {
-		opts = append(opts, clientv3.WithPrefix())
+	own, ok := s.owned(token)
+	c := own.claim
+	if !ok {
+		answer, err := s.cluster.Read(ctx, s.cluster.Key(area)+"/", clientv3.WithPrefix(), clientv3.WithMinCreateRev(int64(token)), clientv3.WithMaxCreateRev(int64(token)))
+		if err != nil {
+			return nil, err
+		} else if c, err = leaseAmong(answer.Kvs); c == nil {
+			return nil, err
+		}
 	}
-	answer, err := s.cluster.Read(ctx, key, opts...)
+	answer, err := s.cluster.Read(ctx, s.key(c), clientv3.WithPrefix())
 	if err != nil {
 		return nil, err
 	}
 	return leaseAmong(answer.Kvs)
 }
 
-// leaseAmong takes the keys that one transaction made, which are those of one claim.
+// leaseAmong takes keys of one claim, in etcd's order. A renewal alone is no lease.
 func leaseAmong(kvs []*mvccpb.KeyValue) (*claim, error) {
-	if len(kvs) == 0 {
+	if len(kvs) == 0 || isRenewal(kvs[0]) {
 		return nil, nil
 	}
 	c, err := decode(kvs[0])
 	if err != nil || c.role != held {
 		return nil, err
+	} else if last := kvs[len(kvs)-1]; isRenewal(last) {
+		return c.renewedBy(last), nil
 	}
 	return c, nil
 }

@@ -24,6 +24,13 @@ type view struct {
 	// revision is the one that the view is complete up to. At 0, the view is empty.
 	revision int64
 	claims   map[string]sighting // by key
+	renewals map[string]renewal  // by key
+}
+
+// A renewal is such a key, and since when it has been seen at that revision.
+type renewal struct {
+	*mvccpb.KeyValue
+	since time.Duration
 }
 
 // A sighting is a claim, and since when it has been seen at that revision.
@@ -40,11 +47,12 @@ func (s *Store) newView(locks []resource.Key) *view {
 	return v
 }
 
-// widen takes in all locks if a waiter in view wants another one too, since the rules ask
-// whether that waiter's turn has come. It reports whether the view must be read again.
+// widen takes in all locks if a claim in view is for another one too. The rules ask whether
+// such a waiter's turn has come, and such a lease may have its renewals under the other lock.
+// It reports whether the view must be read again.
 func (v *view) widen() bool {
 	all := v.store.newView(nil).prefix
-	if v.prefix == all || !slices.ContainsFunc(v.inOrder(waiting), func(c *claim) bool { return len(c.Locks) > 1 }) {
+	if v.prefix == all || !slices.ContainsFunc(slices.Concat(v.inOrder(held), v.inOrder(waiting)), func(c *claim) bool { return len(c.Locks) > 1 }) {
 		return false
 	}
 	v.prefix = all
@@ -69,11 +77,13 @@ func (v *view) takeFrom(answer *clientv3.TxnResponse) error {
 }
 
 func (v *view) replace(kvs []*mvccpb.KeyValue, revision int64) error {
-	before := v.claims
-	v.claims, v.revision = make(map[string]sighting, len(kvs)), revision
+	before, renewals := v.claims, v.renewals
+	v.claims, v.renewals, v.revision = make(map[string]sighting, len(kvs)), map[string]renewal{}, revision
 	for _, kv := range kvs {
 		if seen, ok := before[string(kv.Key)]; ok && seen.revision == kv.ModRevision {
 			v.claims[string(kv.Key)] = seen
+		} else if seen, ok := renewals[string(kv.Key)]; ok && seen.ModRevision == kv.ModRevision {
+			v.renewals[string(kv.Key)] = seen
 		} else if err := v.add(kv); err != nil {
 			return err
 		}
@@ -91,6 +101,7 @@ func (v *view) apply(events []*clientv3.Event) error {
 		v.revision = e.Kv.ModRevision
 		if e.Type == mvccpb.DELETE {
 			delete(v.claims, string(e.Kv.Key))
+			delete(v.renewals, string(e.Kv.Key))
 		} else if err := v.add(e.Kv); err != nil {
 			return err
 		}
@@ -100,6 +111,10 @@ func (v *view) apply(events []*clientv3.Event) error {
 
 // add reads the clock after the claim has arrived, and so after its holder sent it.
 func (v *view) add(kv *mvccpb.KeyValue) error {
+	if isRenewal(kv) {
+		v.renewals[string(kv.Key)] = renewal{kv, v.store.now()}
+		return nil
+	}
 	c, err := decode(kv)
 	if err == nil {
 		v.claims[string(kv.Key)] = sighting{c, v.store.now()}
@@ -107,11 +122,19 @@ func (v *view) add(kv *mvccpb.KeyValue) error {
 	return err
 }
 
+// renewed adds its last renewal to a sighting, which then counts from the later of the two.
+func (v *view) renewed(seen sighting) sighting {
+	if r, ok := v.renewals[v.store.renewalKey(seen.claim)]; ok {
+		return sighting{seen.renewedBy(r.KeyValue), max(seen.since, r.since)}
+	}
+	return seen
+}
+
 // inOrder returns each claim with that role once, oldest first.
 func (v *view) inOrder(role string) (claims []*claim) {
 	for _, seen := range v.claims {
 		if seen.role == role {
-			claims = append(claims, seen.claim)
+			claims = append(claims, v.renewed(seen).claim)
 		}
 	}
 	slices.SortFunc(claims, func(a, b *claim) int { return cmp.Compare(a.created, b.created) })
@@ -143,7 +166,7 @@ func (v *view) inTheWay(state *rules.State, a *rules.Ask) (leases []sighting) {
 		}
 	}
 	for _, g := range state.Behind(rules.Held, a, 0) {
-		leases = append(leases, byToken[g.Token])
+		leases = append(leases, v.renewed(byToken[g.Token]))
 	}
 	return leases
 }

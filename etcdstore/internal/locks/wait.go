@@ -112,10 +112,7 @@ func (c *claimant) keepPlace() error {
 		return nil
 	}
 	c.renewPlaceAt = c.now() + placeRenew
-	err := c.cluster.Call(c.calls, func(ctx context.Context) error {
-		_, err := c.cluster.KeepAliveOnce(ctx, c.place.timer)
-		return err
-	})
+	err := c.cluster.RestartTimer(c.calls, c.place.timer)
 	if errors.Is(err, rpctypes.ErrLeaseNotFound) {
 		return c.view.read(c.calls)
 	}

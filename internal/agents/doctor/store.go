@@ -45,7 +45,7 @@ func examineStore(ctx context.Context, choice storedir.Choice, problems *Problem
 	if err := tryClaim(ctx, s.Path); err != nil {
 		problems.add(Error, "store", "nothing can be claimed there: "+err.Error(), remedyFor(err, useAnotherStore))
 	}
-	s.OpenAttempts = examineAttempts(ctx, s.Path, problems)
+	s.OpenAttempts = examineAttempts(ctx, s.Path, attempt.Open, problems)
 	return s
 }
 
@@ -96,9 +96,9 @@ func makeScratch(dir string) (string, error) {
 }
 
 // examineAttempts returns how many attempts have no verdict yet.
-func examineAttempts(ctx context.Context, dir string, problems *Problems) (open int) {
+func examineAttempts(ctx context.Context, dir string, openStore func(string) (*attempt.Store, error), problems *Problems) (open int) {
 	var reports []attempt.Report
-	store, err := attempt.Open(dir)
+	store, err := openStore(dir)
 	if err == nil {
 		reports, err = store.List(ctx)
 	}
