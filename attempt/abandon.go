@@ -9,6 +9,7 @@ import (
 
 	"github.com/fencepost/fencepost/attemptfence"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
+	"github.com/fencepost/fencepost/internal/pin"
 	"github.com/fencepost/fencepost/internal/redact"
 )
 
@@ -34,6 +35,11 @@ func (s *Store) Abandon(ctx context.Context, runID, why string) (Report, error) 
 	run, err := s.run(runID)
 	if err != nil {
 		return Report{}, err
+	}
+	// The decision must go on record even if something has changed the store's modes.
+	pin.MakePrivate(run.Dir())
+	if latest, err := run.Latest(); err == nil {
+		pin.MakePrivate(run.Attempt(latest).Dir)
 	}
 	r, err := c.recoverLast(ctx, run)
 	switch {
@@ -75,6 +81,7 @@ func (c call) abandonLast(run journal.Run, r Report, why string) (_ Report, err 
 	if err != nil {
 		return r, fmt.Errorf("abandon %s: %w", r.name(), err)
 	}
+	attempt.GiveRoomBack()
 	_, now = read(attempt)
 	return withErr(now)
 }

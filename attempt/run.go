@@ -113,11 +113,15 @@ func (c call) newJob(cmd *exec.Cmd, abort func(error)) (j job, err error) {
 	if c.Timeout < 0 && c.Timeout != None {
 		return j, fmt.Errorf("%w: the timeout is %v", ErrInvalidInput, c.Timeout)
 	}
+	ownRoot := c.WorkspaceRoot == ""
 	if c, err = c.planPublication(); err != nil {
 		return j, err
 	}
 	if c.WorkspaceRoot, err = c.workspaceRoot(); err != nil {
 		return j, fmt.Errorf("%w: workspace root: %w", ErrInvalidInput, err)
+	}
+	if ownRoot {
+		pin.MakePrivate(c.WorkspaceRoot)
 	}
 	j.call = c
 	if j.command, err = c.describe(cmd); err != nil {

@@ -48,6 +48,19 @@ func (s *Store) checkRoom() error {
 	return fmt.Errorf("nothing was started, because the volume of the store %s is full (%w); `fencepost attempt gc --purge --older-than 0s` deletes what earlier attempts have left there", s.dir, unix.ENOSPC)
 }
 
+// purgeLog is for a purge that keeps a settled attempt, as a run's last one. It empties the
+// log if the volume is full, since no later attempt could start and take this one's place. It
+// returns the log's path if it has done so, or with dryRun would.
+func (s *Store) purgeLog(a journal.Attempt, dryRun bool) (path string, err error) {
+	if info, err := os.Lstat(a.LogPath()); err != nil || !info.Mode().IsRegular() || info.Size() == 0 || !isFull(s.dir) {
+		return "", nil
+	}
+	if !dryRun {
+		err = os.Truncate(a.LogPath(), 0)
+	}
+	return a.LogPath(), err
+}
+
 // isFull reports whether dir's file system lacks the room for one more attempt.
 func isFull(dir string) bool {
 	var disk unix.Statfs_t

@@ -1,7 +1,9 @@
 package attempt
 
+import "github.com/fencepost/fencepost/internal/attempt/journal"
+
 func (*Store) explainFullDisk(r Report) Report { return r }
 
 func (*Store) checkRoom() error { return nil }
 
-func isFull(string) bool { return false }
+func (*Store) purgeLog(journal.Attempt, bool) (string, error) { return "", nil }

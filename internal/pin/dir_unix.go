@@ -17,6 +17,16 @@ func CheckDir(path string) error {
 	return err
 }
 
+// MakePrivate closes a directory of this user's to all others again, as after `chmod -R g+w` or
+// Kubernetes' fsGroup. It is for directories that were made private. It leaves anything else
+// alone, for CheckDir to refuse.
+func MakePrivate(path string) {
+	info, err := Lstat(path)
+	if err == nil && info.mode&unix.S_IFMT == unix.S_IFDIR && info.ours() && info.mode&0o722 != 0o700 {
+		_ = unix.Chmod(path, 0o700)
+	}
+}
+
 // OpenDir opens a directory that passes CheckDir, for use with the *at calls.
 func OpenDir(path string) (*os.File, error) {
 	checked, err := statTrusted(path)

@@ -9,3 +9,6 @@ func CheckDir(string) error { return errors.ErrUnsupported }
 
 // SameMount needs POSIX mounts.
 func SameMount(_, _ string) (bool, error) { return false, errors.ErrUnsupported }
+
+// MakePrivate does nothing.
+func MakePrivate(string) {}
