@@ -175,6 +175,9 @@ func (c call) outcomeOf(a journal.Attempt, records journal.Records) (*journal.Pu
 	if edited && outcome.Previous != "" {
 		c.Warn(fmt.Sprintf("%s was written to while the command ran; that version is kept at %s until the next publication", target.Path, outcome.Previous))
 	}
+	if outcome.OwnerChanged {
+		c.Warn("the owner of " + target.Path + " could not be kept, so the new result is yours")
+	}
 	own := journal.Publication{Previous: outcome.Previous, At: time.Now().UTC()}
 	if outcome.Refusal != nil {
 		own.Refusal = outcome.Refusal.Error()

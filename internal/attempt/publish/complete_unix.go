@@ -77,7 +77,7 @@ func (p Publication) outcome(output ID, moved bool, refusal error) (Outcome, err
 	}
 	var published Outcome
 	if kept.kind != "" && kept.ID != output {
-		published.Previous = p.kept()
+		published.Previous, published.OwnerChanged = p.kept(), now.ID == output && now.owner != kept.owner
 	}
 	// Whoever made the rename may have died before these syncs.
 	return published, errors.Join(dirsync.Sync(filepath.Dir(p.Path)), dirsync.Sync(p.staging()))

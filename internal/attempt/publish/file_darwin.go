@@ -16,7 +16,7 @@ func describe(path string) (file, error) {
 		return file{}, &fs.PathError{Op: "lstat", Path: path, Err: err}
 	}
 	parent, err := pin.Lstat(filepath.Dir(path))
-	return file{ID{st.Ino, st.Btim.Nano()}, kindOf(uint32(st.Mode)), parent.Dev != uint64(st.Dev)}, err
+	return file{ID{st.Ino, st.Btim.Nano()}, kindOf(uint32(st.Mode)), st.Uid, parent.Dev != uint64(st.Dev)}, err
 }
 
 func swap(a, b string) error {

@@ -41,6 +41,8 @@ type Outcome struct {
 	Refusal error
 	// Previous is where the result that was replaced is now, if there was one.
 	Previous string
+	// OwnerChanged says that it had an owner that this user cannot give to the output.
+	OwnerChanged bool
 }
 
 // Output is what the command is to create. It has the name of the path, since programs

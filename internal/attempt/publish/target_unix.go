@@ -37,6 +37,7 @@ func kindOf(mode uint32) kind {
 type file struct {
 	ID
 	kind       kind
+	owner      uint32
 	mountPoint bool
 }
 

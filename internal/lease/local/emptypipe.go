@@ -38,6 +38,6 @@ func hidesFailure(content io.Reader) bool {
 	}
 	null, _ := os.Stat(os.DevNull)
 	// Windows does not tell one device from another.
-	isNull := os.SameFile(info, null) || runtime.GOOS == "windows" && info.Mode()&fs.ModeCharDevice != 0
+	isNull := info.Mode()&fs.ModeCharDevice != 0 && (runtime.GOOS == "windows" || os.SameFile(info, null))
 	return !info.Mode().IsRegular() && !isNull
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/windows"
 
+	"github.com/fencepost/fencepost/internal/sys/winfile"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
@@ -23,9 +24,10 @@ func keepToOwner(t *testing.T, path string) {
 	require.NoError(t, err)
 	security, err := windows.SecurityDescriptorFromString("D:P(A;;FA;;;" + user.User.Sid.String() + ")")
 	require.NoError(t, err)
-	list, _, err := security.DACL()
+	h, err := winfile.Open(path, windows.WRITE_DAC|windows.READ_CONTROL, winfile.ShareAll, windows.OPEN_EXISTING, 0)
 	require.NoError(t, err)
-	require.NoError(t, windows.SetNamedSecurityInfo(path, windows.SE_FILE_OBJECT, windows.DACL_SECURITY_INFORMATION|windows.PROTECTED_DACL_SECURITY_INFORMATION, nil, nil, list, nil))
+	defer func() { _ = windows.CloseHandle(h) }()
+	require.NoError(t, windows.SetKernelObjectSecurity(h, windows.DACL_SECURITY_INFORMATION, security))
 }
 
 func TestTheAccessListIsKeptEvenIfItNarrowsDuringTheWrite(t *testing.T) {

@@ -220,3 +220,12 @@ func TestPublishingAHardLinkChangesNoOtherFile(t *testing.T) {
 		require.Len(b.t, workspaces, 1)
 	})
 }
+
+func TestAPublicationSaysThatTheOwnerIsLost(t *testing.T) {
+	needRoot(t)
+	b := newBox(t)
+	b.script(fmt.Sprintf("echo old >result; chown %d .", otherUser)).ok()
+	const publish = "fencepost " + publishResult + ` -- sh -c 'echo new >"$FENCEPOST_OUTPUT"'`
+	b.scriptAsOther(publish).exits(0, "the owner of "+b.path("result")+" could not be kept")
+	b.scriptAsOther(publish).ok()
+}
