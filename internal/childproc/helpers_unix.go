@@ -17,8 +17,8 @@ var helpers = []string{
 	`ssh-agent( |$)`,
 	// ssh's control master, as it names itself or as it is started by hand, and its way through a jump host.
 	`ssh: .* \[mux\]`,
-	`ssh .*(-[a-zA-Z]*M[a-zA-Z]*N|-[a-zA-Z]*N[a-zA-Z]*M|-[a-zA-Z]*M[a-zA-Z]* (.* )?-[a-zA-Z]*N|-[a-zA-Z]*N[a-zA-Z]* (.* )?-[a-zA-Z]*M)[a-zA-Z]* `,
-	`ssh (.* )?-W \[`,
+	`ssh ` + sshOptions + `-\w*(M\w*( ` + sshOptions + `-\w*)?N|N\w*( ` + sshOptions + `-\w*)?M)\w* `,
+	`ssh ` + sshOptions + `-W \[`,
 	`git[ -](credential-cache--daemon|fsmonitor--daemon)( |$)`,
 	`git[ -](gc|maintenance run) (.* )?--(auto|detach)( |$)`,
 	`java .* (org\.gradle\.launcher\.daemon\.bootstrap\.GradleDaemon|org\.jetbrains\.kotlin\.daemon\.KotlinCompileDaemon)( |$)`,
@@ -28,6 +28,9 @@ var helpers = []string{
 	`(dotnet .*/)?VBCSCompiler(\.dll)? -pipename:`,
 	`dotnet .*/(MSBuild\.dll .*/nodemode:|rzc\.dll server )`,
 }
+
+// sshOptions matches what can come before ssh's destination, and so is no part of a remote command.
+const sshOptions = `(-\S+ |-\w*[bcEeFiJlopSLRD] \S+ )*`
 
 var helperPattern = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`^(` + strings.Join(helpers, `|`) + `)`)

@@ -64,17 +64,23 @@ func (k *Keeper) Linger() []childproc.Process {
 }
 
 // AwaitWork is for after the command's exit. It attends until the command's own work has
-// ended. A signal that asks that work to end is passed on, and leaves it the grace; the tree is
-// then stopped, and Stopped says so. A signal that the command itself had survived does not count.
-func (k *Keeper) AwaitWork() {
+// ended, unless the caller is about to stop that. A signal that came too late for the command,
+// and asks its work to end, is passed on and leaves that the grace. The tree is then stopped,
+// and Stopped says so.
+func (k *Keeper) AwaitWork(aboutToStop bool) {
+	for len(k.signals) > 0 {
+		k.forward(<-k.signals)
+	}
 	var askedAt time.Time
 	k.attendWhile(func(left childproc.Remains) bool {
-		if k.leftoversAsked && askedAt.IsZero() {
+		if !k.leftoversAsked {
+			return len(left.Work) > 0 && !aboutToStop
+		} else if askedAt.IsZero() {
 			askedAt = time.Now()
 		}
-		return len(left.Work) > 0 && (askedAt.IsZero() || time.Since(askedAt) < k.Grace)
+		return len(left.Work) > 0 && time.Since(askedAt) < k.Grace
 	})
-	if k.leftoversAsked && k.Stopped == nil {
+	if k.leftoversAsked && k.Stopped == nil && !k.Tree.Exit().Signaled {
 		k.StopTree(errWorkCutShort)
 	}
 }

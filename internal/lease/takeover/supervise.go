@@ -17,10 +17,10 @@ func seeToEnd(k *keeper.Keeper, loop *renewal.Loop) {
 	// A shell that dies of a signal leaves its foreground work behind, which is no daemon.
 	// So does one that traps TERM and exits.
 	cutShort := k.Tree.Exit().Signaled || k.Stopped == nil && !k.Tree.IsEmpty() && k.GotTerm()
-	if k.LingerFor != keeper.ByKind {
+	if k.LingerFor == keeper.ByKind {
+		k.AwaitWork(cutShort)
+	} else {
 		linger(k)
-	} else if !cutShort {
-		k.AwaitWork()
 	}
 	if cutShort && k.Stopped == nil {
 		k.StopTree(nil)

@@ -1,0 +1,78 @@
+package e2e
+
+import (
+	"io"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/fencepost/fencepost/testhelpers"
+)
+
+func TestALoggedJobWhoseReaderGoesAwayIsNoSuccess(t *testing.T) {
+	b := newBox(t)
+	b.script(`fencepost attempt run --run-id job --log -- seq 300000 | head -c 10; exit ${PIPESTATUS[0]}`).exits(1, "cannot pass on the command's stdout")
+	last := b.lastVerdict()
+	require.Equal(t, []string{"interrupted", "io"}, []string{last.State, last.Cause})
+}
+
+func TestARetryStartsItsOutputFilesAfresh(t *testing.T) {
+	b := newBox(t)
+	b.write("dump", "#!/bin/sh\n[ $((FENCEPOST_EPOCH % 2)) = 0 ] && echo whole || ! echo a longer half\n")
+	const retry = "fencepost attempt run --run-id job --retries 1 --backoff 0s -- "
+	for script, want := range map[string]string{
+		retry + "./dump >out": "whole\n",
+		"{ echo head; " + retry + "./dump; echo tail; } >out":  "head\nwhole\ntail\n",
+		retry + "sh -c './dump >&3' 3>out":                     "whole\n",
+		": >out; " + retry + "./dump >>out":                    "a longer half\nwhole\n",
+		retry + "./dump >log 2>&1; grep -v fencepost log >out": "a longer half\nwhole\n",
+	} {
+		b.script(script).exits(0)
+		require.Equal(t, want, b.read("out"), script)
+	}
+	b.script(strings.Replace(retry, "--retries", "--log --retries", 1) + "./dump >out").exits(0)
+	require.Equal(t, "whole\n", b.read("out"))
+}
+
+// startInto starts fencepost with a descriptor that leads to a pipe, and returns both its ends.
+func (b *box) startInto(fd, line string, args ...string) (job *testhelpers.Child, r, w *os.File) {
+	r, w, err := os.Pipe()
+	require.NoError(b.t, err)
+	b.t.Cleanup(func() { _, _ = r.Close(), w.Close() })
+	words := append(append(sh(`exec "$@" `+fd+`>&3 3>&-`, b.bin), strings.Fields(line)...), args...)
+	cmd := b.command(words[0], words[1:]...)
+	cmd.ExtraFiles = []*os.File{w}
+	return testhelpers.StartCmd(b.t, cmd), r, w
+}
+
+func TestAMessageNeverBlocksTheExit(t *testing.T) {
+	for _, wrap := range []string{"attempt run", "attempt run --log", "run --lock x"} {
+		t.Run(wrap, func(t *testing.T) {
+			job, _, _ := newBox(t).startInto("2", wrap+" --timeout 1s --", sh("exec yes >&2")...)
+			require.Equal(t, 124, job.Wait())
+		})
+	}
+}
+
+func TestALoggedJobLosesNoOutputWhenItsPipeTurnsNonBlocking(t *testing.T) {
+	b := newBox(t)
+	const size = 1 << 20
+	job, r, w := b.startInto("1", "attempt run --run-id job --log --", sh(`echo; read _; head -c 1048576 /dev/zero`)...)
+	_, err := r.Read(make([]byte, 1))
+	require.NoError(t, err)
+	fd := int(w.Fd())
+	require.NoError(t, unix.SetNonblock(fd, true))
+	job.Send("go on")
+	testhelpers.Until(t, "the pipe is full", func() bool {
+		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, 0)
+		return err == nil && ready == 0
+	})
+	require.NoError(t, w.Close())
+	n, err := io.Copy(io.Discard, r)
+	require.NoError(t, err)
+	require.EqualValues(t, size, n)
+	require.Equal(t, 0, job.Wait(), job.Stderr())
+}
