@@ -34,6 +34,10 @@ type HeldError struct {
 	// WaitingForCaller are waits, by those in the way, for something that Holder has.
 	// If the caller waits too, neither gets on until one gives up.
 	WaitingForCaller []Waiter
+	// Unstopped, unless it is empty, says why the command of a `fencepost run` may still be at
+	// work though its lease has ended. Holders has that lease. Waiting does not help: once the
+	// command is gone, [Store.Break] on its token frees the resources.
+	Unstopped string
 }
 
 // Error quotes what other users wrote, so it is safe to show on a terminal.
@@ -45,7 +49,7 @@ func (e *HeldError) Error() string {
 		}
 		return a
 	}
-	held := backend.HeldError{Holder: e.Holder, Behind: e.Behind, QueueFull: e.QueueFull}
+	held := backend.HeldError{Holder: e.Holder, Behind: e.Behind, QueueFull: e.QueueFull, Unstopped: e.Unstopped}
 	for _, l := range e.Holders {
 		mode := rules.Mode{Shared: l.Shared, Slots: l.Slots, Slot: l.Slot, Holder: l.Holder}
 		holder := backend.Lease{Ask: ask(l.Owner, l.Why, l.Claims, mode), Token: rules.Token(l.Token), Left: l.Remaining}

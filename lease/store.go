@@ -11,6 +11,7 @@ import (
 	"github.com/fencepost/fencepost/internal/lease/local"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/succession"
 	"github.com/fencepost/fencepost/internal/redact"
 	"github.com/fencepost/fencepost/internal/storedir"
 )
@@ -74,6 +75,11 @@ func (s *Store) Status(ctx context.Context) (Status, error) {
 
 // TryAcquire claims the resources, or returns a [*HeldError] at once. It does not
 // jump the queue. A lease held through the same Store conflicts like any other.
+//
+// If a `fencepost run` on this host has lost its lease on one of the resources, and its command
+// still runs, every claim first stops that command: TERM, and KILL after 5 seconds. Cancelling
+// ctx cuts that short, and a deadline does not. If the command cannot be stopped, the claim
+// is refused; see [HeldError.Unstopped].
 func (s *Store) TryAcquire(ctx context.Context, req Request) (Lease, error) {
 	if err := ctx.Err(); err != nil {
 		return Lease{}, err
@@ -86,7 +92,7 @@ func (s *Store) TryAcquire(ctx context.Context, req Request) (Lease, error) {
 	if err != nil {
 		return Lease{}, err
 	}
-	return granted(s.backend().TryAcquire(ctx, ask))
+	return granted(s.claim(ctx, func() (backend.Lease, error) { return s.backend().TryAcquire(ctx, ask) }))
 }
 
 // Acquire claims the resources, and waits its turn if need be. It tries once even
@@ -109,7 +115,14 @@ func (s *Store) acquire(ctx context.Context, req Request) (backend.Lease, error)
 	if err != nil {
 		return backend.Lease{}, err
 	}
-	return s.backend().Acquire(ctx, func() (rules.Ask, error) { return req.resolve(process) })
+	return s.claim(ctx, func() (backend.Lease, error) {
+		return s.backend().Acquire(ctx, func() (rules.Ask, error) { return req.resolve(process) })
+	})
+}
+
+// claim is the one way to a grant, so that none is handed over without a takeover.
+func (s *Store) claim(ctx context.Context, acquire func() (backend.Lease, error)) (backend.Lease, error) {
+	return succession.Claim(ctx, s.backend(), *(*backend.Handle)(s).Takeover(), acquire)
 }
 
 // granted puts a back end's answer into this package's types.
@@ -121,7 +134,7 @@ func granted(l backend.Lease, err error) (Lease, error) {
 		status := statusOf(held.Holders, held.Waiters)
 		err = &HeldError{
 			Holders: status.Leases, Waiters: status.Waiters, Behind: held.Behind, QueueFull: held.QueueFull,
-			Holder: held.Holder, WaitingForCaller: statusOf(nil, held.WaitingForCaller).Waiters,
+			Holder: held.Holder, WaitingForCaller: statusOf(nil, held.WaitingForCaller).Waiters, Unstopped: held.Unstopped,
 		}
 		if held.Ended != nil {
 			err = fmt.Errorf("%w (%w)", err, held.Ended)
@@ -167,9 +180,12 @@ func (s *Store) Release(ctx context.Context, token Token) error {
 
 // Break ends someone else's lease as Release would. The holder's next error says
 // who broke it and why, with passwords masked. The holder's process is not signalled.
+//
+// If the lease has ended already, and its command may still run, Break lets the next claim
+// go on even if that cannot stop the command.
 func (s *Store) Break(ctx context.Context, token Token, by, why string) error {
 	if err := cmp.Or(ctx.Err(), checkText("owner", by), checkText("reason", why)); err != nil {
 		return err
 	}
-	return s.backend().Break(ctx, rules.Breakage{Token: rules.Token(token), By: by, Why: redact.Text(why)})
+	return succession.Break(ctx, s.backend(), rules.Breakage{Token: rules.Token(token), By: by, Why: redact.Text(why)})
 }

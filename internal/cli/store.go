@@ -134,13 +134,16 @@ func (a *app) storeOfToken(token lease.Token) (string, error) {
 	return dirs[access.Granter(context.Background(), stores, token)], nil
 }
 
-// storeToClaim returns the store in which a lease may be granted.
-func (a *app) storeToClaim() (string, error) {
+// storeToClaim returns the store in which a lease on the files may be granted.
+func (a *app) storeToClaim(files ...string) (string, error) {
 	if a.url != "" {
 		return a.url, nil
 	}
 	if err := a.chooseStore(); err != nil {
 		return "", err
+	}
+	if err := a.chosen.CheckFiles(files...); err != nil {
+		return "", fmt.Errorf("%w: %w", lease.ErrInvalidInput, err)
 	}
 	if err := a.chosen.CheckLeases(local.HasLeases); err != nil {
 		return "", asHeld(err)

@@ -168,7 +168,7 @@ func (a *app) breakLease() *cobra.Command {
 	var claim takeover.Claim
 	cmd := &cobra.Command{
 		Use: "break TOKEN --why TEXT [flags]", Short: "End someone else's lease",
-		Long:    "End a lease that `fencepost status` shows. Its holder is told who broke it and\nwhy. Exit with 3 if it had already ended.",
+		Long:    "End a lease that `fencepost status` shows. Its holder is told who broke it and\nwhy. Also free an ended lease whose command a claim cannot stop. Exit with 3 if\nthe lease had ended, and left no command.",
 		Example: `  fencepost break "$token" --why "the agent is stuck"`,
 	}
 	ownerFlag(cmd, &claim.Owner)

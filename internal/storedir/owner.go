@@ -16,6 +16,13 @@ func ForGroup(dir string) bool {
 	return err == nil && info.Mode()&bits == bits
 }
 
+// IsOwnOrMissing reports whether a path in a directory that anyone can write to is this
+// user's, or is still free.
+func IsOwnOrMissing(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && ownerOf(info) == os.Geteuid() || os.IsNotExist(err)
+}
+
 // An OwnerError means that attempts are another user's to run or settle. A fence
 // answers only to its owner, so not even root can stand in.
 type OwnerError struct {

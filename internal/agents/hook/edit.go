@@ -109,7 +109,7 @@ func (c *call) claim(s *store, files []file) (lease.Lease, error) {
 	}
 	s.choice.Remember(local.HasLeases)
 	claim := takeover.Claim{
-		Store: s.choice.Dir, Owner: c.self.Owner(), Why: claimReason, TTL: claimTTL, Grace: stopGrace,
+		Store: s.choice.Dir, Owner: c.self.Owner(), Why: claimReason, TTL: claimTTL, Grace: stopGrace, Strict: true,
 		Holder: c.self.ID(), Reentrant: true, HolderPID: c.self.PID,
 	}
 	if !c.WarnOnly {
@@ -159,6 +159,10 @@ func (c *call) isUnderWaivedClaimsOnly(f file) bool {
 }
 
 func (c *call) refuseHeld(held *lease.HeldError, files []file) {
+	if held.Unstopped != "" {
+		c.refuse(held.Unstopped, "Nothing was changed. Tell the user, and do not break that lease yourself.")
+		return
+	}
 	var clauses []string
 	for _, l := range held.Holders {
 		clauses = append(clauses, heldBy(pathInTheWay(l.Claims, files), l.Owner, l.Why, l.Remaining))

@@ -54,7 +54,7 @@ func (s *server) claim(ctx context.Context, c call, args claimArgs) (claimResult
 	case args.Reentrant && c.holder == "":
 		return claimResult{}, invalidInput(errors.New("reentrant needs a holder; give one, and the same in each of your claims"))
 	}
-	if err := c.stores.prepareClaim(); err != nil {
+	if err := c.stores.prepareClaim(resources); err != nil {
 		return claimResult{}, err
 	}
 	req := lease.Request{
@@ -62,7 +62,7 @@ func (s *server) claim(ctx context.Context, c call, args claimArgs) (claimResult
 		Shared: args.Shared, Slots: int(args.Slots), Holder: c.holder, Reentrant: args.Reentrant, HolderPID: c.agentPID,
 	}
 	granted, err := c.stores.current().TryAcquire(ctx, req)
-	if held, ok := errors.AsType[*lease.HeldError](err); ok && args.WaitMs > 0 {
+	if held, ok := errors.AsType[*lease.HeldError](err); ok && held.Unstopped == "" && args.WaitMs > 0 {
 		granted, err = s.wait(ctx, c, req, millis(args.WaitMs), held)
 	}
 	if held, ok := errors.AsType[*lease.HeldError](err); ok {

@@ -98,4 +98,6 @@ func run(opts options) error {
 	return serve(ctx, p, owner, os.Stdin, os.Stdout)
 }
 
-func warn(message string) { _, _ = fmt.Fprintln(os.Stderr, commandName+": "+termtext.Escape(termtext.Cut(message))) }
+func warn(message string) {
+	_, _ = fmt.Fprintln(os.Stderr, commandName+": "+termtext.Escape(termtext.Cut(message)))
+}

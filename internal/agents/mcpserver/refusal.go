@@ -44,6 +44,10 @@ func refused(err error) bool {
 
 func (s *server) refuseClaim(held *lease.HeldError, waited time.Duration) error {
 	r := refusal{verdict: "Not claimed", cause: held.Error()}
+	if held.Unstopped != "" {
+		r.next = "Waiting will not help. Tell the user, and do not break that lease yourself."
+		return r
+	}
 	choices := "call claim again with waitMs (such as 30000) to wait your turn, or do other work first."
 	if waited > 0 {
 		r.verdict = fmt.Sprintf("Not claimed after waiting %v", waited)

@@ -95,8 +95,17 @@ func (s stores) of(ctx context.Context, token lease.Token) *lease.Store {
 	return s.all[access.Granter(ctx, s.all, token)]
 }
 
-// prepareClaim refuses while a new claim could overlap one in a former store.
-func (s stores) prepareClaim() error {
+// prepareClaim refuses while a new claim could overlap one in another store.
+func (s stores) prepareClaim(resources []lease.Resource) error {
+	var files []string
+	for _, r := range resources {
+		if r.Kind == lease.KindFile {
+			files = append(files, r.Target)
+		}
+	}
+	if err := s.choice.CheckFiles(files...); err != nil {
+		return refusal{"Not claimed", err.Error(), "Tell the user, who can start a server for that project."}
+	}
 	if err := s.choice.CheckLeases(local.HasLeases); err != nil {
 		return refusal{"Not claimed", err.Error(), "Finish and release the claims that you have. If status then still lists some, wait for them or tell the user."}
 	}

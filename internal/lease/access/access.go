@@ -14,6 +14,11 @@ import (
 // Backend returns what keeps the store's leases.
 func Backend(store *lease.Store) backend.Backend { return (*backend.Handle)(store).Backend() }
 
+// SetTakeover says how the store's later claims treat the command of an earlier holder.
+func SetTakeover(store *lease.Store, how backend.Takeover) {
+	*(*backend.Handle)(store).Takeover() = how
+}
+
 // Find returns token's lease as the store recorded it, if that is live or can still
 // be renewed. Otherwise the error matches lease.ErrStale, or says why the store cannot tell.
 func Find(ctx context.Context, store *lease.Store, token lease.Token) (backend.Lease, error) {

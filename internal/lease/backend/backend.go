@@ -27,6 +27,9 @@ type Backend interface {
 	Status(ctx context.Context) (leases []Lease, waiters []rules.Ask, err error)
 	Write(ctx context.Context, w Write) (Written, error)
 	History(filter Filter) Cursor
+	// TreeDirs returns the directories in which this host records the commands that run under
+	// the leases, the preferred one first. They need not exist.
+	TreeDirs(ctx context.Context) ([]string, error)
 	Close() error
 }
 
@@ -46,19 +49,25 @@ type Lease struct {
 // A Handle is what a lease.Store is made of. Our own packages convert one to the
 // other, which reaches the Backend without adding to the public API.
 type Handle struct {
-	_       [0]func() // keeps == away from lease.Store
-	backend Backend
-	work    Work
+	_        [0]func() // keeps == away from lease.Store
+	backend  Backend
+	work     Work
+	takeover Takeover
 }
 
 // NewHandle returns a Handle on b.
-func NewHandle(b Backend) *Handle { return &Handle{backend: b} }
+func NewHandle(b Backend) *Handle {
+	return &Handle{backend: b, takeover: Takeover{Grace: defaultGrace}}
+}
 
 // Backend returns what NewHandle was given.
 func (h *Handle) Backend() Backend { return h.backend }
 
 // Work returns the functions that run under the leases of a store that hosts share.
 func (h *Handle) Work() *Work { return &h.work }
+
+// Takeover returns the settings of the claims. Change them only while no claim is under way.
+func (h *Handle) Takeover() *Takeover { return &h.takeover }
 
 // A Filter picks leases. Its zero value picks all.
 type Filter struct {

@@ -21,8 +21,10 @@ var (
 
 // A HeldError says who stands in a claim's way.
 type HeldError struct {
-	Holders []Lease
-	Waiters []rules.Ask
+	// Unstopped is as in lease.HeldError.
+	Unstopped string
+	Holders   []Lease
+	Waiters   []rules.Ask
 	// Behind counts the waiters that came after a wait which has ended.
 	Behind int
 	// QueueFull says that more may be waiting than the queue has places for.
@@ -37,6 +39,9 @@ type HeldError struct {
 
 // Error quotes what other users wrote, so it is safe to show on a terminal.
 func (e *HeldError) Error() string {
+	if e.Unstopped != "" {
+		return e.Unstopped
+	}
 	const most = 3
 	var parts []string
 	for _, l := range e.Holders[:min(most, len(e.Holders))] {

@@ -6,8 +6,8 @@ import (
 	"github.com/fencepost/fencepost/internal/lease/rules"
 )
 
-// A Remote is a Backend that several hosts share. A successor cannot stop an earlier
-// holder's work there, so a holder has to stop before its lease can run out.
+// A Remote is a Backend that several hosts share. A successor on another host cannot stop an
+// earlier holder's work, so a holder has to stop before its lease can run out.
 type Remote interface {
 	Backend
 	// Evict removes a tied lease of another process, for a caller who knows that all

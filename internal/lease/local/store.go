@@ -115,6 +115,9 @@ func (s *Store) Status(context.Context) (leases []backend.Lease, waiters []rules
 	return leases, waiters, nil
 }
 
+// TreeDirs implements [backend.Backend].
+func (s *Store) TreeDirs(context.Context) ([]string, error) { return []string{s.dir}, nil }
+
 // The methods below need s.mu.
 
 func (s *Store) refresh() error {

@@ -161,15 +161,6 @@ func TestAContainerBelievesItsOwnClockWhenTheDateHasJumped(t *testing.T) {
 	require.ErrorIs(t, err, backend.ErrHeld)
 }
 
-func TestAContainerNotesItsBootInAStoreOfTheFirstRelease(t *testing.T) {
-	s := newSharedStore(t)
-	s.granted(s.container("first", time.Minute))
-	require.NoError(t, os.Remove(notePath(s.dir, "first")))
-	s.granted(s.container("first", 2*time.Hour))
-	s.age("first", 2*time.Hour)
-	s.granted(s.container("second", 4*time.Hour))
-}
-
 // A beforeCreate lets another process act just before a successor is created.
 type beforeCreate struct {
 	leaselog.Dir

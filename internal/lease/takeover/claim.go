@@ -1,5 +1,5 @@
-// Package takeover claims a lease so that no earlier holder's command outlives the
-// grant, and runs a command under one.
+// Package takeover claims a lease for the command line and the hooks, and runs a command
+// under one, on record so that the next holder can stop it.
 package takeover
 
 import (
@@ -9,7 +9,10 @@ import (
 	"time"
 
 	"github.com/fencepost/fencepost/internal/keeper"
+	"github.com/fencepost/fencepost/internal/lease/access"
+	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/eventview"
+	"github.com/fencepost/fencepost/internal/lease/succession"
 	"github.com/fencepost/fencepost/lease"
 )
 
@@ -66,6 +69,11 @@ func Acquire(ctx context.Context, claim Claim, listener keeper.Listener, handOve
 	return err
 }
 
+// Take is Acquire for a caller that already has claim.Store open, and keeps the lease itself.
+func Take(ctx context.Context, store *lease.Store, claim Claim, listener keeper.Listener) (lease.Lease, error) {
+	return (&claimant{Claim: claim, store: store, listener: listener}).acquire(ctx, claim)
+}
+
 // handOverLimit lets a token that is already on its way arrive, and keep its lease.
 const handOverLimit = 500 * time.Millisecond
 
@@ -89,7 +97,7 @@ func unlessStuck(ctx context.Context, while time.Duration, call func() error) er
 
 // Refusal words a held resource for the user of a command.
 func Refusal(held *lease.HeldError) string {
-	if len(held.WaitingForCaller) > 0 {
+	if len(held.WaitingForCaller) > 0 || held.Unstopped != "" {
 		return held.Error()
 	}
 	return held.Error() + "; use --wait to wait for it"
@@ -110,9 +118,6 @@ func newClaimant(claim Claim, listener keeper.Listener) (*claimant, error) {
 		return &claimant{Claim: claim, store: store, listener: listener}, err
 	}
 	store, err := lease.Open(claim.Store)
-	if err == nil {
-		err = refuseSecondMount(claim.Store)
-	}
 	return &claimant{Claim: claim, store: store, listener: listener}, err
 }
 
@@ -128,32 +133,20 @@ func (c *claimant) acquire(ctx context.Context, claim Claim) (lease.Lease, error
 		Resources: claim.Resources(), TTL: claim.TTL, Owner: claim.Owner, Why: claim.Why, Tied: c.tied,
 		Shared: claim.Shared, Slots: claim.Slots, Holder: claim.Holder, Reentrant: claim.Reentrant, HolderPID: claim.HolderPID,
 	}
+	access.SetTakeover(c.store, backend.Takeover{Grace: claim.Grace, Lenient: !claim.Strict, Listener: c.listener, Abort: ctx.Done()})
 	granted, err := c.store.TryAcquire(ctx, request)
-	if errors.Is(err, lease.ErrHeld) && claim.Wait > 0 {
+	if held, ok := errors.AsType[*lease.HeldError](err); ok && held.Unstopped == "" && claim.Wait > 0 {
 		c.listener.Waiting(err.Error())
 		waiting, cancel := context.WithTimeout(ctx, claim.Wait)
 		defer cancel()
 		granted, err = c.store.Acquire(waiting, request)
 	}
-	if err != nil {
-		return lease.Lease{}, err
+	if granted.Previous != nil {
+		c.listener.Warn(eventview.Warning(granted.Previous))
 	}
-	taken := granted
-	if c.Remote == nil {
-		taken, err = c.takeOver(ctx, granted)
-	}
-	if err == nil {
-		taken.Previous = granted.Previous // a renewal does not report it
-		if taken.Previous != nil {
-			c.listener.Warn(eventview.Warning(taken.Previous))
-		}
-		return taken, nil
-	}
-	if !c.hung {
-		_ = c.store.Release(ctx, granted.Token)
-	}
+	c.hung = errors.Is(err, succession.ErrHung)
 	if errors.Is(err, lease.ErrStale) && !c.hung {
 		err = keeper.Failure(keeper.ErrRefused, fmt.Sprintf("the lease ended while an earlier holder's command was being stopped: %v; try again", err))
 	}
-	return lease.Lease{}, err
+	return granted, err
 }

@@ -87,14 +87,3 @@ func removeTempDir(marks childproc.Marks, listener keeper.Listener) {
 		listener.Warn(err.Error())
 	}
 }
-
-// forget removes the record of a tree that is out of the way, and its temporary directory
-// unless the tree lives on under the store that this one was copied from.
-func (c *claimant) forget(p predecessor) {
-	if p.record.Marks.TempDir != "" {
-		if alive, err := survivors(p.record.Marks); err == nil && len(alive) == 0 {
-			removeTempDir(p.record.Marks, c.listener)
-		}
-	}
-	_ = p.file.Remove()
-}

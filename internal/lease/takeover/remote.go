@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strconv"
 	"time"
 
@@ -13,11 +14,12 @@ import (
 	"github.com/fencepost/fencepost/internal/lease/access"
 	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/trees"
 	"github.com/fencepost/fencepost/lease"
 )
 
-// A Remote is a kind of store that several hosts share. A successor cannot stop an earlier
-// holder's command there, so no tree is recorded, and each is stopped by its own keeper.
+// A Remote is a kind of store that several hosts share. A successor on another host cannot
+// stop an earlier holder's command, so each keeper stops its own before the lease can run out.
 type Remote struct {
 	duty keeper.Duty[task]
 	open func(url string) (*lease.Store, error)
@@ -37,7 +39,7 @@ func (r *Remote) Open(url string) (*lease.Store, error) { return r.open(url) }
 // afterKeeper stops the tree of a keeper that was killed, and then frees its lease, which
 // would otherwise stand until a successor had watched it for its TTL.
 func (r *Remote) afterKeeper(w *keeper.Wrapper[task], marks childproc.Marks, url string, listener keeper.Listener) error {
-	token, err := strconv.ParseInt(w.Note, 10, 64)
+	token, err := strconv.ParseInt(filepath.Base(w.Note), 10, 64)
 	if err != nil {
 		return fmt.Errorf("%w before it started the command; try again", keeper.ErrKilled)
 	}
@@ -51,6 +53,7 @@ func (r *Remote) afterKeeper(w *keeper.Wrapper[task], marks childproc.Marks, url
 	}
 	w.StandDown()
 	removeTempDir(marks, listener)
+	_ = trees.Remove(w.Note)
 
 	brief, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()

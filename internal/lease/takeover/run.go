@@ -12,6 +12,7 @@ import (
 	"github.com/fencepost/fencepost/internal/childproc"
 	"github.com/fencepost/fencepost/internal/keeper"
 	"github.com/fencepost/fencepost/internal/lease/access"
+	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/renewal"
 	"github.com/fencepost/fencepost/internal/lease/trees"
 	"github.com/fencepost/fencepost/lease"
@@ -130,18 +131,13 @@ func (c *claimant) runLeased(k *keeper.Keeper, token lease.Token, env []string) 
 	var tree atomic.Pointer[childproc.Tree]
 	suspended := func() bool { return tree.Load() != nil && tree.Load().Suspended() }
 	holder := renewal.Holder{Paused: suspended, Lost: func(err error) { k.Lose(asLoss(err)) }, Grace: k.Grace, MustStopBy: endBefore(k, own.TTL)}
-	file := trees.File{Store: c.Store, Token: own.Token}
-	record, unrecord, note := func() error { return file.Write(own.Scope, k.Marks) }, file.Remove, file.Path()
 	if c.Remote != nil {
-		nothing := func() error { return nil }
-		holder.MustStopBy, record, unrecord, note = k.KillAt, nothing, nothing, strconv.FormatInt(int64(token), 10)
-	} else {
-		k.Marks = trees.WithRoster(k.Marks, file.Path())
+		holder.MustStopBy = k.KillAt
 	}
 	loop := renewal.Start(access.Backend(c.store), own, holder)
 	defer func() {
 		if c.Remote != nil && k.Unstoppable {
-			c.hung = true // no successor could stop what is left, so the lease is not given up early
+			c.hung = true // no successor elsewhere could stop what is left, so the lease is not given up early
 			return
 		}
 		_ = loop.Bounded(func() error { return c.store.Release(context.Background(), token) })
@@ -151,9 +147,12 @@ func (c *claimant) runLeased(k *keeper.Keeper, token lease.Token, env []string) 
 	// The keeper records the tree, then checks the token, then starts the command. A
 	// successor is granted the lease, then reads the records. So either the check
 	// fails, or the successor finds this tree and stops it, keeper and all.
-	err = loop.Bounded(record)
-	if err == nil {
-		k.Note(note)
+	recorded, marks := make(chan trees.File, 1), k.Marks
+	unrecord := func() error { return nil }
+	if err = loop.Bounded(func() error { return c.record(own, marks, recorded) }); err == nil {
+		file := <-recorded
+		k.Marks, unrecord = trees.WithRoster(k.Marks, file.Path()), file.Remove
+		k.Note(file.Path())
 	}
 	// A successor may also have removed the unfinished record, and so failed the write.
 	if stale := loop.Confirm(); stale != nil {
@@ -182,6 +181,23 @@ func (c *claimant) runLeased(k *keeper.Keeper, token lease.Token, env []string) 
 		}
 	}
 	return k.Tree.Exit().Status, k.Stopped
+}
+
+// record puts the tree on record in the first of the store's directories that takes it, and
+// sends the file. It goes on by itself if the caller gives up on a store that hangs.
+func (c *claimant) record(own backend.Lease, marks childproc.Marks, recorded chan<- trees.File) error {
+	dirs, err := access.Backend(c.store).TreeDirs(context.Background())
+	for _, dir := range dirs {
+		file := trees.File{Store: dir, Token: own.Token}
+		if err = file.Write(own.Scope, marks); err == nil {
+			recorded <- file
+			return nil
+		}
+	}
+	if c.Remote == nil {
+		return err
+	}
+	return fmt.Errorf("%w; set XDG_STATE_HOME to a directory that this user can write to", cmp.Or(err, errors.New("there is nowhere to record the command's processes")))
 }
 
 func notStarted(cause error) error {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/lease/presence"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
@@ -20,6 +21,7 @@ const (
 	dirName      = "trees"
 	draftSuffix  = ".new"
 	rosterSuffix = ".roster"
+	waiverSuffix = ".broken"
 )
 
 // ErrNoTree means that a file stands for no tree, and can be removed.
@@ -63,7 +65,7 @@ func List(store string) ([]File, error) {
 // failure ends the tree too.
 func (f File) Write(granted rules.Scope, marks childproc.Marks) error {
 	draft := File{f.Store, f.Token, true}.Path()
-	line, err := Record{format, f.Store, marks, granted.Keys, &granted, inodeOf(f.Store)}.encode()
+	line, err := Record{format, f.Store, marks, granted.Keys, &granted, inodeOf(f.Store), keeperToRecord()}.encode()
 	if err == nil {
 		err = storedir.EnsureSubdir(filepath.Dir(draft))
 	}
@@ -109,14 +111,45 @@ func (f File) Read() (Record, error) {
 // Remove deletes the file, if it is there.
 func (f File) Remove() error { return Remove(f.Path()) }
 
+// Waive notes, in an empty file, that a claim may go on even if it cannot stop the tree.
+func (f File) Waive() error {
+	if err := os.WriteFile(f.Path()+waiverSuffix, nil, 0o600); err != nil {
+		return fmt.Errorf("give up on the command of token %d: %w", f.Token, err)
+	}
+	return nil
+}
+
+// IsWaived reports whether Waive has been called.
+func (f File) IsWaived() bool {
+	_, err := os.Lstat(f.Path() + waiverSuffix)
+	return err == nil
+}
+
+// Survivors returns what is left of the tree that r, the file's record, describes. No process
+// and no error is proof that nothing is.
+func (f File) Survivors(r Record) ([]childproc.Process, error) {
+	if r.Keeper.Dead() || r.Marks.BootIsOver() {
+		return nil, nil
+	}
+	return r.Marks.Survivors()
+}
+
+func keeperToRecord() (keeper presence.Process) {
+	if childproc.EndsWithKeeper {
+		keeper, _ = presence.FindProcess(os.Getpid())
+	}
+	return keeper
+}
+
 // WithRoster returns the marks of the tree whose record is at path, with the place where a
 // keeper on macOS lists its processes.
 func WithRoster(marks childproc.Marks, path string) childproc.Marks {
 	return marks.WithRoster(path + rosterSuffix)
 }
 
-// Remove deletes the record at path and its roster, if they are there.
+// Remove deletes the record at path, its roster and its waiver, if they are there.
 func Remove(path string) error {
+	_ = os.Remove(path + waiverSuffix)
 	if !childproc.FollowsDescendants {
 		_ = os.Remove(path + rosterSuffix) // without a record it means nothing
 	}

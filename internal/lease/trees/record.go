@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/lease/presence"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
@@ -33,6 +34,8 @@ type Record struct {
 	Granted *rules.Scope `json:"granted,omitempty"`
 	// StoreInode tells the keeper's store from a later one at the same path.
 	StoreInode resource.Inode `json:"storeInode,omitzero"`
+	// Keeper is set where the system ends a tree with its keeper, as Windows does.
+	Keeper presence.Process `json:"keeper,omitzero"`
 }
 
 // checksumKey starts the last member of a record, a CRC-32 of all that precedes it.
