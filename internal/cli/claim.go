@@ -102,7 +102,7 @@ func (a *app) complete(claim *takeover.Claim, port bool) (err error) {
 			return fmt.Errorf("%w: --port cannot be used on etcd, since a port belongs to one host; nest a run with a local store", errors.ErrUnsupported)
 		}
 	}
-	claim.Store, err = a.storeToClaim()
+	claim.Store, err = a.storeToClaim(claim.Files...)
 	return err
 }
 
