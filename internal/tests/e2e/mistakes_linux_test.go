@@ -137,3 +137,11 @@ func TestAReasonIsMaskedBeforeItIsStored(t *testing.T) {
 		return err
 	}))
 }
+
+func TestAReasonIsMaskedOnEtcd(t *testing.T) {
+	b, _ := newEtcdBox(t)
+	token := b.run("claim --lock x --ttl 1h --why postgres://app:hunter2@db").ok()
+	require.Contains(t, b.run("status").ok(), "postgres://app:***@db")
+	b.run("break --why password=hunter2", token).ok()
+	b.run("release", token).refused(3, "password=***")
+}
