@@ -35,7 +35,8 @@ type Store struct {
 func Find(workdir string) (string, error) { return usable(storedir.Locate(workdir)) }
 
 // Open returns the store at dir, in which a leading "~/" is the home directory. It creates
-// nothing: the first [Store.Run] does, and until then the store reads as empty.
+// nothing: the first [Store.Run] does, and until then the store reads as empty. A store on a
+// network file system is refused with [errors.ErrUnsupported].
 func Open(dir string) (*Store, error) {
 	if runtime.GOOS == "windows" {
 		return nil, fmt.Errorf("attempts need POSIX locks: %w on Windows; use leases there", errors.ErrUnsupported)
@@ -43,6 +44,9 @@ func Open(dir string) (*Store, error) {
 	dir, err := usable(storedir.Named(dir, ""))
 	if err == nil {
 		dir, err = realpath.Of(dir)
+	}
+	if err == nil {
+		err = storedir.CheckVolume(dir)
 	}
 	if err != nil {
 		return nil, err

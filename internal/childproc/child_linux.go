@@ -23,6 +23,11 @@ type child struct {
 func forkExec(path string, args []string, attr *syscall.ProcAttr) (c child, err error) {
 	attr.Sys.PidFD = &c.pidfd
 	c.pid, err = syscall.ForkExec(path, args, attr)
+	if errors.Is(err, unix.EINVAL) {
+		// Linux ignores a flag of clone that it does not know, but gVisor refuses it.
+		attr.Sys.PidFD, c.pidfd = nil, -1
+		c.pid, err = syscall.ForkExec(path, args, attr)
+	}
 	return c, err
 }
 

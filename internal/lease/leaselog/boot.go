@@ -64,7 +64,7 @@ func (l *Log[R]) compareClocks() error {
 		return fmt.Errorf("%w: another kernel has used %s since this one did; use a store from one machine only, and delete that directory to start afresh", ErrTwoClocks, l.dir.Path())
 	case clock.Trusted && s.head.boot == clock.Boot && behind:
 		return fmt.Errorf("%w: %s has records from %v in this process's future; all of its users must share one time namespace", ErrTwoClocks, l.dir.Path(), (s.now - l.now).Round(time.Millisecond))
-	case !sameBoot, behind, s.seal != nil && s.seal.rebooted:
+	case !sameBoot, behind, s.isCopy(), s.seal != nil && s.seal.rebooted:
 		err := l.checkOver()
 		l.rebooted = err == nil
 		return err

@@ -2,7 +2,6 @@ package leaselog
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -56,28 +55,18 @@ func (d *osDir) List() ([]string, error) {
 		return nil, err
 	}
 	defer func() { _ = f.Close() }()
-	if err := d.refuseNetwork(); err != nil {
+	if err := d.checkVolume(); err != nil {
 		return nil, err
 	}
 	return f.Readdirnames(0)
 }
 
-// refuseNetwork looks at the directory, or at the ancestor in which it would be made.
-func (d *osDir) refuseNetwork() error {
-	for path := d.path; !d.local; path = filepath.Dir(path) {
-		kind, err := networkKind(path)
-		if errors.Is(err, fs.ErrNotExist) && filepath.Dir(path) != path {
-			continue
-		}
-		if err != nil {
-			return &fs.PathError{Op: "inspect the volume of", Path: path, Err: err}
-		}
-		if kind != "" {
-			return fmt.Errorf("%s is on %s, where appends are not atomic; put the store on a local disk: %w", d.path, kind, errors.ErrUnsupported)
-		}
-		d.local = true
+func (d *osDir) checkVolume() (err error) {
+	if !d.local {
+		err = storedir.CheckVolume(d.path)
+		d.local = err == nil
 	}
-	return nil
+	return err
 }
 
 func (d *osDir) Open(name string) (File, error) { return openSegment(filepath.Join(d.path, name)) }
@@ -93,7 +82,7 @@ func (d *osDir) Create(name string) error {
 }
 
 func (d *osDir) CreateRoot(name string) error {
-	if err := d.refuseNetwork(); err != nil {
+	if err := d.checkVolume(); err != nil {
 		return err
 	}
 	if err := storedir.EnsureSubdir(d.path); err != nil {

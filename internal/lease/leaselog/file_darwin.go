@@ -4,10 +4,12 @@ import "golang.org/x/sys/unix"
 
 func statPath(path string) (identity, int64, error) { return plainStat(path) }
 
-func networkKind(path string) (string, error) {
-	var volume unix.Statfs_t
-	if err := unix.Statfs(path, &volume); err != nil || volume.Flags&unix.MNT_LOCAL != 0 {
-		return "", err
-	}
-	return "a network volume (" + unix.ByteSliceToString(volume.Fstypename[:]) + ")", nil
+const hasAnchor = true
+
+// originOf returns a file's inode number, or 0. APFS never uses one twice, and a file's time
+// of birth can be set.
+func originOf(path string) (inode, born uint64) {
+	var st unix.Stat_t
+	_ = unix.Lstat(path, &st)
+	return st.Ino, 0
 }

@@ -21,31 +21,20 @@ func statPath(path string) (identity, int64, error) {
 	return identity{unix.Mkdev(st.Dev_major, st.Dev_minor), st.Ino}, int64(st.Size), nil
 }
 
-func networkKind(path string) (string, error) {
-	var volume unix.Statfs_t
-	if err := unix.Statfs(path, &volume); err != nil {
-		return "", err
-	}
-	return networkName(uint32(volume.Type)), nil
-}
+const hasAnchor = true
 
-func networkName(magic uint32) string {
-	// <linux/magic.h> lacks these. They are Lustre's LL_SUPER_MAGIC, GPFS's
-	// GPFS_SUPER_MAGIC, and VBOXSF_SUPER_MAGIC in the kernel's fs/vboxsf/super.c.
-	const lustre, gpfs, vboxsf = 0x0bd00bd0, 0x47504653, 0x786f4256
-	switch magic {
-	case lustre:
-		return "Lustre"
-	case gpfs:
-		return "GPFS"
-	case vboxsf:
-		return "a VirtualBox shared folder"
-	case unix.NFS_SUPER_MAGIC:
-		return "NFS"
-	case unix.SMB_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC:
-		return "SMB"
-	case unix.AFS_SUPER_MAGIC, unix.AFS_FS_MAGIC, unix.CEPH_SUPER_MAGIC:
-		return "a network file system"
+// originOf returns a file's inode number and time of birth, or 0 for what it cannot tell.
+// The number alone would not do: ext4 gives a deleted file's to the next one.
+func originOf(path string) (inode, born uint64) {
+	const ownBits = 1<<32 - 1 // An overlay keeps the number of a layer in the high ones.
+	var st unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_INO|unix.STATX_BTIME, &st) != nil {
+		var plain unix.Stat_t
+		_ = unix.Lstat(path, &plain)
+		return plain.Ino & ownBits, 0
 	}
-	return ""
+	if st.Mask&unix.STATX_BTIME != 0 {
+		born = uint64(st.Btime.Sec)*1e9 + uint64(st.Btime.Nsec)
+	}
+	return st.Ino & ownBits, born
 }

@@ -93,20 +93,22 @@ func (f *osFile) Stat() (int64, bool, error) {
 	return int64(mine.FileSizeHigh)<<32 | int64(mine.FileSizeLow), same, nil
 }
 
-func networkKind(path string) (string, error) {
-	if _, err := os.Stat(path); err != nil {
-		return "", err
-	}
-	name, err := windows.UTF16PtrFromString(path)
+// hasAnchor is false because a symbolic link takes a privilege.
+const hasAnchor = false
+
+// originOf returns a file's index, or 0. NTFS changes that when it uses a file's record again.
+func originOf(path string) (inode, born uint64) {
+	h, err := winfile.Open(path, 0, winfile.ShareAll, windows.OPEN_EXISTING, 0)
 	if err != nil {
-		return "", err
+		return 0, 0
 	}
-	volume := make([]uint16, len(path)+windows.MAX_PATH)
-	if err := windows.GetVolumePathName(name, &volume[0], uint32(len(volume))); err != nil {
-		return "", err
+	defer func() { _ = windows.CloseHandle(h) }()
+	// On FAT an index is a place in the directory, and changes when that moves.
+	var flags uint32
+	var info windows.ByHandleFileInformation
+	if windows.GetVolumeInformationByHandle(h, nil, 0, nil, nil, &flags, nil, 0) != nil || flags&windows.FILE_SUPPORTS_OPEN_BY_FILE_ID == 0 ||
+		windows.GetFileInformationByHandle(h, &info) != nil {
+		return 0, 0
 	}
-	if windows.GetDriveType(&volume[0]) == windows.DRIVE_REMOTE {
-		return "a network share", nil
-	}
-	return "", nil
+	return winfile.Index(&info), 0
 }

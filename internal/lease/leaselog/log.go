@@ -56,12 +56,14 @@ type Config struct {
 	SegmentSize int64
 	// Reserve is the least number of tokens that a rotation sets aside.
 	Reserve int64
+
+	stamper stamper
 }
 
 // System returns the Config for a log in the directory at path.
 func System(path string) Config {
 	// Each new process replays the segment, and each rotation costs three syncs.
-	return Config{Dir: &osDir{path: path}, Clock: bootclock.System(), SegmentSize: 64 << 10, Reserve: 4096}
+	return Config{Dir: &osDir{path: path}, Clock: bootclock.System(), SegmentSize: 64 << 10, Reserve: 4096, stamper: stamper{path}}
 }
 
 // A Log is one process's view of the log. It is not safe for concurrent use.
@@ -96,8 +98,8 @@ func (l *Log[R]) Close() { l.use(nil) }
 // Now returns the time of the last Refresh or Append. No record is later.
 func (l *Log[R]) Now() time.Duration { return l.now }
 
-// Rebooted reports that the Machine's state is from an earlier boot, and so is
-// void. The next Append empties it.
+// Rebooted reports that the Machine's state is from an earlier boot or from a copy of
+// the log, and so is void. The next Append empties it.
 func (l *Log[R]) Rebooted() bool { return l.rebooted }
 
 // Refresh brings the Machine up to date. It writes and creates nothing.

@@ -18,7 +18,8 @@ func (l *Log[R]) prepare() (ready bool, err error) {
 		err = l.dir.CreateRoot(rootName)
 	case s.seal != nil:
 		err = l.startSuccessor()
-	case s.isRoot(), l.rebooted, s.head.tokens.Next < l.joined.firstToken, s.head.tokens.Next >= s.head.tokens.Ceiling, s.offset-s.initSize >= l.rotationSize():
+	case s.isRoot(), l.rebooted, s.head.tokens.Next < l.joined.firstToken, s.head.tokens.Next >= s.head.tokens.Ceiling, s.offset-s.initSize >= l.rotationSize(),
+		s.stamp == 0 && s.found != 0: // An older version left no stamp.
 		err = l.sealSegment()
 	default:
 		return true, nil
@@ -57,9 +58,9 @@ func (l *Log[R]) sealSegment() error {
 		floor:     max(l.floor, l.joined.firstToken),
 		reserve:   max(l.config.Reserve, l.limit()/bytesPerGrant),
 	}
-	if s.isRoot() {
-		// Grants are slower than microseconds, so a store that is deleted and
-		// made again starts above every token of the old one.
+	if s.isRoot() || s.isCopy() {
+		// Grants are slower than microseconds, so a store that is deleted and made
+		// again, or replaced with a copy, starts above every token of the old one.
 		seal.floor = max(seal.floor, time.Now().UnixMicro(), 1)
 	}
 	if l.config.Witness != nil {
@@ -101,7 +102,11 @@ func (l *Log[R]) startSuccessor() error {
 		l.config.Replacing(old.seal.rebooted)
 	}
 
-	head, init := old.head.after(*old.seal), record{kind: kindInit}
+	head, init := old.head.after(*old.seal), record{kind: kindInit, id: uint64(l.config.stamper.ofNew(next.name))}
+	if old.isCopy() && !old.seal.rebooted {
+		// The copy was taken after this seal. Its successor has to count as a copy too.
+		init.id = uint64(old.stamp)
+	}
 	if !old.seal.rebooted {
 		head.snapshot, init.now = l.machine.Snapshot(), old.now
 	}

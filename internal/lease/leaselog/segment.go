@@ -42,11 +42,16 @@ type segment struct {
 	now      time.Duration
 	seal     *seal
 	retired  bool
+	// stamp is what the INIT says of the file, and found what the file shows.
+	stamp, found stamp
 	// Before the INIT these two remember what to do once it comes.
 	sawCut, sawDamage bool
 }
 
 func (s *segment) isRoot() bool { return s.name == rootName }
+
+// isCopy reports whether the file is not the one to which its INIT was written.
+func (s *segment) isCopy() bool { return s.stamp.contradicts(s.found) }
 
 // open opens and replays a segment. One without an INIT leaves the Machine alone.
 func (l *Log[R]) open(name string) (*segment, error) {
@@ -162,6 +167,7 @@ func (l *Log[R]) apply(s *segment, r record, size int) error {
 			return err
 		}
 		s.started, s.head, s.now, s.initSize = true, head, r.now, int64(size)
+		s.stamp, s.found = stamp(r.id), l.config.stamper.of(s.name)
 		l.distrust(s)
 	case r.kind == kindSeal && (s.started || s.isRoot()):
 		seal, err := decodeSeal(r.payload)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -69,14 +70,14 @@ func Run(command keeper.Command, claim Claim, ports PortRange, listener keeper.L
 		caveat, err = " ("+err.Error()+")", nil
 	}
 	if (err != nil || len(left) > 0) && !childproc.EndsWithKeeper {
-		return 1, keeper.Failure(keeper.ErrLost, fmt.Sprintf("%v and its lease has ended, but the command may still run; stop it yourself, then delete %s", keeper.ErrKilled, w.Note))
+		return 1, keeper.Failure(keeper.ErrLost, fmt.Sprintf("%v and its lease has ended, but the command may still run; stop it yourself, then run `fencepost break %s --why TEXT`", keeper.ErrKilled, filepath.Base(w.Note)))
 	}
 	removeTempDir(marks, listener)
 	_ = trees.Remove(w.Note)
 	if command.Isolate {
 		return 1, cmp.Or(w.TimedOut(), errNamespaceEnded)
 	}
-	return 1, keeper.Failure(keeper.ErrLost, fmt.Sprintf("%v and its lease has ended, so the command was stopped%s; check what it wrote", keeper.ErrKilled, caveat))
+	return 1, cmp.Or(w.TimedOut(), keeper.Failure(keeper.ErrLost, fmt.Sprintf("%v and its lease has ended, so the command was stopped%s; check what it wrote", keeper.ErrKilled, caveat)))
 }
 
 // keepLease runs the command under a lease that also ends with this process.

@@ -101,7 +101,7 @@ func TestTreeIsStoppedThoughTheBootIDIsHidden(t *testing.T) {
 	host.run("claim --lock other").ok()
 	w := blind.startWorker("run --lock job --")
 	w.orphan(t)
-	host.run("run --lock job -- true").exits(0, "the boot id is hidden")
+	host.run("run --lock job --strict=false -- true").exits(0, "the boot id is hidden")
 	require.False(t, testhelpers.Alive(w.pid))
 
 	job := host.startWorker(runJob)

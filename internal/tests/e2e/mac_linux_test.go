@@ -174,7 +174,7 @@ func TestMacTakeoverStopsTheOldTreeAndSaysOnceWhatItCannotProve(t *testing.T) {
 	w.orphan(t)
 	b.run("run --lock job --strict -- echo ran").refused(3, "macOS cannot rule out")
 	require.False(t, testhelpers.Alive(w.pid))
-	b.run("run --lock job -- true").exits(0, "macOS cannot rule out")
+	b.run("run --lock job --strict=false -- true").exits(0, "macOS cannot rule out")
 	b.run("run --lock job --strict -- true").ok()
 	b.in("store/trees").requireEmpty()
 }
@@ -207,7 +207,7 @@ func TestMacSandboxWithoutAProcessListStillStopsTheTree(t *testing.T) {
 	w := b.startWorker("run --lock job --")
 	b.awaitRoster(leaseRoster, w.pid)
 	w.orphan(t)
-	b.run("run --lock job -- true").exits(0, "may still run")
+	b.run("run --lock job --strict=false -- true").exits(0, "may still run")
 	require.False(t, testhelpers.Alive(w.pid))
 }
 

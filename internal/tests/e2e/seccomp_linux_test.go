@@ -116,7 +116,7 @@ func TestWithoutTheLimitMarkKillStillStopsWhatCarriesTheVariable(t *testing.T) {
 
 	w = b.startWorker("run --lock job --")
 	w.orphan(t)
-	require.Equal(t, "ran", b.run("run --lock job -- echo ran").exits(0, "may still run").stdout)
+	require.Equal(t, "ran", b.run("run --lock job --strict=false -- echo ran").exits(0, "may still run").stdout)
 	require.False(t, testhelpers.Alive(w.pid))
 }
 

@@ -100,7 +100,7 @@ func TestDamagedTreeRecordIsNeverTakenForNoTree(t *testing.T) {
 			record := "store/trees/" + old.token
 			b.script("f=" + record + "; " + damage).ok()
 			b.run("run --lock job --strict -- echo ran").refused(3, record)
-			b.run("claim --lock job").exits(0, "may still run", record)
+			b.run("claim --lock job --strict=false").exits(0, "may still run", record)
 		})
 	}
 }
@@ -288,7 +288,7 @@ func TestSignalWhileTheTokenCannotBePrintedLeavesNoLease(t *testing.T) {
 
 func TestCopyOfAStoreLeavesTheOriginalsFilesAndDaemonsAlone(t *testing.T) {
 	b := newBox(t)
-	job := b.greet(b.start("run --file out --ttl 1h --", sh(`sleep 600 >/dev/null & echo $PPID $!; read _`)...))
+	job := b.greet(b.start("run --file out --ttl 1h --", sh(`setsid sleep 600 >/dev/null & echo $PPID $!; read _`)...))
 	b.script("cp -a store early; cp -a store late").ok()
 	b.run("claim --store early --file out --strict").ok()
 	job.Send("")

@@ -143,7 +143,7 @@ func TestHolderInAnotherPIDNamespaceStaysHeld(t *testing.T) {
 	job.orphan(t)
 	b.finish(b.elsewhere("run --lock job --strict -- echo ran")).refused(3, "another PID namespace", b.path("store/trees/"+job.token))
 	require.Empty(t, b.claims())
-	require.Equal(t, "ran", b.finish(b.elsewhere("run --lock job -- echo ran")).exits(0, "may still run").stdout)
+	require.Equal(t, "ran", b.finish(b.elsewhere("run --lock job --strict=false -- echo ran")).exits(0, "may still run").stdout)
 	require.True(t, testhelpers.Alive(job.pid))
 	require.Equal(t, "gone", b.run("run --lock job --strict --", isGone(job.pid)...).ok())
 }
@@ -152,7 +152,7 @@ func TestUnreadableTreeRecordIsNeverTakenForNoTree(t *testing.T) {
 	b := newBox(t)
 	b.write("store/trees/17", `{"format":"lease-tree/2"}`+"\n")
 	b.run("claim --lock job --strict").refused(3, "store/trees/17")
-	b.run("claim --lock job").exits(0, "may still run")
+	b.run("claim --lock job --strict=false").exits(0, "may still run")
 }
 
 func TestStoredTreeRecordIsStillUnderstood(t *testing.T) {

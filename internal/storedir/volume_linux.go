@@ -1,0 +1,47 @@
+package storedir
+
+import (
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+func sharedKind(path string) (string, error) {
+	var volume unix.Statfs_t
+	if err := unix.Statfs(path, &volume); err != nil {
+		return "", err
+	}
+	if volume.Type == unix.V9FS_MAGIC && inGVisor() {
+		return sandboxMount, nil
+	}
+	return networkName(uint32(volume.Type)), nil
+}
+
+// inGVisor reports whether the kernel is gVisor's, which keeps file locks to itself. It gives
+// a fixed date for its build, and newer versions also give their name.
+func inGVisor() bool {
+	var name unix.Utsname
+	return unix.Uname(&name) == nil && (strings.Contains(unix.ByteSliceToString(name.Version[:]), "Sun Jan 10 15:06:54 PST 2016") ||
+		strings.Contains(unix.ByteSliceToString(name.Release[:]), "gvisor"))
+}
+
+func networkName(magic uint32) string {
+	// <linux/magic.h> lacks these. They are Lustre's LL_SUPER_MAGIC, GPFS's
+	// GPFS_SUPER_MAGIC, and VBOXSF_SUPER_MAGIC in the kernel's fs/vboxsf/super.c.
+	const lustre, gpfs, vboxsf = 0x0bd00bd0, 0x47504653, 0x786f4256
+	switch magic {
+	case lustre:
+		return "Lustre"
+	case gpfs:
+		return "GPFS"
+	case vboxsf:
+		return "a VirtualBox shared folder"
+	case unix.NFS_SUPER_MAGIC:
+		return "NFS"
+	case unix.SMB_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC:
+		return "SMB"
+	case unix.AFS_SUPER_MAGIC, unix.AFS_FS_MAGIC, unix.CEPH_SUPER_MAGIC:
+		return "a network file system"
+	}
+	return ""
+}
