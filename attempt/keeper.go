@@ -75,7 +75,7 @@ func keepHeld(k *keeper.Keeper, t task, share *os.File) (status int, err error) 
 	if k.Tree != nil {
 		endTree(k)
 		log.finishLate()
-		if !childproc.FollowsDescendants {
+		if !k.Tree.IsProvenEmpty() {
 			return status, err
 		}
 	}
@@ -122,7 +122,7 @@ func superviseCommand(k *keeper.Keeper, t task, share *os.File, log *logger) (ex
 	if startCheck != nil && *exit.Status == 0 && !cutShort {
 		verify(k, startCheck, string(t.Output), exit)
 	}
-	exit.Drained = childproc.FollowsDescendants && k.Tree.IsEmpty()
+	exit.Drained = k.Tree.IsProvenEmpty()
 	log.catchUp(exit.Drained)
 	switch {
 	case !k.EndedUnasked():

@@ -7,16 +7,28 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/fencepost/fencepost/internal/sys/procfs"
 )
 
-// A follower has nothing to do on Linux, where the kernel gives the keeper every orphan.
-type follower struct{} //nolint:unused // Tree has one for the sake of macOS.
+// A follower has little to do on Linux, where the kernel gives the keeper every orphan.
+type follower struct {
+	doubt atomic.Bool // see awaitOrphans
+}
 
 func (*Tree) follow() {}
 
-func (t *Tree) noteChildless() { close(t.empty) }
+func (t *Tree) noteChildless() {
+	if noSubreaper.Load() {
+		t.awaitOrphans()
+	} else {
+		close(t.empty)
+	}
+}
+
+// IsProvenEmpty is IsEmpty for a caller that needs a proof.
+func (t *Tree) IsProvenEmpty() bool { return t.IsEmpty() && !t.follower.doubt.Load() }
 
 func (t *Tree) isStopped() bool { return t.suspended.Load() }
 
@@ -28,6 +40,9 @@ func (t *Tree) members(known []Process, found func(Process)) ([]Process, error) 
 	m := t.marks
 	if pidNamespace() == "" { // a keeper needs no boot id to know its own tree
 		return nil, m.nearby()
+	}
+	if noSubreaper.Load() {
+		return m.newScan().search(known, found)
 	}
 	self := os.Getpid()
 	if _, err := procfs.Read(self, "task/"+strconv.Itoa(self)+"/children"); err != nil {

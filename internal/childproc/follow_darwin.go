@@ -55,6 +55,9 @@ func (t *Tree) look() []Process {
 	return slices.Clone(f.known)
 }
 
+// IsProvenEmpty is false: a process can leave a tree unseen.
+func (*Tree) IsProvenEmpty() bool { return false }
+
 // noteChildless is called when this process has no child left. Orphans may live on.
 func (t *Tree) noteChildless() {
 	t.follower.mu.Lock()

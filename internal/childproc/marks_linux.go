@@ -70,7 +70,9 @@ func (m Marks) variables() []string {
 // Linux does not enforce RLIMIT_LOCKS, and hands it down through exec, setsid
 // and a cleared environment. The outermost tree's mark moves to the hard limit.
 func (m Marks) Apply() error {
-	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); errors.Is(err, unix.EINVAL) {
+		noSubreaper.Store(true)
+	} else if err != nil {
 		return fmt.Errorf("become a subreaper: %w", err)
 	}
 	if !m.Sticky {

@@ -13,7 +13,7 @@ func CheckSubreaper() error {
 	if err := (Marks{}).Apply(); err != nil {
 		return err
 	}
-	return unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+	return os.NewSyscallError("become a subreaper", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0))
 }
 
 // CheckLimitMark returns nil if a new tree would carry its mark in a limit.

@@ -24,7 +24,7 @@ type Tree struct {
 	exit          Exit
 	exited, empty chan struct{}
 	suspended     atomic.Bool
-	follower      follower     //nolint:unused,nolintlint // It is empty on Linux.
+	follower      follower
 	initPid       int          // 0 unless the tree has a Namespace
 	killed        atomic.Bool  // see InitWasKilled
 	lateFailure   atomic.Int64 // see LeftoverFailure

@@ -114,6 +114,9 @@ func (t *Tree) active() (bool, error) {
 	return info.active > 0, err
 }
 
+// IsProvenEmpty is false: only attempts need the proof, and Windows has none.
+func (*Tree) IsProvenEmpty() bool { return false }
+
 // Pid returns the command's process id.
 func (t *Tree) Pid() int { return t.command.Pid }
 
