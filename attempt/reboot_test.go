@@ -87,8 +87,11 @@ func TestAnotherMachineOrANamelessOneIsNoReboot(t *testing.T) {
 		f := newFixture(t)
 		o := f.orphan("job", 1, func(s *journal.Setup) { earlierBoot(s); s.Marks.Machine = machine })
 		assert.Equal(t, StateUnresolved, f.recover("job", Options{Strict: true}).State)
+		if childproc.FollowsDescendants {
+			assert.Equal(t, StateUnresolved, f.recover("job", Options{}).State)
+		}
 		assert.DirExists(t, o.workspace)
-		assert.Equal(t, ProofHolders, f.recover("job", Options{}).Proof)
+		assert.Equal(t, ProofHolders, f.recover("job", Options{Lenient: true}).Proof)
 		assert.Len(t, f.warnings, 1)
 	}
 }

@@ -133,7 +133,7 @@ func (c call) prove(a journal.Attempt, setup journal.Setup) (proof journal.Proof
 			proof.Basis = string(proofFor(setup.Marks, ProofScan))
 		case hasEndedContainer(setup):
 			proof.Basis = string(ProofNamespace)
-		case c.Strict || !c.Lenient && !errors.Is(err, childproc.ErrNoneFound):
+		case c.Strict || !c.Lenient && childproc.FollowsDescendants: // elsewhere there is no better proof
 			return proof, r.unresolved(fmt.Errorf("its fence is closed, but %w, and the fence alone covers only the processes that held it", err))
 		case errors.Is(err, childproc.ErrNoneFound) && records.Exit != nil && records.Exit.Status != nil:
 			// The keeper followed the tree to the command's end. macOS has nothing better.

@@ -80,7 +80,7 @@ func (k *Keeper) AwaitWork(aboutToStop bool) {
 		}
 		return len(left.Work) > 0 && time.Since(askedAt) < k.Grace
 	})
-	if k.leftoversAsked && k.Stopped == nil && !k.Tree.Exit().Signaled {
+	if k.leftoversAsked && k.Stopped == nil && !k.Tree.Exit().Signaled && !childproc.UnderNotice() {
 		k.StopTree(errWorkCutShort)
 	}
 }

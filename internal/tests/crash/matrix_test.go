@@ -116,7 +116,9 @@ func (sc scenario) suffer(t *testing.T, m mishap, o op, matches func(step) bool)
 		}
 		assert.NotContains(t, r.stderr, "panic")
 		// With --kill, a reconciler tries a second time.
-		if !m.lasting && !mayBeIgnored(*hit) && w.survivor == nil {
+		// The room that an attempt has set aside makes up for a record that does not fit.
+		madeRoom := m.verdict.errno == unix.ENOSPC && strings.HasPrefix(hit.path, "store/attempts/")
+		if !m.lasting && !mayBeIgnored(*hit) && !madeRoom && w.survivor == nil {
 			assert.True(t, r.status != 0 || r.stderr != "", "the error is swallowed: %s", r)
 		}
 	case m.verdict == verdict{}:

@@ -9,6 +9,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -24,42 +26,95 @@ import (
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
-const soakControllers, soakReconcilers, soakRuns = 8, 2, 4
+const soakControllers, soakReconcilers = 8, 2
 
-// soakCommand writes to its run's log from two processes. The log's order is the
-// witness: it owes nothing to the journal. One attempt in eight leaves a file behind.
-const soakCommand = `say() { echo "$FENCEPOST_EPOCH $*" >>"$0/$FENCEPOST_RUN_ID.log"; }
+// soakStart begins each job. The jobs write to their run's log from two processes. The log's
+// order is the witness: it owes nothing to the journal. One attempt in eight leaves a file behind.
+const soakStart = `say() { echo "$FENCEPOST_EPOCH $*" >>"$0/$FENCEPOST_RUN_ID.log"; }
 set -- /proc/$$/fd/*
 say start $#
 [ $((FENCEPOST_EPOCH % 8)) = 0 ] && : >"$FENCEPOST_WORKSPACE/file"
-(say child; sleep 0.01; say child) &
-wait
-say end`
+`
+
+// soakJobs are the rest of each run's script. A job has done its work once it says "end".
+var soakJobs = map[string]string{
+	"plain": `(say child; sleep 0.01; say child) & wait; say end`,
+	// The shell exits before its work has ended, and before a daemon that ends by itself.
+	"leftovers": `(say child; sleep 0.01; say end) &
+		setsid sh -c 'sleep 0.01; echo "$FENCEPOST_EPOCH daemon" >>"$0/$FENCEPOST_RUN_ID.log"' "$0" &`,
+	"publishes": `(echo $FENCEPOST_EPOCH; say child; sleep 0.01; echo whole; say end) >"$FENCEPOST_OUTPUT" &`,
+	"verified":  `echo $FENCEPOST_EPOCH >"$FENCEPOST_OUTPUT"; [ $((FENCEPOST_EPOCH % 4)) = 0 ] && exit; echo whole >>"$FENCEPOST_OUTPUT"; say end`,
+	// Every other attempt takes all bytes, and every fourth all inodes too.
+	"fills": `cd "$FENCEPOST_WORKSPACE"; exec 2>/dev/null
+		[ $((FENCEPOST_EPOCH % 2)) = 0 ] && { cat /dev/zero >big; say filled; }
+		[ $((FENCEPOST_EPOCH % 4)) = 0 ] && while true >$((i += 1)); do :; done
+		say end`,
+}
 
 type soak struct {
 	t                  *testing.T
 	binary, dir, store string
+	runs               []string // keys of soakJobs
 	goal               int
+	// If the store is in another mount namespace, enter runs a command there, and root leads there.
+	enter []string
+	root  string
 
 	sync.Mutex
-	tally map[string]int
-	taken int
-	moved time.Time // when taken last grew
+	tally     map[string]int
+	taken     int
+	moved     time.Time      // when taken last grew
+	published map[string]int // the highest epoch that each run is known to have published
 }
 
 // TestSoak has controllers and reconcilers share a few runs, and kills and freezes
 // them at random. The seed fixes what each of them does; the scheduler decides the rest.
 func TestSoak(t *testing.T) {
 	testhelpers.Need(t, "sleep")
+	testhelpers.Need(t, "setsid")
+	goal := number(t, "FENCEPOST_SOAK_ATTEMPTS", testhelpers.Size(100, 1000))
+	t.Run("with leftovers and publications", func(t *testing.T) {
+		s := newSoak(t, goal, "plain", "leftovers", "publishes", "verified")
+		s.play()
+		assert.Positive(t, s.published["publishes"])
+	})
+	t.Run("on a volume that its job fills", func(t *testing.T) {
+		s := newSoak(t, max(goal/10, 20), "fills")
+		s.mountSmallVolume()
+		s.play()
+		assert.Positive(t, s.tally["volumes filled"])
+	})
+}
+
+func newSoak(t *testing.T, goal int, runs ...string) *soak {
 	dir := testhelpers.TempDir(t)
-	s := &soak{
+	return &soak{
 		t: t, binary: testhelpers.Binary(t, "cmd/fencepost"), dir: dir, store: filepath.Join(dir, "store"),
-		goal: number(t, "FENCEPOST_SOAK_ATTEMPTS", testhelpers.Size(100, 1000)), tally: map[string]int{}, moved: time.Now(),
+		runs: runs, goal: goal, tally: map[string]int{}, published: map[string]int{}, moved: time.Now(),
 	}
+}
+
+func (s *soak) mountSmallVolume() {
+	require.NoError(s.t, os.Mkdir(s.store, 0o700))
+	unshare, enter := []string{"--mount"}, []string{"--mount"}
+	if os.Geteuid() != 0 {
+		unshare, enter = append(unshare, "--map-root-user"), append(enter, "--user", "--preserve-credentials")
+	}
+	const script = `mount -t tmpfs -o size=2m,nr_inodes=200,mode=700 none "$0" && echo mounted && read _`
+	holder := testhelpers.StartCmd(s.t, exec.Command(testhelpers.Need(s.t, "unshare"), append(unshare, "sh", "-c", script, s.store)...))
+	if _, mounted := holder.Next(); !mounted {
+		testhelpers.Missing(s.t, "a mount namespace: "+holder.Stderr())
+	}
+	s.enter = append([]string{testhelpers.Need(s.t, "nsenter"), "--target", strconv.Itoa(holder.Pid())}, enter...)
+	s.root = procPath(holder.Pid(), "root")
+}
+
+func (s *soak) play() {
+	t := s.t
 	seed, began := uint64(number(t, "FENCEPOST_SOAK_SEED", 1)), time.Now()
 	t.Logf("seed %d, %d attempts", seed, s.goal)
 	// This one shows which descriptors a command has when nothing goes wrong.
-	s.finish("attempt", "run", "--run-id", "calm", "--", "/bin/sh", "-c", soakCommand, dir)
+	s.finish("attempt", "run", "--run-id", "calm", "--", "/bin/sh", "-c", soakStart+soakJobs["plain"], s.dir)
 
 	var wg sync.WaitGroup
 	for i := range soakControllers + soakReconcilers {
@@ -80,23 +135,43 @@ func TestSoak(t *testing.T) {
 	testhelpers.Until(t, "every process of the soak has ended", func() bool { return len(s.processes()) == 0 })
 	s.finish("attempt", "gc", "--older-than", "0s", "--purge")
 	descriptors := strings.Fields(s.log("calm")[0])[2]
-	for i := range soakRuns {
-		s.checkLog(soakRun(i), descriptors)
-		latest, err := s.run(i).Latest()
+	for _, id := range s.runs {
+		s.checkLog(id, descriptors)
+		s.checkPublished(id, 0)
+		latest, err := s.run(id).Latest()
 		require.NoError(t, err)
-		left, err := filepath.Glob(filepath.Join(filepath.Dir(s.run(i).Attempt(1).Dir), "[^h]*"))
+		epochs, err := s.run(id).Epochs()
 		require.NoError(t, err)
-		assert.Equal(t, []string{s.run(i).Attempt(latest).Dir}, left)
+		assert.Equal(t, []int{latest}, epochs)
+		trash, err := filepath.Glob(filepath.Join(s.run(id).Dir(), ".gone*"))
+		require.NoError(t, err)
+		assert.Empty(t, trash)
 	}
-	workspaces, err := os.ReadDir(filepath.Join(s.store, "workspaces"))
+	workspaces, err := os.ReadDir(filepath.Join(s.root, s.store, "workspaces"))
 	require.NoError(t, err)
 	assert.Empty(t, workspaces)
 	t.Logf("%d attempts in %v: %v", s.taken, time.Since(began).Round(time.Second), s.tally)
 	assert.Greater(t, s.tally["commands started"], s.goal/4, "too few commands ran to show anything")
 }
 
-func soakRun(i int) string            { return "run" + strconv.Itoa(i) }
-func (s *soak) run(i int) journal.Run { return journal.In(s.store).Run(soakRun(i)) }
+func (s *soak) run(id string) journal.Run { return journal.In(filepath.Join(s.root, s.store)).Run(id) }
+
+func (s *soak) anyRun(random *rand.Rand) string { return s.runs[random.IntN(len(s.runs))] }
+
+// checkPublished looks at a run's result, if it has one. That must be whole, and no older than
+// one that was seen before, or than the epoch that is known to have published.
+func (s *soak) checkPublished(id string, known int) {
+	s.Lock()
+	defer s.Unlock()
+	data, err := os.ReadFile(filepath.Join(s.dir, id+".out"))
+	epoch := 0
+	if err == nil {
+		_, err = fmt.Sscanf(string(data), "%d\nwhole\n", &epoch)
+		assert.NoError(s.t, err, "half a result is published: %q", data)
+	}
+	assert.GreaterOrEqual(s.t, epoch, max(known, s.published[id]), "the result of %s is an old one", id)
+	s.published[id] = epoch
+}
 
 func (s *soak) count(what string) {
 	s.Lock()
@@ -108,8 +183,8 @@ func (s *soak) goesOn() bool {
 	s.Lock()
 	defer s.Unlock()
 	taken := 0
-	for i := range soakRuns {
-		latest, err := s.run(i).Latest()
+	for _, id := range s.runs {
+		latest, err := s.run(id).Latest()
 		assert.NoError(s.t, err)
 		taken += latest
 	}
@@ -122,7 +197,8 @@ func (s *soak) goesOn() bool {
 }
 
 func (s *soak) command(args ...string) *exec.Cmd {
-	cmd := exec.Command(s.binary, append([]string{"--store", s.store}, args...)...)
+	words := slices.Concat(s.enter, []string{s.binary, "--store", s.store}, args)
+	cmd := exec.Command(words[0], words[1:]...)
 	cmd.Env = append(os.Environ(), s.tag())
 	// The kernel hangs up on an orphaned group with a frozen member. That must not be ours.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -134,14 +210,26 @@ func (s *soak) finish(args ...string) {
 	require.NoError(s.t, err, "%v: %s", args, out)
 }
 
+// soakFailures are the reasons for which a controller may exit with 1.
+var soakFailures = regexp.MustCompile(`the keeper was killed|before its command started|another process stopped this attempt|` +
+	`its check failed|was interrupted|not known to be published|is full|a signal ended what`)
+
 func (s *soak) control(random *rand.Rand) {
-	args := []string{"attempt", "run", "--run-id", soakRun(random.IntN(soakRuns)), "--wait", "300ms", "--grace", "20ms"}
+	id := s.anyRun(random)
+	args := []string{"attempt", "run", "--run-id", id, "--wait", "300ms", "--grace", "20ms"}
 	if random.IntN(20) == 0 {
 		args = append(args, "--kill")
 	}
-	r := s.harass(random, "controller", append(args, "--", "/bin/sh", "-c", soakCommand, s.dir))
+	if strings.Contains(soakJobs[id], "FENCEPOST_OUTPUT") {
+		args = append(args, "--publish", filepath.Join(s.dir, id+".out"))
+	}
+	if id == "verified" {
+		args = append(args, "--verify", `grep -q whole "$FENCEPOST_OUTPUT"`)
+	}
+	r := s.harass(random, "controller", append(args, "--", "/bin/sh", "-c", soakStart+soakJobs[id], s.dir))
 	s.count("controller exit " + strconv.Itoa(r.status))
-	if r.status != 1 || !strings.Contains(r.stderr, "the keeper was killed") && !strings.Contains(r.stderr, "before its command started") {
+	s.checkPublished(id, 0)
+	if r.status != 1 || !soakFailures.MatchString(r.stderr) {
 		assert.Contains(s.t, []int{0, 3, 128 + int(syscall.SIGHUP), 128 + int(syscall.SIGKILL), 128 + int(syscall.SIGTERM)}, r.status, "%s", r)
 	}
 }
@@ -149,7 +237,7 @@ func (s *soak) control(random *rand.Rand) {
 func (s *soak) reconcile(random *rand.Rand) {
 	args := [][]string{
 		{"attempt", "recover", "--json"},
-		{"attempt", "recover", soakRun(random.IntN(soakRuns)), "--wait", "100ms", "--json"},
+		{"attempt", "recover", s.anyRun(random), "--wait", "100ms", "--json"},
 		purgeArgs,
 	}[random.IntN(3)]
 	r := s.harass(random, "reconciler", args)
@@ -165,6 +253,9 @@ func (s *soak) reconcile(random *rand.Rand) {
 		verdict := report.State
 		if verdict == attempt.StateFinished && *report.ExitCode == 0 {
 			verdict = "succeeded"
+		}
+		if verdict == "succeeded" && report.Publication != nil {
+			s.checkPublished(report.RunID, report.Epoch)
 		}
 		log, err := os.OpenFile(filepath.Join(s.dir, report.RunID+".log"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 		if assert.NoError(s.t, err) {
@@ -321,6 +412,8 @@ func (s *soak) checkLog(id, descriptors string) {
 			require.Equal(s.t, descriptors, fields[2], "a descriptor leaks into the command: %s", where)
 			running = epoch
 			s.count("commands started")
+		case "filled":
+			s.count("volumes filled")
 		}
 		require.Equal(s.t, running, epoch, "two attempts overlap: %s", where)
 		require.Greater(s.t, epoch, proven, "a write lands after the proof: %s", where)

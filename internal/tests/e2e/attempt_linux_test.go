@@ -124,7 +124,7 @@ func TestStoppedCommandThatExitsWithZeroIsNoSuccess(t *testing.T) {
 		b := newBox(t)
 		job := b.greet(b.start(runJob, polite...))
 		require.Equal(t, "2", b.run("attempt run --run-id job --kill --once --", printEpoch...).ok())
-		b.finish(job.Child).exits(0, "counts as interrupted")
+		b.finish(job.Child).exits(1, "counts as interrupted")
 		b.list()[0].requireSettled(t, "interrupted", "tree")
 	})
 	t.Run("forwarded signal", func(t *testing.T) {
@@ -182,7 +182,7 @@ func TestKillReachesOnlyTheRunsThatAreNamed(t *testing.T) {
 func TestKillSparesItselfAndItsAncestors(t *testing.T) {
 	b := newBox(t)
 	r := b.run(runJob, sh(`fencepost attempt recover job --kill --grace 0 >/dev/null; echo alive $?`)...)
-	require.Equal(t, "alive 3", r.exits(0, "cannot stop run job").stdout)
+	require.Equal(t, "alive 3", r.exits(1, "cannot stop run job").stdout)
 }
 
 func TestWhatTheCommandLeavesIsStoppedBeforeTheProof(t *testing.T) {

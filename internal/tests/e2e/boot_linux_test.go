@@ -120,8 +120,8 @@ func TestOneContainerGetsNoRebootProofForAnothersAttempt(t *testing.T) {
 	w.orphan(t)
 	kill(t, w.pid)
 	sibling := host.container("sibling")
-	sibling.recoverJob(5, "--strict")
+	sibling.recoverJob(5)
 	// From a PID namespace of its own, the container's processes could be out of sight.
 	host.finish(host.elsewhere("attempt recover job --strict")).exits(5)
-	sibling.recoverJob(0).requireSettled(t, "interrupted", "holders")
+	sibling.recoverJob(0, "--strict=false").requireSettled(t, "interrupted", "holders")
 }

@@ -45,10 +45,15 @@ func TestFollowEndsWhenTheWholeAttemptIsKilled(t *testing.T) {
 	b.finish(follower).ok()
 }
 
-func TestLogGoesOnAfterItsReaderHasGone(t *testing.T) {
+func TestLogGoesOnAfterItsWrapperAndItsReaderHaveGone(t *testing.T) {
 	b := newBox(t)
-	r := b.script(`set -o pipefail; fencepost `+runLogged+` -- seq 200000 | head -n 1`).exits(0, "the rest goes only to the log")
-	require.Equal(t, "1", r.stdout)
+	job, r, _ := b.startInto("1", runLogged+" --", sh(`echo 1; read _; seq 2 200000`)...)
+	_, err := r.Read(make([]byte, 2))
+	require.NoError(t, err)
+	job.Kill()
+	require.NoError(t, r.Close())
+	job.Send("go on")
+	b.recoverJob(0, "--wait", "1m").requireSettled(t, "finished", "tree")
 	b.script(`seq 200000 | cmp - <(fencepost attempt logs job)`).ok()
 }
 

@@ -215,9 +215,9 @@ func TestKilledKeeperFreesTheLeaseAndStopsTheCommand(t *testing.T) {
 	b.run("claim --lock job --wait 1m").ok()
 }
 
-func TestDaemonOfAFinishedRunIsLeftAlone(t *testing.T) {
+func TestWhatAFinishedRunLeavesIsLeftAloneWithNoTimeToLinger(t *testing.T) {
 	b := newBox(t)
-	job := b.start("run --lock job --ttl 1h --", role("parent", "leave", "echo")...)
+	job := b.start("run --lock job --ttl 1h --linger 0 --", role("parent", "leave", "echo")...)
 	b.adopt(strings.Fields(job.Line())[1])
 	require.Equal(t, 0, job.Wait())
 	b.run("claim --lock job").ok()

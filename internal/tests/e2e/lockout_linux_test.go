@@ -157,7 +157,7 @@ func TestKillEndsAnAttemptWhoseControllerIsStopped(t *testing.T) {
 				b.run(words).exits(0, "resumed pid "+strconv.Itoa(job.Pid()))
 				require.False(t, testhelpers.Alive(job.pid))
 				require.Equal(t, "interrupted", b.list("job")[0].State)
-				require.Zero(t, job.Wait(), "the controller passes on the status of its command")
+				require.Equal(t, 1, job.Wait(), "its command has exited with 0, and has not done its work")
 			})
 		}
 	}
@@ -178,8 +178,16 @@ func onSmallDisk(b *box, script string) result {
 		`+script, strings.Replace(politeJob, "read _", "sleep 600 & wait", 1))...)...)))
 }
 
-func TestKillOnAFullDiskStopsTheJobAndNamesItsWorkspace(t *testing.T) {
+func TestKillOnAFullDiskStopsTheJobAndSettlesIt(t *testing.T) {
 	r := onSmallDisk(newBox(t), `fill big
+		fencepost attempt recover job --kill --wait 1m || exit
+		! kill -0 $job 2>/dev/null`)
+	require.Contains(t, r.exits(0).stdout, "interrupted")
+}
+
+func TestAnAttemptWithNoRoomSetAsideNamesTheWorkspaceThatFillsTheDisk(t *testing.T) {
+	r := onSmallDisk(newBox(t), `fill big
+		rm store/attempts/job/1/.spare-*; cat /dev/zero 2>/dev/null >>$(echo store/workspaces/*/big)
 		fencepost attempt recover job --kill --wait 1m >/dev/null; echo $?
 		kill -0 $job 2>/dev/null && exit 8
 		wait; rm store/workspaces/*/big

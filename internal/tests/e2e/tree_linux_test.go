@@ -221,10 +221,10 @@ func TestProofFromAnotherPIDNamespaceCoversOnlyHolders(t *testing.T) {
 	b.finish(b.elsewhere("attempt recover job --kill")).exits(3, "cannot stop")
 	kill(t, job.pid)
 
-	b.finish(b.elsewhere("attempt recover job --strict")).exits(5, "--strict")
-	b.finish(b.elsewhere("attempt run --run-id job --strict --", printEpoch...)).refused(5)
+	b.finish(b.elsewhere("attempt recover job")).exits(5, "--strict=false")
+	b.finish(b.elsewhere("attempt run --run-id job --", printEpoch...)).refused(5)
 	require.Equal(t, "open", b.latest().State)
-	b.finish(b.elsewhere("attempt recover job")).exits(0, "covers only processes that held the fence")
+	b.finish(b.elsewhere("attempt recover job --strict=false")).exits(0, "covers only processes that held the fence")
 	b.latest().requireSettled(t, "interrupted", "holders")
 }
 
