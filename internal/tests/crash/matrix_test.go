@@ -5,6 +5,7 @@ package crash
 import (
 	"math/rand/v2"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -38,6 +39,9 @@ var mishaps = []mishap{
 		return !sc.exclusive && s.op.onFile() && s.op != opRead && s.op != opChmod
 	}},
 }
+
+// alikeSpare matches the spare files between the first and the last, which add no case.
+var alikeSpare = regexp.MustCompile(`/\.spare-[1-4]$`)
 
 func number(t testing.TB, variable string, otherwise int) int {
 	text := os.Getenv(variable)
@@ -80,7 +84,7 @@ func TestRecoveryConvergesAfterAFaultAtAnyStep(t *testing.T) {
 			random := rand.New(rand.NewPCG(uint64(seed), uint64(i)))
 			for _, m := range mishaps {
 				for _, s := range steps {
-					if m.fits(sc, s) && s.path != procDir && random.IntN(1000) < perMille[s.op.looks()] {
+					if m.fits(sc, s) && s.path != procDir && !alikeSpare.MatchString(s.path) && random.IntN(1000) < perMille[s.op.looks()] {
 						t.Run(strings.ReplaceAll(m.name+" at "+s.String(), "/", "|"), func(t *testing.T) {
 							t.Parallel()
 							sc.suffer(t, m, s.op, func(at step) bool { return at == s })
@@ -117,7 +121,7 @@ func (sc scenario) suffer(t *testing.T, m mishap, o op, matches func(step) bool)
 		assert.NotContains(t, r.stderr, "panic")
 		// With --kill, a reconciler tries a second time.
 		// The room that an attempt has set aside makes up for a record that does not fit.
-		madeRoom := m.verdict.errno == unix.ENOSPC && strings.HasPrefix(hit.path, "store/attempts/")
+		madeRoom := m.verdict.errno == unix.ENOSPC && strings.Contains(hit.path, "/store/attempts/job/")
 		if !m.lasting && !mayBeIgnored(*hit) && !madeRoom && w.survivor == nil {
 			assert.True(t, r.status != 0 || r.stderr != "", "the error is swallowed: %s", r)
 		}
@@ -134,6 +138,7 @@ func (sc scenario) suffer(t *testing.T, m mishap, o op, matches func(step) bool)
 func mayBeIgnored(s step) bool {
 	return s.op.looks() || s.op == opChmod ||
 		s.is(opUnlink, "-*") || s.is(opRmdir, "/.abandoned-*") || s.is(opRmdir, "/.proof-*") || // a draft, once it has its name
+		s.op == opUnlink && strings.Contains(s.path, "/.spare-") || // gc deletes it later
 		s.is(opUnlink, "/fence") || // os.Remove tries this on a directory, and then rmdir
 		s.op == opUnlink && strings.Contains(s.path, "/head/") || // a head that is outdated
 		s.is(opSync, "/fence") || s.is(opSync, "") && s.path == "" // SQLite's own; ours follows it

@@ -141,7 +141,9 @@ func convergeAttempts(w *world, _ result) {
 		require.NoError(t, err)
 		left = append(left, paths...)
 	}
-	left = slices.DeleteFunc(left, func(path string) bool { return filepath.Base(path) == "head" })
+	left = slices.DeleteFunc(left, func(path string) bool {
+		return slices.Contains([]string{"head", "success", "keys"}, filepath.Base(path))
+	})
 	require.Equal(t, []string{w.attempt(last).Dir}, left)
 }
 
