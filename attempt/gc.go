@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/attempt/head"
@@ -139,7 +138,7 @@ func (c *collector) removeRemembering(ctx context.Context, run journal.Run, atte
 			return err
 		}
 		doomed = needed
-		if err := legacy.keepIn(ctx, memory); errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		if err := legacy.keepIn(ctx, memory); journal.IsFull(err) {
 			for _, epoch := range needed {
 				c.Kept = append(c.Kept, GCEntry{RunID: run.ID, Epoch: epoch, Reason: "there is no room to remember its success; collect again once there is"})
 			}

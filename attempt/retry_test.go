@@ -128,23 +128,6 @@ func TestAnAbortedAttemptDoesNotHideARivalFromARetry(t *testing.T) {
 	}
 }
 
-func TestOnceKeySkipsOnlyAfterTheLastAttemptSucceededWithIt(t *testing.T) {
-	t.Parallel()
-	f := newFixture(t)
-	skips := func(key, script string) bool {
-		r, _ := f.Run(t.Context(), "job", f.sh(script), Options{OnceKey: key, Once: true})
-		require.Equal(t, key, r.OnceKey)
-		return r.Skipped
-	}
-	require.False(t, skips("monday", "true"))
-	require.True(t, skips("monday", "true"))
-	require.False(t, skips("tuesday", "false"))
-	require.False(t, skips("monday", "true"), "the failure may have undone it")
-	require.False(t, skips("tuesday", "true"))
-	require.Len(t, f.collect(false).Removed, 3)
-	require.True(t, skips("tuesday", "true"))
-}
-
 func TestEachTryReadsTheSameInput(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)

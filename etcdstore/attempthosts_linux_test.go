@@ -14,6 +14,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/fencepost/fencepost/attempt"
+	"github.com/fencepost/fencepost/etcdstore/internal/heads"
 	"github.com/fencepost/fencepost/internal/attempt/head"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/testhelpers"
@@ -180,6 +181,17 @@ func (s *site) editHead(edit func(*head.Record)) {
 	if !put.Succeeded {
 		s.editHead(edit)
 	}
+}
+
+// renewHead renews the open attempt as its keeper would.
+func (s *site) renewHead() {
+	c, err := open(s.client, s.prefix)
+	require.NoError(s, err)
+	e, err := heads.Open(c).Read(ctx, "job")
+	require.NoError(s, err)
+	_, renewed, err := heads.Open(c).Renew(ctx, e)
+	require.NoError(s, err)
+	require.True(s, renewed)
 }
 
 // silentOwner leaves ann's first attempt open, with a head that can expire and looks overdue.

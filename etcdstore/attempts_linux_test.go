@@ -213,17 +213,21 @@ var attemptPromises = map[string]func(*site){
 	},
 	"a renewal starts the watch again": func(s *site) {
 		s.silentOwner()
+		// Eight looks take longer than the attempt's time, and each finds a new renewal.
+		const renewals = 8
+		var looks int
 		var renewed time.Time
-		done := make(chan error)
-		go func() {
-			_, err := s.bob.Recover(ctx, "job", attempt.Options{Wait: testhelpers.Patience})
-			done <- err
-		}()
-		time.Sleep(500 * time.Millisecond) // if this oversleeps, the test only shows less
-		open := false
-		s.editHead(func(r *head.Record) { open, renewed = r.Verdict == nil, time.Now() })
-		require.NoError(s, <-done)
-		require.True(s, !open || time.Since(renewed) >= time.Second)
+		s.bob.beforeGet = func(key string) {
+			if key == s.headKey() && looks < renewals {
+				looks, renewed = looks+1, time.Now()
+				s.renewHead()
+			}
+		}
+		r, err := s.bob.Recover(ctx, "job", attempt.Options{Wait: testhelpers.Patience})
+		require.NoError(s, err)
+		require.Equal(s, attempt.ProofExpired, r.Proof)
+		require.Equal(s, renewals, looks)
+		require.GreaterOrEqual(s, time.Since(renewed), time.Second)
 	},
 	"an attempt that is renewed at the last moment does not expire": func(s *site) {
 		s.silentOwner()
@@ -231,6 +235,11 @@ var attemptPromises = map[string]func(*site){
 		s.bob.mustRecover(attempt.StateHeld)
 		_, err := s.bob.Abandon(ctx, "job", "impatient")
 		require.ErrorIs(s, err, attempt.ErrHeld)
+	},
+	"a renewal at the last moment also counts if it writes only the date": func(s *site) {
+		s.silentOwner()
+		s.bob.beforeNext(s.renewHead)
+		s.bob.mustRecover(attempt.StateHeld)
 	},
 	"a strict recovery refuses an expiry, and leaves it to an operator": func(s *site) {
 		s.silentOwner()
@@ -277,7 +286,7 @@ var attemptPromises = map[string]func(*site){
 	"a head that cannot be read is unresolved, and never free": func(s *site) {
 		const start = `{"format":"attempt-head/1","epoch":1,"nonce":"5f0c2d9e8b7a41c6a3d41e0f9b2c7788"`
 		for _, value := range []string{
-			"", "{}", "null", `{"format":"attempt-head/2"}`, `{"format":"attempt-head/1"}`,
+			"", "{}", "null", `{"format":"attempt-head/3"}`, `{"format":"attempt-head/1"}`,
 			start + `,"verdict":{}}`, start + `,"verdict":{"state":"finished"}}`, start + `,"expireNs":"-1"}`,
 		} {
 			s.putHead(value)

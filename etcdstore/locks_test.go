@@ -21,6 +21,16 @@ type network struct {
 	clientv3.KV
 	// next, if set, is taken by the next transaction, and decides when that is sent.
 	next atomic.Pointer[carrier]
+	// beforeGet, if set, is called before each read of a key.
+	beforeGet func(key string)
+}
+
+func (n *network) Get(ctx context.Context, key string, opts ...clientv3.OpOption) (*clientv3.GetResponse, error) {
+	if n.beforeGet != nil {
+		n.beforeGet(key)
+		ctx = context.WithoutCancel(ctx)
+	}
+	return n.KV.Get(ctx, key, opts...)
 }
 
 type carrier func(send func() (*clientv3.TxnResponse, error)) (*clientv3.TxnResponse, error)
@@ -237,7 +247,7 @@ var etcdPromises = map[string]func(*testing.T, link){
 	},
 	"a claim that cannot be read is an error, and never free": func(t *testing.T, l link) {
 		l.granted(l.far, tied(on("db"), time.Hour))
-		for _, value := range []string{"", "{}", `{"format":"etcd-claim/2"}`, `{"format":"etcd-claim/1"}`} {
+		for _, value := range []string{"", "{}", `{"format":"etcd-claim/3"}`, `{"format":"etcd-claim/2"}`, `{"format":"etcd-claim/1"}`} {
 			_, err := l.client.Put(ctx, l.keys()[0], value)
 			require.NoError(t, err)
 			_, err = l.other.TryAcquire(ctx, on("db"))

@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -99,10 +98,14 @@ var attemptsOnEtcd = map[string]func(t *testing.T, ann, bob *box){
 	},
 	"a controller whose keeper was killed goes on looking for a command that it cannot see": func(t *testing.T, ann, _ *box) {
 		// With no limit to mark it, this command is out of sight until it gets a line.
-		const hides = `exec env -i sh -c '` + announce + `read _; exec env "$0" sleep 600' "$(env | grep ^FENCEPOST_TREE_)"`
-		w := ann.greet(ann.refusing("set-limit").start(runJobOnEtcd+" --expire 5s --", sh(hides)...))
+		// Its child stays in sight, and so shows by its end that the controller has looked.
+		const hides = `sleep 600 >/dev/null 2>&1 & exec env -i child=$! sh -c '` + announce + `echo $child; read _; exec env "$0" sleep 600' "$(env | grep ^FENCEPOST_TREE_)"`
+		w := ann.greet(ann.refusing("set-limit").start(runJobOnEtcd+" --expire 10s --", sh(hides)...))
+		child := ann.adopt(w.Line())
 		kill(t, w.keeper)
-		time.Sleep(300 * time.Millisecond) // if the controller has not looked by then, the test only shows less
+		awaitEnd(t, child)
+		ann.recoverJob(3)
+		require.True(t, testhelpers.Alive(w.pid))
 		w.Send("")
 		awaitEnd(t, w.pid)
 		require.NotZero(t, w.Wait())

@@ -1,0 +1,133 @@
+package etcdstore
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/fencepost/fencepost/attempt"
+	"github.com/fencepost/fencepost/internal/attempt/journal"
+	"github.com/fencepost/fencepost/testhelpers"
+)
+
+// twins are two clusters with one prefix, which an earlier version took for one store.
+type twins struct {
+	*testing.T
+	production, staging *clientv3.Client
+	// former is the directory that it used for both.
+	former string
+}
+
+func newTwins(t *testing.T) twins {
+	t.Setenv("XDG_STATE_HOME", testhelpers.TempDir(t))
+	program := testhelpers.Need(t, "etcd")
+	w := twins{T: t, production: dial(t, testhelpers.StartEtcd(t, program, "http")), staging: dial(t, testhelpers.StartEtcd(t, program, "http"))}
+	c, err := open(w.production, "app")
+	require.NoError(t, err)
+	dir, err := c.LocalDir(ctx, "etcd")
+	require.NoError(t, err)
+	w.former = filepath.Join(filepath.Dir(dir), fmt.Sprintf("etcd-%016x%s", uint64(0xcdf818194e3a8c32), dir[strings.LastIndex(dir, "-"):]))
+	return w
+}
+
+func (w twins) open(client *clientv3.Client, dir string) *attempt.Store {
+	store, err := Attempts(ctx, client, "app", dir)
+	require.NoError(w, err)
+	return store
+}
+
+// startInFormer starts an attempt as that version did, which bound no directory to a store.
+// finish lets its command end, and returns its error.
+func (w twins) startInFormer(client *clientv3.Client, runID string) (finish func() error) {
+	input, hangUp, err := os.Pipe()
+	require.NoError(w, err)
+	w.Cleanup(func() { _, _ = input.Close(), hangUp.Close() })
+	cmd := exec.Command("cat")
+	cmd.Stdin = input
+	store, started, ended := w.open(client, w.former), make(chan struct{}), make(chan error, 1)
+	go func() {
+		_, err := store.Run(ctx, runID, cmd, attempt.Options{OnStart: func(attempt.Report) { close(started) }})
+		ended <- err
+	}()
+	select {
+	case <-started:
+	case err := <-ended:
+		w.Fatal(err)
+	}
+	require.NoError(w, os.Remove(journal.In(w.former).BindingPath()))
+	return func() error {
+		_ = hangUp.Close()
+		return <-ended
+	}
+}
+
+func (w twins) run(client *clientv3.Client, opts attempt.Options) (inFormer bool) {
+	r, err := w.open(client, "").Run(ctx, "job", exec.Command("true"), opts)
+	require.NoError(w, err)
+	return strings.HasPrefix(r.Fence.Path(), w.former+"/")
+}
+
+func TestADirectoryOfAnEarlierVersionGoesToTheStoreThatKnowsItsAttempts(t *testing.T) {
+	w := newTwins(t)
+	finish := w.startInFormer(w.production, "job")
+	require.False(t, w.run(w.staging, attempt.Options{Kill: true}))
+	running, err := w.open(w.production, "").Running(ctx)
+	require.NoError(t, err)
+	require.True(t, *running[0].Alive)
+	require.NoError(t, finish())
+
+	require.True(t, w.run(w.production, plain))
+	// It stays the store's, even once etcd has none of its attempts left.
+	_, err = w.open(w.production, filepath.Join(testhelpers.TempDir(t), "elsewhere")).Run(ctx, "job", exec.Command("true"), plain)
+	require.NoError(t, err)
+	_, err = w.open(w.production, "").GC(ctx, everything)
+	require.NoError(t, err)
+	require.True(t, w.run(w.production, plain))
+}
+
+func TestInADirectoryThatTwoStoresSharedNeitherStopsTheOthersAttempt(t *testing.T) {
+	w := newTwins(t)
+	finishStaging, finishProduction := w.startInFormer(w.staging, "other"), w.startInFormer(w.production, "job")
+	_, err := w.open(w.staging, "").Recover(ctx, "job", attempt.Options{Kill: true})
+	require.ErrorIs(t, err, attempt.ErrHeld)
+	require.ErrorContains(t, err, "may be another store's")
+	require.NoError(t, finishProduction())
+
+	// The first to start an attempt keeps the directory, and the other finds only what it has open there.
+	require.True(t, w.run(w.production, plain))
+	running, err := w.open(w.staging, "").Running(ctx)
+	require.NoError(t, err)
+	require.True(t, *running[0].Alive)
+	require.NoError(t, finishStaging())
+	require.False(t, w.run(w.staging, plain))
+}
+
+func TestAnotherStoresSuccessIsNotTakenOverByAnAbandon(t *testing.T) {
+	w := newTwins(t)
+	require.NoError(t, w.startInFormer(w.production, "job")())
+	r, err := w.open(w.staging, w.former).Abandon(ctx, "job", "restored")
+	require.NoError(t, err)
+	require.Equal(t, attempt.StateAbandoned, r.State)
+}
+
+func TestALocalDirectoryServesOneStore(t *testing.T) {
+	w := newTwins(t)
+	dir := filepath.Join(testhelpers.TempDir(t), "state")
+	_, err := w.open(w.production, dir).Run(ctx, "job", exec.Command("true"), plain)
+	require.NoError(t, err)
+
+	intruder := w.open(w.staging, dir)
+	_, sameRun := intruder.Run(ctx, "job", exec.Command("true"), plain)
+	_, otherRun := intruder.Run(ctx, "other", exec.Command("true"), plain)
+	_, collected := intruder.GC(ctx, everything)
+	for _, err := range []error{sameRun, otherRun, collected} {
+		require.ErrorIs(t, err, attempt.ErrInvalidInput)
+		require.ErrorContains(t, err, "serves another store")
+	}
+}
