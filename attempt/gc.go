@@ -99,6 +99,11 @@ func (c *collector) collect(ctx context.Context, run journal.Run) error {
 		attempts, failures = append(attempts, r), errors.Join(failures, err)
 		if done && (epoch < latest || forget) {
 			doomed = append(doomed, epoch)
+		} else if done && c.purge {
+			path, err := c.purgeLog(run.Attempt(epoch), c.dryRun)
+			if failures = errors.Join(failures, err); path != "" {
+				c.Purged = append(c.Purged, GCEntry{RunID: run.ID, Epoch: epoch, Path: path})
+			}
 		}
 	}
 	if doomed, err = c.spareHead(ctx, run, doomed, forget); err != nil {

@@ -175,7 +175,8 @@ func (s *Store) sharedAttemptOf(ctx context.Context, runID string, epoch int) (j
 }
 
 // spareHead returns the epochs that may leave the journal. The head's may not: while it is open
-// only these records can settle it, and afterwards they have the run's last log.
+// only these records can settle it, and afterwards they have the run's last log. Nor may
+// later ones, which a restore may have made the shared store forget.
 func (c *collector) spareHead(ctx context.Context, run journal.Run, doomed []int, forget bool) ([]int, error) {
 	if c.heads == nil || len(doomed) == 0 {
 		return doomed, nil
@@ -184,7 +185,7 @@ func (c *collector) spareHead(ctx context.Context, run journal.Run, doomed []int
 	if err = cmp.Or(err, e.Damage); err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(doomed, func(epoch int) bool { return epoch == e.Epoch && (e.Open() || !forget) }), nil
+	return slices.DeleteFunc(doomed, func(epoch int) bool { return epoch == e.Epoch && e.Open() || epoch >= e.Epoch && !forget }), nil
 }
 
 // collectShared removes the old entries, of any host, after the journal has been collected.

@@ -123,6 +123,9 @@ func (c call) restoreHead(ctx context.Context, run journal.Run, why string) (Rep
 		return Report{RunID: run.ID}, err
 	}
 	attempts, err := forgotten(run, e, taken)
+	if err == nil {
+		err = c.restoreKeys(ctx, run, bound)
+	}
 	if err != nil {
 		return Report{RunID: run.ID}, err
 	}
@@ -154,4 +157,20 @@ func (c call) restoreHead(ctx context.Context, run journal.Run, why string) (Rep
 		}
 	}
 	return c.recoverHead(ctx, run)
+}
+
+// restoreKeys has the shared store remember every once key that has succeeded here, since the
+// head may have passed some of those attempts without knowing them.
+func (c call) restoreKeys(ctx context.Context, run journal.Run, bound *journal.Binding) error {
+	epochs, err := run.Epochs()
+	if err != nil {
+		return err
+	}
+	var successes []journal.Success
+	for _, epoch := range epochs {
+		if _, r := read(run.Attempt(epoch)); r.Succeeded() && r.OnceKey != "" && isSurelyOurs(r, bound) {
+			successes = append(successes, successOf(r))
+		}
+	}
+	return c.memory(run).KeepKeys(ctx, successes, 0)
 }

@@ -2,6 +2,7 @@ package etcdstore
 
 import (
 	"net"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -11,7 +12,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/fencepost/fencepost/lease"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
@@ -24,32 +24,34 @@ func TestAnEndpointThatCannotServePassesTheCallOn(t *testing.T) {
 		refusals = append(refusals, status.Error(code, "this is not etcd"))
 	}
 	eachEtcd(t, func(t *testing.T, server testhelpers.Etcd) {
-		var refusal atomic.Pointer[error]
-		var asked atomic.Int64
-		broken := grpc.NewServer(grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error {
-			asked.Add(1)
-			return *refusal.Load()
-		}))
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		require.NoError(t, err)
-		go func() { _ = broken.Serve(listener) }()
-		defer broken.Stop()
-
-		server.Address = listener.Addr().String() + "," + server.Address
-		client := dial(t, server)
-		w := world{t, func() (*lease.Store, error) { return Leases(client, "prod") }}
-		store := w.open()
-		for _, answer := range refusals {
-			refusal.Store(&answer)
-			asked.Store(0)
-			testhelpers.Until(t, "the broken endpoint is asked", func() bool {
-				granted, err := store.TryAcquire(ctx, on("db"))
-				require.NoError(t, err, answer)
-				_, err = store.Renew(ctx, granted.Token, 0)
-				require.NoError(t, err, answer)
-				require.NoError(t, store.Release(ctx, granted.Token), answer)
-				return asked.Load() > 0
-			})
+		var all sync.WaitGroup // Each spends most of its time in the pauses between tries.
+		for _, refusal := range refusals {
+			all.Go(func() { t.Run(refusal.Error(), func(t *testing.T) { claimPast(t, server, refusal) }) })
 		}
+		all.Wait()
+	})
+}
+
+// claimPast uses a store whose first endpoint gives one answer to every call.
+func claimPast(t *testing.T, server testhelpers.Etcd, refusal error) {
+	var asked atomic.Bool
+	broken := grpc.NewServer(grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error {
+		asked.Store(true)
+		return refusal
+	}))
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	go func() { _ = broken.Serve(listener) }()
+	defer broken.Stop()
+
+	server.Address = listener.Addr().String() + "," + server.Address
+	store := etcdWorld(t, dial(t, server)).open()
+	testhelpers.Until(t, "the broken endpoint is asked", func() bool {
+		granted, err := store.TryAcquire(ctx, on("db"))
+		require.NoError(t, err)
+		_, err = store.Renew(ctx, granted.Token, 0)
+		require.NoError(t, err)
+		require.NoError(t, store.Release(ctx, granted.Token))
+		return asked.Load()
 	})
 }

@@ -305,8 +305,9 @@ func TestNoNameOrPrefixReachesAnotherStore(t *testing.T) {
 		}
 		everything, err := client.Get(ctx, "", clientv3.WithPrefix(), clientv3.WithKeysOnly())
 		require.NoError(t, err)
-		require.Len(t, everything.Kvs, 6)
-		for _, kv := range everything.Kvs {
+		require.Len(t, everything.Kvs, 7)
+		require.Equal(t, "/prod/:id", string(everything.Kvs[0].Key))
+		for _, kv := range everything.Kvs[1:] {
 			require.Regexp(t, `^/prod/:locks/[^/]+/held/[A-Z2-7]+$`, string(kv.Key))
 		}
 

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/user"
 	"path/filepath"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -60,7 +61,12 @@ func (c Cluster) LocalDir(ctx context.Context, kind string) (string, error) {
 	state := os.Getenv("XDG_STATE_HOME")
 	if !filepath.IsAbs(state) {
 		home, err := os.UserHomeDir()
-		if err != nil || !filepath.IsAbs(home) {
+		if err != nil { // as in a system service
+			if account, err := user.Current(); err == nil {
+				home = account.HomeDir
+			}
+		}
+		if !filepath.IsAbs(home) {
 			return "", ErrNoHome
 		}
 		state = filepath.Join(home, ".local", "state")

@@ -104,12 +104,6 @@ func (s *Store) Status(ctx context.Context) (leases []backend.Lease, waiters []r
 	return leases, waiters, nil
 }
 
-// StateDir returns the directory for this host's records of the store's leases, which it does
-// not create. No other store has the same one, and a restore of etcd does not change it.
-func (s *Store) StateDir(ctx context.Context) (string, error) {
-	return s.cluster.LocalDir(ctx, "leases")
-}
-
 // NeverCompacted reports whether etcd still has every revision that was ever written to it.
 func (s *Store) NeverCompacted(ctx context.Context) (bool, error) {
 	_, err := s.cluster.Read(ctx, s.cluster.Key(area), clientv3.WithRev(1))

@@ -85,8 +85,11 @@ func (r *round) begin(locks int) {
 		r.lanes = append(r.lanes, l)
 	}
 	for _, l := range r.lanes {
-		keys := map[tool]string{fencepost: "/" + r.prefix + "/:locks/", etcdctl: r.prefix + "/"}[l.tool] + l.lock + "/"
-		testhelpers.Until(r.t, "the successor waits", func() bool { return l.successor.Exited() || r.count(keys) == 2 })
+		keys, queued := "/"+r.prefix+"/:locks/"+l.lock+"/waiting/", 1
+		if l.tool == etcdctl { // Its holder is the first in its queue.
+			keys, queued = r.prefix+"/"+l.lock+"/", 2
+		}
+		testhelpers.Until(r.t, "the successor waits", func() bool { return l.successor.Exited() || int(r.count(keys)) == queued })
 	}
 }
 

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"crypto/rand"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -98,14 +99,10 @@ var attemptsOnEtcd = map[string]func(t *testing.T, ann, bob *box){
 	},
 	"a controller whose keeper was killed goes on looking for a command that it cannot see": func(t *testing.T, ann, _ *box) {
 		// With no limit to mark it, this command is out of sight until it gets a line.
-		// Its child stays in sight, and so shows by its end that the controller has looked.
-		const hides = `sleep 600 >/dev/null 2>&1 & exec env -i child=$! sh -c '` + announce + `echo $child; read _; exec env "$0" sleep 600' "$(env | grep ^FENCEPOST_TREE_)"`
-		w := ann.greet(ann.refusing("set-limit").start(runJobOnEtcd+" --expire 10s --", sh(hides)...))
-		child := ann.adopt(w.Line())
+		const hides = `exec env -i sh -c '` + announce + `read _; exec env "$0" sleep 600' "$(env | grep ^FENCEPOST_TREE_)"`
+		w := ann.greet(ann.refusing("set-limit").start(runJobOnEtcd+" --expire 5s --", sh(hides)...))
 		kill(t, w.keeper)
-		awaitEnd(t, child)
-		ann.recoverJob(3)
-		require.True(t, testhelpers.Alive(w.pid))
+		awaitScans(t, w.Child)
 		w.Send("")
 		awaitEnd(t, w.pid)
 		require.NotZero(t, w.Wait())
@@ -123,6 +120,26 @@ var attemptsOnEtcd = map[string]func(t *testing.T, ann, bob *box){
 		ann.finish(owner).exits(4)
 		ann.list("job")[0].requireSettled(t, "interrupted", "expired")
 	},
+}
+
+// awaitScans returns once a wrapper that is otherwise idle has searched the machine's processes
+// and gone on searching. That shows in its count of reads, since a search makes a few for each process.
+func awaitScans(t *testing.T, wrapper *testhelpers.Child) {
+	reads := func() (n int) {
+		require.False(t, wrapper.Exited(), "the wrapper has given up")
+		counts, err := os.ReadFile("/proc/" + strconv.Itoa(wrapper.Pid()) + "/io")
+		if err != nil {
+			t.Skip("this kernel counts no reads: ", err)
+		}
+		_, rest, _ := strings.Cut(string(counts), "syscr:")
+		_, err = fmt.Sscan(rest, &n)
+		require.NoError(t, err)
+		return n
+	}
+	processes, err := filepath.Glob("/proc/[0-9]*")
+	require.NoError(t, err)
+	enough := reads() + 20*len(processes)
+	testhelpers.Until(t, "the wrapper has searched more than once", func() bool { return reads() > enough })
 }
 
 func TestAttemptsOnEtcd(t *testing.T) {

@@ -69,6 +69,7 @@ func TestAfterARestoreAHostThatKnowsMoreThanEtcdStartsNothing(t *testing.T) {
 	awaitEnd(t, w.pid)
 	ann.once("b").refused(5, "restored", "attempt abandon job")
 
+	ann.run("attempt gc --older-than 0s").ok()
 	ann.run("attempt abandon job --why restored").exits(0)
 	bob.once("a").refused(0, "epoch 1 has already finished")
 	bob.once("b").refused(0, "epoch 2 has already finished")
@@ -81,12 +82,15 @@ func TestAfterARestoreAHostNoticesThatItsEpochWasGivenAgain(t *testing.T) {
 	ann.once("a").ranTheJob()
 	restore := ann.snapshot(server)
 	ann.once("b").ranTheJob()
+	ann.once("c").ranTheJob()
 	restored := restore()
 	ann, bob = ann.with(restored), bob.with(restored)
 
-	bob.once("c").ranTheJob()
-	ann.once("b").refused(5, "epoch 2", "restored")
+	bob.once("d").ranTheJob()
+	bob.once("e").ranTheJob()
+	ann.once("c").refused(5, "epoch 3", "restored")
 	ann.run("attempt abandon job --why restored").exits(0)
-	ann.once("b").refused(0, "already finished")
-	ann.once("c").refused(0, "already finished")
+	for _, key := range []string{"a", "b", "c", "d", "e"} {
+		bob.once(key).refused(0, "already finished")
+	}
 }
