@@ -142,7 +142,7 @@ func convergeAttempts(w *world, _ result) {
 		left = append(left, paths...)
 	}
 	left = slices.DeleteFunc(left, func(path string) bool {
-		return slices.Contains([]string{"head", "success", "keys"}, filepath.Base(path))
+		return slices.Contains([]string{"head", "success", "once"}, filepath.Base(path))
 	})
 	require.Equal(t, []string{w.attempt(last).Dir}, left)
 }

@@ -192,17 +192,47 @@ func TestCommandIsFoundAsAShellFindsIt(t *testing.T) {
 	})
 }
 
+// eachWayToStart is eachWrapper, and also each flag and store that starts the command by another path.
+func eachWayToStart(t *testing.T, test func(t *testing.T, b *box, wrap string)) {
+	eachWrapper(t, test)
+	for _, wrap := range []string{
+		"attempt run --log", "attempt run --isolate", "attempt run --sandbox", "attempt run --log --isolate --sandbox",
+		"run --lock job --isolate", "run --lock job --sandbox",
+	} {
+		t.Run(wrap, func(t *testing.T) {
+			b := newBox(t)
+			if r := b.run(wrap + " -- true"); r.status != 0 {
+				t.Skip(r.stderr)
+			}
+			test(t, b, wrap)
+		})
+	}
+	for _, wrap := range []string{"attempt run --expire 1m", "run --lock job"} {
+		t.Run(wrap+" on etcd", func(t *testing.T) {
+			b, _ := newEtcdBox(t)
+			test(t, b.with("XDG_STATE_HOME="+b.path("state")), wrap)
+		})
+	}
+}
+
 func TestCallersSettingsReachTheCommand(t *testing.T) {
-	eachWrapper(t, func(t *testing.T, b *box, wrap string) {
+	eachWayToStart(t, func(t *testing.T, b *box, wrap string) {
 		wrap = strings.Replace(wrap, "id.json", b.path("id.json"), 1)
+		if b = b.with("FEWEST=20"); strings.Contains(wrap, "--log") {
+			b = b.with("FEWEST=30")
+		}
 		for _, script := range []string{
 			`umask 027; nice -n 3 %s sh -c 'umask; nice; echo $0'`,
 			`trap '' INT TSTP TTOU; %s grep SigIgn /proc/self/status`,
 			`env --block-signal=USR1,ALRM,WINCH %s grep SigBlk /proc/self/status`,
 			`%s sh -c 'echo $#' $(seq 50000)`,
 			`mkdir gone; cd gone; rmdir ../gone; %s echo ran`,
-			`for n in 20 101 102; do (ulimit -n $n; %s sh -c 'ulimit -n'); done`,
+			`for n in $FEWEST 101 102; do (ulimit -n $n; %s sh -c 'ulimit -n'); done`,
 			`LISTEN_FDS=1 LISTEN_PID=$$ exec %s sh -c 'echo $((LISTEN_PID == $$)) $LISTEN_FDS; cat <&3' 3<<<socket`,
+			`ulimit -Sn 200; ulimit -Ss 4096; %s sh -c 'ulimit -Sn; ulimit -Hn; ulimit -Ss'`,
+			`%s sh -c 'cat <&7; cat /dev/fd/64; ls /proc/$$/fd; true' 7<<<seven 64<<<high | grep -vx 100`,
+			`%s grep -E '^(Uid|Gid|Groups|Cap(Eff|Amb)|Cpus_allowed):' /proc/self/status`,
+			`A=$'\xff' B= %s env | grep -av '^\(FENCEPOST_\|_=\|TMPDIR=\)' | sort`,
 			`LISTEN_PID=1 %s printenv LISTEN_PID`,
 		} {
 			bare := b.script(fmt.Sprintf(script, "")).ok()
@@ -212,7 +242,7 @@ func TestCallersSettingsReachTheCommand(t *testing.T) {
 }
 
 func TestOtherEndOfAPipeSeesTheCommandCloseIt(t *testing.T) {
-	eachWrapper(t, func(t *testing.T, b *box, wrap string) {
+	eachWayToStart(t, func(t *testing.T, b *box, wrap string) {
 		ours, theirs := map[string]*os.File{}, map[string]*os.File{}
 		var err error
 		for _, name := range []string{"stdin", "control"} {
