@@ -45,6 +45,8 @@ func Run(command keeper.Command, claim Claim, ports PortRange, listener keeper.L
 	marks, kind := command.NewMarks(), duty
 	if claim.Remote != nil {
 		kind = claim.Remote.duty
+	} else {
+		trees.TieToContainer(claim.Store, marks)
 	}
 	w, err := kind.Start(command, marks, listener)
 	if err != nil {

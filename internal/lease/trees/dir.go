@@ -131,7 +131,11 @@ func (f File) Survivors(r Record) ([]childproc.Process, error) {
 	if r.Keeper.Dead() || r.Marks.BootIsOver() {
 		return nil, nil
 	}
-	return r.Marks.Survivors()
+	alive, err := r.Marks.Survivors()
+	if errors.Is(err, childproc.ErrOutOfSight) && f.containerHasEnded(r) {
+		return nil, nil
+	}
+	return alive, err
 }
 
 func keeperToRecord() (keeper presence.Process) {

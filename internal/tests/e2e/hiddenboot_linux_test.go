@@ -106,6 +106,6 @@ func TestTreeIsStoppedThoughTheBootIDIsHidden(t *testing.T) {
 
 	job := host.startWorker(runJob)
 	job.orphan(t)
-	blind.run("attempt recover job --kill").exits(0, holdersWarning)
+	blind.run("attempt recover job --kill --strict=false").exits(0, holdersWarning)
 	require.False(t, testhelpers.Alive(job.pid))
 }

@@ -104,14 +104,14 @@ func TestWithoutTheLimitMarkAnEmptyScanIsTheWeakerProof(t *testing.T) {
 	kill(t, w.pid)
 	// What counts is where the tree ran, not where the recovery does.
 	require.Contains(t, host.recoverJob(5, "--strict").Reason, "can carry no mark")
-	b.recoverJob(0).requireSettled(t, "interrupted", "holders")
+	b.recoverJob(0, "--strict=false").requireSettled(t, "interrupted", "holders")
 }
 
 func TestWithoutTheLimitMarkKillStillStopsWhatCarriesTheVariable(t *testing.T) {
 	b := newBox(t).refusing("set-limit")
 	w := b.startWorker("attempt run --run-id job --")
 	w.orphan(t)
-	b.recoverJob(0, "--kill").requireSettled(t, "interrupted", "holders")
+	b.recoverJob(0, "--kill", "--strict=false").requireSettled(t, "interrupted", "holders")
 	require.False(t, testhelpers.Alive(w.pid))
 
 	w = b.startWorker("run --lock job --")
