@@ -1,4 +1,3 @@
-// Package compat tests that this version and the first release can share a store,
-// as they do when someone upgrades while jobs run. It builds the release from git
-// history.
+// Package compat tests an upgrade: that this version opens what each earlier release has
+// stored, and takes over what it left running. It builds the releases from git history.
 package compat

@@ -24,26 +24,16 @@ type version struct {
 	bin, dir string
 }
 
-// versions returns the release and the current build, in one new project.
-func versions(t *testing.T) (old, current version) {
-	t.Helper()
-	dir := testhelpers.TempDir(t)
-	return version{t, release(t), dir}, version{t, testhelpers.Binary(t, "cmd/fencepost"), dir}
-}
-
-// bothWays runs a story twice, so that each version plays each part.
-func bothWays(t *testing.T, story func(t *testing.T, a, b version)) {
+// eachRelease runs a story once for each of the releases, in a new project.
+func eachRelease(t *testing.T, commits []string, story func(t *testing.T, old, current version)) {
 	t.Parallel()
-	t.Run("release first", func(t *testing.T) {
-		t.Parallel()
-		old, current := versions(t)
-		story(t, old, current)
-	})
-	t.Run("current first", func(t *testing.T) {
-		t.Parallel()
-		old, current := versions(t)
-		story(t, current, old)
-	})
+	for _, commit := range commits {
+		t.Run(commit, func(t *testing.T) {
+			t.Parallel()
+			dir := testhelpers.TempDir(t)
+			story(t, version{t, release(t, commit), dir}, version{t, testhelpers.Binary(t, "cmd/fencepost"), dir})
+		})
+	}
 }
 
 func (v version) path(name string) string { return filepath.Join(v.dir, name) }

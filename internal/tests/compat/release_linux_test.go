@@ -15,39 +15,37 @@ import (
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
-const releaseCommit = "165fe8a"
+var (
+	releases = []string{"165fe8a", "13c1b84"}
+	// withJobs are those that have history, once keys, logs and publications.
+	withJobs = releases[1:]
+)
 
 var building sync.Mutex
 
-// release returns the path of the release's fencepost command.
-func release(t *testing.T) string {
-	t.Helper()
-	return releasedCommand(t, "fencepost")
-}
-
-// releasedCommand returns the path of one of the release's commands. The commit never
-// changes, so each is built once and kept in the user's cache directory.
-func releasedCommand(t *testing.T, name string) string {
+// release returns the path of a release's fencepost command. The commit never changes, so
+// it is built once and kept in the user's cache directory.
+func release(t *testing.T, commit string) string {
 	t.Helper()
 	for _, program := range []string{"git", "go"} {
 		if _, err := exec.LookPath(program); err != nil {
 			t.Skipf("this test needs %s, to build the release", program)
 		}
 	}
-	if out, err := git("cat-file", "-e", releaseCommit+"^{commit}").CombinedOutput(); err != nil {
-		t.Skipf("this test needs commit %s in git history: %s", releaseCommit, out)
+	if out, err := git("cat-file", "-e", commit+"^{commit}").CombinedOutput(); err != nil {
+		t.Skipf("this test needs commit %s in git history: %s", commit, out)
 	}
 
 	building.Lock()
 	defer building.Unlock()
 	cache, err := os.UserCacheDir()
-	cache = filepath.Join(cache, "fencepost-test", releaseCommit+"-"+runtime.Version()+"-"+runtime.GOARCH)
+	cache = filepath.Join(cache, "fencepost-test", commit+"-"+runtime.Version()+"-"+runtime.GOARCH)
 	if err != nil || os.MkdirAll(cache, 0o700) != nil {
 		cache = testhelpers.TempDir(t)
 	}
-	bin := filepath.Join(cache, name)
+	bin := filepath.Join(cache, "fencepost")
 	if _, err := os.Stat(bin); err != nil {
-		build(t, bin)
+		build(t, commit, bin)
 	}
 	return bin
 }
@@ -60,9 +58,9 @@ func git(args ...string) *exec.Cmd {
 
 // build uses the flags of testhelpers.Binary, so that Go's build cache already has
 // the dependencies. The result appears whole, since another test run may be looking.
-func build(t *testing.T, bin string) {
+func build(t *testing.T, commit, bin string) {
 	t.Helper()
-	archive, err := git("archive", "--format=zip", releaseCommit).Output()
+	archive, err := git("archive", "--format=zip", commit).Output()
 	require.NoError(t, err)
 	files, err := zip.NewReader(bytes.NewReader(archive), int64(len(archive)))
 	require.NoError(t, err)

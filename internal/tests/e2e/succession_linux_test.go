@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -146,7 +147,7 @@ func TestAHealthyRunThatIsOutOfReachIsLeftToItsKeeperAfterABreak(t *testing.T) {
 	testhelpers.FreezePid(t, old.keeper)
 	b.run("break --why stuck", old.token).ok()
 	inside.run("claim --lock job").refused(3, "may still run")
-	testhelpers.ThawPid(t, old.keeper)
+	require.NoError(t, syscall.Kill(old.keeper, syscall.SIGCONT))
 	require.Equal(t, 4, old.Wait())
 	inside.run("claim --lock job").ok()
 }
