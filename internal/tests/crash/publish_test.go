@@ -247,3 +247,18 @@ func TestTheOutcomeOfARivalThatDiedIsSyncedBeforeItIsActedOn(t *testing.T) {
 		assert.True(t, w.applied[outcomeBeforeFinal])
 	}
 }
+
+func TestAFileThatComesToAnEmptyPathJustBeforeTheRenameIsKept(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	r, _ := w.try(func(s step) verdict {
+		if s.is(opRename, "/"+emptySite+"/result") && s.nth == 1 {
+			assert.NoError(t, os.WriteFile(w.result, []byte("0\n"), 0o600))
+		} else if s.is(opRename, "/"+emptySite+"/result") {
+			delete(w.renamedFrom, 1) // The kernel refused the first.
+		}
+		return verdict{}
+	}, w.publishingAnew()...)
+	require.Zero(t, r.status, "%s", r)
+	assert.FileExists(t, w.list()[0].Publication.Previous)
+}
