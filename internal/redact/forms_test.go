@@ -17,7 +17,7 @@ func TestEachFormOfASecretIsHiddenInArgumentsScriptsAndText(t *testing.T) {
 		"git¦-c¦http.extraHeader=Authorization:Basic ZZ",
 		"psql¦postgres://u:1/ZZ@h", "psql¦postgres://u:5432/ZZ/@h", "curl¦https://u:1/ZZ@h", "curl¦https://u:1/ZZ@h/@scope",
 		"etcdctl¦--user=root:ZZ", "mysql¦-BpZZ", "http¦-a¦me:ZZ", "ldapsearch¦-xw¦ZZ", "smbclient¦-U¦me%ZZ", "zip¦-rP¦ZZ",
-		"7z¦a¦-pZZ", "lftp¦-u¦me,ZZ", "openssl¦enc¦-k¦ZZ", "mosquitto_pub¦-P¦ZZ",
+		"7z¦a¦-pZZ", "lftp¦-u¦me,ZZ", "openssl¦enc¦-k¦ZZ", "ipmitool¦-P¦ZZ",
 	} {
 		words := strings.Split(line, "¦")
 		for i, word := range words {

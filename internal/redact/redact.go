@@ -105,7 +105,7 @@ func (c client) after(word string) client {
 		return client{secret: "p", switches: "v"}
 	case name == "redis-cli", name == "valkey-cli", name == "http", name == "https":
 		return client{secret: "a"}
-	case name == "sqlcmd", name == "bcp", name == "ipmitool", strings.HasPrefix(name, "mosquitto_"):
+	case name == "sqlcmd", name == "bcp", name == "ipmitool", strings.HasPrefix(name, "mosquitto_"): //nolint:misspell // That is its name.
 		return client{secret: "P"}
 	case name == "zip", name == "unzip":
 		return client{secret: "P", switches: "0123456789ejoqruv"}

@@ -262,3 +262,12 @@ func TestAFileThatComesToAnEmptyPathJustBeforeTheRenameIsKept(t *testing.T) {
 	require.Zero(t, r.status, "%s", r)
 	assert.FileExists(t, w.list()[0].Publication.Previous)
 }
+
+func TestALateCopyOfAHardLinkDoesNotTakeThePlaceOfTheOneOnRecord(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	// The rival stages its own copy and records it, while the controller is frozen with another.
+	r, _ := w.try(during(opRename, ".*/result", func() { w.crash(opRename, "/seized-*", recoverArgs...) }), w.publishing(makesLink)...)
+	require.Zero(t, r.status, "%s", r)
+	assert.Equal(t, 1, w.published())
+}
