@@ -38,7 +38,9 @@ func TestWriteStoresExactlyTheContent(t *testing.T) {
 
 // wideToken covers all of dir, so that only the root stands between it and a path.
 func wideToken(t *testing.T, root, dir string, flags ...string) lease.Token {
-	out, status := cli(t, root, append([]string{"claim", "--file", dir, "--ttl", "10m"}, flags...)...)
+	// Only a store that is named grants what lies outside its project.
+	store, _ := cli(t, root, append([]string{"store"}, flags...)...)
+	out, status := cli(t, root, "claim", "--file", dir, "--ttl", "10m", "--store", strings.TrimSpace(store))
 	require.Zero(t, status)
 	return decode[lease.Token](t, out)
 }
