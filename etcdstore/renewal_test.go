@@ -56,9 +56,9 @@ var renewalPromises = map[string]func(*testing.T, link){
 	"renewals keep a lease, whichever of its locks a rival wants": func(t *testing.T, l link) {
 		const ttl = 2 * time.Second
 		untied := with(on("c", "d"), func(r *lease.Request) { r.TTL = ttl })
-		tokens := []lease.Token{l.granted(l.far, tied(on("a", "b"), ttl)).Token, l.granted(l.far, untied).Token}
+		tokens := []lease.Token{l.granted(l.far, tied(on("a", "b"), ttl)).Token, l.granted(l.far, untied).Token, l.granted(l.far, tied(on("e"), ttl)).Token}
 		var waiters []<-chan outcome
-		for _, name := range []string{"a", "b", "d"} {
+		for _, name := range []string{"b", "d", "e"} {
 			waiters = append(waiters, l.queue(t.Context(), l.open(), on(name)))
 		}
 		var renewed time.Time
