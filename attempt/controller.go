@@ -66,7 +66,7 @@ func (j job) control(ctx context.Context, run journal.Run, epoch int) (Report, e
 	})
 	defer func() {
 		if c.hold != nil {
-			_ = c.hold.Release() // This is the first release only if OnStart or the Logger has panicked.
+			_ = c.hold.Release() // It has been released already, unless OnStart or the Logger has panicked.
 		}
 	}()
 	status := 1

@@ -51,9 +51,10 @@ type Options struct {
 	// Once starts nothing if the run's last attempt finished with 0. Run then returns
 	// that attempt's report, with Skipped set.
 	Once bool
-	// OnceKey, unless it is empty, takes the place of Once. It starts nothing if the run's
-	// last attempt finished with 0 and had the same key, such as the day's date. Earlier
-	// attempts do not count. It has up to 256 bytes of UTF-8.
+	// OnceKey, unless it is empty, takes the place of Once. It starts nothing if any attempt of
+	// the run has finished with 0 and had the same key, such as the day's date, even if
+	// [Store.GC] has removed that attempt. A run remembers its newest 10,000 keys. If what it
+	// remembers is damaged, the error matches [ErrUnresolved]. A key has up to 256 bytes of UTF-8.
 	OnceKey string
 	// Retries is how many more attempts may follow one that fails or times out, each after
 	// proof. See [Store.Run] for what is never retried.

@@ -71,7 +71,7 @@ const (
 	// WorkspaceQuarantined means that the workspace was left in place, as when it has files.
 	WorkspaceQuarantined = WorkspaceState(attemptworkspace.Quarantined)
 	// WorkspaceRetained means that the attempt has published its output, and that the workspace
-	// has the directory that was replaced, or other files of the command's. A purge deletes it.
+	// has the result that was replaced, or other files of the command's. A purge deletes it.
 	WorkspaceRetained WorkspaceState = "retained"
 )
 

@@ -9,7 +9,6 @@ import (
 )
 
 // maskedPrefix starts the Machine of a tree that ran under a container's boot id.
-// The first release, which allows no new field, then takes it for another machine.
 const maskedPrefix = "masked:"
 
 func (m Marks) masked() bool { return strings.HasPrefix(m.Machine, maskedPrefix) }

@@ -38,14 +38,15 @@ func flagNamed(cmd *cobra.Command, word string) *pflag.Flag {
 	return nil
 }
 
-// checkStdout refuses a verb whose whole result is what it prints, if nobody can get that.
+// checkStdout refuses a verb that makes something which only its output gives access to, if
+// nobody can get that. A verb that only reads loses nothing, and scripts use its status alone.
 func checkStdout(cmd *cobra.Command) error {
 	switch strings.TrimPrefix(cmd.CommandPath(), cmd.Root().Name()+" ") {
 	case "claim":
 		if cmd.Flags().Changed("holder") {
 			return nil // The lease can be renewed and released without its token.
 		}
-	case "fence create", "status", "history", "store", "attempt list", "attempt logs", "completion":
+	case "fence create":
 	default:
 		return nil
 	}

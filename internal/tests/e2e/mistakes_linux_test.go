@@ -49,10 +49,11 @@ func TestWriteSaysThatTheOwnerIsLost(t *testing.T) {
 
 func TestAVerbWhoseResultIsItsOutputRefusesAClosedStdout(t *testing.T) {
 	b := newBox(t)
-	for _, verb := range []string{"claim --lock x", "claim --lock x --json", "fence create f --run-id a", "status", "history", "store", "attempt list --metrics"} {
+	for _, verb := range []string{"claim --lock x", "claim --lock x --json", "fence create f --run-id a"} {
 		b.script("fencepost "+verb+" >&-").refused(1, "stdout is closed")
 	}
 	b.script("fencepost claim --lock x <&- >&- 2>&-").refused(1)
+	b.script("fencepost status 1<>/dev/null").exits(0) // as under Python's subprocess.DEVNULL
 	b.requireEmpty()
 
 	b.script("fencepost claim --lock x --ttl 1h >/dev/null").ok()
