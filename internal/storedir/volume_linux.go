@@ -1,6 +1,8 @@
 package storedir
 
 import (
+	"fmt"
+	"os"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -14,7 +16,32 @@ func sharedKind(path string) (string, error) {
 	if volume.Type == unix.V9FS_MAGIC && inGVisor() {
 		return sandboxMount, nil
 	}
+	if volume.Type == unix.FUSE_SUPER_MAGIC {
+		return networkFUSE(path), nil
+	}
 	return networkName(uint32(volume.Type)), nil
+}
+
+// networkFUSE names the FUSE file system at path, if it is one of those that are known to
+// reach other machines. All share one magic number, so only the table of mounts tells.
+func networkFUSE(path string) string {
+	var stat unix.Stat_t
+	mounts, err := os.ReadFile("/proc/self/mountinfo")
+	if err != nil || unix.Stat(path, &stat) != nil {
+		return ""
+	}
+	device := fmt.Sprintf("%d:%d", unix.Major(stat.Dev), unix.Minor(stat.Dev))
+	for line := range strings.Lines(string(mounts)) {
+		mount, source, _ := strings.Cut(line, " - fuse.")
+		if fields := strings.Fields(mount); len(fields) < 3 || fields[2] != device {
+			continue
+		}
+		switch name, _, _ := strings.Cut(source, " "); name {
+		case "sshfs", "rclone", "s3fs", "gcsfuse", "glusterfs", "ceph-fuse", "juicefs":
+			return name
+		}
+	}
+	return ""
 }
 
 // inGVisor reports whether the kernel is gVisor's, which keeps file locks to itself. It gives

@@ -2,13 +2,14 @@ package presence
 
 import "math"
 
-// A Process is one that keeps no beacon, and is known by its pid and start time.
+// A Process is one that keeps no beacon, and is known by its pid and start time. Its JSON
+// is part of a tree record.
 type Process struct {
-	PID     int
-	Started uint64
+	PID     int    `json:"pid"`
+	Started uint64 `json:"started,string"`
 	// Space names the namespaces in which those two were read. It is "" if they could
 	// not be, and then nothing shows the process dead.
-	Space string
+	Space string `json:"space"`
 }
 
 // FindProcess reports false if no running process has that pid.

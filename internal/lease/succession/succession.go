@@ -11,6 +11,7 @@ import (
 
 	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/renewal"
+	"github.com/fencepost/fencepost/internal/lease/rules"
 )
 
 // interimTTL is the most that an untied lease has left during its takeover. Nobody
@@ -37,12 +38,22 @@ func Claim(ctx context.Context, store backend.Backend, how backend.Takeover, acq
 	taken, err := s.takeOver(ctx, granted)
 	if err != nil {
 		if !errors.Is(err, ErrHung) {
-			_ = store.Release(context.WithoutCancel(ctx), granted.Token)
+			giveBack(context.WithoutCancel(ctx), store, granted)
 		}
 		return backend.Lease{}, err
 	}
 	taken.Previous = granted.Previous // A renewal does not report it.
 	return taken, nil
+}
+
+// giveBack ends a lease that is not handed over. If that fails, its TTL or its process's end does.
+func giveBack(ctx context.Context, store backend.Backend, granted backend.Lease) {
+	if granted.Previous == nil {
+		_ = store.Release(ctx, granted.Token)
+		return
+	}
+	// After a release, the next holder would not be told that work may be half done.
+	_ = store.Break(ctx, rules.Breakage{Token: granted.Token, By: granted.Owner, Why: "its takeover from an earlier holder failed"})
 }
 
 // A successor is the holder of a new lease, until it has taken over.

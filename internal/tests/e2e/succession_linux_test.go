@@ -123,7 +123,7 @@ func TestACommandThatCannotBeStoppedRefusesTheClaimUntilItsLeaseIsBroken(t *test
 	inside.run("run --lock job -- echo ran").refused(3, "fencepost break "+token)
 	require.Empty(t, b.claims())
 	inside.run("run --lock other -- true").ok()
-	require.Equal(t, "ran", inside.run("run --lock job --strict=false -- echo ran").exits(0, "may still run").stdout)
+	require.Equal(t, "ran", inside.run("run --lock job --strict=false -- echo ran").exits(0, "may still run", "the previous lease").stdout)
 
 	require.Equal(t, "broken", inside.run("break --why gone", token).ok())
 	inside.run("break --why gone", token).exits(3)

@@ -20,11 +20,11 @@ const stubborn = `trap 'echo term' TERM; ` + announce + `until read _; do :; don
 
 // bindStore mounts the store a second time, through FUSE, and returns the mount
 // and the process that serves it.
-func (b *box) bindStore() (mount string, server *testhelpers.Child) {
+func (b *box) bindStore(options ...string) (mount string, server *testhelpers.Child) {
 	b.t.Helper()
 	bindfs, fusermount := testhelpers.Need(b.t, "bindfs"), testhelpers.Need(b.t, "fusermount3")
 	mount = b.in("mount").dir
-	server = testhelpers.StartCmd(b.t, b.command(bindfs, "-f", "--no-allow-other", b.in("store").dir, mount))
+	server = testhelpers.StartCmd(b.t, b.command(bindfs, append(options, "-f", "--no-allow-other", b.in("store").dir, mount)...))
 	b.t.Cleanup(func() {
 		server.Kill()
 		_ = exec.Command(fusermount, "-uz", mount).Run()

@@ -117,6 +117,13 @@ func TestLeasesAndAttemptsAreRefusedOnANetworkVolume(t *testing.T) {
 	}
 }
 
+func TestAStoreOnSSHFSIsRefused(t *testing.T) {
+	b := newBox(t)
+	b.bindStore("-o", "subtype=sshfs") // bindfs stands in for it, under its name.
+	b.run("claim --store mount/store --lock job").refused(1, "is on sshfs")
+	b.run("attempt run --store mount/store -- echo ran").refused(1, "is on sshfs")
+}
+
 // inGVisor runs a script in a new sandbox, which writes through to this machine's files.
 func (b *box) inGVisor(script string) result {
 	b.t.Helper()
