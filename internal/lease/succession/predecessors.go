@@ -63,10 +63,10 @@ func predecessors(ctx context.Context, store backend.Backend, granted backend.Le
 			}
 		}
 		// Read it again. A command that has ended well meanwhile may leave its daemons running.
-		if p := read(file); errors.Is(p.unreadable, trees.ErrNoTree) {
-			_ = file.Remove()
-		} else {
+		if p := read(file); !errors.Is(p.unreadable, trees.ErrNoTree) {
 			inTheWay = append(inTheWay, p)
+		} else if file.Token != granted.Token {
+			_ = file.Remove()
 		}
 	}
 	return inTheWay, nil

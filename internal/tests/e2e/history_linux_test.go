@@ -73,6 +73,9 @@ func TestHistoryFollowsEventsAsTheyHappen(t *testing.T) {
 	require.Equal(t, "released", next())
 }
 
+// spendSegment cuts a record short, so that the next claim rotates the log and saves its history.
+func (b *box) spendSegment() { b.script(`printf '\036\001' >>"$(echo store/log/[1-9]*)"`).ok() }
+
 func TestHistoryShowsNoPasswordAndNoControlCharacter(t *testing.T) {
 	b := newBox(t)
 	const hostile = "\x1b]0;title\a\u009b2J\nforged"
@@ -86,6 +89,8 @@ func TestHistoryShowsNoPasswordAndNoControlCharacter(t *testing.T) {
 	}
 	check()
 	b.run("release", token).exits(0)
+	b.spendSegment()
+	b.run("claim --lock next").ok()
 	check()
 	require.Contains(t, b.read("store/history/1"), "postgres")
 	require.NotContains(t, b.read("store/history/1"), "hunter2")
@@ -95,7 +100,9 @@ func TestUsersOfAGroupsStoreShareItsHistory(t *testing.T) {
 	b, ann, bob := newBoxOfMembers(t)
 	bob.owns("store", 0o770|fs.ModeSetgid)
 	b.run("break --why stuck", b.run("claim --lock a --owner root --holder r").ok()).exits(0)
+	b.spendSegment()
 	ann.run("release", ann.run("claim --lock a --owner ann --holder a").exits(0, "stuck").stdout).exits(0)
+	b.spendSegment()
 	bob.run("release", bob.run("claim --lock a --owner bob --holder b").ok()).exits(0)
 	require.Equal(t, []string{"root granted", "root broken", "ann granted", "ann released", "bob granted", "bob released"}, ann.run("history --json").story())
 	files, err := os.ReadDir(filepath.Join(b.path("store"), "history"))
