@@ -5,8 +5,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/fencepost/fencepost/testhelpers"
 )
 
 func TestARunThatWasKilledWithItsKeeperBlocksNobody(t *testing.T) {
@@ -16,8 +14,7 @@ func TestARunThatWasKilledWithItsKeeperBlocksNobody(t *testing.T) {
 	keeper, err := os.FindProcess(old.keeper)
 	require.NoError(t, err)
 	require.NoError(t, keeper.Kill())
-	old.Wait()
-	testhelpers.Until(t, "the job ends with its keeper", func() bool { return !testhelpers.Alive(old.pid) })
+	b.finish(old.Child).exits(4)
 	// The wrapper has removed the record. One that dies too, as when its console closes, cannot.
 	b.write("store/trees/"+old.token, record)
 	b.run("claim --lock job").ok()
