@@ -54,3 +54,8 @@ func TestRunKeepsItsCommandsStatusIfEtcdFreezesAsThatExits(t *testing.T) {
 	w.Send("7")
 	require.Equal(t, 7, w.Wait(), w.Stderr())
 }
+
+func TestRunOnEtcdHearsOfABreakInItsCommandsLastMoment(t *testing.T) {
+	b, _ := newEtcdBox(t)
+	b.with("XDG_STATE_HOME="+b.path("state")).run("run --lock db --ttl 1h --", sh(`fencepost break $FENCEPOST_TOKEN --why stuck`)...).exits(4, "stuck")
+}

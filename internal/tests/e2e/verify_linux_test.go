@@ -72,3 +72,9 @@ func TestVerifyNeedsACommandAndSomethingToPublish(t *testing.T) {
 	b.run(publishOut, verified(" ", "echo ran")...).refused(1, "blank")
 	b.requireEmpty()
 }
+
+func TestVerifyBeginsOnlyOnceTheLeftoversAreGone(t *testing.T) {
+	b := newBox(t)
+	b.run(publishOut+" --linger 0 --timeout 30s", verified(`! kill -0 $(cat "$FENCEPOST_OUTPUT") 2>/dev/null`, `sleep 600 & echo $! >"$FENCEPOST_OUTPUT"`)...).ok()
+	require.FileExists(t, b.path("out"))
+}
