@@ -103,10 +103,10 @@ func originOf(path string) (inode, born uint64) {
 		return 0, 0
 	}
 	defer func() { _ = windows.CloseHandle(h) }()
-	// On FAT an index is a place in the directory, and changes when that moves.
+	// On FAT, which has no access lists, an index is a place in the directory and can change.
 	var flags uint32
 	var info windows.ByHandleFileInformation
-	if windows.GetVolumeInformationByHandle(h, nil, 0, nil, nil, &flags, nil, 0) != nil || flags&windows.FILE_SUPPORTS_OPEN_BY_FILE_ID == 0 ||
+	if windows.GetVolumeInformationByHandle(h, nil, 0, nil, nil, &flags, nil, 0) != nil || flags&windows.FILE_PERSISTENT_ACLS == 0 ||
 		windows.GetFileInformationByHandle(h, &info) != nil {
 		return 0, 0
 	}
