@@ -110,7 +110,16 @@ func (f fate) atStep(t *testing.T, stop stopper, n int) (ending string) {
 	}
 
 	rival := w.open()
-	token := w.claim(rival, req)
+	granted, err := rival.TryAcquire(ctx, req)
+	if err != nil && runtime.GOOS == "windows" && !f.kill {
+		// There a writer holds its file open from before its last check, and so delays the grant.
+		require.ErrorContains(t, err, "could still land")
+		end(false)
+		w.claim(rival, req)
+		return ending
+	}
+	require.NoError(t, err)
+	token := granted.Token
 	if w.get("dir/a") != "" {
 		require.Equal(t, "victim", w.get("dir/a"))
 		ending = "its write had landed"

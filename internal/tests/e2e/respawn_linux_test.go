@@ -116,7 +116,7 @@ func TestTermIsHeldBackUntilTheStopperIsGone(t *testing.T) {
 	w.Expect("term 2")
 }
 
-// The first release's stopper gives notice in this way.
+// The stopper of version 165fe8a gives notice in this way.
 func TestOneNoticeInterruptsAnAttemptAndALostLeaseStillSendsTerm(t *testing.T) {
 	b := newBox(t)
 	notify := func(w worker) {
