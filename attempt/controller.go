@@ -109,9 +109,8 @@ func (j job) control(ctx context.Context, run journal.Run, epoch int) (Report, e
 		status, err = 1, j.notPublished(r)
 	}
 	if r.Cause == CauseLeftovers {
-		err = keeper.Failure(err, r.Reason)
-	}
-	if r.Cause == CauseLeftovers || r.Cause == CauseKilled { // the caller did not ask for either
+		status, err = 1, keeper.Failure(err, r.Reason)
+	} else if r.Cause == CauseKilled { // unlike a signal, that was not the caller's own doing
 		status = max(status, 1)
 	}
 	return r, &ExitError{Status: status, Err: err, verdict: r.verdict(), signalled: c.signalled(r)}
@@ -181,7 +180,7 @@ func (c *controller) enter() (err error) {
 	// The epoch and the fence need no order, but the identity needs both to be durable.
 	secured := inBackground(func() error { return c.run.Secure(c.attempt.Epoch) })
 	if err := c.attempt.SetRoomAside(); err != nil {
-		return cmp.Or(secured(), fmt.Errorf("set room aside for its verdict: %w", err))
+		return cmp.Or(secured(), c.explainNoRoom(err))
 	}
 	owner := attemptfence.Owner{RunID: c.attempt.RunID, Epoch: c.attempt.Epoch, Worker: "fencepost/" + strconv.Itoa(c.setup.Controller.Pid)}
 	c.setup.Fence, err = attemptfence.Create(c.attempt.FencePath(), owner)
@@ -227,6 +226,9 @@ func (c *controller) work(ctx context.Context, wrapper *keeper.Wrapper[task]) (s
 	}
 	if err == nil {
 		err = ctx.Err()
+	}
+	if err == nil {
+		err = c.outputs.cutBack()
 	}
 	if err != nil {
 		return 1, err

@@ -12,18 +12,33 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// markOutputs returns a function that takes out of the command's output files what its tries
-// have added. A retry would otherwise add its output to the half that a failed try has left.
-// A file that is in append mode, or is also stderr, is a log, and keeps every try's lines.
-func markOutputs(cmd *exec.Cmd) (cutBack func() error) {
-	type mark struct {
-		fd           int
-		size, offset int64
-	}
-	var marks []mark
+// markedOutputs are the regular files that a command is given for writing. Unless those are cut
+// back, a retry adds its output to the half that a failed try has left. But only what that try
+// wrote may go, and others can write to the same file.
+type markedOutputs []markedOutput
+
+type markedOutput struct {
+	fd int
+	// began and ended are from before and after the last try.
+	began, ended outputState
+}
+
+type outputState struct {
+	size, offset int64
+	written      unix.Timespec
+}
+
+func stateOf(fd int) outputState {
+	stat, _, _ := inspect(fd)
+	return outputState{stat.Size, offsetOf(fd), stat.Mtim}
+}
+
+// markOutputs leaves out a file that is in append mode, or is also stderr. That is a log, and
+// keeps every try's lines.
+func markOutputs(cmd *exec.Cmd) (outputs markedOutputs) {
 	var stderr unix.Stat_t
 	if f, ok := cmd.Stderr.(*os.File); ok {
-		_ = unix.Fstat(int(f.Fd()), &stderr)
+		stderr, _, _ = inspect(int(f.Fd()))
 	}
 	fds := extraDescriptors(cmd.ExtraFiles)
 	if f, ok := cmd.Stdout.(*os.File); ok {
@@ -33,20 +48,45 @@ func markOutputs(cmd *exec.Cmd) (cutBack func() error) {
 		stat, flags, err := inspect(fd)
 		isLog := flags&unix.O_APPEND != 0 || stat.Dev == stderr.Dev && stat.Ino == stderr.Ino
 		if err == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG && flags&unix.O_ACCMODE != unix.O_RDONLY && !isLog {
-			marks = append(marks, mark{fd, stat.Size, offsetOf(fd)})
+			outputs = append(outputs, markedOutput{fd: fd, began: stateOf(fd)})
 		}
 	}
-	return func() error {
-		for _, m := range marks {
-			stat, _, err := inspect(m.fd)
-			if err == nil && stat.Size > m.size {
-				err = unix.Ftruncate(m.fd, m.size)
-			}
-			_, seekErr := unix.Seek(m.fd, min(m.offset, stat.Size), io.SeekStart)
-			if err = errors.Join(err, seekErr); err != nil {
-				return fmt.Errorf("what it wrote to descriptor %d cannot be taken back: %w", m.fd, err)
-			}
-		}
-		return nil
+	return outputs
+}
+
+// noteEnd is for right after a try.
+func (outputs markedOutputs) noteEnd() {
+	for i, out := range outputs {
+		outputs[i].ended = stateOf(out.fd)
 	}
+}
+
+// toCut returns the files that the last try wrote to, or an error if more than its output would go.
+func (outputs markedOutputs) toCut() (cut markedOutputs, err error) {
+	for _, out := range outputs {
+		switch now := stateOf(out.fd); {
+		case out.ended.offset == out.began.offset: // the try wrote nothing here
+		case now.offset != out.ended.offset: // whoever else has this descriptor uses it as a log
+		case now != out.ended || now.size != max(now.offset, out.began.size):
+			return nil, fmt.Errorf("what it wrote to descriptor %d cannot be taken back, since something else has written to that file", out.fd)
+		default:
+			cut = append(cut, out)
+		}
+	}
+	return cut, nil
+}
+
+// cutBack is for right before a retry, once no rival's attempt can be writing.
+func (outputs markedOutputs) cutBack() error {
+	cut, err := outputs.toCut()
+	for _, out := range cut {
+		_, seekErr := unix.Seek(out.fd, out.began.offset, io.SeekStart)
+		if failure := errors.Join(unix.Ftruncate(out.fd, out.began.size), seekErr); failure != nil {
+			return fmt.Errorf("take back what the last try wrote to descriptor %d: %w", out.fd, failure)
+		}
+	}
+	for i, out := range outputs {
+		outputs[i].began = stateOf(out.fd)
+	}
+	return err
 }

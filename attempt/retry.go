@@ -40,10 +40,10 @@ func (c call) runWithRetries(ctx context.Context, runID string, cmd *exec.Cmd) (
 	}
 	input.extras = markExtraInputs(cmd.ExtraFiles)
 	defer input.close()
-	cutBack := markOutputs(cmd)
+	outputs := markOutputs(cmd)
 	try := *cmd
 	try.Stdin = input.reader()
-	r, err := c.runOnce(ctx, runID, &try, nil)
+	r, err := c.runOnce(ctx, runID, &try, nil, nil)
 
 	// Whatever holds the run from now on is a rival that began after us.
 	c.Kill, c.KillOlderThan = false, 0
@@ -52,6 +52,7 @@ func (c call) runWithRetries(ctx context.Context, runID string, cmd *exec.Cmd) (
 		if !ok || !mayRetry(r, failure) || ctx.Err() != nil {
 			break
 		}
+		outputs.noteEnd()
 		if lost := input.rewind(); lost != nil {
 			c.Warn(fmt.Sprintf("%s is not retried: %v", r.name(), lost))
 			break
@@ -62,12 +63,8 @@ func (c call) runWithRetries(ctx context.Context, runID string, cmd *exec.Cmd) (
 			return r, ended
 		}
 
-		if kept := cutBack(); kept != nil {
-			c.Warn(fmt.Sprintf("%s is not retried: %v", r.name(), kept))
-			break
-		}
 		c.waitUntil, try.Stdin = time.Now().Add(c.Wait), input.reader()
-		next, nextErr := c.runOnce(ctx, r.RunID, &try, &r)
+		next, nextErr := c.runOnce(ctx, r.RunID, &try, &r, outputs)
 		if _, began := errors.AsType[*ExitError](nextErr); nextErr != nil && !began {
 			// The caller must hear of its own failure, and not that nothing was started.
 			if ctx.Err() != nil {

@@ -47,7 +47,8 @@ var errOvertaken = errors.New("a rival overtook this attempt")
 // has read from it. They also end once a try has used a pipe or a file with input in it that is
 // in ExtraFiles, or that the command inherits. Before each retry, a regular file that the command
 // was given for writing is cut back to where the first try began, unless it is in append mode or
-// is also Stderr. Any other output gets what every try writes.
+// is also Stderr. If another process has opened and written it meanwhile, the retries end. Any other
+// output gets what every try writes.
 //
 // cmd is only a description: Run does not start or change it, and it can be used again.
 // Path, Args, Dir, Env, Stdin, Stdout, Stderr and ExtraFiles mean what they do in package
@@ -75,11 +76,12 @@ func (s *Store) Run(ctx context.Context, runID string, cmd *exec.Cmd, opts Optio
 	if c.Retries > 0 && cmd != nil {
 		return c.runWithRetries(ctx, runID, cmd)
 	}
-	return c.runOnce(ctx, runID, cmd, nil)
+	return c.runOnce(ctx, runID, cmd, nil, nil)
 }
 
-// runOnce is Run without retries. failed is the attempt that it retries, if there is one.
-func (c call) runOnce(ctx context.Context, runID string, cmd *exec.Cmd, failed *Report) (Report, error) {
+// runOnce is Run without retries. failed is the attempt that it retries, if there is one,
+// and outputs are the files that this may have written to.
+func (c call) runOnce(ctx context.Context, runID string, cmd *exec.Cmd, failed *Report, outputs markedOutputs) (Report, error) {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	j, err := c.newJob(cmd, abort)
@@ -87,7 +89,7 @@ func (c call) runOnce(ctx context.Context, runID string, cmd *exec.Cmd, failed *
 		return Report{RunID: runID}, err
 	}
 	defer j.streams.finish()
-	j.retried = failed
+	j.retried, j.outputs = failed, outputs
 
 	const mostTries = 1000
 	for range mostTries {
@@ -105,6 +107,7 @@ type job struct {
 	streams *streams
 	// retried is the failed attempt of the same call that this one follows, or nil.
 	retried *Report
+	outputs markedOutputs
 	// follows is the head that the attempt is to replace, in a shared store.
 	follows head.Entry
 }
@@ -169,7 +172,8 @@ func (j job) tryNextEpoch(ctx context.Context, runID string) (Report, error) {
 	if done, err := j.alreadyDone(ctx, run, last); err != nil || done.Skipped {
 		return done, err
 	}
-	if err := cmp.Or(j.checkNotOutdated(ctx, run, last), j.checkRoom(), ctx.Err()); err != nil {
+	_, uncuttable := j.outputs.toCut()
+	if err := cmp.Or(j.checkNotOutdated(ctx, run, last), uncuttable, j.checkRoom(), ctx.Err()); err != nil {
 		return Report{RunID: run.ID}, err
 	}
 	epoch, err := j.prepareEpoch(run, last)

@@ -163,7 +163,7 @@ func (c call) prove(a journal.Attempt, setup journal.Setup) (proof journal.Proof
 func closeFence(a journal.Attempt, setup journal.Setup) error {
 	for {
 		_, err := attemptfence.TryFence(setup.Fence)
-		if !errors.Is(err, attemptfence.ErrStorage) || !a.LacksRoom() {
+		if !errors.Is(err, attemptfence.ErrStorage) || !journal.LacksRoom(a.Dir) { // SQLite does not tell
 			return err
 		}
 		if alive, _ := setup.Marks.Survivors(); len(alive) > 0 {

@@ -42,17 +42,25 @@ func (s *Store) explainFullDisk(r Report) Report {
 
 // checkRoom keeps an attempt from beginning where it could not even be recorded as aborted.
 func (s *Store) checkRoom() error {
-	if !isFull(s.dir) {
-		return nil
+	if isFull(s.dir) {
+		return s.explainNoRoom(unix.ENOSPC)
 	}
-	return fmt.Errorf("nothing was started, because the volume of the store %s is full (%w); `fencepost attempt gc --purge --older-than 0s` deletes what earlier attempts have left there", s.dir, unix.ENOSPC)
+	return nil
+}
+
+// explainNoRoom words a failure to set room aside for an attempt.
+func (s *Store) explainNoRoom(cause error) error {
+	if !journal.IsFull(cause) {
+		return fmt.Errorf("set room aside for its verdict: %w", cause)
+	}
+	return fmt.Errorf("nothing was started, because the volume of the store %s is full (%w); `fencepost attempt gc --purge --older-than 0s` deletes what earlier attempts have left there", s.dir, cause)
 }
 
 // purgeLog is for a purge that keeps a settled attempt, as a run's last one. It empties the
 // log if the volume is full, since no later attempt could start and take this one's place. It
 // returns the log's path if it has done so, or with dryRun would.
 func (s *Store) purgeLog(a journal.Attempt, dryRun bool) (path string, err error) {
-	if info, err := os.Lstat(a.LogPath()); err != nil || !info.Mode().IsRegular() || info.Size() == 0 || !isFull(s.dir) {
+	if info, err := os.Lstat(a.LogPath()); err != nil || !info.Mode().IsRegular() || info.Size() == 0 || !isFull(s.dir) && !journal.LacksRoom(a.Dir) {
 		return "", nil
 	}
 	if !dryRun {
@@ -67,11 +75,9 @@ func isFull(dir string) bool {
 	if unix.Statfs(dir, &disk) != nil {
 		return false
 	}
-	free := disk.Bavail
-	if os.Geteuid() == 0 { // some blocks are kept for root
-		free = disk.Bfree
-	}
-	return disk.Blocks > 0 && free*uint64(disk.Bsize) < journal.RoomBytes || disk.Files > 0 && disk.Ffree < journal.RoomFiles
+	// Root may use some of the blocks that are not available to others. Only a try shows how many.
+	lacksBytes := disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < journal.RoomBytes && journal.LacksRoom(dir)
+	return lacksBytes || disk.Files > 0 && disk.Ffree < journal.RoomFiles
 }
 
 // sizeOf adds up what lies under dir on one device, as far as it gets by the deadline.

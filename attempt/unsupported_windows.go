@@ -14,4 +14,9 @@ func onAnotherDevice(attemptfence.Identity) bool { return false }
 func purge(string, *journal.Workspace) error     { return errors.ErrUnsupported }
 func ioFailure(err error) error                  { return err }
 
-func markOutputs(*exec.Cmd) (cutBack func() error) { return func() error { return nil } }
+type markedOutputs []struct{}
+
+func markOutputs(*exec.Cmd) markedOutputs           { return nil }
+func (markedOutputs) noteEnd()                      {}
+func (markedOutputs) toCut() (markedOutputs, error) { return nil, nil }
+func (markedOutputs) cutBack() error                { return nil }

@@ -11,11 +11,12 @@ import (
 // verify runs Options.Verify, in the keeper's process, for a command that has finished with 0.
 // The exit is not yet on record, so after a crash in here the attempt is interrupted.
 func verify(k *keeper.Keeper, start func() error, output string, exit *journal.Exit) {
-	if _, err := os.Lstat(output); err != nil {
-		return // publishing fails too, and has better words for it
-	}
 	endTree(k)
 	if !k.EndedUnasked() {
+		return
+	}
+	if _, err := os.Lstat(output); err != nil {
+		exit.Unverified = "the command did not create $FENCEPOST_OUTPUT"
 		return
 	}
 	if err := start(); err != nil {

@@ -22,20 +22,37 @@ func (t *Tree) Leftovers() []Process {
 	return alive
 }
 
-// Remains sorts the Leftovers. One whose session cannot be told counts as work.
+// Remains sorts the Leftovers. One whose session cannot be told counts as work. Only one goroutine
+// may call it.
 func (t *Tree) Remains() (r Remains) {
 	alive := t.Leftovers()
-	roots := slices.DeleteFunc(slices.Clone(alive), func(p Process) bool { return !isHelper(p.args) })
+	roots := slices.DeleteFunc(slices.Clone(alive), func(p Process) bool { return !t.isKnownHelper(p) })
 	ofHelpers := byPid(withDescendants(roots, alive))
 	for _, p := range alive {
-		_, helps := ofHelpers[p.Pid]
-		switch session, err := unix.Getsid(p.Pid); {
+		switch _, helps := ofHelpers[p.Pid]; {
 		case helps:
-		case p.Pid != 0 && err == nil && session != t.session:
+		case t.hasDetached(p):
 			r.Detached = append(r.Detached, p)
 		default:
 			r.Work = append(r.Work, p)
 		}
 	}
 	return r
+}
+
+func (t *Tree) hasDetached(p Process) bool {
+	session, err := unix.Getsid(p.Pid)
+	return p.Pid != 0 && err == nil && session != t.session
+}
+
+// isKnownHelper gives a process that has not detached a second to show what it is. For its
+// first moment, `ssh-agent COMMAND` looks like the agent, and then it becomes that command.
+func (t *Tree) isKnownHelper(p Process) bool {
+	if !isHelper(p.args) {
+		return false
+	}
+	if t.helperSince[p.Pid].IsZero() {
+		t.helperSince[p.Pid] = time.Now()
+	}
+	return t.hasDetached(p) || time.Since(t.helperSince[p.Pid]) > time.Second
 }

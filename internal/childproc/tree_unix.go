@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -25,10 +26,11 @@ type Tree struct {
 	exited, empty chan struct{}
 	suspended     atomic.Bool
 	follower      follower
-	initPid       int          // 0 unless the tree has a Namespace
-	killed        atomic.Bool  // see InitWasKilled
-	lateFailure   atomic.Int64 // see LeftoverFailure
-	dismissed     atomic.Bool  // see LeftoverDismissed
+	initPid       int               // 0 unless the tree has a Namespace
+	killed        atomic.Bool       // see InitWasKilled
+	lateFailure   atomic.Int64      // see LeftoverFailure
+	dismissed     atomic.Bool       // see LeftoverDismissed
+	helperSince   map[int]time.Time // see isKnownHelper
 }
 
 // Start starts the command. This process then moves to a session of its own, and lets go
@@ -58,7 +60,10 @@ func Start(c Command) (*Tree, error) {
 
 func newTree(marks Marks) *Tree {
 	session, _ := unix.Getsid(0)
-	return &Tree{marks: marks, group: wrapperGroup(), session: session, exited: make(chan struct{}), empty: make(chan struct{})}
+	return &Tree{
+		marks: marks, group: wrapperGroup(), session: session, helperSince: map[int]time.Time{},
+		exited: make(chan struct{}), empty: make(chan struct{}),
+	}
 }
 
 // wrapperGroup is first called while this process is still in that group.

@@ -33,6 +33,8 @@ type Keeper struct {
 	// Unstoppable says that the last try to stop the tree left some of it.
 	Unstoppable bool
 
+	// leftSome says that processes were seen to outlive the command.
+	leftSome bool
 	// leftoversSignalled says that what the command left behind was sent a signal that
 	// may have killed it. No exit status would show that.
 	leftoversSignalled bool
@@ -140,7 +142,7 @@ func (k *Keeper) attend(done, enough <-chan struct{}) {
 }
 
 func (k *Keeper) forward(sig childproc.Signal) {
-	if toLeftovers := k.Tree.Forward(sig); toLeftovers && sig.Fatal() {
+	if toLeftovers := k.Tree.Forward(sig); (toLeftovers || k.leftSome) && sig.Fatal() {
 		k.leftoversSignalled = true
 		k.leftoversAsked = k.leftoversAsked || sig.AsksToEnd()
 	}

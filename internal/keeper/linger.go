@@ -36,12 +36,14 @@ var errWorkCutShort = errors.New("a signal ended what the command had left at wo
 // It stops nothing for outlasting that time, but returns those processes. With ByKind, known
 // helpers are not among them.
 func (k *Keeper) Linger() []childproc.Process {
+	k.leftSome = !k.Tree.IsEmpty()
 	if k.LingerFor != ByKind {
 		if k.LingerFor > 0 && k.mayLinger() {
 			k.Waiting(lingering)
 			linger, cancel := context.WithTimeout(k.askedToEnd, k.LingerFor)
 			defer cancel()
 			k.attend(k.Tree.Empty(), linger.Done())
+			k.passOnLateSignals()
 		}
 		return k.Tree.Leftovers()
 	}
@@ -53,9 +55,6 @@ func (k *Keeper) Linger() []childproc.Process {
 		onlyHelpers = len(left.Work)+len(left.Detached) == 0
 		return !onlyHelpers && time.Now().Before(until) && k.askedToEnd.Err() == nil
 	})
-	if k.leftoversSignalled && k.Stopped == nil {
-		k.Stopped = errWorkCutShort
-	}
 	if onlyHelpers {
 		return nil
 	}
@@ -65,12 +64,9 @@ func (k *Keeper) Linger() []childproc.Process {
 
 // AwaitWork is for after the command's exit. It attends until the command's own work has
 // ended, unless the caller is about to stop that. A signal that came too late for the command,
-// and asks its work to end, is passed on and leaves that the grace. The tree is then stopped,
-// and Stopped says so.
+// and asks its work to end, is passed on and leaves that the grace. The tree is then stopped.
 func (k *Keeper) AwaitWork(aboutToStop bool) {
-	for len(k.signals) > 0 {
-		k.forward(<-k.signals)
-	}
+	k.leftSome = !k.Tree.IsEmpty()
 	var askedAt time.Time
 	k.attendWhile(func(left childproc.Remains) bool {
 		if !k.leftoversAsked {
@@ -80,14 +76,32 @@ func (k *Keeper) AwaitWork(aboutToStop bool) {
 		}
 		return len(left.Work) > 0 && time.Since(askedAt) < k.Grace
 	})
-	if k.leftoversAsked && k.Stopped == nil && !k.Tree.Exit().Signaled && !childproc.UnderNotice() {
-		k.StopTree(errWorkCutShort)
+	if k.leftoversAsked {
+		k.StopTree(nil)
+	}
+}
+
+// passOnLateSignals is for the end of a wait for leftovers. A terminal or a service manager
+// signals them directly, so they may have died of a signal that has yet to reach us.
+func (k *Keeper) passOnLateSignals() {
+	k.flushSignals()
+	for len(k.signals) > 0 {
+		k.forward(<-k.signals)
 	}
 }
 
 // attendWhile looks at the leftovers again and again, and attends for as long as more says.
-// It tells the user of work that takes long.
+// It tells the user of work that takes long. If a signal may have ended that work, Stopped says so.
 func (k *Keeper) attendWhile(more func(childproc.Remains) bool) {
+	if !k.leftSome || k.Tree.Exit().Signaled {
+		return
+	}
+	defer func() {
+		// A stop by another process has a cause of its own.
+		if k.passOnLateSignals(); k.leftoversSignalled && k.Stopped == nil && !childproc.UnderNotice() {
+			k.Stopped = errWorkCutShort
+		}
+	}()
 	began, announced, named := time.Now(), false, false
 	for pause := time.Millisecond; k.mayLinger(); pause = min(2*pause, longestPause) {
 		left := k.Tree.Remains()

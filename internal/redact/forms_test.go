@@ -17,6 +17,8 @@ func TestEachFormOfASecretIsHiddenInArgumentsScriptsAndText(t *testing.T) {
 		"git¦-c¦http.extraHeader=Authorization:Basic ZZ",
 		"psql¦postgres://u:1/ZZ@h", "psql¦postgres://u:5432/ZZ/@h", "curl¦https://u:1/ZZ@h", "curl¦https://u:1/ZZ@h/@scope",
 		"etcdctl¦--user=root:ZZ", "mysql¦-BpZZ", "http¦-a¦me:ZZ", "ldapsearch¦-xw¦ZZ", "smbclient¦-U¦me%ZZ", "zip¦-rP¦ZZ",
+		"curl¦https://h/export/zip¦-u¦me:ZZ", "curl¦--proto¦https¦-su¦me:ZZ", "mysql¦-h¦http¦-pZZ", "curl¦https://h/?key=ZZ",
+		"aws¦configure¦set¦aws_secret_access_key¦ZZ", "npm¦config¦set¦//r/:_authToken¦ZZ",
 		"7z¦a¦-pZZ", "lftp¦-u¦me,ZZ", "openssl¦enc¦-k¦ZZ", "ipmitool¦-P¦ZZ",
 	} {
 		words := strings.Split(line, "¦")

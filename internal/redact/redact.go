@@ -22,7 +22,7 @@ const mask = "***"
 // URL that is cut before its "@" shows no sign of a password.
 func Args(args []string) []string {
 	masked := make([]string, len(args))
-	var client client
+	var named clients
 	for i, arg := range args {
 		previous := ""
 		if i > 0 {
@@ -30,16 +30,16 @@ func Args(args []string) []string {
 		}
 		name, value, _ := strings.Cut(arg, "=")
 		switch {
-		case client.takesSecret(previous, arg):
+		case named.takeSecret(previous, arg):
 			masked[i] = mask
-		case client.joined(arg) > 0:
-			masked[i] = arg[:client.joined(arg)] + mask
+		case named.joined(arg) > 0:
+			masked[i] = arg[:named.joined(arg)] + mask
 		case !isScriptFlag(previous) && isName(name) && hides(name, value):
 			masked[i] = name + "=" + mask // the shell has removed the quotes, so spaces are part of it
 		default:
 			masked[i] = text(arg)
 		}
-		client = client.after(arg)
+		named = named.after(arg)
 	}
 	return masked
 }
@@ -67,6 +67,8 @@ var (
 	secretName = pattern(`(?i)passw(or)?d|passphrase|secret|token($|[^si])|credential|authorization|bearer|cookie|` +
 		`(api|access|account|private|encryption|license|master)[-_.]?key|` +
 		`(^|[-_.]|ssh|db|store|key|require|master)(pass|pwd|pw|auth|sig|signature)$|_key$`)
+	// These are followed by their value in `aws configure set` and `npm config set`.
+	settingName = pattern(`(aws_secret_access_key|aws_session_token|:_authToken|:_password)$`)
 	// These name the place of a secret, or say that there is none.
 	harmlessName = pattern(`(?i)^--no-|[-_.](file|path|dir|stdin|fd|env|name|url)$`)
 )
@@ -80,8 +82,35 @@ func hides(name, value string) bool {
 	return value != "" && len(strings.TrimLeft(name, "-")) >= shortestName && secretName().MatchString(name) && !harmlessName().MatchString(name)
 }
 
-// A client is the last well-known program that a command line has named. Its short
-// flags mean other things to other programs.
+// clients are those that a command line has named so far. Nothing tells a program from an
+// argument that has the same name, as in `curl https://host/zip`, so the rules of all apply.
+type clients []client
+
+func (named clients) after(word string) clients {
+	if c := clientCalled(word); c != (client{}) && !slices.Contains(named, c) {
+		return append(named, c)
+	}
+	return named
+}
+
+// takeSecret reports whether word is a secret because of the word before it.
+func (named clients) takeSecret(flag, word string) bool {
+	takes := func(c client) bool { return c.takesSecret(flag, word) }
+	return takes(client{}) || slices.ContainsFunc(named, takes)
+}
+
+// joined returns where the secret starts in a word such as mysql's -pSECRET, or 0.
+func (named clients) joined(word string) int {
+	start := client{}.joined(word)
+	for _, c := range named {
+		if own := c.joined(word); own > 0 && (start == 0 || own < start) {
+			start = own
+		}
+	}
+	return start
+}
+
+// A client is a well-known program. Its short flags mean other things to other programs.
 type client struct {
 	// secret has the letters of the flags that take a secret.
 	secret string
@@ -93,7 +122,8 @@ type client struct {
 
 var curl = client{secret: "uUbE", switches: "#012346:BGIJLMNORSVZafgijklnpqsv"}
 
-func (c client) after(word string) client {
+// clientCalled returns the zero client for any other word.
+func clientCalled(word string) client {
 	switch name := strings.TrimSuffix(path.Base(word), ".exe"); {
 	case name == "curl":
 		return curl
@@ -118,7 +148,7 @@ func (c client) after(word string) client {
 	case name == "openssl":
 		return client{secret: "kK"}
 	}
-	return c
+	return client{}
 }
 
 // flagEnd returns the end of a short flag that takes a secret, if word starts with one, or 0.
@@ -131,11 +161,10 @@ func (c client) flagEnd(word string) int {
 	return len(word) - len(letters) + 1
 }
 
-// takesSecret reports whether word is a secret because of the word before it.
 func (c client) takesSecret(flag, word string) bool {
 	switch {
 	case !strings.HasPrefix(flag, "-"):
-		return false
+		return settingName().MatchString(flag)
 	case c.flagEnd(flag) == len(flag):
 		return !c.onlyJoined
 	}
@@ -153,7 +182,6 @@ func (c client) isLogin(flag, value string) bool {
 	return false
 }
 
-// joined returns where the secret starts in a word such as mysql's -pSECRET, or 0.
 func (c client) joined(word string) int {
 	if end := c.flagEnd(word); end > 0 && end < len(word) {
 		return end

@@ -62,7 +62,8 @@ func afterNames(s string) (spans []span) {
 	for _, m := range assignment().FindAllStringSubmatchIndex(s, -1) {
 		name, start := s[m[2]:m[3]], m[1]
 		before := s[max(m[0]-1, 0):m[0]]
-		if !hides(name, s[start:]) || strings.HasSuffix(s[:m[0]], "://") {
+		isQueryKey := name == "key" && (before == "?" || before == "&")
+		if !hides(name, s[start:]) && !isQueryKey || strings.HasSuffix(s[:m[0]], "://") {
 			continue
 		}
 		if len(spans) == mostSecrets {
@@ -100,7 +101,7 @@ func afterBearer(s string) (spans []span) {
 
 // afterFlags applies the rules for separate arguments to the words of a script.
 func afterFlags(s string) (spans []span) {
-	var client client
+	var named clients
 	previous := ""
 	for start, current := range words(s) {
 		switch {
@@ -108,13 +109,13 @@ func afterFlags(s string) (spans []span) {
 			continue
 		case len(spans) == mostSecrets:
 			return append(spans, span{start, len(s)})
-		case client.takesSecret(previous, current):
+		case named.takeSecret(previous, current):
 			spans = append(spans, span{start, wordEnd(s, start)})
-		case client.joined(current) > 0:
-			spans = append(spans, span{start + client.joined(current), wordEnd(s, start)})
+		case named.joined(current) > 0:
+			spans = append(spans, span{start + named.joined(current), wordEnd(s, start)})
 		}
 		previous = strings.Trim(current, `'"`)
-		client = client.after(previous[strings.LastIndexAny(previous, ";&|(`")+1:])
+		named = named.after(previous[strings.LastIndexAny(previous, ";&|(`")+1:])
 	}
 	return spans
 }

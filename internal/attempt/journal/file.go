@@ -18,8 +18,11 @@ import (
 
 // A record's file is two lines: the format and a checksum, then JSON.
 const (
-	format    = "attempt-journal/1"
-	maxRecord = 64 << 10
+	format = "attempt-journal/1"
+	// guardedFormat is for the identity of an attempt whose publication has a stamp. A version
+	// that knows no stamp must not recover it: that would publish without the checks.
+	guardedFormat = "attempt-journal/2"
+	maxRecord     = 64 << 10
 )
 
 // A RecordError names a record that cannot be believed.
@@ -35,9 +38,16 @@ var errDamaged = errors.New("it is damaged")
 
 // header also sums the record's place, so that a proof which is copied to another
 // attempt is damage there.
-func (a Attempt) header(name string, body []byte) string {
+func (a Attempt) header(version, name string, body []byte) string {
 	sum := crc32.ChecksumIEEE(fmt.Appendf(nil, "%s/%d/%s\n%s", a.RunID, a.Epoch, name, body))
-	return fmt.Sprintf("%s %08x", format, sum)
+	return fmt.Sprintf("%s %08x", version, sum)
+}
+
+func formatOf(value record) string {
+	if id, ok := value.(Identity); ok && id.Setup != nil && id.Setup.Publish != nil && id.Setup.Publish.Stamp != "" {
+		return guardedFormat
+	}
+	return format
 }
 
 // publish makes a record appear whole and durable, or returns ErrTaken. place
@@ -64,7 +74,7 @@ func placeRecord(a Attempt, value record, place func(draft, path string) error) 
 		return err
 	}
 	body = append(body, '\n')
-	data := fmt.Appendf(nil, "%s\n%s", a.header(name, body), body)
+	data := fmt.Appendf(nil, "%s\n%s", a.header(formatOf(value), name, body), body)
 	if len(data) > maxRecord { // it would read as damaged
 		return fmt.Errorf("the %s record would have %d bytes, and may have %d", name, len(data), maxRecord)
 	}
@@ -103,10 +113,11 @@ func load[T record](a Attempt) (*T, error) {
 	if err == nil {
 		head, body, _ := bytes.Cut(data, []byte("\n"))
 		version, _, _ := bytes.Cut(head, []byte(" "))
+		known := string(version) == format || string(version) == guardedFormat && name == Identity{}.name()
 		switch {
-		case string(head) == a.header(name, body):
+		case known && string(head) == a.header(string(version), name, body):
 			err = json.Unmarshal(body, value)
-		case string(version) != format && bytes.HasPrefix(version, []byte("attempt-journal/")):
+		case !known && bytes.HasPrefix(version, []byte("attempt-journal/")):
 			err = fmt.Errorf("its format %.40q is unknown to this version", version)
 		default:
 			err = errDamaged

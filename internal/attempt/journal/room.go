@@ -25,15 +25,15 @@ func (a Attempt) spare(n int) string { return filepath.Join(a.Dir, ".spare-"+str
 // SetRoomAside makes the spare files.
 func (a Attempt) SetRoomAside() error {
 	for n := range spareFiles {
-		if err := writeSpare(a.spare(n)); err != nil {
+		if err := writeFiller(a.spare(n), spareSize); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func writeSpare(path string) error {
-	filler := make([]byte, spareSize)
+func writeFiller(path string, size int) error {
+	filler := make([]byte, size)
 	_, _ = rand.Read(filler) // a volume that compresses would store zeros in no room at all
 	return os.WriteFile(path, filler, 0o600)
 }
@@ -57,12 +57,11 @@ func (a Attempt) MakeRoom() bool {
 	return false
 }
 
-// LacksRoom reports whether the volume, or the user's quota on it, is too full for one more
-// step. It is for after a failure that does not tell, as SQLite's do not.
-func (a Attempt) LacksRoom() bool {
-	probe := filepath.Join(a.Dir, ".probe-"+rand.Text())
+// LacksRoom tries whether dir's volume, or the user's quota on it, is too full for an attempt.
+func LacksRoom(dir string) bool {
+	probe := filepath.Join(dir, ".probe-"+rand.Text())
 	defer func() { _ = os.Remove(probe) }()
-	return IsFull(writeSpare(probe))
+	return IsFull(writeFiller(probe, RoomBytes))
 }
 
 // IsFull reports whether err is for want of room.

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"syscall"
 	"testing"
@@ -132,4 +133,29 @@ func TestAnAttemptThatAnotherProcessKillsDoesNotExitWithZero(t *testing.T) {
 	w := b.greet(b.start("attempt run --run-id job --", sh(`trap 'exit 0' TERM; `+announce+`read _`)...))
 	b.recoverJob(0, "--kill")
 	require.Equal(t, 1, w.Wait(), w.Stderr())
+}
+
+// The signal reaches the work directly, and ends it before the wrapper can pass anything on.
+func TestOwnWorkThatASignalToTheGroupEndsIsNoSuccess(t *testing.T) {
+	for _, wrap := range []string{"attempt run --run-id job", "run --lock x"} {
+		for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGUSR1} {
+			t.Run(fmt.Sprint(wrap, " at ", sig), func(t *testing.T) {
+				b := newBox(t)
+				w := b.startDetached(false, wrap, sh(ownWork)...)
+				awaitOwnSession(t, w.keeper)
+				w.Freeze()
+				require.NoError(t, syscall.Kill(-w.Pid(), sig))
+				awaitEnd(t, w.pid)
+				w.Thaw()
+				require.Equal(t, 1, w.Wait(), w.Stderr())
+			})
+		}
+	}
+}
+
+func TestWorkThatStartsUnderAHelpersNameIsWaitedFor(t *testing.T) {
+	b := newBox(t)
+	const work = `(exec -a ssh-agent sh -c 'sleep 0.1; exec sh -c "sleep 0.1; echo whole >out"') & sleep 0.05`
+	b.run("attempt run --", testhelpers.Need(t, "bash"), "-c", work).ok()
+	require.Equal(t, "whole\n", b.read("out"))
 }

@@ -76,3 +76,25 @@ func TestALoggedJobLosesNoOutputWhenItsPipeTurnsNonBlocking(t *testing.T) {
 	require.EqualValues(t, size, n)
 	require.Equal(t, 0, job.Wait(), job.Stderr())
 }
+
+func TestARetryCutsNothingThatAnotherHasWritten(t *testing.T) {
+	b := newBox(t)
+	const retry = "fencepost attempt run --run-id job --retries 1 --backoff 0s -- sh -c "
+	b.script(`exec 9<>lock; ` + retry + `'echo theirs >>lock; [ $FENCEPOST_EPOCH = 2 ]'`).exits(0)
+	require.Equal(t, "theirs\ntheirs\n", b.read("lock"))
+	b.script(retry+`'echo half; echo theirs >>out; exit 7' >out`).exits(7, "is not retried")
+	require.Equal(t, "half\ntheirs\n", b.read("out"))
+
+	// A rival does the job while the first is frozen in its pause.
+	const once = "attempt run --run-id once --once-key k --retries 1 --backoff 2s --"
+	start := func(script string) *testhelpers.Child {
+		return testhelpers.StartCmd(t, b.command("sh", "-c", `exec fencepost `+once+` sh -c "$0" >out`, script))
+	}
+	first := start(`echo half; exit 1`)
+	testhelpers.Until(t, "the first try has failed", func() bool { return strings.Contains(first.Stderr(), "retry 1 of 1") })
+	first.Freeze()
+	require.Zero(t, start("echo whole").Wait())
+	first.Thaw()
+	require.Zero(t, first.Wait(), first.Stderr())
+	require.Equal(t, "whole\n", b.read("out"))
+}

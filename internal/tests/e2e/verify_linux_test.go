@@ -78,3 +78,10 @@ func TestVerifyBeginsOnlyOnceTheLeftoversAreGone(t *testing.T) {
 	b.run(publishOut+" --linger 0 --timeout 30s", verified(`! kill -0 $(cat "$FENCEPOST_OUTPUT") 2>/dev/null`, `sleep 600 & echo $! >"$FENCEPOST_OUTPUT"`)...).ok()
 	require.FileExists(t, b.path("out"))
 }
+
+func TestVerifySeesAnOutputThatALeftoverMakesAsItIsStopped(t *testing.T) {
+	b := newBox(t)
+	const late = `mkfifo ready; (trap 'echo new >"$FENCEPOST_OUTPUT"; exit' TERM; echo >ready; while :; do sleep 1 & wait; done) & read _ <ready`
+	b.run(publishOut+" --linger 0", verified("false", late)...).exits(1, "its check failed")
+	require.NoFileExists(t, b.path("out"))
+}

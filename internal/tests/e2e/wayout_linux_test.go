@@ -171,3 +171,21 @@ func TestAProcThatHidesProcessesGivesNoScan(t *testing.T) {
 			fencepost attempt recover job --json'`)
 	require.Equal(t, "unresolved", decode[[]report](r.exits(5, "/proc hides processes"))[0].State)
 }
+
+// ext4 keeps blocks for root, and more for itself, so its counts do not say whether root can write.
+func TestAPurgeFreesTheLogThatHasFilledAnExt4Volume(t *testing.T) {
+	b := newBox(t)
+	if os.Geteuid() != 0 {
+		t.Skip("this test needs root")
+	}
+	b.in("store")
+	r := b.inContainer(`truncate -s 32M image && ` + testhelpers.Need(t, "mkfs.ext4") + ` -q -b 4096 image && mount -o loop image store || exit 9
+		fencepost attempt run --run-id job --log -- cat /dev/zero >/dev/null
+		cat /dev/zero >>store/attempts/job/1/log
+		fencepost attempt run --run-id job -- echo too early; [ $? = 1 ] || exit 8
+		fencepost attempt gc --purge --older-than 0s >/dev/null && fencepost attempt run --run-id job -- echo ran`)
+	if r.status == 9 {
+		t.Skip("this test needs a loop device: " + r.stderr)
+	}
+	require.Equal(t, "ran", r.exits(0, "attempt gc --purge").stdout)
+}
