@@ -53,7 +53,7 @@ for platform in $platforms; do
 	echo "dist: $name"
 	go build -trimpath -buildvcs=false -o "$work/$name/" \
 		-ldflags "-s -w -X $module/internal/sys/buildinfo.version=$version -X $module/internal/sys/buildinfo.commit=$commit" ./cmd/...
-	cp -R LICENSE README.md docs "$work/$name/"
+	cp -R LICENSE README.md CHANGELOG.md docs "$work/$name/"
 	for example in examples/*/; do
 		mkdir -p "$work/$name/$example"
 		find "$example" -name '*.go' ! -name '*_test.go' -exec cp {} "$work/$name/$example" \;

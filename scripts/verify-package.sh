@@ -107,7 +107,7 @@ for archive in fencepost_*; do
 	*) name=${archive%.tar.gz} exe= && tar -xzf "$archive" ;;
 	esac
 	IFS=_ read -r _ version system arch <<<"$name"
-	for file in LICENSE THIRD-PARTY-LICENSES README.md docs/install.md docs/cli.md; do
+	for file in LICENSE THIRD-PARTY-LICENSES README.md CHANGELOG.md docs/install.md docs/cli.md; do
 		[ -s "$name/$file" ] || fail "$archive lacks $file"
 	done
 	[ "$system" = windows ] || has "$(head -n 1 "$name/man/man1/fencepost.1")" "fencepost $version"

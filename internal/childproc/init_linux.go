@@ -174,7 +174,7 @@ func reportUntilEmpty(keeper initLink, t *Tree) {
 	}
 	go t.reap(func(suspended bool) { tell(initReport{Suspended: suspended}) })
 	<-t.exited
-	tell(initReport{Exit: &t.exit, LeftSome: !t.IsEmpty()})
+	tell(initReport{Exit: &t.exit})
 	<-t.empty
 	if t.LeftoverFailure() != 0 || t.LeftoverDismissed() {
 		tell(initReport{LeftoverFailure: t.LeftoverFailure(), LeftoverDismissed: t.LeftoverDismissed()})

@@ -47,7 +47,6 @@ type initReport struct {
 
 	Suspended bool
 	Exit      *Exit
-	LeftSome  bool // other processes were alive at that exit
 
 	// These come in a last report, if either is set.
 	LeftoverFailure   int

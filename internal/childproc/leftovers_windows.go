@@ -56,10 +56,10 @@ func (t *Tree) Remains() Remains { return Remains{Work: t.Leftovers()} }
 func (t *Tree) followLeftovers() {
 	if len(t.Leftovers()) == 0 {
 		close(t.empty)
-		close(t.exited)
+		t.announceExit()
 		return
 	}
-	close(t.exited)
+	t.announceExit()
 	for len(t.Leftovers()) > 0 {
 		time.Sleep(20 * time.Millisecond)
 	}

@@ -157,13 +157,13 @@ func (n *Namespace) follow(t *Tree) {
 			continue
 		}
 		t.exit = *r.Exit
-		if r.LeftSome {
-			close(t.exited)
+		if r.Exit.LeftSome {
+			t.announceExit()
 		}
 	}
 	t.killed.Store(!n.awaitInit())
 	close(t.empty)
 	if !closed(t.exited) {
-		close(t.exited)
+		t.announceExit()
 	}
 }

@@ -38,6 +38,7 @@ type Command struct {
 type Exit struct {
 	Status   int // as a shell reports it
 	Signaled bool
+	LeftSome bool // other processes were alive at that time
 }
 
 const statusCannotExecute, statusNotFound = 126, 127
@@ -104,8 +105,16 @@ func withVariables(env, vars []string) []string {
 // Exited is closed when the command has ended.
 func (t *Tree) Exited() <-chan struct{} { return t.exited }
 
+func (t *Tree) announceExit() {
+	t.exit.LeftSome = !t.IsEmpty()
+	close(t.exited)
+}
+
 // Exit is valid once Exited is closed.
 func (t *Tree) Exit() Exit { return t.exit }
+
+// WasOutlived reports whether the command has ended, and had left processes then.
+func (t *Tree) WasOutlived() bool { return closed(t.exited) && t.exit.LeftSome }
 
 // Empty is closed when the keeper knows of no process that is left: with
 // FollowsDescendants, when the whole tree is gone. If the command leaves nothing behind, it is

@@ -84,13 +84,13 @@ func (t *Tree) reap(suspended func(bool)) {
 		case errors.Is(err, syscall.ECHILD):
 			t.noteChildless()
 			if announce {
-				close(t.exited)
+				t.announceExit()
 			}
 			return
 		case err != nil: // interrupted; no other error may pass for an empty tree
 		case pid == 0:
 			announce = false
-			close(t.exited)
+			t.announceExit()
 		case announce || closed(t.exited):
 			t.noteLeftover(status)
 		case pid != t.child.pid:

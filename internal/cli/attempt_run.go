@@ -96,6 +96,9 @@ func (a *app) explainRun(r attempt.Report, err error, opts attempt.Options) erro
 	if began && r.Cause == attempt.CauseLeftovers {
 		exit.Err = fmt.Errorf("%w; start a daemon outside the attempt, or give --linger to allow more time or to accept this", exit.Err)
 	}
+	if began && !r.Settled() { // some of it may still be at work
+		exit.Status = max(exit.Status, exitError)
+	}
 	if began {
 		return passOn(exit.Status, exit.Err)
 	}

@@ -33,8 +33,6 @@ type Keeper struct {
 	// Unstoppable says that the last try to stop the tree left some of it.
 	Unstoppable bool
 
-	// leftSome says that processes were seen to outlive the command.
-	leftSome bool
 	// leftoversSignalled says that what the command left behind was sent a signal that
 	// may have killed it. No exit status would show that.
 	leftoversSignalled bool
@@ -142,7 +140,8 @@ func (k *Keeper) attend(done, enough <-chan struct{}) {
 }
 
 func (k *Keeper) forward(sig childproc.Signal) {
-	if toLeftovers := k.Tree.Forward(sig); (toLeftovers || k.leftSome) && sig.Fatal() {
+	// Leftovers may have got it directly, and have died of it already.
+	if toLeftovers := k.Tree.Forward(sig); (toLeftovers || k.Tree.WasOutlived()) && sig.Fatal() {
 		k.leftoversSignalled = true
 		k.leftoversAsked = k.leftoversAsked || sig.AsksToEnd()
 	}

@@ -36,13 +36,14 @@ var errWorkCutShort = errors.New("a signal ended what the command had left at wo
 // It stops nothing for outlasting that time, but returns those processes. With ByKind, known
 // helpers are not among them.
 func (k *Keeper) Linger() []childproc.Process {
-	k.leftSome = !k.Tree.IsEmpty()
 	if k.LingerFor != ByKind {
 		if k.LingerFor > 0 && k.mayLinger() {
 			k.Waiting(lingering)
 			linger, cancel := context.WithTimeout(k.askedToEnd, k.LingerFor)
 			defer cancel()
 			k.attend(k.Tree.Empty(), linger.Done())
+		}
+		if k.Tree.WasOutlived() {
 			k.passOnLateSignals()
 		}
 		return k.Tree.Leftovers()
@@ -66,7 +67,6 @@ func (k *Keeper) Linger() []childproc.Process {
 // ended, unless the caller is about to stop that. A signal that came too late for the command,
 // and asks its work to end, is passed on and leaves that the grace. The tree is then stopped.
 func (k *Keeper) AwaitWork(aboutToStop bool) {
-	k.leftSome = !k.Tree.IsEmpty()
 	var askedAt time.Time
 	k.attendWhile(func(left childproc.Remains) bool {
 		if !k.leftoversAsked {
@@ -93,7 +93,7 @@ func (k *Keeper) passOnLateSignals() {
 // attendWhile looks at the leftovers again and again, and attends for as long as more says.
 // It tells the user of work that takes long. If a signal may have ended that work, Stopped says so.
 func (k *Keeper) attendWhile(more func(childproc.Remains) bool) {
-	if !k.leftSome || k.Tree.Exit().Signaled {
+	if !k.Tree.WasOutlived() || k.Tree.Exit().Signaled {
 		return
 	}
 	defer func() {

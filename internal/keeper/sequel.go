@@ -25,7 +25,7 @@ func (k *Keeper) PrepareSequel(script string, share *os.File) (start func() erro
 		}
 		tree, err := k.startConfined(k.describe("/bin/sh", []string{"sh", "-c", script}, nil, share))
 		if err == nil {
-			k.Tree, k.leftSome = tree, false
+			k.Tree = tree
 		}
 		return err
 	}, nil

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/fencepost/fencepost/internal/pin"
@@ -111,17 +112,7 @@ func load[T record](a Attempt) (*T, error) {
 		return nil, nil
 	}
 	if err == nil {
-		head, body, _ := bytes.Cut(data, []byte("\n"))
-		version, _, _ := bytes.Cut(head, []byte(" "))
-		known := string(version) == format || string(version) == guardedFormat && name == Identity{}.name()
-		switch {
-		case known && string(head) == a.header(string(version), name, body):
-			err = json.Unmarshal(body, value)
-		case !known && bytes.HasPrefix(version, []byte("attempt-journal/")):
-			err = fmt.Errorf("its format %.40q is unknown to this version", version)
-		default:
-			err = errDamaged
-		}
+		err = decode(a, data, value)
 	}
 	if cause, ok := errors.AsType[*fs.PathError](err); ok {
 		err = cause.Err
@@ -130,6 +121,22 @@ func load[T record](a Attempt) (*T, error) {
 		return nil, &RecordError{path, err}
 	}
 	return value, nil
+}
+
+func decode[T record](a Attempt, data []byte, value *T) error {
+	head, body, _ := bytes.Cut(data, []byte("\n"))
+	version, _, _ := strings.Cut(string(head), " ")
+	err := errDamaged
+	if string(head) == a.header(version, (*value).name(), body) {
+		err = json.Unmarshal(body, value)
+	}
+	switch {
+	case version == formatOf(*value):
+		return err
+	case version != format && strings.HasPrefix(version, "attempt-journal/"):
+		return fmt.Errorf("its format %.40q is unknown to this version", version)
+	}
+	return errDamaged
 }
 
 func readRecord(path string) ([]byte, error) {

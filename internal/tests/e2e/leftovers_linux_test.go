@@ -15,7 +15,7 @@ import (
 // has exited. It writes "out" when it hears a line.
 const ownWork = `exec 3<&0; command=$$; sh -c '
 	while kill -0 $0 2>/dev/null; do sleep 0.01; done
-	echo $PPID $$; read _ <&3; echo whole >out' $command &`
+	echo $1 $$; read _ <&3; echo whole >out' $command $PPID &`
 
 // detached leaves a daemon, and prints its pid.
 const detached = `setsid sleep 600 >/dev/null 2>&1 & echo $!;`
