@@ -37,6 +37,8 @@ type tokenCall struct {
 	store     *lease.Store
 	token     lease.Token
 	resources []lease.Resource
+	// checkProject refuses the files among them that another store guards.
+	checkProject func() error
 }
 
 // covered refuses a token that is for other resources than those named.
@@ -58,7 +60,9 @@ func (a *app) tokenVerb(cmd *cobra.Command, claim *takeover.Claim, do func(token
 			return err
 		}
 		return a.withStore(dir, func(store *lease.Store) error {
-			return do(tokenCall{context.Background(), store, lease.Token(token), claim.Resources()})
+			return do(tokenCall{context.Background(), store, lease.Token(token), claim.Resources(), func() error {
+				return access.AsNotCovered(a.chosen.CheckUse(dir, claim.Files...))
+			}})
 		})
 	})
 }
@@ -93,7 +97,10 @@ named. Otherwise print "stale" and exit with 3.`,
 	}
 	resourceFlags(cmd, &claim)
 	return a.tokenVerb(cmd, &claim, func(c tokenCall) error {
-		err := c.store.Check(c.ctx, c.token, c.resources...)
+		err := c.checkProject()
+		if err == nil {
+			err = c.store.Check(c.ctx, c.token, c.resources...)
+		}
 		return answer(a, err, "current", "stale", func(ok bool, why reason) result { return result{ok, why} })
 	})
 }

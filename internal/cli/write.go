@@ -87,7 +87,11 @@ func (a *app) writeFrom(c tokenCall, path string, opts lease.WriteOptions, conte
 		reason
 	}
 	readOnly := staged.IsReadOnly(path)
-	w, err := c.store.WriteWith(c.ctx, c.token, path, content, opts)
+	var w lease.Written
+	err := c.checkProject()
+	if err == nil {
+		w, err = c.store.WriteWith(c.ctx, c.token, path, content, opts)
+	}
 	if err == nil && readOnly {
 		a.Warn("replaced " + path + ", which was read-only")
 	}

@@ -2,6 +2,7 @@ package storedir
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/fencepost/fencepost/internal/sys/realpath"
 )
@@ -9,11 +10,22 @@ import (
 // CheckFiles refuses a file that is not the store's to guard, if the store was only searched
 // for. A command that starts beside such a file finds another store, and would be granted
 // the file too. The paths are absolute.
-func (c Choice) CheckFiles(paths ...string) error {
+func (c Choice) CheckFiles(paths ...string) error { return c.checkFiles(paths, false) }
+
+// CheckUse is CheckFiles for the use of a token that granter, the chosen store or a former one,
+// has granted. A claim on a directory can lie above another project, and does not hold its files.
+// A file's former store still guards it, since its present one grants nothing meanwhile.
+func (c Choice) CheckUse(granter string, paths ...string) error {
+	c.Dir = granter
+	return c.checkFiles(paths, true)
+}
+
+func (c Choice) checkFiles(paths []string, orFormer bool) error {
 	if c.start == "" {
 		return nil
 	}
-	searched := map[string]Choice{c.start: c}
+	isOurs := func(store string) bool { return store == c.Dir || sameDir(store, c.Dir) }
+	searched := map[string]Choice{}
 	for _, path := range paths {
 		place, err := realpath.Resolve(path)
 		if err != nil {
@@ -28,7 +40,7 @@ func (c Choice) CheckFiles(paths ...string) error {
 			searched[dir] = own
 		}
 		switch {
-		case own.Dir == c.Dir || sameDir(own.Dir, c.Dir):
+		case isOurs(own.Dir), orFormer && slices.ContainsFunc(own.Former, isOurs):
 		case own.Rule != ByDefault:
 			return fmt.Errorf("%q is outside the project of the store %s, and belongs to the store %s; claim it from its own project, or name one store for all who claim it, with --store or %s",
 				path, c.Dir, own.Dir, Variable)

@@ -95,16 +95,31 @@ func (s stores) of(ctx context.Context, token lease.Token) *lease.Store {
 	return s.all[access.Granter(ctx, s.all, token)]
 }
 
-// prepareClaim refuses while a new claim could overlap one in another store.
-func (s stores) prepareClaim(resources []lease.Resource) error {
-	var files []string
+const askForOwnServer = "Tell the user, who can start a server for that project."
+
+func filesAmong(resources []lease.Resource) (files []string) {
 	for _, r := range resources {
 		if r.Kind == lease.KindFile {
 			files = append(files, r.Target)
 		}
 	}
-	if err := s.choice.CheckFiles(files...); err != nil {
-		return refusal{"Not claimed", err.Error(), "Tell the user, who can start a server for that project."}
+	return files
+}
+
+// checkProject refuses the files that another store guards than the one that granted the token.
+func (u use) checkProject(verdict string, resources ...lease.Resource) error {
+	choice := u.stores.choice
+	granter := append([]string{choice.Dir}, choice.Former...)[slices.Index(u.stores.all, u.store)]
+	if err := choice.CheckUse(granter, filesAmong(resources)...); err != nil {
+		return refusal{verdict, err.Error(), askForOwnServer}
+	}
+	return nil
+}
+
+// prepareClaim refuses while a new claim could overlap one in another store.
+func (s stores) prepareClaim(resources []lease.Resource) error {
+	if err := s.choice.CheckFiles(filesAmong(resources)...); err != nil {
+		return refusal{"Not claimed", err.Error(), askForOwnServer}
 	}
 	if err := s.choice.CheckLeases(local.HasLeases); err != nil {
 		return refusal{"Not claimed", err.Error(), "Finish and release the claims that you have. If status then still lists some, wait for them or tell the user."}

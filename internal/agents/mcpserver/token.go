@@ -49,6 +49,9 @@ func (s *server) assert(ctx context.Context, c call, args tokenArgs) (assertResu
 	}
 	u, err := s.chooseToken(ctx, c, args.Token, verdict, resources...)
 	if err == nil {
+		err = u.checkProject(verdict, resources...)
+	}
+	if err == nil {
 		err = u.store.Check(ctx, u.token, resources...)
 	}
 	if refused(err) {
@@ -104,6 +107,9 @@ func (s *server) write(ctx context.Context, c call, args writeArgs) (writeResult
 		return writeResult{}, err
 	}
 	u, err := s.chooseToken(ctx, c, args.Token, verdict, append(expected, lease.File(path))...)
+	if err == nil {
+		err = u.checkProject(verdict, lease.File(path))
+	}
 	if err != nil {
 		return writeResult{}, err
 	}

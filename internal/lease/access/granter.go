@@ -2,6 +2,7 @@ package access
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/fencepost/fencepost/lease"
@@ -18,4 +19,12 @@ func Granter(ctx context.Context, stores []*lease.Store, token lease.Token) int 
 		_, err := Find(ctx, store, token)
 		return err == nil
 	}))
+}
+
+// AsNotCovered makes the reason why a file is not its granter's into the refusal of a token.
+func AsNotCovered(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("the file is %w by this token: %w", lease.ErrNotCovered, err)
 }
