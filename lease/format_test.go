@@ -45,7 +45,7 @@ func TestAStoreOfFormatOneStillOpens(t *testing.T) {
 		Target: resource.Key{Kind: resource.KindFile, Name: "/a/b/c", Label: "/a/B/C", Folded: true},
 		Temp:   rules.Temp{Dir: "/a/B", DirIno: 8, ID: 9}, Store: "/store", View: 5,
 	}}, state.Intents)
-	require.Equal(t, first+6, w.claim(s, request(Lock("new"))))
+	require.GreaterOrEqual(t, w.claim(s, request(Lock("new"))), first+6)
 }
 
 // testdata/v1-extended holds shared claims, slots and holders, both in an INIT and
@@ -67,5 +67,5 @@ func TestAStoreWithReadersSlotsAndHoldersStillOpens(t *testing.T) {
 	}, modes)
 	require.Equal(t, rules.Process{PID: 4321, Started: 99, Space: "elsewhere"}, state.Grants[2].Process)
 	require.Equal(t, []Waiter{{Claims: []Claim{{KindLock, "gpu", "gpu"}}, Holder: "cy", Slots: 3}}, w.status().Waiters)
-	require.Equal(t, Token(state.Grants[0].Token+5), w.claim(w.open(), shared(request(Lock("docs")))))
+	require.GreaterOrEqual(t, w.claim(w.open(), shared(request(Lock("docs")))), Token(state.Grants[0].Token+5))
 }

@@ -28,3 +28,19 @@ func TestAStampedLogOpensAsTheCopyThatItIs(t *testing.T) {
 	require.GreaterOrEqual(t, w.claim(w.open(), request(Lock("db"))), Token(before))
 	require.Len(t, w.status().Leases, 1)
 }
+
+// Nothing tells whether a log without a stamp is a copy, so its leases stand and its tokens do not.
+func TestTokensJumpAfterALogThatHasNoStamp(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.Boot = "sample boot"
+	if !bootclock.OnOwnDisk(w.tree) {
+		t.Skip("this test needs a file system whose inode numbers last")
+	}
+	for name, data := range contents(t, filepath.Join("testdata", "v1", "log")) {
+		w.put(".fencepost/log/"+name, data)
+	}
+	before := time.Now().UnixMicro()
+	require.GreaterOrEqual(t, w.claim(w.open(), request(Lock("new"))), Token(before))
+	require.Len(t, w.status().Leases, 3)
+}

@@ -19,7 +19,7 @@ func (l *Log[R]) prepare() (ready bool, err error) {
 	case s.seal != nil:
 		err = l.startSuccessor()
 	case s.isRoot(), l.rebooted, s.head.tokens.Next < l.joined.firstToken, s.head.tokens.Next >= s.head.tokens.Ceiling, s.offset-s.initSize >= l.rotationSize(),
-		s.stamp == 0 && s.found != 0: // An older version left no stamp.
+		s.spent, s.lacksStamp():
 		err = l.sealSegment()
 	default:
 		return true, nil
@@ -28,6 +28,14 @@ func (l *Log[R]) prepare() (ready bool, err error) {
 		return false, err
 	}
 	return false, l.Refresh()
+}
+
+// Outdate makes the next Append start a new segment. A copy of the log as it is now can then
+// not be put back unnoticed, even in place: the file that it would overwrite is gone.
+func (l *Log[R]) Outdate() {
+	if l.seg != nil {
+		l.seg.spent = true
+	}
 }
 
 // limit grows with the state, so that copying it is a fixed share of the work.
@@ -58,7 +66,7 @@ func (l *Log[R]) sealSegment() error {
 		floor:     max(l.floor, l.joined.firstToken),
 		reserve:   max(l.config.Reserve, l.limit()/bytesPerGrant),
 	}
-	if s.isRoot() || s.isCopy() {
+	if s.isRoot() || s.isCopy() || s.lacksStamp() {
 		// Grants are slower than microseconds, so a store that is deleted and made
 		// again, or replaced with a copy, starts above every token of the old one.
 		seal.floor = max(seal.floor, time.Now().UnixMicro(), 1)

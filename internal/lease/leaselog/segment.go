@@ -42,6 +42,7 @@ type segment struct {
 	now      time.Duration
 	seal     *seal
 	retired  bool
+	spent    bool // this process is to append no more to it
 	// stamp is what the INIT says of the file, and found what the file shows.
 	stamp, found stamp
 	// Before the INIT these two remember what to do once it comes.
@@ -52,6 +53,9 @@ func (s *segment) isRoot() bool { return s.name == rootName }
 
 // isCopy reports whether the file is not the one to which its INIT was written.
 func (s *segment) isCopy() bool { return s.stamp.contradicts(s.found) }
+
+// lacksStamp reports whether an older version wrote the INIT, so that the file may be a copy.
+func (s *segment) lacksStamp() bool { return s.stamp == 0 && s.found != 0 }
 
 // open opens and replays a segment. One without an INIT leaves the Machine alone.
 func (l *Log[R]) open(name string) (*segment, error) {

@@ -137,6 +137,9 @@ func (s *Store) attempt(a *rules.Ask, w *wait) (_ backend.Lease, holders []*rule
 				return backend.Lease{}, nil, err
 			}
 		}
+		if o == rules.Accepted && lapses == 0 && s.wouldDisplace(a) {
+			s.log.Outdate() // As for a break. It comes before the grant, so it costs none of the TTL.
+		}
 		l, outcome, err := s.claim(a, id)
 		if err != nil || l.Left > 0 {
 			return l, nil, err
@@ -146,6 +149,11 @@ func (s *Store) attempt(a *rules.Ask, w *wait) (_ backend.Lease, holders []*rule
 		}
 	}
 	return backend.Lease{}, nil, fmt.Errorf("%d leases in a row ended before they could be handed over; ask for a TTL longer than %v", maxLapses, a.TTL)
+}
+
+// wouldDisplace reports whether a grant may take the place of a lease that has expired.
+func (s *Store) wouldDisplace(a *rules.Ask) bool {
+	return slices.ContainsFunc(s.state.Overlapping(a.Keys), func(g *rules.Grant) bool { return !g.Live(s.now) && (!a.Shared || !g.Shared) })
 }
 
 // judge is the fold's judgement, once the sleepers that it concerns have been roused.

@@ -132,6 +132,9 @@ func (s *Store) append(o *rules.Op) (rules.Verdict, error) {
 	if s.closed {
 		return rules.Verdict{}, errClosed
 	}
+	if o.Kind == rules.OpBreak || o.Kind == rules.OpDied {
+		s.log.Outdate() // No copy may give back a lease that was taken from its holder.
+	}
 	s.record = s.record[:0]
 	o.Encode(&s.record)
 	v, err := s.log.Append(s.record)

@@ -174,7 +174,11 @@ func (d beforeCreate) Create(name string) error {
 
 func TestALeaseGrantedJustBeforeANewcomersSealIsNotGrantedAgain(t *testing.T) {
 	s := newSharedStore(t)
-	s.granted(s.container("first", time.Minute))
+	// A lease that was left to expire would make the next grant rotate the log.
+	earlier := s.container("first", time.Minute)
+	l, err := claimForAnHour(earlier)
+	require.NoError(t, err)
+	require.NoError(t, earlier.Release(context.Background(), l.Token))
 	first := s.container("first", 2*time.Hour)
 	config := s.config("second", 2*time.Hour+time.Minute, true)
 	config.Dir = beforeCreate{config.Dir, func() { s.granted(first) }}
