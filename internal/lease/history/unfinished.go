@@ -73,6 +73,9 @@ func (u *Unfinished) CatchUp(s Segment) {
 }
 
 func (u *Unfinished) fold(e backend.Event) {
+	if e.Kind == rules.Broken && e.Breakage.Why == rules.GivenBack {
+		return // Nothing was done under that lease, so the news is still of the one before it.
+	}
 	if e.Kind == rules.Released {
 		u.finish(e.Event)
 	} else if !slices.ContainsFunc(u.leases, func(l unfinishedLease) bool { return l.end.Token == e.Token }) {

@@ -28,6 +28,9 @@ func (k EventKind) String() string { return eventNames[k] }
 // Ends reports whether the lease is over after such an event.
 func (k EventKind) Ends() bool { return k != Granted && k != Wrote }
 
+// GivenBack is the reason for breaking a lease that was never handed over. It is stored.
+const GivenBack = "its takeover from an earlier holder failed"
+
 // An Event is something that the fold did to a lease. No rule depends on events.
 type Event struct {
 	Kind  EventKind

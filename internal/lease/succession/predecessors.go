@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/fencepost/fencepost/internal/childproc"
 	"github.com/fencepost/fencepost/internal/lease/backend"
@@ -86,6 +87,15 @@ func (p predecessor) running() ([]childproc.Process, error) {
 		return nil, copyErr
 	}
 	return alive, err
+}
+
+// ending says what p's record can of the end of its lease.
+func (p predecessor) ending(successor backend.Lease) *backend.Event {
+	ask := rules.Ask{Scope: p.record.Scope(), Tied: true}
+	if p.unreadable != nil {
+		ask.Scope = successor.Scope
+	}
+	return &backend.Event{Event: rules.Event{Kind: rules.Expired, Token: p.file.Token, Ask: &ask}, Date: time.Now()}
 }
 
 // Break ends a lease. If that has ended already and its command may still run, it lets the

@@ -42,7 +42,6 @@ func Claim(ctx context.Context, store backend.Backend, how backend.Takeover, acq
 		}
 		return backend.Lease{}, err
 	}
-	taken.Previous = granted.Previous // A renewal does not report it.
 	return taken, nil
 }
 
@@ -53,7 +52,7 @@ func giveBack(ctx context.Context, store backend.Backend, granted backend.Lease)
 		return
 	}
 	// After a release, the next holder would not be told that work may be half done.
-	_ = store.Break(ctx, rules.Breakage{Token: granted.Token, By: granted.Owner, Why: "its takeover from an earlier holder failed"})
+	_ = store.Break(ctx, rules.Breakage{Token: granted.Token, By: granted.Owner, Why: rules.GivenBack})
 }
 
 // A successor is the holder of a new lease, until it has taken over.
@@ -67,6 +66,10 @@ func (s successor) takeOver(ctx context.Context, granted backend.Lease) (backend
 	inTheWay, err := predecessors(steady, s.store, granted)
 	if err != nil || len(inTheWay) == 0 {
 		return granted, err
+	}
+	if granted.Previous == nil && backend.IsRemote(s.store) {
+		// Such a store tells only the claim that displaces a lease, which may have been refused.
+		granted.Previous = inTheWay[0].ending(granted)
 	}
 	own := granted
 	if !own.Tied && own.TTL > interimTTL && !backend.IsRemote(s.store) {
@@ -86,6 +89,7 @@ func (s successor) takeOver(ctx context.Context, granted backend.Lease) (backend
 	}
 	switch {
 	case err == nil:
+		renewed.Previous = granted.Previous // A renewal does not report it.
 		return renewed, nil
 	case loop.Hung():
 		return backend.Lease{}, hung{err}
