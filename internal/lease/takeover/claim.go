@@ -56,7 +56,7 @@ func Acquire(ctx context.Context, claim Claim, listener keeper.Listener, handOve
 		return err
 	}
 	defer c.close()
-	granted, err := c.acquire(ctx, claim)
+	granted, err := c.acquire(ctx)
 	if err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func Acquire(ctx context.Context, claim Claim, listener keeper.Listener, handOve
 
 // Take is Acquire for a caller that already has claim.Store open, and keeps the lease itself.
 func Take(ctx context.Context, store *lease.Store, claim Claim, listener keeper.Listener) (lease.Lease, error) {
-	return (&claimant{Claim: claim, store: store, listener: listener}).acquire(ctx, claim)
+	return (&claimant{Claim: claim, store: store, listener: listener}).acquire(ctx)
 }
 
 // handOverLimit lets a token that is already on its way arrive, and keep its lease.
@@ -128,16 +128,16 @@ func (c *claimant) close() {
 }
 
 // acquire is granted the claim and takes over, or else leaves no lease.
-func (c *claimant) acquire(ctx context.Context, claim Claim) (lease.Lease, error) {
+func (c *claimant) acquire(ctx context.Context) (lease.Lease, error) {
 	request := lease.Request{
-		Resources: claim.Resources(), TTL: claim.TTL, Owner: claim.Owner, Why: claim.Why, Tied: c.tied,
-		Shared: claim.Shared, Slots: claim.Slots, Holder: claim.Holder, Reentrant: claim.Reentrant, HolderPID: claim.HolderPID,
+		Resources: c.Resources(), TTL: c.TTL, Owner: c.Owner, Why: c.Why, Tied: c.tied,
+		Shared: c.Shared, Slots: c.Slots, Holder: c.Holder, Reentrant: c.Reentrant, HolderPID: c.HolderPID,
 	}
-	access.SetTakeover(c.store, backend.Takeover{Grace: claim.Grace, Lenient: !claim.Strict, Listener: c.listener, Abort: ctx.Done()})
+	access.SetTakeover(c.store, backend.Takeover{Grace: c.Grace, Lenient: !c.Strict, Listener: c.listener, Abort: ctx.Done()})
 	granted, err := c.store.TryAcquire(ctx, request)
-	if held, ok := errors.AsType[*lease.HeldError](err); ok && held.Unstopped == "" && claim.Wait > 0 {
+	if held, ok := errors.AsType[*lease.HeldError](err); ok && held.Unstopped == "" && c.Wait > 0 {
 		c.listener.Waiting(err.Error())
-		waiting, cancel := context.WithTimeout(ctx, claim.Wait)
+		waiting, cancel := context.WithTimeout(ctx, c.Wait)
 		defer cancel()
 		granted, err = c.store.Acquire(waiting, request)
 	}

@@ -44,17 +44,19 @@ func (c *claimant) acquirePort(ctx context.Context, ports PortRange) (grant, err
 }
 
 func (c *claimant) tryPorts(ctx context.Context, ports PortRange, deadline time.Time) (grant, error) {
+	asked := c.Claim
+	defer func() { c.Claim = asked }()
 	var obstacle error
 	for port := ports.First; port <= ports.Last; port++ {
-		claim, lock := c.Claim, "port:"+strconv.Itoa(port)
-		claim.Locks, claim.Wait = append(slices.Clip(claim.Locks), lock), 0
+		lock := "port:" + strconv.Itoa(port)
+		c.Locks, c.Wait = append(slices.Clip(asked.Locks), lock), 0
 		// The claim comes first, because it stops an earlier holder that has the port bound.
-		g, err := c.acquire(ctx, claim)
+		g, err := c.acquire(ctx)
 		held, isHeld := errors.AsType[*lease.HeldError](err)
 		if isHeld && !involves(held, lock) {
 			// No other port would help, so queue with this one.
-			claim.Wait, isHeld = time.Until(deadline), false
-			g, err = c.acquire(ctx, claim)
+			c.Wait, isHeld = time.Until(deadline), false
+			g, err = c.acquire(ctx)
 		}
 		if isHeld || errors.Is(err, keeper.ErrRefused) {
 			obstacle = err

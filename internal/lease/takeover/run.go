@@ -97,7 +97,7 @@ func keepLease(k *keeper.Keeper, o task, remote *Remote) (status int, err error)
 
 	var g grant
 	if o.Ports == (PortRange{}) {
-		g.Lease, err = c.acquire(k.Starting, c.Claim)
+		g.Lease, err = c.acquire(k.Starting)
 	} else {
 		g, err = c.acquirePort(k.Starting, o.Ports)
 	}
