@@ -22,8 +22,7 @@ func (t *Tree) Leftovers() []Process {
 	return alive
 }
 
-// Remains sorts the Leftovers. One whose session cannot be told counts as work. Only one goroutine
-// may call it.
+// Remains sorts the Leftovers. One whose session cannot be told counts as work.
 func (t *Tree) Remains() (r Remains) {
 	alive := t.Leftovers()
 	roots := slices.DeleteFunc(slices.Clone(alive), func(p Process) bool { return !t.isKnownHelper(p) })
@@ -40,6 +39,32 @@ func (t *Tree) Remains() (r Remains) {
 	return r
 }
 
+// SpareDaemons narrows Forward to the command's own work, once the command has exited.
+func (t *Tree) SpareDaemons() { t.sparesDaemons.Store(true) }
+
+// StopWork is Stop for the command's own work alone. It reports whether that has ended.
+func (t *Tree) StopWork(grace time.Duration) bool {
+	_, _ = stop(t.work, grace, true)
+	return len(t.Remains().Work) == 0
+}
+
+// work is a lister.
+func (t *Tree) work(_ []Process, found func(Process)) ([]Process, error) {
+	work := slices.DeleteFunc(t.Remains().Work, func(p Process) bool { return p.Pid == 0 })
+	for _, p := range work {
+		found(p)
+	}
+	return work, nil
+}
+
+// signalled is the lister of the leftovers that Forward reaches.
+func (t *Tree) signalled(known []Process, found func(Process)) ([]Process, error) {
+	if t.sparesDaemons.Load() && closed(t.exited) {
+		return t.work(known, found)
+	}
+	return t.members(known, found)
+}
+
 func (t *Tree) hasDetached(p Process) bool {
 	session, err := unix.Getsid(p.Pid)
 	return p.Pid != 0 && err == nil && session != t.session
@@ -51,6 +76,8 @@ func (t *Tree) isKnownHelper(p Process) bool {
 	if !isHelper(p.args) {
 		return false
 	}
+	t.helperMu.Lock()
+	defer t.helperMu.Unlock()
 	if t.helperSince[p.Pid].IsZero() {
 		t.helperSince[p.Pid] = time.Now()
 	}

@@ -65,3 +65,9 @@ func (t *Tree) followLeftovers() {
 	}
 	close(t.empty)
 }
+
+// SpareDaemons does nothing, since Windows forwards no signal.
+func (*Tree) SpareDaemons() {}
+
+// StopWork reports false: only the whole job can be stopped.
+func (*Tree) StopWork(time.Duration) bool { return false }

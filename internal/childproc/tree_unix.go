@@ -26,11 +26,14 @@ type Tree struct {
 	exited, empty chan struct{}
 	suspended     atomic.Bool
 	follower      follower
-	initPid       int               // 0 unless the tree has a Namespace
-	killed        atomic.Bool       // see InitWasKilled
-	lateFailure   atomic.Int64      // see LeftoverFailure
-	dismissed     atomic.Bool       // see LeftoverDismissed
-	helperSince   map[int]time.Time // see isKnownHelper
+	initPid       int          // 0 unless the tree has a Namespace
+	killed        atomic.Bool  // see InitWasKilled
+	lateFailure   atomic.Int64 // see LeftoverFailure
+	dismissed     atomic.Bool  // see LeftoverDismissed
+	sparesDaemons atomic.Bool  // see SpareDaemons
+
+	helperMu    sync.Mutex
+	helperSince map[int]time.Time // see isKnownHelper
 }
 
 // Start starts the command. This process then moves to a session of its own, and lets go
@@ -151,7 +154,7 @@ func (t *Tree) deliver(sig Signal) (toLeftovers bool) {
 	case closed(t.exited):
 		// A signal to the whole group also reaches those that the search misses.
 		toLeftovers = !t.IsEmpty()
-		return signalAll(t.members, sig, t.group) || toLeftovers
+		return signalAll(t.signalled, sig, t.group) || toLeftovers
 	case t.child.hasEnded(): // Exited is closed a moment later, and the signal would be lost
 		return signalAll(t.members, sig, t.group)
 	case sig.missedBy(t.child.pid, t.group):

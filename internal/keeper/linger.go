@@ -65,8 +65,9 @@ func (k *Keeper) Linger() []childproc.Process {
 
 // AwaitWork is for after the command's exit. It attends until the command's own work has
 // ended, unless the caller is about to stop that. A signal that came too late for the command,
-// and asks its work to end, is passed on and leaves that the grace. The tree is then stopped.
+// and asks its work to end, is passed on and leaves that the grace. That work is then stopped.
 func (k *Keeper) AwaitWork(aboutToStop bool) {
+	k.Tree.SpareDaemons()
 	var askedAt time.Time
 	k.attendWhile(func(left childproc.Remains) bool {
 		if !k.leftoversAsked {
@@ -76,7 +77,7 @@ func (k *Keeper) AwaitWork(aboutToStop bool) {
 		}
 		return len(left.Work) > 0 && time.Since(askedAt) < k.Grace
 	})
-	if k.leftoversAsked {
+	if k.leftoversAsked && (aboutToStop || k.Marks.Isolated || !k.Tree.StopWork(k.Grace)) {
 		k.StopTree(nil)
 	}
 }

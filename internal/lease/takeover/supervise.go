@@ -23,6 +23,9 @@ func seeToEnd(k *keeper.Keeper, loop *renewal.Loop) {
 		linger(k)
 	}
 	if cutShort && k.Stopped == nil {
+		if daemons := k.Tree.Remains().Detached; len(daemons) > 0 {
+			k.Warn("the command was cut short, so what it had started is stopped too: " + childproc.Describe(daemons))
+		}
 		k.StopTree(nil)
 	}
 	endNamespace(k)

@@ -66,7 +66,7 @@ func TestOutsideHolderKeepsTheAttemptHeld(t *testing.T) {
 	b.write("id.json", string(b.latest().Fence))
 	outsider := b.startWorker("fence hold id.json --")
 
-	b.finish(job.Child).exits(0, "run job epoch 1 is held", "outside its tree")
+	b.finish(job.Child).exits(1, "run job epoch 1 is held", "outside its tree")
 	require.Equal(t, "held", b.recoverJob(3, "--kill").State)
 	require.True(t, testhelpers.Alive(outsider.pid))
 	b.finish(outsider.Child).ok()

@@ -20,6 +20,9 @@ const ownWork = `exec 3<&0; command=$$; sh -c '
 // detached leaves a daemon, and prints its pid.
 const detached = `setsid sleep 600 >/dev/null 2>&1 & echo $!;`
 
+// announcedDaemon is detached, but goes on only once the daemon has its own session.
+const announcedDaemon = `echo $(setsid sh -c 'echo $$; exec sleep 600 >/dev/null 2>&1' &); `
+
 // A verdict is the part of a report that says how an attempt ended.
 type verdict struct {
 	State, Cause, Reason string
@@ -158,4 +161,21 @@ func TestWorkThatStartsUnderAHelpersNameIsWaitedFor(t *testing.T) {
 	const work = `(exec -a ssh-agent sh -c 'sleep 0.1; exec sh -c "sleep 0.1; echo whole >out"') & sleep 0.05`
 	b.run("attempt run --", testhelpers.Need(t, "bash"), "-c", work).ok()
 	require.Equal(t, "whole\n", b.read("out"))
+}
+
+func TestASignalThatEndsRunsWaitSparesItsDaemons(t *testing.T) {
+	b := newBox(t)
+	job := b.start("run --lock x --", sh(announcedDaemon+ownWork)...)
+	daemon, w := b.adopt(job.Line()), b.greet(job)
+	testhelpers.Until(t, "run says what it waits for", func() bool { return strings.Contains(w.Stderr(), "--linger") })
+	w.Signal(syscall.SIGTERM)
+	require.Equal(t, 1, w.Wait(), w.Stderr())
+	require.False(t, testhelpers.Alive(w.pid))
+	require.True(t, testhelpers.Alive(daemon))
+}
+
+func TestRunNamesTheDaemonsThatItStopsWithItsCommand(t *testing.T) {
+	b := newBox(t)
+	r := b.run("run --lock x --", sh(announcedDaemon+"kill $$")...).exits(143, "stopped too: pid")
+	require.False(t, testhelpers.Alive(b.adopt(r.stdout)))
 }

@@ -80,7 +80,7 @@ func TestMacAttemptEndsQuietlyWithTheWeakerProof(t *testing.T) {
 	b := newBox(t).onMac()
 	require.Equal(t, "1", b.run(runJob, printEpoch...).ok())
 	b.latest().requireSettled(t, "finished", "holders")
-	b.run("attempt run --run-id job --strict --", "true").exits(0, "is unresolved", "macOS cannot rule out")
+	b.run("attempt run --run-id job --strict --", "true").exits(1, "is unresolved", "macOS cannot rule out")
 	require.Equal(t, "open", b.latest().State)
 }
 
