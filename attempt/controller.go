@@ -108,9 +108,10 @@ func (j job) control(ctx context.Context, run journal.Run, epoch int) (Report, e
 	if target != nil && status == 0 && err == nil {
 		status, err = 1, j.notPublished(r)
 	}
-	if r.Cause == CauseLeftovers {
+	switch r.Cause {
+	case CauseLeftovers:
 		status, err = 1, keeper.Failure(err, r.Reason)
-	} else if r.Cause == CauseKilled { // unlike a signal, that was not the caller's own doing
+	case CauseKilled: // unlike a signal, that was not the caller's own doing
 		status = max(status, 1)
 	}
 	return r, &ExitError{Status: status, Err: err, verdict: r.verdict(), signalled: c.signalled(r)}

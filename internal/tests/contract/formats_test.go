@@ -18,7 +18,7 @@ var samples = map[string]string{
 	"agents register":   "internal/agents/holders/testdata/store-*",
 	"claim on etcd":     "etcdstore/testdata/claim-*.json",
 	"head on etcd":      "etcdstore/testdata/head-*.json",
-	"success on etcd": "etcdstore/testdata/success-*.json",
+	"success on etcd":   "etcdstore/testdata/success-*.json",
 	"journal leftovers": "internal/attempt/journal/testdata/leftovers*",
 	"fence":             "attemptfence/testdata/*.sqlite",
 	"fence identity":    "attemptfence/testdata/identity*.json",
