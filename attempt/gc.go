@@ -47,6 +47,7 @@ func (s *Store) GC(ctx context.Context, opts GCOptions) (GCReport, error) {
 		return done, err
 	}
 	c := collector{call: strict, GCReport: done, cutoff: time.Now().Add(-orDefault(opts.OlderThan, defaultOlderThan)), purge: opts.Purge, dryRun: opts.DryRun}
+	c.freesVolumes = opts.Purge && opts.OlderThan == 0
 	var shared []head.Entry
 	if s.heads != nil {
 		if _, err = s.binding(ctx); err == nil {
@@ -75,6 +76,8 @@ type collector struct {
 	cutoff time.Time
 	purge  bool
 	dryRun bool
+	// freesVolumes lets a purge go past the cutoff where a volume is full.
+	freesVolumes bool
 }
 
 func (c *collector) collect(ctx context.Context, run journal.Run) error {
@@ -99,7 +102,7 @@ func (c *collector) collect(ctx context.Context, run journal.Run) error {
 		attempts, failures = append(attempts, r), errors.Join(failures, err)
 		if done && (epoch < latest || forget) {
 			doomed = append(doomed, epoch)
-		} else if done && c.purge {
+		} else if done && c.purge || c.freesVolumes && epoch == latest && r.Settled() {
 			path, err := c.purgeLog(run.Attempt(epoch), c.dryRun)
 			if failures = errors.Join(failures, err); path != "" {
 				c.Purged = append(c.Purged, GCEntry{RunID: run.ID, Epoch: epoch, Path: path})
@@ -177,7 +180,7 @@ func (c *collector) clear(a journal.Attempt, records journal.Records, r Report) 
 	case r.State == StateUnresolved && !r.gone():
 		keep(r.Reason)
 		return false, nil
-	case !r.Settled() || settledAt(records).After(c.cutoff):
+	case !r.Settled() || settledAt(records).After(c.cutoff) && !c.isInTheWay(r):
 		return false, nil
 	case r.Workspace == nil || r.Workspace.State != WorkspaceQuarantined && r.Workspace.State != WorkspaceRetained || isCopy(a, records.Setup()):
 		return true, nil
@@ -218,6 +221,12 @@ func (c *collector) clear(a journal.Attempt, records journal.Records, r Report) 
 		return false, err
 	}
 	return true, nil
+}
+
+// isInTheWay reports whether what a job has left must go before its time, since its volume is
+// full. An old result that a publication has kept never must.
+func (c *collector) isInTheWay(r Report) bool {
+	return c.freesVolumes && r.Workspace != nil && r.Workspace.State == WorkspaceQuarantined && isFull(r.Workspace.Path)
 }
 
 func settledAt(records journal.Records) time.Time {

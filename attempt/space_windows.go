@@ -9,3 +9,5 @@ func (*Store) checkRoom() error { return nil }
 func (*Store) purgeLog(journal.Attempt, bool) (string, error) { return "", nil }
 
 func (*Store) explainNoRoom(cause error) error { return cause }
+
+func isFull(string) bool { return false }

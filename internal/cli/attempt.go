@@ -187,7 +187,8 @@ func (a *app) attemptGC() *cobra.Command {
 		Use: "gc [ID...] [flags]", Short: "Remove settled attempts",
 		Long: `Remove old settled attempts, with their logs, from the given runs or from all.
 Each named run keeps its latest attempt, and an attempt with a quarantined or
-retained workspace stays unless --purge is given.`,
+retained workspace stays unless --purge is given. On a full volume, --purge
+without --older-than also deletes the quarantined workspaces of recent attempts.`,
 		Example: "  fencepost attempt gc --older-than 1d --purge\n  fencepost attempt gc build --dry-run",
 	}
 	durationFlag(cmd, &olderThan, "older-than", 7*day, "remove what was settled at least this long ago")
@@ -198,7 +199,11 @@ retained workspace stays unless --purge is given.`,
 		if err != nil {
 			return err
 		}
-		done, err := store.GC(context.Background(), attempt.GCOptions{OlderThan: exactly(olderThan), Purge: purge, RunIDs: ids, DryRun: dryRun})
+		opts := attempt.GCOptions{Purge: purge, RunIDs: ids, DryRun: dryRun}
+		if cmd.Flags().Changed("older-than") {
+			opts.OlderThan = exactly(olderThan)
+		}
+		done, err := store.GC(context.Background(), opts)
 		if err != nil {
 			return err
 		}

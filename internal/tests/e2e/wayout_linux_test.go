@@ -42,9 +42,11 @@ func TestAJobThatFillsItsStoresVolumeSettlesAndAPurgeFreesIt(t *testing.T) {
 				fencepost attempt run --run-id job $1 -- sh -c "$2" >/dev/null 2>&1
 				fencepost attempt recover job --wait 1m --json >verdict || exit
 				fencepost attempt run --run-id job -- echo too early; [ $? = 1 ] || exit 8
-				fencepost attempt gc --purge --older-than 0s >/dev/null || exit
+				fencepost attempt gc --purge --older-than 1h >/dev/null || exit
+				fencepost attempt run --run-id job -- echo too early; [ $? = 1 ] || exit 8
+				fencepost attempt gc --purge $3 >/dev/null || exit
 				fencepost attempt run --run-id job -- echo ran
-				find volume -name '.spare*'`, job.flags, job.script)
+				find volume -name '.spare*'`, job.flags, job.script, map[string]string{"and publishes": "--older-than 0s"}[name])
 			require.Equal(t, "ran", r.exits(0, "is full", "attempt gc --purge").stdout)
 			require.Contains(t, b.read("verdict"), `"epoch":1,"state":"`+job.want+`"`)
 		})
@@ -183,9 +185,20 @@ func TestAPurgeFreesTheLogThatHasFilledAnExt4Volume(t *testing.T) {
 		fencepost attempt run --run-id job --log -- cat /dev/zero >/dev/null
 		cat /dev/zero >>store/attempts/job/1/log
 		fencepost attempt run --run-id job -- echo too early; [ $? = 1 ] || exit 8
-		fencepost attempt gc --purge --older-than 0s >/dev/null && fencepost attempt run --run-id job -- echo ran`)
+		fencepost attempt gc --purge >/dev/null && fencepost attempt run --run-id job -- echo ran`)
 	if r.status == 9 {
 		t.Skip("this test needs a loop device: " + r.stderr)
 	}
 	require.Equal(t, "ran", r.exits(0, "attempt gc --purge").stdout)
+}
+
+func TestAPlainPurgeFreesThePublishedVolumeAndKeepsTheOldResult(t *testing.T) {
+	b := newBox(t)
+	b.in("backups")
+	r := b.inContainer(`mount -t tmpfs -o size=1m none backups || exit 9
+		night() { fencepost attempt run --run-id job --publish backups/db -- sh -c "$1"' >$FENCEPOST_OUTPUT' 2>/dev/null; }
+		night 'echo monday'; night 'echo tuesday'; night 'cat /dev/zero'
+		night 'seq 9999' && exit 8
+		fencepost attempt gc --purge >/dev/null && cat backups/.fencepost-*/*/*/kept && night 'seq 9999'`)
+	require.Equal(t, "monday", r.ok())
 }
