@@ -50,7 +50,7 @@ func (s *Store) GC(ctx context.Context, opts GCOptions) (GCReport, error) {
 	c.freesVolumes = opts.Purge && opts.OlderThan == 0
 	var shared []head.Entry
 	if s.heads != nil {
-		if _, err = s.binding(ctx); err == nil {
+		if err = s.checkBinding(ctx); err == nil {
 			shared, err = s.entries(ctx, opts.RunIDs)
 		}
 		if err != nil {
@@ -126,17 +126,17 @@ func (c *collector) collect(ctx context.Context, run journal.Run) error {
 	switch {
 	case forget && !c.dryRun:
 		return errors.Join(failures, remove(doomed), run.RemoveIfEmpty())
-	case c.dryRun || c.heads != nil: // A shared store has the memory, as it has the verdicts that count.
+	case c.dryRun:
 		return errors.Join(failures, remove(doomed))
 	}
-	return errors.Join(failures, c.removeRemembering(ctx, run, attempts, doomed, remove))
+	return errors.Join(failures, c.removeRemembering(ctx, run, run.Memory(), attempts, doomed, remove))
 }
 
 // removeRemembering has remove called for the doomed among a run's attempts, once the run
 // remembers what it needs of them. To remember takes room, so if that fails, the attempts that
 // leave nothing to remember go first.
-func (c *collector) removeRemembering(ctx context.Context, run journal.Run, attempts []Report, doomed []int, remove func(epochs []int) error) error {
-	legacy, memory := legacyOf(attempts, doomed), c.memory(run)
+func (c *collector) removeRemembering(ctx context.Context, run journal.Run, memory journal.Memory, attempts []Report, doomed []int, remove func(epochs []int) error) error {
+	legacy := legacyOf(attempts, doomed)
 	if legacy.keepIn(ctx, memory) != nil {
 		needed := slices.DeleteFunc(slices.Clone(doomed), func(epoch int) bool { return !legacy.needs(epoch) })
 		for _, epoch := range needed {

@@ -26,7 +26,9 @@ const (
 )
 
 func init() {
-	head.Attach = func(store any, heads head.Store) { store.(*Store).heads = heads }
+	head.Attach = func(store any, heads head.Store, dirs func() ([]string, error)) {
+		store.(*Store).heads = attached{heads, dirs}
+	}
 	head.ServeKeeper = serveSharedKeeper
 }
 
@@ -66,18 +68,30 @@ func (s *Store) isAnotherHosts(a journal.Attempt, setup *journal.Setup) bool {
 	return s.heads != nil && !ranInThisBoot(setup) && !setup.Marks.EndedByReboot(a.Dir)
 }
 
-// setupOf returns nil unless the journal has the very attempt that e is.
+// setupOf returns nil unless this host has the very attempt that e is.
 func (s *Store) setupOf(e head.Entry) (journal.Attempt, *journal.Setup) {
 	run, err := s.run(e.RunID)
 	if err != nil {
 		return journal.Attempt{}, nil
 	}
-	a := run.Attempt(e.Epoch)
-	records, _ := read(a)
-	if setup := records.Setup(); setup != nil && setup.Fence.Nonce() == e.Nonce {
-		return a, setup
+	if setup := setupIn(run, e); setup != nil {
+		return run.Attempt(e.Epoch), setup
 	}
-	return a, nil
+	others, _ := s.siblings() // What is not found counts as another host's.
+	for _, other := range others {
+		if setup := setupIn(other.Run(run.ID), e); setup != nil {
+			return other.Run(run.ID).Attempt(e.Epoch), setup
+		}
+	}
+	return run.Attempt(e.Epoch), nil
+}
+
+func setupIn(run journal.Run, e head.Entry) *journal.Setup {
+	records, _ := read(run.Attempt(e.Epoch))
+	if setup := records.Setup(); setup != nil && setup.Fence.Nonce() == e.Nonce {
+		return setup
+	}
+	return nil
 }
 
 // owns reports whether this host may give the verdict on e. To have its records is not

@@ -60,7 +60,7 @@ func (r Report) withVerdict(v *head.Verdict) Report {
 func (s *Store) observeEntry(e head.Entry) Report {
 	r := s.rowOf(e)
 	if r.State == StateOpen && r.Fence != nil {
-		a := s.journal.Run(e.RunID).Attempt(e.Epoch)
+		a, _ := s.setupOf(e)
 		records, _ := read(a)
 		r.Alive = isAlive(a, records)
 	}
@@ -240,5 +240,5 @@ func (c *collector) collectEntries(ctx context.Context, run journal.Run, entries
 	if c.dryRun || forget {
 		return remove(doomed)
 	}
-	return c.removeRemembering(ctx, run, attempts, doomed, remove)
+	return c.removeRemembering(ctx, run, c.memory(run), attempts, doomed, remove)
 }

@@ -44,9 +44,10 @@ func (c call) recoverHead(ctx context.Context, run journal.Run) (Report, error) 
 
 // recoverOwn proves this host's attempt as any local one, and sends the verdict.
 func (c call) recoverOwn(ctx context.Context, run journal.Run, e head.Entry) (Report, head.Entry, error) {
-	r := c.reconcileByAge(ctx, run.Attempt(e.Epoch))
-	if r.State == StateHeld {
-		return r, e, nil
+	a, _ := c.setupOf(e)
+	r, err := c.reconcileIfOurs(ctx, a, e)
+	if err != nil || r.State == StateHeld {
+		return r, e, err
 	} else if !r.Settled() {
 		now, err := c.heads.Read(ctx, run.ID) // a rival may have settled it, and gc removed it
 		return c.explainUnresolved(run, r), now, err
@@ -60,27 +61,31 @@ func (c call) recoverOwn(ctx context.Context, run journal.Run, e head.Entry) (Re
 // while it did so, or it was abandoned or expired from afar. Only one that is seen to be alive
 // is in the way, since the head has decided about the others.
 func (c call) recoverLeftOver(ctx context.Context, run journal.Run, e head.Entry) (Report, head.Entry, error) {
-	taken, err := run.Latest()
-	var unknown []Report
-	if err == nil {
-		unknown, err = forgotten(run, e, taken)
-	}
+	runs, err := c.localRuns(run, e)
 	if err != nil {
-		return c.explainUnresolved(run, Report{RunID: run.ID}.unresolved(err)), e, nil
-	} else if len(unknown) > 0 {
-		return c.recoverForgotten(ctx, run, e, unknown[len(unknown)-1])
+		return Report{}, e, err
 	}
+	var taken int
 	var local Report
-	if taken > 0 {
-		if local, err = c.reconcileIfOurs(ctx, run, e, taken); err != nil {
-			return Report{}, e, err
+	for _, run := range runs { // The store's own comes last, and leaves its taken and local.
+		var unknown []Report
+		if taken, err = run.Latest(); err == nil {
+			unknown, err = forgotten(run, e, taken)
+		}
+		if err != nil {
+			return c.explainUnresolved(run, Report{RunID: run.ID}.unresolved(err)), e, nil
+		} else if len(unknown) > 0 {
+			return c.recoverForgotten(ctx, run.Attempt(unknown[len(unknown)-1].Epoch), e)
+		}
+		if local = (Report{}); taken > 0 {
+			local, err = c.reconcileIfOurs(ctx, run.Attempt(taken), e)
+		}
+		if err != nil || local.State == StateHeld || len(local.Processes) > 0 {
+			return local, e, err
 		}
 	}
 	now := e
-	switch {
-	case local.State == StateHeld || len(local.Processes) > 0:
-		return local, e, nil
-	case taken > e.Epoch && local.Fence != nil:
+	if taken > e.Epoch && local.Fence != nil {
 		now, err = c.heads.Void(ctx, run.ID, local.Fence.Nonce())
 	}
 	r := c.rowOf(e)
@@ -180,7 +185,8 @@ func (c call) abandonHead(ctx context.Context, run journal.Run, r Report, err er
 	case r.State == StateHeld && (owned || r.Fence != nil || e.Expire > 0):
 		return r, err
 	case owned:
-		if r, err = c.abandonLast(run, r, why); err != nil {
+		a, _ := c.setupOf(e)
+		if r, err = c.abandonLast(a.Journal().Run(run.ID), r, why); err != nil {
 			return r, err
 		}
 		verdict = verdictOf(r)

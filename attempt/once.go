@@ -11,10 +11,17 @@ import (
 // alreadyDone returns the attempt that leaves the job nothing to do, with Skipped set, if
 // there is one. last is the run's last attempt, which is settled.
 func (j job) alreadyDone(ctx context.Context, run journal.Run, last Report) (Report, error) {
-	if last.Skipped = j.isDoneBy(last); last.Skipped || j.OnceKey == "" || last.Epoch == 0 {
+	if last.Skipped = j.isDoneBy(last); last.Skipped || j.OnceKey == "" || last.Epoch == 0 && j.heads == nil {
 		return last, nil
 	}
-	done, err := j.findKey(ctx, run, last)
+	var done Report
+	var err error
+	if last.Epoch > 0 {
+		done, err = j.findKey(ctx, run, last)
+	}
+	if err == nil && !done.Succeeded() && j.heads != nil {
+		done, err = j.findForgottenKey(ctx, run, last.succession.head)
+	}
 	if damage, ok := errors.AsType[*journal.RecordError](err); ok {
 		const message = "run %s is %w: it is not known whether the key %q has succeeded, because of the %w; put that back, or delete it to let the key run"
 		return Report{RunID: run.ID}, fmt.Errorf(message, run.ID, ErrUnresolved, j.OnceKey, damage)
@@ -59,6 +66,8 @@ func (j job) findKey(ctx context.Context, run journal.Run, last Report) (Report,
 			return r, nil
 		case r.Succeeded() && r.OnceKey != "":
 			successes = append(successes, successOf(r))
+		case r.State == StateOpen && r.Epoch == last.Epoch: // In a host's journal, it may yet succeed.
+			through = min(through, r.Epoch-1)
 		case r.State != StateUnresolved:
 		case r.OnceKey == j.OnceKey || r.Fence == nil: // Without its identity, it may have had any key.
 			doubt = j.doubtOf(run, r)

@@ -46,16 +46,18 @@ func Attempts(ctx context.Context, client *clientv3.Client, prefix, localDir str
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", attempt.ErrInvalidInput, err)
 	}
+	dirs := func() ([]string, error) { return nil, nil }
 	if localDir == "" {
 		if localDir, err = localDirFor(ctx, c); err != nil {
 			return nil, err
 		}
+		dirs = func() ([]string, error) { return dirsWithHashOf(localDir) }
 	}
 	store, err := attempt.Open(localDir)
 	if err != nil {
 		return nil, err
 	}
-	head.Attach(store, heads.Open(c))
+	head.Attach(store, heads.Open(c), dirs)
 	return store, nil
 }
 

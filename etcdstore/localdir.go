@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/fencepost/fencepost/attempt"
 	"github.com/fencepost/fencepost/etcdstore/internal/cluster"
@@ -32,34 +33,37 @@ func localDirFor(ctx context.Context, c cluster.Cluster) (string, error) {
 		return "", err
 	}
 	dirs, err := dirsWithHashOf(own)
-	if err != nil || len(dirs) == 0 {
-		return own, err
-	}
-	taken := map[string]bool{}
-	for _, dir := range dirs {
-		// If a binding is damaged, the attempts decide, and the next start reports it.
-		bound, _ := journal.In(dir).Binding()
-		if bound != nil && bound.Store == id {
-			return dir, nil
-		}
-		taken[dir] = bound != nil
-	}
-
-	// A name proves nothing, since clusters can share an id. An attempt's random nonce does.
-	entries, err := heads.Open(c).List(ctx, "")
 	if err != nil {
 		return "", err
 	}
-	slices.SortFunc(entries, func(a, b head.Entry) int { return b.About.StartedAt.Compare(a.About.StartedAt) })
-	for _, open := range []bool{true, false} {
-		for _, e := range entries {
-			for _, dir := range dirs {
-				// Two stores may have shared a directory. The one that has lost it to the other
-				// comes back only to settle what it has open there.
-				if e.Open() == open && (open || !taken[dir]) && hasAttempt(dir, e) {
-					return dir, nil
-				}
-			}
+	var unbound []string
+	for _, dir := range dirs {
+		// If a binding is damaged, the attempts decide, and the next start reports it.
+		if bound, _ := journal.In(dir).Binding(); bound == nil {
+			unbound = append(unbound, dir)
+		} else if bound.Store == id {
+			return dir, nil
+		}
+	}
+	if len(unbound) == 0 {
+		return own, nil
+	}
+
+	// A name proves nothing, since clusters can share an id. An attempt's random nonce does.
+	store := heads.Open(c)
+	entries, err := store.List(ctx, "")
+	if err != nil {
+		return "", err
+	}
+	for _, dir := range unbound {
+		if !slices.ContainsFunc(entries, func(e head.Entry) bool { return hasAttempt(dir, e) }) {
+			continue
+		}
+		// Two stores may have shared it, and the first keeps it. If it cannot be bound now, as on
+		// a full disk, it must still serve for recovery, and the next start binds it.
+		_ = journal.In(dir).Bind(journal.Binding{Store: id, Since: time.Now().UTC()}, store.Endpoints())
+		if bound, _ := journal.In(dir).Binding(); bound == nil || bound.Store == id {
+			return dir, nil
 		}
 	}
 	return own, nil

@@ -60,7 +60,11 @@ func (w twins) startInFormer(client *clientv3.Client, runID string) (finish func
 	case err := <-ended:
 		w.Fatal(err)
 	}
-	require.NoError(w, os.Remove(journal.In(w.former).BindingPath()))
+	notes, err := filepath.Glob(filepath.Join(w.former, "attempts", ".endpoint-*"))
+	require.NoError(w, err)
+	for _, note := range append(notes, journal.In(w.former).BindingPath()) {
+		require.NoError(w, os.Remove(note))
+	}
 	return func() error {
 		_ = hangUp.Close()
 		return <-ended
@@ -98,14 +102,31 @@ func TestInADirectoryThatTwoStoresSharedNeitherStopsTheOthersAttempt(t *testing.
 	require.ErrorIs(t, err, attempt.ErrHeld)
 	require.ErrorContains(t, err, "may be another store's")
 	require.NoError(t, finishProduction())
+	require.NoError(t, finishStaging())
+}
 
-	// The first to start an attempt keeps the directory, and the other finds only what it has open there.
-	require.True(t, w.run(w.production, plain))
-	running, err := w.open(w.staging, "").Running(ctx)
+func TestAStoreThatLosesASharedDirectoryUsesItOnlyForWhatIsOpenThere(t *testing.T) {
+	w := newTwins(t)
+	require.NoError(t, w.startInFormer(w.staging, "job")())
+	finish := w.startInFormer(w.production, "open")
+	require.True(t, w.run(w.staging, plain))
+
+	require.False(t, w.run(w.production, plain))
+	production := w.open(w.production, "")
+	_, err := production.Run(ctx, "", exec.Command("true"), plain)
+	require.NoError(t, err)
+	_, err = production.GC(ctx, everything)
+	require.NoError(t, err)
+	running, err := production.Running(ctx)
 	require.NoError(t, err)
 	require.True(t, *running[0].Alive)
-	require.NoError(t, finishStaging())
-	require.False(t, w.run(w.staging, plain))
+	_, err = production.Run(ctx, "open", exec.Command("true"), plain)
+	require.ErrorIs(t, err, attempt.ErrHeld)
+
+	r, err := production.Run(ctx, "open", exec.Command("true"), attempt.Options{Kill: true})
+	require.NoError(t, err)
+	require.Equal(t, 2, r.Epoch)
+	require.Error(t, finish())
 }
 
 func TestAnotherStoresSuccessIsNotTakenOverByAnAbandon(t *testing.T) {

@@ -8,6 +8,7 @@ package heads
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -169,17 +170,22 @@ func (s Store) ID(ctx context.Context) (string, error) { return s.cluster.ID(ctx
 // Address returns a URL for etcdstore.Dial. That takes nothing but hosts and ports, so an
 // endpoint of another form, which might have a password in it, is left out.
 func (s Store) Address() string {
-	scheme, members := "etcd", []string{}
+	scheme := "etcd"
+	if slices.ContainsFunc(s.cluster.Endpoints(), func(endpoint string) bool { return strings.HasPrefix(endpoint, "https://") }) {
+		scheme = "etcds"
+	}
+	return scheme + "://" + strings.Join(s.Endpoints(), ",") + strings.TrimSuffix(s.cluster.Root, "/")
+}
+
+// Endpoints implements [head.Store].
+func (s Store) Endpoints() (members []string) {
 	for _, endpoint := range s.cluster.Endpoints() {
-		member, secure := strings.CutPrefix(strings.TrimPrefix(strings.TrimSuffix(endpoint, "/"), "http://"), "https://")
-		if secure {
-			scheme = "etcds"
-		}
+		member := strings.TrimPrefix(strings.TrimPrefix(strings.TrimSuffix(endpoint, "/"), "http://"), "https://")
 		if !strings.ContainsAny(member, "@/?#") {
 			members = append(members, member)
 		}
 	}
-	return scheme + "://" + strings.Join(members, ",") + strings.TrimSuffix(s.cluster.Root, "/")
+	return members
 }
 
 func (s Store) String() string { return s.Address() }

@@ -56,6 +56,8 @@ type ownLease struct {
 	*claim
 	// safeUntil is the earliest time, by Store.now, at which a successor can displace it.
 	safeUntil time.Duration
+	// posted says that its tree has a notice.
+	posted bool
 }
 
 // Open returns a Store. It makes no call.
@@ -180,7 +182,7 @@ func (s *Store) noteWritten(c *claim, sent time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if own, ok := s.own[c.token()]; ok {
-		s.own[c.token()] = ownLease{c, max(own.safeUntil, sent+c.TTL)}
+		s.own[c.token()] = ownLease{c, max(own.safeUntil, sent+c.TTL), own.posted}
 	}
 }
 
@@ -189,9 +191,18 @@ func (s *Store) noteGranted(c *claim, sent time.Duration) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if c.Tied && s.open.Err() == nil {
-		s.own[c.token()] = ownLease{c, sent + c.TTL}
+		s.own[c.token()] = ownLease{claim: c, safeUntil: sent + c.TTL}
 	}
 	return s.open.Err() == nil
+}
+
+func (s *Store) notePosted(token rules.Token) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if own, ok := s.own[token]; ok {
+		own.posted = true
+		s.own[token] = own
+	}
 }
 
 func (s *Store) forget(token rules.Token) {

@@ -17,11 +17,15 @@ import (
 	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/sys/bootclock"
 )
 
 // Find implements [backend.Backend].
 func (s *Store) Find(ctx context.Context, token rules.Token) (backend.Lease, error) {
 	c, err := s.current(ctx, token)
+	if err == nil {
+		err = s.postNotice(ctx, c)
+	}
 	if err != nil {
 		return backend.Lease{}, err
 	}
@@ -174,7 +178,8 @@ func (s *Store) Evict(ctx context.Context, token rules.Token) error {
 // evict removes a lease whose holder has stopped, and returns it as it was then, or nil.
 // unsure says that a try which got no answer may have removed it.
 func (s *Store) evict(ctx context.Context, c *claim) (last *claim, unsure bool, err error) {
-	answer, unsure, err := s.cluster.Commit(ctx, nil, append([]clientv3.Op{clientv3.OpGet(s.key(c))}, s.remove(c)...))
+	ops := []clientv3.Op{clientv3.OpGet(s.key(c)), clientv3.OpDelete(s.noticeKey(bootclock.System().Boot, c.token()))}
+	answer, unsure, err := s.cluster.Commit(ctx, nil, append(ops, s.remove(c)...))
 	if err != nil {
 		return nil, unsure, err
 	}

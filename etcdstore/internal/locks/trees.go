@@ -12,9 +12,19 @@ import (
 	"github.com/fencepost/fencepost/internal/storedir"
 )
 
-// TreeDirs implements [backend.Backend]. The first is in the user's state directory, and the
-// second is for a user who has none, or cannot write to it.
+// TreeDirs implements [backend.Backend]. It first copies into them the records of the trees
+// that this host's other users have left behind.
 func (s *Store) TreeDirs(ctx context.Context) ([]string, error) {
+	dirs, err := s.ownDirs(ctx)
+	if err == nil && postsNotices() {
+		err = s.heedNotices(ctx, dirs)
+	}
+	return dirs, err
+}
+
+// ownDirs returns one in the user's state directory, and then one for a user who has none, or
+// cannot write to it.
+func (s *Store) ownDirs(ctx context.Context) ([]string, error) {
 	id, err := s.cluster.ID(ctx)
 	if err != nil {
 		return nil, err

@@ -59,6 +59,8 @@ type Store interface {
 
 	// ID returns the store's random id.
 	ID(ctx context.Context) (string, error)
+	// Endpoints returns the members as HOST:PORT.
+	Endpoints() []string
 	// Address lets a keeper reach the same store. It has no secret in it.
 	Address() string
 	// String names the store in a message.
@@ -69,7 +71,8 @@ type Store interface {
 // with nothing added to the public API.
 var (
 	// Attach makes a new *attempt.Store keep its heads in heads. That type cannot be named here.
-	Attach func(store any, heads Store)
+	// dirs lists this host's directories for the same prefix, which may be other clusters'.
+	Attach func(store any, heads Store, dirs func() ([]string, error))
 	// ServeKeeper belongs in an init function of a package that imports all that dial needs,
 	// since a keeper runs inside that call. dial is given a [Store.Address].
 	ServeKeeper func(dial func(address string) (Store, error))

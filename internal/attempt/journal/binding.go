@@ -1,7 +1,11 @@
 package journal
 
 import (
+	"crypto/sha256"
+	"fmt"
+	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/sys/dirsync"
@@ -22,10 +26,37 @@ func (j Journal) BindingPath() string { return filepath.Join(j.dir, bindingName)
 // Binding returns nil for a journal that is bound to no store.
 func (j Journal) Binding() (*Binding, error) { return readNote[Binding](j.BindingPath()) }
 
-// Bind binds a journal that exists to a store, unless a rival has bound it first.
-func (j Journal) Bind(binding Binding) error {
+// Bind binds a journal that exists to a store, unless a rival has bound it first, and notes
+// the endpoints at which that store is reached.
+func (j Journal) Bind(binding Binding, endpoints []string) error {
 	if err := writeNote(j.dir, binding, bindingName); err != nil {
+		return err
+	}
+	bound, err := j.Binding()
+	if err == nil && bound != nil && bound.Store == binding.Store {
+		var names []string
+		for _, endpoint := range endpoints {
+			names = append(names, endpointName(endpoint))
+		}
+		err = writeNote(j.dir, *bound, names...)
+	}
+	if err != nil {
 		return err
 	}
 	return dirsync.Sync(j.dir)
 }
+
+// Unnoted returns those of the endpoints that Bind was never given.
+func (j Journal) Unnoted(endpoints []string) []string {
+	return slices.DeleteFunc(slices.Clone(endpoints), func(endpoint string) bool {
+		_, err := os.Lstat(filepath.Join(j.dir, endpointName(endpoint)))
+		return err == nil
+	})
+}
+
+func endpointName(endpoint string) string {
+	return fmt.Sprintf(".endpoint-%.16x", sha256.Sum256([]byte(endpoint)))
+}
+
+// Journal returns the journal that has the attempt.
+func (a Attempt) Journal() Journal { return Journal{filepath.Dir(filepath.Dir(a.Dir))} }

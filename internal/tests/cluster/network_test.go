@@ -89,17 +89,19 @@ func (n *network) ip(format string, args ...any) {
 
 func (n *network) newNode(name string, number int) node {
 	idle := exec.Command("cat")
-	idle.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWUTS}
+	idle.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWUTS, Unshareflags: syscall.CLONE_NEWNS}
 	o := node{name, "192.0.2." + strconv.Itoa(number), testhelpers.TempDir(n.t), testhelpers.StartCmd(n.t, idle).Pid()}
 	n.ip("link add %s up master %s type veth peer name eth0 netns %d", name, mainBridge, o.pid)
 	n.t.Cleanup(func() { n.ip("link delete %s", name) })
 	n.must(o.command("sh", "-ec", `hostname "$1"; ip address add "$2/24" dev eth0; ip link set eth0 up; ip link set lo up`, "sh", name, o.address))
+	// With one boot id the nodes would be one host, on which a successor stops the holder's command.
+	n.must(o.command("sh", "-ec", `cat /proc/sys/kernel/random/uuid >"$HOME/boot_id"; mount --bind "$HOME/boot_id" /proc/sys/kernel/random/boot_id`))
 	return o
 }
 
 // command returns a command that runs on the node. nsenter becomes it, so the pid is its own.
 func (o node) command(argv ...string) *exec.Cmd {
-	cmd := exec.Command("nsenter", append([]string{"--target", strconv.Itoa(o.pid), "--net", "--uts", "--"}, argv...)...)
+	cmd := exec.Command("nsenter", append([]string{"--target", strconv.Itoa(o.pid), "--net", "--uts", "--mount", "--wd=" + o.home, "--"}, argv...)...)
 	cmd.Dir = o.home
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + o.home, "TMPDIR=" + os.TempDir(), insideVariable + "=1"}
 	return cmd
