@@ -140,7 +140,8 @@ func (c call) restoreFrom(ctx context.Context, run journal.Run, why string) (Rep
 	taken, takenErr := run.Latest()
 	e, err := c.heads.Read(ctx, run.ID)
 	attempts, listErr := forgotten(run, e, taken)
-	if err = cmp.Or(takenErr, err, listErr); err == nil {
+	twins, twinErr := c.isTwins(ctx, run)
+	if err = cmp.Or(takenErr, err, listErr, twinErr); err == nil && !twins {
 		err = c.restoreKeys(ctx, run)
 	}
 	if err != nil {
@@ -163,7 +164,7 @@ func (c call) restoreFrom(ctx context.Context, run journal.Run, why string) (Rep
 			continue
 		}
 		verdict := verdictOf(r)
-		if storeOf(a.Journal(), r) == "" { // Another store's success must not count as ours.
+		if twins || storeOf(a.Journal(), r) == "" { // Another store's success must not count as ours.
 			verdict = head.Verdict{State: string(StateAbandoned), Reason: why}
 		}
 		verdict.At = time.Now().UTC()

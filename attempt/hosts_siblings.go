@@ -1,7 +1,10 @@
 package attempt
 
 import (
+	"context"
 	"fmt"
+	"path/filepath"
+	"strings"
 
 	"github.com/fencepost/fencepost/internal/attempt/head"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
@@ -44,13 +47,29 @@ func (s *Store) localRuns(own journal.Run, e head.Entry) (runs []journal.Run, er
 	if err != nil {
 		return nil, fmt.Errorf("look for this host's other records of the store: %w", err)
 	}
-	endpoints := s.heads.Endpoints()
 	for _, other := range others {
-		if run := other.Run(own.ID); setupIn(run, e) != nil || len(other.Unnoted(endpoints)) < len(endpoints) {
+		if run := other.Run(own.ID); setupIn(run, e) != nil || s.sharesEndpoint(other) {
 			runs = append(runs, run)
 		}
 	}
 	return append(runs, own), nil
+}
+
+func (s *Store) sharesEndpoint(other journal.Journal) bool {
+	endpoints := s.heads.Endpoints()
+	return len(other.Unnoted(endpoints)) < len(endpoints)
+}
+
+// isTwins reports whether a run is in a sibling that an earlier version had this store share with
+// another cluster. That has the same flags, and so the id in the sibling's name, but other endpoints.
+func (s *Store) isTwins(ctx context.Context, run journal.Run) (bool, error) {
+	other := run.Attempt(1).Journal()
+	if other == s.journal || s.sharesEndpoint(other) {
+		return false, nil
+	}
+	id, err := s.heads.ClusterID(ctx)
+	name := filepath.Base(filepath.Dir(filepath.Dir(run.Dir())))
+	return strings.HasPrefix(name, fmt.Sprintf("etcd-%016x-", id)), err
 }
 
 // withoutHeads returns a store that reads only journals.

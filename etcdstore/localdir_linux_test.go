@@ -32,7 +32,9 @@ func newTwins(t *testing.T) twins {
 	require.NoError(t, err)
 	dir, err := c.LocalDir(ctx, "etcd")
 	require.NoError(t, err)
-	w.former = filepath.Join(filepath.Dir(dir), fmt.Sprintf("etcd-%016x%s", uint64(0xcdf818194e3a8c32), dir[strings.LastIndex(dir, "-"):]))
+	answer, err := w.production.Get(ctx, "any")
+	require.NoError(t, err)
+	w.former = filepath.Join(filepath.Dir(dir), fmt.Sprintf("etcd-%016x%s", answer.Header.ClusterId, dir[strings.LastIndex(dir, "-"):]))
 	return w
 }
 
@@ -151,4 +153,22 @@ func TestALocalDirectoryServesOneStore(t *testing.T) {
 		require.ErrorIs(t, err, attempt.ErrInvalidInput)
 		require.ErrorContains(t, err, "serves another store")
 	}
+}
+
+func TestAnAbandonTakesNoOnceKeyFromTheStoreThatKeptASharedDirectory(t *testing.T) {
+	w, today := newTwins(t), attempt.Options{OnceKey: "today"}
+	require.NoError(t, w.startInFormer(w.staging, "other")())
+	require.NoError(t, w.startInFormer(w.production, "job")())
+	_, err := w.open(w.staging, "").Abandon(ctx, "job", "shared")
+	require.NoError(t, err)
+	require.True(t, w.run(w.staging, today))
+
+	production := w.open(w.production, "")
+	_, err = production.Run(ctx, "job", exec.Command("true"), today)
+	require.ErrorIs(t, err, attempt.ErrUnresolved)
+	_, err = production.Abandon(ctx, "job", "shared")
+	require.NoError(t, err)
+	r, err := production.Run(ctx, "job", exec.Command("true"), today)
+	require.NoError(t, err)
+	require.False(t, r.Skipped)
 }

@@ -177,6 +177,15 @@ func (s Store) Address() string {
 	return scheme + "://" + strings.Join(s.Endpoints(), ",") + strings.TrimSuffix(s.cluster.Root, "/")
 }
 
+// ClusterID implements [head.Store].
+func (s Store) ClusterID(ctx context.Context) (uint64, error) {
+	answer, err := s.cluster.Read(ctx, s.cluster.Root, clientv3.WithCountOnly())
+	if err != nil {
+		return 0, err
+	}
+	return answer.Header.ClusterId, nil
+}
+
 // Endpoints implements [head.Store].
 func (s Store) Endpoints() (members []string) {
 	for _, endpoint := range s.cluster.Endpoints() {

@@ -59,6 +59,8 @@ type Store interface {
 
 	// ID returns the store's random id.
 	ID(ctx context.Context) (string, error)
+	// ClusterID returns the id that etcd derives from its flags, which two clusters can share.
+	ClusterID(ctx context.Context) (uint64, error)
 	// Endpoints returns the members as HOST:PORT.
 	Endpoints() []string
 	// Address lets a keeper reach the same store. It has no secret in it.
