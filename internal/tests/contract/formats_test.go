@@ -19,6 +19,7 @@ var samples = map[string]string{
 	"claim on etcd":     "etcdstore/testdata/claim-*.json",
 	"head on etcd":      "etcdstore/testdata/head-*.json",
 	"success on etcd":   "etcdstore/testdata/success-*.json",
+	"tree on etcd":      "etcdstore/testdata/tree-*.json",
 	"journal leftovers": "internal/attempt/journal/testdata/leftovers*",
 	"fence":             "attemptfence/testdata/*.sqlite",
 	"fence identity":    "attemptfence/testdata/identity*.json",

@@ -42,7 +42,7 @@ var mayImport = map[string]string{
 	// Both stores on etcd.
 	"etcdstore":                  "attempt etcdstore/internal/cluster etcdstore/internal/heads etcdstore/internal/locks internal/attempt/head internal/attempt/journal internal/lease/backend lease",
 	"etcdstore/internal/cluster": "internal/sys/bootclock",
-	"etcdstore/internal/locks":   "etcdstore/internal/cluster internal/lease/backend internal/lease/resource internal/lease/rules internal/storedir internal/sys/bootclock",
+	"etcdstore/internal/locks":   "etcdstore/internal/cluster internal/childproc internal/lease/backend internal/lease/resource internal/lease/rules internal/lease/trees internal/storedir internal/sys/bootclock",
 	"etcdstore/internal/heads":   "etcdstore/internal/cluster internal/attempt/head internal/attempt/journal",
 
 	// Attempts. These import no lease.
