@@ -19,6 +19,8 @@ type markedOutputs []markedOutput
 
 type markedOutput struct {
 	fd int
+	// isStdout says that all that is written during a try counts as its output, by whatever way.
+	isStdout bool
 	// began and ended are from before and after the last try.
 	began, ended outputState
 }
@@ -41,14 +43,15 @@ func markOutputs(cmd *exec.Cmd) (outputs markedOutputs) {
 		stderr, _, _ = inspect(int(f.Fd()))
 	}
 	fds := extraDescriptors(cmd.ExtraFiles)
+	extras := len(fds)
 	if f, ok := cmd.Stdout.(*os.File); ok {
 		fds = append(fds, int(f.Fd()))
 	}
-	for _, fd := range fds {
+	for i, fd := range fds {
 		stat, flags, err := inspect(fd)
 		isLog := flags&unix.O_APPEND != 0 || stat.Dev == stderr.Dev && stat.Ino == stderr.Ino
 		if err == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG && flags&unix.O_ACCMODE != unix.O_RDONLY && !isLog {
-			outputs = append(outputs, markedOutput{fd: fd, began: stateOf(fd)})
+			outputs = append(outputs, markedOutput{fd: fd, isStdout: i == extras, began: stateOf(fd)})
 		}
 	}
 	return outputs
@@ -65,9 +68,9 @@ func (outputs markedOutputs) noteEnd() {
 func (outputs markedOutputs) toCut() (cut markedOutputs, err error) {
 	for _, out := range outputs {
 		switch now := stateOf(out.fd); {
-		case out.ended.offset == out.began.offset: // the try wrote nothing here
+		case out.ended == out.began, !out.isStdout && out.ended.offset == out.began.offset: // the try wrote nothing here
 		case now.offset != out.ended.offset: // whoever else has this descriptor uses it as a log
-		case now != out.ended || now.size != max(now.offset, out.began.size):
+		case now != out.ended, !out.isStdout && now.size != max(now.offset, out.began.size):
 			return nil, fmt.Errorf("what it wrote to descriptor %d cannot be taken back, since something else has written to that file", out.fd)
 		default:
 			cut = append(cut, out)
@@ -80,8 +83,9 @@ func (outputs markedOutputs) toCut() (cut markedOutputs, err error) {
 func (outputs markedOutputs) cutBack() error {
 	cut, err := outputs.toCut()
 	for _, out := range cut {
-		_, seekErr := unix.Seek(out.fd, out.began.offset, io.SeekStart)
-		if failure := errors.Join(unix.Ftruncate(out.fd, out.began.size), seekErr); failure != nil {
+		size := min(out.began.size, out.ended.size) // The try may have truncated it.
+		_, seekErr := unix.Seek(out.fd, min(out.began.offset, size), io.SeekStart)
+		if failure := errors.Join(unix.Ftruncate(out.fd, size), seekErr); failure != nil {
 			return fmt.Errorf("take back what the last try wrote to descriptor %d: %w", out.fd, failure)
 		}
 	}

@@ -224,9 +224,10 @@ func (c *collector) clear(a journal.Attempt, records journal.Records, r Report) 
 }
 
 // isInTheWay reports whether what a job has left must go before its time, since its volume is
-// full. An old result that a publication has kept never must.
+// full. What a command that exited with 0 has left may be a result, and never must.
 func (c *collector) isInTheWay(r Report) bool {
-	return c.freesVolumes && r.Workspace != nil && r.Workspace.State == WorkspaceQuarantined && isFull(r.Workspace.Path)
+	failed := r.ExitCode == nil || *r.ExitCode != 0
+	return c.freesVolumes && failed && r.Workspace != nil && r.Workspace.State == WorkspaceQuarantined && isFull(r.Workspace.Path)
 }
 
 func settledAt(records journal.Records) time.Time {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -110,7 +111,8 @@ func (c call) recoverForgotten(ctx context.Context, last journal.Attempt, e head
 	}
 	cause := fmt.Errorf("this host ran it, but %s does not know it, so %w, and may not know of attempts that other hosts still run", c.where(), errForgotten)
 	if last.Journal() != c.journal {
-		cause = fmt.Errorf("%w; it is on record under another id of the store, in %s", cause, last.Dir)
+		cause = fmt.Errorf("%w; it is on record under another id of the store, in %s; if that store is gone for good, as after it was wiped, delete %s, since abandoning would make its once keys count here",
+			cause, last.Dir, filepath.Dir(last.Dir))
 	}
 	if r.State == StateHeld {
 		r.Reason += "; " + cause.Error()

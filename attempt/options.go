@@ -141,7 +141,7 @@ type Options struct {
 // GCOptions adjust [Store.GC].
 type GCOptions struct {
 	// OlderThan spares the attempts that were settled more recently. Zero means 7 days,
-	// and [None] spares none. With zero, a purge spares no quarantined workspace on a full
+	// and [None] spares none. With zero, a purge spares no workspace of a failed command on a full
 	// volume, and if the store's is full, no log of a run's last attempt.
 	OlderThan time.Duration
 	// Purge also deletes quarantined and retained workspaces, and all in them, where there is a proof.

@@ -47,7 +47,7 @@ var errOvertaken = errors.New("a rival overtook this attempt")
 // has read from it. They also end once a try has used a pipe or a file with input in it that is
 // in ExtraFiles, or that the command inherits. Before each retry, a regular file that the command
 // was given for writing is cut back to where the first try began, unless it is in append mode or
-// is also Stderr. If another process has opened and written it meanwhile, the retries end. Any other
+// is also Stderr. If another process opens and writes it during the pause, the retries end. Any other
 // output gets what every try writes.
 //
 // cmd is only a description: Run does not start or change it, and it can be used again.

@@ -53,7 +53,7 @@ func (s *Store) explainNoRoom(cause error) error {
 	if !journal.IsFull(cause) {
 		return fmt.Errorf("set room aside for its verdict: %w", cause)
 	}
-	return fmt.Errorf("nothing was started, because the volume of the store %s is full (%w); `fencepost attempt gc --purge` deletes what failed jobs have left there, and with --older-than 0s the old results too", s.dir, cause)
+	return fmt.Errorf("nothing was started, because the volume of the store %s is full (%w); `fencepost attempt gc --purge` deletes what failed jobs have left there, and with --older-than 0s all workspaces and old results", s.dir, cause)
 }
 
 // purgeLog is for a purge that keeps a settled attempt, as a run's last one. It empties the

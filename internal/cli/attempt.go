@@ -188,7 +188,7 @@ func (a *app) attemptGC() *cobra.Command {
 		Long: `Remove old settled attempts, with their logs, from the given runs or from all.
 Each named run keeps its latest attempt, and an attempt with a quarantined or
 retained workspace stays unless --purge is given. On a full volume, --purge
-without --older-than also deletes the quarantined workspaces of recent attempts.`,
+without --older-than also deletes the workspaces of recent failures.`,
 		Example: "  fencepost attempt gc --older-than 1d --purge\n  fencepost attempt gc build --dry-run",
 	}
 	durationFlag(cmd, &olderThan, "older-than", 7*day, "remove what was settled at least this long ago")

@@ -2,10 +2,12 @@ package locks
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -31,7 +33,7 @@ type notice struct {
 	Claim   string          `json:"claim"`
 	Granted rules.Scope     `json:"granted"`
 	Marks   childproc.Marks `json:"marks"`
-	// Dirs have had a record of the tree. Whoever removes one has dealt with the tree.
+	// Dirs has the id of each directory that has had a record of the tree. Whoever removes one has dealt with the tree.
 	Dirs []string `json:"dirs"`
 }
 
@@ -52,6 +54,17 @@ func decodeNotice(kv *mvccpb.KeyValue) (n notice, err error) {
 	return n, nil
 }
 
+// idName is that of a symbolic link, whose target is its directory's id.
+const idName = "id"
+
+// idOf gives a directory an id if it has none, and returns "" if that fails. Its path would not
+// do, since a private mount or a container can have another directory there.
+func idOf(dir string) string {
+	_ = os.Symlink(rand.Text(), filepath.Join(dir, idName))
+	id, _ := os.Readlink(filepath.Join(dir, idName))
+	return id
+}
+
 // isRandom is false for a mark that bystanders may carry, such as the limit "unlimited".
 func isRandom(mark uint64) bool { return mark >= 1<<40 && mark < 1<<63 }
 
@@ -68,7 +81,7 @@ func (s *Store) postNotice(ctx context.Context, c *claim) error {
 		if err != nil {
 			continue
 		}
-		n := notice{noticeFormat, c.token(), s.key(c), record.Scope(), record.Marks, []string{dir}}
+		n := notice{noticeFormat, c.token(), s.key(c), record.Scope(), record.Marks, []string{idOf(dir)}}
 		stands := clientv3.Compare(clientv3.CreateRevision(n.Claim), "=", c.created)
 		answer, _, err := s.cluster.Commit(ctx, []clientv3.Cmp{stands}, []clientv3.Op{n.put(s.noticeKey(bootclock.System().Boot, n.Token))})
 		if err != nil {
@@ -118,7 +131,8 @@ func (s *Store) heed(ctx context.Context, kv *mvccpb.KeyValue, dirs []string) er
 		if _, err := os.Lstat(trees.File{Store: dir, Token: n.Token}.Path()); err == nil {
 			return nil
 		}
-		dealtWith = dealtWith || slices.Contains(n.Dirs, dir)
+		id, err := os.Readlink(filepath.Join(dir, idName))
+		dealtWith = dealtWith || err == nil && slices.Contains(n.Dirs, id)
 	}
 	// A release removes the claim and the notice at once, so these hold only if there was none.
 	key := string(kv.Key)
@@ -137,7 +151,7 @@ func (s *Store) heed(ctx context.Context, kv *mvccpb.KeyValue, dirs []string) er
 		if err != nil {
 			return err
 		}
-		n.Dirs = append(n.Dirs, dir)
+		n.Dirs = append(n.Dirs, idOf(dir))
 		write = n.put(key)
 	}
 	_, _, err = s.cluster.Commit(ctx, orphaned, []clientv3.Op{write})

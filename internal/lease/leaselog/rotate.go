@@ -19,7 +19,7 @@ func (l *Log[R]) prepare() (ready bool, err error) {
 	case s.seal != nil:
 		err = l.startSuccessor()
 	case s.isRoot(), l.rebooted, s.head.tokens.Next < l.joined.firstToken, s.head.tokens.Next >= s.head.tokens.Ceiling, s.offset-s.initSize >= l.rotationSize(),
-		s.spent, s.lacksStamp():
+		(s.spent || s.lacksStamp()) && l.config.stamper.hasRoom(s.offset):
 		err = l.sealSegment()
 	default:
 		return true, nil

@@ -1,8 +1,10 @@
 package leaselog
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
 )
@@ -51,6 +53,22 @@ func (d stamper) ofNew(name string) stamp {
 		_ = os.Symlink(rootName, filepath.Join(d.dir, anchorName)) // It is mostly there already.
 	}
 	return d.of(name)
+}
+
+// hasRoom tries whether a new segment of up to size bytes would fit. A rotation that is only for
+// the stamp's sake must not begin otherwise: once the log is sealed, no lease can be renewed
+// until its successor has been written.
+func (d stamper) hasRoom(size int64) bool {
+	if d.dir == "" {
+		return true
+	}
+	const forTheSeal = 4 << 10
+	probe, err := os.CreateTemp(filepath.Dir(d.dir), ".probe-")
+	if err == nil {
+		_, err = probe.Write(make([]byte, size+forTheSeal))
+		_, _ = probe.Close(), os.Remove(probe.Name())
+	}
+	return !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT)
 }
 
 func stampPart(n uint64) stamp {

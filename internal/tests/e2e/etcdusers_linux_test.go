@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/fencepost/fencepost/testhelpers"
 )
 
 // strandWorker kills the wrapper and the keeper of a run, and returns the pid of a process that
@@ -31,6 +33,16 @@ func TestOnEtcdASuccessorWithAnotherStateDirectoryStopsWhatIsLeft(t *testing.T) 
 	bob.run("run --lock k --wait 1m --", sh(`! grep -qs '^State:.[RS]' /proc/`+strconv.Itoa(pid)+`/status`)...).exits(0)
 	awaitEnd(t, pid)
 	require.Empty(t, bob.etcdctl(server, "get", "--prefix", "/app/:trees/"))
+}
+
+func TestOnEtcdASuccessorWithAnotherDirectoryAtTheSamePathStopsWhatIsLeft(t *testing.T) {
+	b, server := newEtcdBox(t)
+	b = b.with("XDG_STATE_HOME=" + b.path("state"))
+	pid, _ := b.strandWorker()
+	b.etcdctl(server, "del", "--prefix", "/prod/:locks/")
+	require.NoError(t, os.Rename(b.path("state"), b.path("out of sight")))
+	b.run("run --lock k -- true").exits(0)
+	require.False(t, testhelpers.Alive(pid))
 }
 
 func TestOnEtcdAUserWhoCannotStopWhatIsLeftIsRefused(t *testing.T) {

@@ -26,6 +26,7 @@ func TestARetryStartsItsOutputFilesAfresh(t *testing.T) {
 	for script, want := range map[string]string{
 		retry + "./dump >out": "whole\n",
 		"{ echo head; " + retry + "./dump; echo tail; } >out":  "head\nwhole\ntail\n",
+		retry + "sh -c './dump >>/dev/stdout' >out":            "whole\n",
 		retry + "sh -c './dump >&3' 3>out":                     "whole\n",
 		": >out; " + retry + "./dump >>out":                    "a longer half\nwhole\n",
 		retry + "./dump >log 2>&1; grep -v fencepost log >out": "a longer half\nwhole\n",
@@ -82,7 +83,7 @@ func TestARetryCutsNothingThatAnotherHasWritten(t *testing.T) {
 	const retry = "fencepost attempt run --run-id job --retries 1 --backoff 0s -- sh -c "
 	b.script(`exec 9<>lock; ` + retry + `'echo theirs >>lock; [ $FENCEPOST_EPOCH = 2 ]'`).exits(0)
 	require.Equal(t, "theirs\ntheirs\n", b.read("lock"))
-	b.script(retry+`'echo half; echo theirs >>out; exit 7' >out`).exits(7, "is not retried")
+	b.script(retry+`'echo half >&3; echo theirs >>out; exit 7' 3>out`).exits(7, "is not retried")
 	require.Equal(t, "half\ntheirs\n", b.read("out"))
 
 	// A rival does the job while the first is frozen in its pause.

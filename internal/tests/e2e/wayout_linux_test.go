@@ -46,7 +46,7 @@ func TestAJobThatFillsItsStoresVolumeSettlesAndAPurgeFreesIt(t *testing.T) {
 				fencepost attempt run --run-id job -- echo too early; [ $? = 1 ] || exit 8
 				fencepost attempt gc --purge $3 >/dev/null || exit
 				fencepost attempt run --run-id job -- echo ran
-				find volume -name '.spare*'`, job.flags, job.script, map[string]string{"and publishes": "--older-than 0s"}[name])
+				find volume -name '.spare*'`, job.flags, job.script, map[string]string{"and publishes": "--older-than 0s", "and goes on": "--older-than 0s"}[name])
 			require.Equal(t, "ran", r.exits(0, "is full", "attempt gc --purge").stdout)
 			require.Contains(t, b.read("verdict"), `"epoch":1,"state":"`+job.want+`"`)
 		})
@@ -197,8 +197,19 @@ func TestAPlainPurgeFreesThePublishedVolumeAndKeepsTheOldResult(t *testing.T) {
 	b.in("backups")
 	r := b.inContainer(`mount -t tmpfs -o size=1m none backups || exit 9
 		night() { fencepost attempt run --run-id job --publish backups/db -- sh -c "$1"' >$FENCEPOST_OUTPUT' 2>/dev/null; }
+		fencepost attempt run --run-id a --workspace-root backups/own -- sh -c 'echo result >$FENCEPOST_WORKSPACE/result' 2>/dev/null
 		night 'echo monday'; night 'echo tuesday'; night 'cat /dev/zero'
 		night 'seq 9999' && exit 8
-		fencepost attempt gc --purge >/dev/null && cat backups/.fencepost-*/*/*/kept && night 'seq 9999'`)
-	require.Equal(t, "monday", r.ok())
+		fencepost attempt gc --purge >/dev/null && cat backups/own/*/result backups/.fencepost-*/*/*/kept && night 'seq 9999'`)
+	require.Equal(t, "result\nmonday", r.ok())
+}
+
+func TestABreakOnAFullVolumeEndsNoOtherLease(t *testing.T) {
+	b := newBox(t)
+	b.in("store")
+	r := b.inContainer(`mount -t tmpfs -o size=1m,mode=700 none store || exit 9
+		stuck=$(fencepost claim --lock stuck --ttl 1h) && healthy=$(fencepost claim --lock healthy --ttl 1h) || exit
+		cat /dev/zero 2>/dev/null >store/big
+		fencepost break $stuck --why stuck && fencepost renew $healthy >/dev/null && fencepost release $healthy`)
+	require.Equal(t, "broken\nreleased", r.exits(0).stdout)
 }
