@@ -162,13 +162,17 @@ func trace(t *testing.T, looks bool, args []string, delay func(call) time.Durati
 
 	fds := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}, {Fd: int32(over.Fd()), Events: unix.POLLIN}}
 	var waiting []request // the earliest first
-	for deadline := time.Now().Add(2 * testhelpers.Patience); fds[1].Revents == 0; {
+	// A keeper lets go of the streams before its last calls, so those must still be served.
+	for deadline := time.Now().Add(2 * testhelpers.Patience); len(fds) > 1 || !started.haveEnded(); {
 		require.True(t, time.Now().Before(deadline), "%v hangs", args)
 		for len(waiting) > 0 && !time.Now().Before(waiting[0].due) {
 			waiting[0].serve(listener, cmd.Process, noting)
 			waiting = waiting[1:]
 		}
 		timeout := time.Second
+		if len(fds) == 1 || fds[1].Revents != 0 {
+			fds, timeout = fds[:1], time.Millisecond
+		}
 		if len(waiting) > 0 {
 			timeout = time.Until(waiting[0].due)
 		}
