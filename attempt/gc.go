@@ -137,7 +137,9 @@ func (c *collector) collect(ctx context.Context, run journal.Run) error {
 // leave nothing to remember go first.
 func (c *collector) removeRemembering(ctx context.Context, run journal.Run, memory journal.Memory, attempts []Report, doomed []int, remove func(epochs []int) error) error {
 	legacy := legacyOf(attempts, doomed)
-	if legacy.keepIn(ctx, memory) != nil {
+	if err := legacy.keepIn(ctx, memory); err != nil && !journal.IsFull(err) {
+		return err
+	} else if err != nil {
 		needed := slices.DeleteFunc(slices.Clone(doomed), func(epoch int) bool { return !legacy.needs(epoch) })
 		for _, epoch := range needed {
 			_ = os.Remove(run.Attempt(epoch).LogPath()) // It may be what has filled the volume.

@@ -179,7 +179,7 @@ func recordExit(k *keeper.Keeper, a journal.Attempt, exit journal.Exit) bool {
 		}
 		err = a.Publish(exit)
 	}
-	if errors.Is(err, journal.ErrTaken) {
+	if errors.Is(err, journal.ErrTaken) || exit.Cause == string(CauseKilled) {
 		k.Warn("another process stopped this attempt; it counts as interrupted")
 	} else if err != nil {
 		k.Warn(fmt.Sprintf("cannot record the command's exit: %v; the attempt may count as interrupted", err))

@@ -120,7 +120,7 @@ func (sc scenario) suffer(t *testing.T, m mishap, o op, matches func(step) bool)
 		}
 		assert.NotContains(t, r.stderr, "panic")
 		// With --kill, a reconciler tries a second time.
-		// The room that an attempt has set aside makes up for a record that does not fit.
+		// A record that does not fit is written again, once room has been made for it.
 		madeRoom := m.verdict.errno == unix.ENOSPC && strings.Contains(hit.path, "/store/attempts/job/")
 		if !m.lasting && !mayBeIgnored(*hit) && !madeRoom && w.survivor == nil {
 			assert.True(t, r.status != 0 || r.stderr != "", "the error is swallowed: %s", r)

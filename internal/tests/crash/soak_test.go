@@ -212,7 +212,7 @@ func (s *soak) finish(args ...string) {
 
 // soakFailures are the reasons for which a controller may exit with 1.
 var soakFailures = regexp.MustCompile(`the keeper was killed|before its command started|another process stopped this attempt|` +
-	`its check failed|was interrupted|not known to be published|is full|a signal ended what`)
+	`its check failed|was interrupted|not known to be published|is full|a signal ended what|left running failed with status 137`)
 
 func (s *soak) control(random *rand.Rand) {
 	id := s.anyRun(random)
@@ -287,6 +287,10 @@ func (s *soak) harass(random *rand.Rand, role string, args []string) (r result) 
 	var strikes sync.WaitGroup
 	for range max(0, random.IntN(4)-1) {
 		b := newBlow(random, role)
+		// The victim may be the job's background work, whose death counts only in a publication.
+		if b.victim == "command" && b.freeze == 0 && slices.Contains(args, "leftovers") {
+			b.victim, b.depth = "keeper", 1
+		}
 		strikes.Go(func() { s.strike(b, cmd.Process, exited) })
 	}
 	hung := time.AfterFunc(testhelpers.Patience, func() { _ = cmd.Process.Kill() })
