@@ -76,9 +76,9 @@ func TestOwnWorkThatIsCutShortIsNoSuccess(t *testing.T) {
 
 func TestRunWaitsForOwnWorkAfterASignalThatTheCommandSurvived(t *testing.T) {
 	b := newBox(t)
-	job := b.start("run --lock x --grace 0s --", sh(`trap 'seen=1' HUP; echo ready; until [ "$seen" ]; do sleep 0.01; done; `+ownWork)...)
+	job := b.start("run --lock x --grace 0s --", sh(`trap 'seen=1' ABRT; echo ready; until [ "$seen" ]; do sleep 0.01; done; `+ownWork)...)
 	job.Expect("ready")
-	job.Signal(syscall.SIGHUP)
+	job.Signal(syscall.SIGABRT) // Unlike HUP and INT, it is not ignored under nohup or in the background.
 	b.greet(job)
 	b.run("claim --lock x").exits(3)
 	job.Send("go on")
