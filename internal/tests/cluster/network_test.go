@@ -101,7 +101,7 @@ func (n *network) newNode(name string, number int) node {
 
 // command returns a command that runs on the node. nsenter becomes it, so the pid is its own.
 func (o node) command(argv ...string) *exec.Cmd {
-	cmd := exec.Command("nsenter", append([]string{"--target", strconv.Itoa(o.pid), "--net", "--uts", "--mount", "--wd=" + o.home, "--"}, argv...)...)
+	cmd := exec.Command("nsenter", append([]string{"--target", strconv.Itoa(o.pid), "--net", "--uts", "--mount", "--", "env", "--chdir", o.home}, argv...)...)
 	cmd.Dir = o.home
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + o.home, "TMPDIR=" + os.TempDir(), insideVariable + "=1"}
 	return cmd
