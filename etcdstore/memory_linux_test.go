@@ -43,14 +43,6 @@ func (s *site) succeedUnremembered(n int) {
 	}
 }
 
-// refusing fails a transaction, after calling then.
-func refusing(then func()) carrier {
-	return func(func() (*clientv3.TxnResponse, error)) (*clientv3.TxnResponse, error) {
-		then()
-		return nil, errFinal
-	}
-}
-
 var memoryPromises = map[string]func(*site){
 	"keys that an earlier version stored count, and a start reads them only once": func(s *site) {
 		s.succeedUnremembered(40)
@@ -74,13 +66,12 @@ var memoryPromises = map[string]func(*site){
 	},
 	"gc removes no success that it cannot remember": func(s *site) {
 		s.succeedUnremembered(2)
-		// gc's first transaction lists the attempts. It then tries twice to remember.
-		s.ann.beforeNext(func() { s.ann.carryNext(refusing(s.ann.failNext)) })
+		// gc's first transaction lists the attempts. The second would remember the successes.
+		s.ann.beforeNext(s.ann.failNext)
 		_, err := s.ann.GC(ctx, everything)
 		require.ErrorIs(s, err, errFinal)
 		require.Equal(s, []int{1, 2}, s.bob.epochs())
 
-		s.ann.beforeNext(s.ann.failNext)
 		require.Len(s, s.ann.collect(everything), 1)
 		require.True(s, s.bob.mustRun(keyed("1")).Skipped)
 	},
