@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 
 	"github.com/fencepost/fencepost/attemptworkspace"
-	"github.com/fencepost/fencepost/internal/attempt/attemptid"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
+	"github.com/fencepost/fencepost/internal/attemptid"
 	"github.com/fencepost/fencepost/internal/pin"
 )
 

@@ -12,7 +12,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/attempt/attemptid"
+	"github.com/fencepost/fencepost/internal/attemptid"
 	"github.com/fencepost/fencepost/internal/pin"
 	"github.com/fencepost/fencepost/internal/sys/dirsync"
 )

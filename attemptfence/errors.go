@@ -3,7 +3,7 @@ package attemptfence
 import (
 	"errors"
 
-	"github.com/fencepost/fencepost/internal/attempt/attemptid"
+	"github.com/fencepost/fencepost/internal/attemptid"
 )
 
 // The outcomes of a call that worked but could not give what was asked. An I/O

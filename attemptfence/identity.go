@@ -7,7 +7,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/fencepost/fencepost/internal/attempt/attemptid"
+	"github.com/fencepost/fencepost/internal/attemptid"
 )
 
 // Protocol names the format of the fence file and of its identity.

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/fencepost/fencepost/attemptfence"
-	"github.com/fencepost/fencepost/internal/attempt/attemptid"
+	"github.com/fencepost/fencepost/internal/attemptid"
 	"github.com/fencepost/fencepost/internal/pin"
 )
 

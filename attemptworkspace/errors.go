@@ -1,6 +1,6 @@
 package attemptworkspace
 
-import "github.com/fencepost/fencepost/internal/attempt/attemptid"
+import "github.com/fencepost/fencepost/internal/attemptid"
 
 // A Code is the kind of an [Error]. Match it with [errors.Is].
 type Code string

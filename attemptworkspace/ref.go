@@ -6,7 +6,7 @@ import (
 	"path"
 
 	"github.com/fencepost/fencepost/attemptfence"
-	"github.com/fencepost/fencepost/internal/attempt/attemptid"
+	"github.com/fencepost/fencepost/internal/attemptid"
 )
 
 // Protocol names the format of a ref.

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/attempt/attemptid"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
+	"github.com/fencepost/fencepost/internal/attemptid"
 )
 
 const (

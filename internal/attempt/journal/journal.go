@@ -15,7 +15,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/fencepost/fencepost/internal/attempt/attemptid"
+	"github.com/fencepost/fencepost/internal/attemptid"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/dirsync"
 )

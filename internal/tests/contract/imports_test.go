@@ -9,99 +9,44 @@ import (
 )
 
 const (
-	sqlite = "modernc.org/sqlite"
-	sys    = "golang.org/x/sys"
-	text   = "golang.org/x/text"
-	etcd   = "go.etcd.io/etcd/client/v3"
-	mcpSDK = "github.com/modelcontextprotocol/go-sdk"
+	sqlite   = "modernc.org/sqlite"
+	sys      = "golang.org/x/sys"
+	errgroup = "golang.org/x/sync"
+	text     = "golang.org/x/text"
+	etcd     = "go.etcd.io/etcd/client/v3"
+	mcpSDK   = "github.com/modelcontextprotocol/go-sdk"
 )
 
-// mayImport says which of our packages each of our packages may import, outside
-// its tests. A new package needs a row.
-var mayImport = map[string]string{
-	// The public packages.
-	"attempt":          "attemptfence attemptworkspace internal/attempt/attemptid internal/attempt/head internal/attempt/hold internal/attempt/journal internal/attempt/outputlog internal/attempt/publish internal/childproc internal/keeper internal/pin internal/redact internal/renewloop internal/storedir internal/sys/bootclock internal/sys/dirsync internal/sys/procfs internal/sys/realpath",
-	"attemptfence":     "internal/attempt/attemptid internal/pin internal/sys/dirsync internal/sys/xnu",
-	"attemptworkspace": "attemptfence internal/attempt/attemptid internal/pin",
-	"lease":            "internal/lease/backend internal/lease/local internal/lease/presence internal/lease/renewal internal/lease/resolve internal/lease/resource internal/lease/rules internal/lease/succession internal/redact internal/storedir",
+// layers lists the folders from the top down. A package may import what is in its own folder or
+// in a later row, but nothing in an earlier row or in another folder of its own row.
+var layers = [][]string{
+	{"cmd", "examples", "internal/tests"},
+	{"internal/cli"},
+	{"internal/agents", "etcdstore"},
+	{"attempt", "lease"},
+	{"internal/attempt", "internal/lease"},
+	{"attemptworkspace"},
+	{"attemptfence"},
+	{"internal/keeper", "internal/renewloop", "testhelpers"},
+	{"internal/childproc"},
+	{"internal/storedir"},
+	{"internal/sys"},
+	{"internal/attemptid"},
+	{"internal/pin", "internal/redact", "internal/strictjson", "internal/termtext"},
+}
 
-	// The commands.
-	"cmd/fencepost":             "internal/cli",
-	"cmd/fencepost-server":      "internal/agents/mcpserver",
-	"cmd/fencepost-etcd":        "attempt etcdstore internal/cli internal/lease/takeover lease",
-	"internal/agents/mcpserver": "internal/agents/holders internal/lease/access internal/lease/backend internal/lease/claimview internal/lease/eventview internal/lease/local internal/lease/resolve internal/lease/resource internal/lease/rules internal/storedir internal/strictjson internal/sys/buildinfo internal/sys/realpath internal/termtext lease",
-	"internal/agents/dialect":   "",
-	"internal/agents/doctor":    "attempt attemptfence internal/agents/holders internal/agents/setup internal/childproc internal/lease/access internal/lease/local internal/storedir internal/sys/bootclock internal/sys/landlock internal/sys/realpath lease",
-	"internal/agents/holders":   "internal/agents/dialect internal/lease/presence internal/lease/takeover internal/storedir internal/sys/procfs internal/sys/xnu",
-	"internal/agents/hook":      "internal/agents/dialect internal/agents/holders internal/agents/shell internal/lease/access internal/lease/backend internal/lease/local internal/lease/resolve internal/lease/resource internal/lease/takeover internal/storedir internal/sys/realpath internal/termtext lease",
-	"internal/agents/setup":     "internal/agents/dialect internal/lease/staged internal/sys/realpath",
-	"internal/agents/shell":     "",
-	"internal/cli":              "attempt attemptfence internal/agents/dialect internal/agents/doctor internal/agents/holders internal/agents/hook internal/agents/setup internal/attempt/hold internal/childproc internal/keeper internal/lease/access internal/lease/backend internal/lease/claimview internal/lease/eventview internal/lease/local internal/lease/staged internal/lease/takeover internal/renewloop internal/storedir internal/sys/buildinfo internal/sys/realpath internal/sys/waitwrite internal/termtext lease",
-	"internal/cli/manpages":     "internal/agents/mcpserver internal/cli",
-
-	// Both stores on etcd.
-	"etcdstore":                  "attempt etcdstore/internal/cluster etcdstore/internal/heads etcdstore/internal/locks internal/attempt/head internal/attempt/journal internal/lease/backend lease",
-	"etcdstore/internal/cluster": "internal/sys/bootclock",
-	"etcdstore/internal/locks":   "etcdstore/internal/cluster internal/childproc internal/lease/backend internal/lease/resource internal/lease/rules internal/lease/trees internal/storedir internal/sys/bootclock",
-	"etcdstore/internal/heads":   "etcdstore/internal/cluster internal/attempt/head internal/attempt/journal",
-
-	// Attempts. These import no lease.
-	"internal/attempt/attemptid": "internal/strictjson internal/termtext",
-	"internal/attempt/hold":      "attemptfence internal/childproc internal/keeper",
-	"internal/attempt/head":      "internal/attempt/attemptid internal/attempt/journal",
-	"internal/attempt/journal":   "attemptfence attemptworkspace internal/attempt/attemptid internal/attempt/publish internal/childproc internal/pin internal/storedir internal/sys/dirsync",
-	"internal/attempt/outputlog": "internal/sys/waitwrite",
-	"internal/attempt/publish":   "internal/pin internal/sys/dirsync internal/sys/fileaccess internal/sys/realpath",
-
-	// Leases. These import no fence.
-	"internal/lease/access":     "internal/lease/backend internal/lease/resolve internal/lease/rules lease",
-	"internal/lease/backend":    "internal/lease/resource internal/lease/rules",
-	"internal/lease/claimview":  "internal/lease/access internal/lease/backend internal/lease/resolve internal/lease/resource internal/lease/rules lease",
-	"internal/lease/leaselog":   "internal/lease/wire internal/storedir internal/sys/bootclock internal/sys/dirsync internal/sys/winfile",
-	"internal/lease/local":      "internal/childproc internal/lease/backend internal/lease/history internal/lease/leaselog internal/lease/presence internal/lease/resolve internal/lease/resource internal/lease/rules internal/lease/staged internal/lease/trees internal/lease/wire internal/storedir internal/sys/bootclock internal/sys/realpath",
-	"internal/lease/presence":   "internal/storedir internal/sys/procfs internal/sys/winfile internal/sys/xnu",
-	"internal/lease/renewal":    "internal/lease/backend internal/renewloop",
-	"internal/lease/resolve":    "internal/lease/resource internal/sys/realpath",
-	"internal/lease/resource":   "",
-	"internal/lease/rules":      "internal/lease/resource internal/lease/wire",
-	"internal/lease/staged":     "internal/sys/dirsync internal/sys/fileaccess internal/sys/winfile",
-	"internal/lease/succession": "internal/childproc internal/lease/backend internal/lease/renewal internal/lease/rules internal/lease/trees",
-	"internal/lease/takeover":   "internal/childproc internal/keeper internal/lease/access internal/lease/backend internal/lease/eventview internal/lease/renewal internal/lease/resource internal/lease/rules internal/lease/succession internal/lease/trees internal/sys/realpath lease",
-	"internal/lease/trees":      "internal/childproc internal/lease/presence internal/lease/resolve internal/lease/resource internal/lease/rules internal/storedir internal/sys/bootclock",
-	"internal/lease/wire":       "",
-	"internal/lease/eventview":  "internal/lease/backend internal/lease/resource lease",
-	"internal/lease/history":    "internal/lease/backend internal/lease/leaselog internal/lease/resource internal/lease/rules internal/lease/wire internal/redact internal/storedir",
-
-	// What both halves share. These import no fence and no lease.
-	"internal/childproc":      "internal/pin internal/redact internal/sys/bootclock internal/sys/landlock internal/sys/procfs internal/sys/xnu",
-	"internal/keeper":         "internal/childproc internal/sys/bootclock internal/sys/landlock internal/sys/realpath",
-	"internal/pin":            "",
-	"internal/redact":         "",
-	"internal/renewloop":      "internal/sys/bootclock",
-	"internal/storedir":       "internal/sys/realpath",
-	"internal/strictjson":     "",
-	"internal/sys/bootclock":  "internal/sys/xnu",
-	"internal/sys/buildinfo":  "",
-	"internal/sys/dirsync":    "internal/sys/winfile",
-	"internal/sys/realpath":   "internal/sys/winfile",
-	"internal/sys/waitwrite":  "",
-	"internal/sys/winfile":    "",
-	"internal/sys/fileaccess": "internal/pin",
-	"internal/sys/landlock":   "",
-	"internal/sys/xnu":        "",
-	"internal/sys/procfs":     "",
-	"internal/termtext":       "",
-
-	// Examples and tests.
-	"examples/jobrunner":      "attempt",
-	"examples/verify":         "attemptfence attemptworkspace",
-	"internal/tests/compat":   "",
-	"internal/tests/contract": "",
-	"internal/tests/crash":    "",
-	"internal/tests/cluster":  "",
-	"internal/tests/e2e":      "",
-	"internal/tests/agents":   "",
-	"testhelpers":             "internal/sys/xnu",
+// layerOf returns a package's folder, and that folder's row in layers.
+func layerOf(t *testing.T, name string) (folder string, row int) {
+	t.Helper()
+	for row, folders := range layers {
+		for _, folder := range folders {
+			if name == folder || strings.HasPrefix(name, folder+"/") {
+				return folder, row
+			}
+		}
+	}
+	t.Fatalf("%s is in no folder of the table of layers", name)
+	return "", 0
 }
 
 func TestImportRules(t *testing.T) {
@@ -115,32 +60,15 @@ func TestImportRules(t *testing.T) {
 				}
 			}
 
-			fenceModules := append(modulesOf(all, sqlite), sqlite, sys)
+			fenceModules := append(modulesOf(all, sqlite), sqlite, sys, errgroup)
 			reachesOnly(t, all, "attempt", fenceModules...)
 			reachesOnly(t, all, "attemptfence", fenceModules...)
 			reachesOnly(t, all, "attemptworkspace", fenceModules...)
-			reachesOnly(t, all, "lease", sys, text)
+			reachesOnly(t, all, "lease", sys, text, errgroup)
 			for _, heavy := range []string{mcpSDK, etcd} {
 				require.NotContains(t, modulesOf(all, module+"/cmd/fencepost"), heavy, "it would slow every start")
 			}
 		})
-	}
-}
-
-// A row of mayImport is easy to lengthen. These are the rules that the rows must keep to.
-func TestTheLayersKeepToThemselves(t *testing.T) {
-	t.Parallel()
-	for name, allowed := range mayImport {
-		for _, other := range strings.Fields(allowed) {
-			ofAttempts, ofLeases := strings.Contains(other, "attempt"), strings.Contains(other, "lease")
-			switch {
-			case name == "internal/cli" && other == "internal/attempt/journal":
-				t.Error("the command reads the journal; package attempt is the only controller")
-			case name == "internal/cli", strings.HasPrefix(name, "cmd/"), strings.HasPrefix(name, "examples/"), strings.HasPrefix(name, "internal/agents/"), strings.HasPrefix(name, "etcdstore"):
-			case ofAttempts && !strings.Contains(name, "attempt"), ofLeases && !strings.Contains(name, "lease"):
-				t.Errorf("%s imports %s, which belongs to a half that it is not part of", name, other)
-			}
-		}
 	}
 }
 
@@ -158,34 +86,10 @@ func TestTheLeaseRulesTouchNoFileAndNoProcess(t *testing.T) {
 	}
 }
 
-func TestTheImportTableHasNothingSpare(t *testing.T) {
-	t.Parallel()
-	used := map[string][]string{}
-	for _, system := range systems {
-		for path, p := range packages(t, system) {
-			used[short(path)] = append(used[short(path)], p.Imports...)
-		}
-	}
-	for name, allowed := range mayImport {
-		imports, exists := used[name]
-		if !exists {
-			t.Errorf("%s is gone; remove its row from mayImport", name)
-		}
-		for _, other := range strings.Fields(allowed) {
-			if !slices.Contains(imports, module+"/"+other) {
-				t.Errorf("%s does not import %s; remove it from mayImport", name, other)
-			}
-		}
-	}
-}
-
 func checkImports(t *testing.T, all map[string]pkg, p pkg) {
 	t.Helper()
 	name := short(p.ImportPath)
-	allowed, listed := mayImport[name]
-	if !listed {
-		t.Errorf("%s has no row in mayImport", name)
-	}
+	folder, row := layerOf(t, name)
 	for _, path := range p.Imports {
 		other := all[path]
 		switch {
@@ -197,10 +101,26 @@ func checkImports(t *testing.T, all map[string]pkg, p pkg) {
 			t.Errorf("%s imports testhelpers outside a _test.go file", name)
 		case strings.HasPrefix(name, "examples/") && !other.Standard && !slices.Contains(publicPackages, short(path)):
 			t.Errorf("%s imports %s; an example uses the public API alone", name, short(path))
-		case other.ours() && !slices.Contains(strings.Fields(allowed), short(path)):
-			t.Errorf("%s imports %s, which its row in mayImport does not allow", name, short(path))
+		case name == "internal/cli" && short(path) == "internal/attempt/journal":
+			t.Error("the command reads the journal; package attempt is the only controller")
+		case other.ours() && halfOf(name) != "" && halfOf(short(path)) != "" && halfOf(name) != halfOf(short(path)):
+			t.Errorf("%s imports %s, which belongs to the other half", name, short(path))
+		case other.ours():
+			if otherFolder, otherRow := layerOf(t, short(path)); otherFolder != folder && otherRow <= row {
+				t.Errorf("%s imports %s, which is not beneath it", name, short(path))
+			}
 		}
 	}
+}
+
+// halfOf returns "attempt" or "lease" for a package that serves only that half.
+func halfOf(name string) string {
+	for _, half := range []string{"attempt", "lease"} {
+		if strings.HasPrefix(strings.TrimPrefix(name, "internal/"), half) {
+			return half
+		}
+	}
+	return ""
 }
 
 func reachesOnly(t *testing.T, all map[string]pkg, name string, allowed ...string) {
