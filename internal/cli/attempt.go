@@ -37,8 +37,8 @@ func (a *app) attempts(dir string, err error) (*attempt.Store, error) {
 func recoveryFlags(cmd *cobra.Command, how *attempt.Options) {
 	durationFlag(cmd, &how.Wait, "wait", 0, "wait this long for a held attempt")
 	cmd.Flags().BoolVar(&how.Kill, "kill", false, "stop the processes of a held attempt")
-	durationFlag(cmd, &how.KillOlderThan, killOlderFlag, 0, "stop them only if that attempt has run this long")
-	cmd.Flags().BoolVar(&how.Strict, "strict", false, `also refuse a proof that rests on --expire, or on macOS; --strict=false accepts one that cannot see the attempt's processes`)
+	durationFlag(cmd, &how.KillOlderThan, killOlderFlag, 0, "like --kill, but only if that attempt has run this long")
+	cmd.Flags().BoolVar(&how.Strict, "strict", false, `also refuse the proof "expired", and on macOS "holders"; --strict=false accepts "holders" on Linux`)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		how.Lenient = cmd.Flags().Changed("strict") && !how.Strict
 		if !cmd.Flags().Changed(killOlderFlag) {
@@ -95,7 +95,13 @@ func (a *app) attemptRecover() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "recover [ID...] [flags]", Short: "Settle open attempts",
 		Long: `Settle the latest attempt of each named run, or every open attempt. Exit with 5
-if any is unresolved, else with 3 if any is held.`,
+if any is unresolved, else with 3 if any is held. An id with no attempt only
+gets a warning. Recovery is safe to repeat, to run from several processes at
+once, and to kill at any point.
+
+--kill and --kill-older-than need ids or --all. --kill acts at once, even with
+--wait. --kill-older-than also acts on an attempt that reaches that age during
+the wait.`,
 		Example: `  fencepost attempt recover
   fencepost attempt recover build --kill`,
 		Args: func(cmd *cobra.Command, ids []string) error {
@@ -146,8 +152,9 @@ func (a *app) attemptAbandon() *cobra.Command {
 		Use: "abandon ID --why TEXT [flags]", Short: "Let a run go on past an unresolved attempt, without proof",
 		Long: `Record your decision that a run may go on although its last attempt is
 unresolved. An attempt that can be proven is settled instead, and one that is
-held is refused (exit 3). On etcd, this is also how a run goes on once the host
-of its last attempt is gone for good.`,
+held is refused (exit 3). The workspace of an abandoned attempt is never purged.
+On etcd, this is also how a run goes on once the host of its last attempt is
+gone for good.`,
 		Example: `  fencepost attempt abandon build --why "the host was reinstalled"`,
 		Args:    takes("the run's ID"),
 	}
@@ -186,9 +193,12 @@ func (a *app) attemptGC() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "gc [ID...] [flags]", Short: "Remove settled attempts",
 		Long: `Remove old settled attempts, with their logs, from the given runs or from all.
-Each named run keeps its latest attempt, and an attempt with a quarantined or
-retained workspace stays unless --purge is given. On a full volume, --purge
-without --older-than also deletes the workspaces of recent failures.`,
+Each named run keeps its latest attempt, its last success and its newest 10,000
+once keys.
+
+An attempt with a quarantined or retained workspace stays unless --purge is
+given. A purge follows no link and crosses no mount. The report lists as "kept"
+the attempts that need your attention.`,
 		Example: "  fencepost attempt gc --older-than 1d --purge\n  fencepost attempt gc build --dry-run",
 	}
 	durationFlag(cmd, &olderThan, "older-than", 7*day, "remove what was settled at least this long ago")

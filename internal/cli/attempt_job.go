@@ -26,7 +26,7 @@ func newJobFlags(cmd *cobra.Command, opts *attempt.Options) *jobFlags {
 	flags.IntVar(&opts.Retries, "retries", 0, "try up to `N` more times after a failure or a timeout, each time after proof")
 	durationFlag(cmd, &opts.Backoff, "backoff", time.Second, "the pause before the first retry; it doubles each time")
 	flags.BoolVar(&opts.Log, "log", false, `also copy the command's output to the attempt, for "attempt logs"`)
-	flags.Var((*byteSize)(&opts.LogLimit), "log-limit", "the most that the log takes; it keeps the start and the end (default: 64M)")
+	flags.Var((*byteSize)(&opts.LogLimit), "log-limit", "the most that the log takes, in bytes or with K, M or G, from 1K (default: 64M)")
 	flags.StringVar(&job.report, "report", "", "write the last attempt's JSON to `FILE`")
 	return job
 }

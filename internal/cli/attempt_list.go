@@ -19,7 +19,33 @@ func (a *app) attemptList() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "list [ID...] [flags]", Short: "Show the stored attempts",
 		Long: `Show what is on record, and whether an open attempt has a process left. No fence
-is probed or closed, so none of this is a proof.`,
+is probed or closed, so none of this is a proof.
+
+With --json, list and recover print an array of objects with these keys. What is
+not known is left out.
+
+  runId, epoch, state, exitCode, proof, cause, fence, onceKey, dir, host
+  startedAt, endedAt  RFC 3339, in UTC; with no exit on record, endedAt is
+                      the time of the proof
+  command             with passwords masked, and cut at 4 KiB
+  workspace           {state, path, reason}; the state is present, removed,
+                      absent, quarantined or retained
+  publication         {path, published, previous}
+  processes, stopped  [{pid, command}]: those found alive, and the leftovers
+                      that were stopped
+  reason              why it is held, unresolved, abandoned or unpublished,
+                      or failed for its leftovers
+  log                 the log's path
+  alive               from list: whether a process of an open attempt was seen
+
+--metrics prints these gauges, with the prefix fencepost_run_ and the label
+"run". If a run cannot be read at all, it prints nothing and exits with 1.
+
+  last_success_timestamp_seconds  0 if there was none; it outlasts gc
+  last_duration_seconds           of the last attempt with a known end
+  last_start_timestamp_seconds, last_exit_code, epoch, alive
+  state                           1 where the label "state" is the last
+                                  attempt's, else 0`,
 		Example: `  fencepost attempt list build --json
   fencepost attempt list --metrics`,
 		Args: func(*cobra.Command, []string) error {

@@ -21,7 +21,8 @@ func (a *app) attemptLogs() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "logs ID [flags]", Short: "Print the output that an attempt logged",
 		Long: `Print what "attempt run --log" kept of the run's last attempt, stdout and stderr
-together. On a terminal, control characters are spelled out.`,
+together. On a terminal, control characters are spelled out. Exit with 1 if
+there is no such log.`,
 		Example: `  fencepost attempt logs backup --follow
   fencepost attempt logs backup --epoch 3`,
 		Args: cobra.MatchAll(takes("the run's ID"), func(cmd *cobra.Command, _ []string) error {

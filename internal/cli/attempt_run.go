@@ -23,13 +23,23 @@ func (a *app) attemptRun() *cobra.Command {
 unable to write. Nothing is started while that one is held (exit 3) or
 unresolved (exit 5).
 
-COMMAND sees FENCEPOST_RUN_ID, FENCEPOST_EPOCH, FENCEPOST_WORKSPACE and
-FENCEPOST_FENCE. The attempt waits for the background work of COMMAND. A daemon
-that has detached itself is stopped after 5 s, and the attempt then fails.
+COMMAND sees FENCEPOST_RUN_ID, FENCEPOST_EPOCH, FENCEPOST_FENCE (the fence's
+identity) and FENCEPOST_WORKSPACE (a fresh, private directory). With --publish
+it must create $FENCEPOST_OUTPUT. The attempt waits for the background work of
+COMMAND. A daemon that has detached itself is stopped after 5 s, and the attempt
+then fails.
 
-With --publish, COMMAND creates $FENCEPOST_OUTPUT, a file or a directory. If it
-exits with 0, that is synced and takes the place of PATH in one rename. Otherwise
-PATH is untouched. An exit with 0 that publishes nothing is an error.`,
+A run id has up to 128 letters, digits, dots, underscores and hyphens, and
+starts with a letter or digit. The default is "auto-" and 20 hex digits. A once
+key has up to 256 bytes, and needs --run-id. Only you may be able to write to a
+--workspace-root. With --in-workspace, a relative program is still found from
+your directory.
+
+The file of --report describes the last try, the attempt that made --once skip,
+or the one that was in the way. It is replaced in one step, as "fencepost write"
+does it. If it cannot be created, nothing starts, and if it cannot be written
+later, a success exits with 1. A wrapper that is killed or fails early leaves
+the old file, so check its startedAt.`,
 		Example: `  fencepost attempt run --run-id build -- make
   fencepost attempt run --run-id build --wait 5m -- make
   fencepost attempt run --run-id backup --once-key "$(date +%F)" --retries 3 --log -- ./backup`,
@@ -38,8 +48,8 @@ PATH is untouched. An exit with 0 that publishes nothing is an error.`,
 	recoveryFlags(cmd, &opts)
 	cmd.Flags().BoolVar(&opts.Once, "once", false, "start nothing if the last attempt finished with 0")
 	durationFlag(cmd, &opts.Expire, "expire", 0, "on etcd: let another host go on after this long without a renewal, and stop the command before that")
-	cmd.Flags().BoolVar(&opts.InWorkspace, "in-workspace", false, "run the command in the attempt's private directory")
-	cmd.Flags().StringVar(&opts.WorkspaceRoot, "workspace-root", "", "make that directory under `DIR` (default: in the store)")
+	cmd.Flags().BoolVar(&opts.InWorkspace, "in-workspace", false, "run the command in the attempt's workspace")
+	cmd.Flags().StringVar(&opts.WorkspaceRoot, "workspace-root", "", "make the workspace under `DIR` (default: in the store)")
 	var confinement keeper.Confinement
 	confinementFlags(cmd, &confinement, "its workspace")
 	linger := lingerFlag(cmd)

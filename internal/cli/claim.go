@@ -132,7 +132,19 @@ func (a *app) claim() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "claim (--lock NAME | --file PATH)... [flags]", Short: "Claim resources, and print the token", Args: takes(),
 		Long: `Claim all of the resources or none, and print the lease's token. Exit with 3 if
-one is held. Nothing renews the lease: it ends after --ttl unless you do.`,
+one is held. Nothing renews the lease: it ends after --ttl unless you do.
+
+A TTL is from 10 ms to 7 days. A claim has up to 1,000 resources or slots, and a
+store holds up to 10,000 resources. A name, owner, holder or reason has up to 1
+KiB. Passwords in a reason are masked before it is stored.
+
+If TERM, INT, HUP, QUIT, ABRT or ALRM arrives before the token is printed, claim
+leaves the queue, gives back any grant and exits with 128+n. So does run before
+its command starts. A token that cannot be printed is released too.
+
+The JSON has holder and slot where they apply, and previous, an event as in
+history, if the lease before died, expired or was broken. expiresAtMs is for
+display only.`,
 		Example: `  token=$(fencepost claim --lock db:migrations --ttl 30s)
   fencepost claim --file src/api --file go.mod --why "renaming the client" --wait 1m`,
 	}

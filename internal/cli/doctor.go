@@ -20,13 +20,20 @@ func (a *app) doctor() *cobra.Command {
 	return a.verb(&cobra.Command{
 		Use: "doctor [flags]", Short: "Check the store, the platform and each agent's set-up", Args: takes(), GroupID: groupAgents,
 		Long: `Show the store, what this platform guarantees, how each agent is set up and when
-its hook last ran, and each problem with its remedy. Nothing is changed.
+its hook last ran, and each problem with its remedy. Nothing is changed. The
+exit status is 1 if there is an error, and 0 if there are only warnings.
 
 Each layer and proof is tried in a scratch store. Run this inside a sandbox or
-container to learn what works there. For a store on etcd, it checks the connection
-and whether the cluster compacts, and leaves the agents out.
+container to learn what works there. For a store on etcd, it checks the
+connection and whether the cluster compacts, and leaves the agents out. The JSON
+has:
 
-The exit status is 1 if there is an error, and 0 if there are only warnings.`,
+  store     {path, rule, exists, leases, openAttempts}
+  platform  {name, guarantees: [{name, holds, meaning}],
+             layers and proofs: [{name, works, reason}]}
+  agents    [{name, found, setUp, lastRanMs}], with git last; setUp is absent,
+            incomplete, refuses or warns
+  problems  [{severity, subject, message, remedy}]; severity is error or warning`,
 		Example: "  fencepost doctor --json",
 	}, func([]string) error {
 		report, err := a.examine()

@@ -33,8 +33,9 @@ func (a *app) fenceCreate() *cobra.Command {
 	var owner attemptfence.Owner
 	cmd := &cobra.Command{
 		Use: "create PATH --run-id ID [flags]", Short: "Create a fence, and print its identity",
-		Long: `Create an open fence at PATH, in a directory that only you can write to. Keep the
-identity that it prints: the fence cannot be used without it.`,
+		Long: `Create an open fence at PATH, in a directory that only you can write to. Keep
+the identity that it prints: the fence cannot be used without it. It may be
+re-indented, and may have CRLF or a byte-order mark.`,
 		Example: "  fencepost fence create job.fence --run-id job > job.json",
 		Args:    takes("PATH"),
 	}
@@ -100,7 +101,9 @@ func (a *app) fenceTry() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "try IDENTITY [flags]", Short: "Close a fence for good, unless it is held",
 		Long: `Close the fence if nobody holds it. Exit with 0 only on proof that nobody ever
-will, and with 3 while it is held. IDENTITY is a file, or - for stdin.`,
+will, and with 3 while it is held. IDENTITY is a file, or - for stdin. If "fence
+hold" and its keeper were both killed, only the processes that kept the
+inherited descriptor still hold.`,
 		Example: "  fencepost fence try job.json --wait 30s",
 		Args:    takes("IDENTITY"),
 	}

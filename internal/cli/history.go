@@ -22,8 +22,13 @@ func (a *app) history() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "history [--lock NAME | --file PATH]... [flags]", Short: "Show who held what, and how it ended", Args: takes(),
 		Long: `Show who was granted what and why, what they wrote, and how each lease ended,
-oldest first. A file overlaps the directories above it and all that is beneath it.
-The store keeps only the most recent events.`,
+oldest first. An event is granted, wrote, released, expired, died or broken. A
+lease has died when its process ended or the machine restarted, and is dated
+when that was noticed. The lease of a run expires only once someone takes it.
+
+The text has local time, and the JSON has UTC, and shared, brokenBy and
+brokenWhy where they apply. The store keeps the newest 4 MiB of events. A crash
+or a full disk can lose some, and no guarantee rests on them.`,
 		Example: `  fencepost history --file src/main.go --since 2h
   fencepost history --follow --json`,
 	}

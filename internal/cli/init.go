@@ -20,10 +20,20 @@ func (a *app) initAgents() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "init [flags]", Short: "Make coding agents respect each other's claims in this project", Args: takes(), GroupID: groupAgents,
 		Long: `Set up the agents' hooks, the MCP server and git's hooks, in every working tree
-of this repository. Your own settings and hooks are kept, and nothing global is
-changed. Twice is the same as once.
+of this repository. Running it again changes nothing. It refuses to run in your
+home directory, and changes nothing global.
 
-A file that cannot be changed safely is left alone, and the exit status is 1.`,
+Your settings keep their order, comments and formatting, and a symbolic link
+stays a link. A server named fencepost that you wrote or changed stays as it is,
+but a changed hook entry is written anew. A file that cannot be parsed, is
+read-only or links to global settings is left alone, and the exit status is 1.
+
+--remove also deletes any list, object or file that it leaves empty, and keeps
+the store. Run it before you change core.hooksPath.
+
+In the JSON, an action is created, updated, deleted, or renamed with a "to".
+Rows of skipped have agent, path and reason, and steps lists what is left for
+you to do.`,
 		Example: "  fencepost init\n  fencepost init --agent claude --agent codex --dry-run",
 	}
 	cmd.Flags().StringSliceVar(&opts.Agents, "agent", nil, "an agent's `NAME`: "+strings.Join(setup.Names(), ", ")+"; repeat it for more (default: those found)")

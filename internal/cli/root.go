@@ -99,9 +99,26 @@ func (a *app) root() *cobra.Command {
 An attempt is retried only after the one before it is proven unable to write.
 A lease comes with a token, which is refused once the lease has ended.
 
-Exit status: 0 success; 1 error; 3 held, stale or fenced; 4 a lease was lost
-while its command ran; 5 an attempt is unresolved; 124 --timeout. The status of
-a wrapped command passes through.`
+Exit status:
+  0    success
+  1    an error, bad usage included
+  3    held, stale or fenced
+  4    a lease was lost while its command ran, or an attempt on etcd expired
+       or was abandoned
+  5    an attempt is unresolved
+  124  --timeout stopped the command
+
+A wrapped command's own status passes through, with 126, 127 and 128+n as in a
+shell.
+
+Results go to stdout, and messages to stderr. With --json, a command prints
+exactly one JSON value, even for a refusal or an error. An error's code is
+usage, invalid-input, held, stale, not-covered, exists, command-failed,
+unavailable, unresolved, unsupported or storage.
+
+Flags may come before or after arguments. A duration has a unit, as in 200ms,
+30s, 5m, 2h or 7d. A bare number for --ttl or --wait is milliseconds. A leading
+~/ in a path is the home directory, even where no shell has expanded it.`
 	root.Example = `  fencepost attempt run --run-id build -- make
   fencepost run --lock db:migrations -- ./migrate`
 	root.AddGroup(&cobra.Group{ID: groupAttempts, Title: "Attempts:"}, &cobra.Group{ID: groupLeases, Title: "Leases:"}, &cobra.Group{ID: groupAgents, Title: "Coding agents:"})
@@ -113,7 +130,7 @@ a wrapped command passes through.`
 		return a.routeStore(cmd)
 	}
 	root.PersistentFlags().StringVar(&a.store, "store", "", "the store's `DIR`, or etcd://HOST:PORT/PREFIX (default: $FENCEPOST_STORE, else in git's directory, else .fencepost)")
-	root.PersistentFlags().StringVar(&a.cwd, "cwd", "", "the `DIR` from which relative paths and the search for the store start")
+	root.PersistentFlags().StringVar(&a.cwd, "cwd", "", "the `DIR` from which relative paths and the search for the store start; a wrapped command still runs here")
 	root.CompletionOptions.DisableDefaultCmd = true
 	root.AddCommand(a.completion())
 	return root

@@ -16,12 +16,15 @@ func (a *app) run() *cobra.Command {
 	var ports takeover.PortRange
 	cmd := &cobra.Command{
 		Use: "run (--lock NAME | --file PATH | --port RANGE)... [flags] -- COMMAND...", Short: "Run a command under a lease",
-		Long: `Claim the resources, keep the lease renewed while COMMAND runs, and release it.
-COMMAND sees the token as FENCEPOST_TOKEN, and its slot, from 0, as FENCEPOST_SLOT.
-Exit with 3, and start nothing, if a resource is held. If the lease is lost, stop
+		Long: `Claim the resources, keep the lease renewed while COMMAND and its background
+work run, and release it. A daemon that has detached itself is left alone. Exit
+with 3, and start nothing, if a resource is held. If the lease is lost, stop
 COMMAND's processes and exit with 4.
-The lease is kept until the background work of COMMAND has ended too. A daemon
-that has detached itself is left alone.`,
+
+COMMAND sees FENCEPOST_TOKEN and, where they apply, FENCEPOST_HOLDER,
+FENCEPOST_SLOT (from 0) and PORT. A port is claimed as the lock port:N, and must
+be free to bind. For a port beside --shared, --slots or --reentrant, nest one
+run in another.`,
 		Example: `  fencepost run --lock db:migrations -- npx prisma migrate deploy
   fencepost run --lock gpu --slots 4 --wait 1h -- ./train
   fencepost run --port 3000-3099 -- npm start`,

@@ -25,8 +25,12 @@ func (a *app) status() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "status [--lock NAME | --file PATH]... [flags]", Short: "Show who holds what", Args: takes(),
 		Long: `Show each held resource, or only those that overlap one that is named. A file
-overlaps the directories above it and all that is beneath it. With no filter, the
-text also names the attempts that are running.`,
+overlaps the directories above it and all that is beneath it. With no filter,
+the text also names the attempts that are running. --watch looks every 200 ms.
+
+In the JSON, key is the canonical name, and live is false for a run whose lease
+has run out but has not been taken. A row has holder, shared, slots, slot and
+host where they apply.`,
 		Example: `  fencepost status --json
   fencepost status --file src --watch`,
 	}

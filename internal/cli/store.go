@@ -33,8 +33,24 @@ func (a *app) showStore() *cobra.Command {
 	}
 	return a.verb(&cobra.Command{
 		Use: "store [flags]", Short: "Print the store's path", Args: takes(),
-		Long: `Print the store that the other verbs would use from here, and create nothing.
-With --json, also say which rule chose it.`,
+		Long: `Print the store that the other verbs would use from here, and create nothing. It
+is the first of these, and --json names the rule:
+
+  flag         --store DIR
+  environment  $FENCEPOST_STORE
+  git          fencepost/ in git's common directory, which all subdirectories,
+               worktrees and submodules share, and which git clean spares
+  earlier      in place of that, the store used here before git init
+  nearest      outside git, the nearest .fencepost here or above
+  default      ./.fencepost
+
+The JSON lists as "former" any other stores that have served this directory. The
+search ignores GIT_DIR and GIT_CEILING_DIRECTORIES, so that a git hook and a
+shell agree. It passes over another user's store or repository in a directory
+above that anyone can write to, unless that user owns the current directory.
+
+A wrapped command inherits FENCEPOST_STORE as an absolute path. run also sets it
+after --store or --cwd, and attempt run does so for a store on etcd.`,
 		Example: "  fencepost store --json",
 	}, func([]string) error {
 		if a.url != "" { // it is shown only once it has answered, and so has no password in it

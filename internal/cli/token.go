@@ -115,8 +115,10 @@ func (a *app) renew() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "renew [--lock NAME | --file PATH]... (TOKEN | --holder ID) [flags]", Short: "Make a lease last longer",
 		Long: `Restart a lease's time, and print the same token. Exit with 3 if it has ended.
+
 With --holder, renew that holder's leases, or those on the resources that are
-named, and list them. Exit with 3 if it has none, or none on one of those.`,
+named, and list them as {renewed, leases}. Exit with 3 if it has none, or none
+on one of those, so name the resources in a heartbeat.`,
 		Example: `  fencepost renew "$token" --ttl 2m
   fencepost renew --holder deploy-42`,
 	}
@@ -151,8 +153,11 @@ func (a *app) release() *cobra.Command {
 		Use: "release [--lock NAME | --file PATH]... (TOKEN | --holder ID) [flags]", Short: "End your lease",
 		Long: `End the token's lease, for all of its resources. If the token is stale, change
 nothing and exit with 3.
+
 With --holder, end that holder's leases, or those on the resources that are
-named, and list them. Exit with 3 only if resources are named and it has none.`,
+named, and list them as {released, leases}. Exit with 3 only if resources are
+named and it has none. $FENCEPOST_HOLDER is not a default here or for renew, so
+that an empty "$token" cannot end every lease.`,
 		Example: `  fencepost release "$token"
   fencepost release --holder deploy-42`,
 	}

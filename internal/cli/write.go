@@ -21,11 +21,25 @@ func (a *app) write() *cobra.Command {
 	var opts lease.WriteOptions
 	cmd := &cobra.Command{
 		Use: "write --file PATH TOKEN [flags] [-- COMMAND [ARG...]]", Short: "Replace a file, if the token is current",
-		Long: `Replace the file with what stdin gives, all at once. The token must hold the file
-or a directory above it. Otherwise change nothing and exit with 3.
+		Long: `Replace the file with what stdin gives, atomically and durably, and create
+missing directories. The token must hold the file or a directory above it.
+Otherwise change nothing and exit with 3. If --if-sha256 refuses, the JSON has
+"changed":true. The store, .git and a file that is a mount point are never
+written.
 
 With a command, write its output instead, and only if it exits with 0. Any other
-status passes through. An empty pipe empties no file; </dev/null does.`,
+status passes through. The command is not started if the token or the hash is
+refused at once. An empty pipe, socket or terminal empties no file, since that
+is how a failed producer looks, and a closed stdin is refused. Use </dev/null to
+empty a file.
+
+The new file keeps the old one's permissions without the set-ID bits, and its
+access list. A read-only file is replaced with a warning. The owner and group
+are kept where you may set them. A lost owner is reported as
+"ownerChanged":true, and if the group changes, it and "others" get only what
+both had. On Linux and macOS extended attributes are kept, except capabilities,
+signatures and those that you may not read or set. If an access list or a
+security label cannot be kept, nothing is written.`,
 		Example: `  fencepost write --file schema.sql "$token" -- ./generate
   fencepost write --file notes.md --if-sha256 "$sum" "$token" <notes.new`,
 	}
