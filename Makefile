@@ -25,7 +25,7 @@ SOAK_ATTEMPTS ?= 10000
 soak:
 	FENCEPOST_SOAK_ATTEMPTS=$(SOAK_ATTEMPTS) go test -count=1 -v -timeout=60m -run='^TestSoak$$' ./internal/tests/crash
 
-bench: ## rewrites docs/performance.md; run it on an idle machine
+bench: ## rewrites bench/README.md; run it on an idle machine
 	cd bench && go run .
 
 dist: ## archives and checksums, in dist/; DIST_VERSION and DIST_PLATFORMS override

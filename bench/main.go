@@ -1,5 +1,5 @@
 // Command bench measures Fencepost and its peers side by side, and writes
-// docs/performance.md. Run it from its own directory, on an idle Linux machine.
+// bench/README.md. Run it from its own directory, on an idle Linux machine.
 package main
 
 import (
@@ -20,7 +20,7 @@ type bench struct {
 	names int
 }
 
-const publishedPage = "../docs/performance.md"
+const publishedPage = "README.md"
 
 // A part is a group of measurements that can run by itself.
 type part struct {
@@ -38,7 +38,7 @@ func main() {
 	}
 	out := flag.String("out", publishedPage, "the page to write")
 	quick := flag.Bool("quick", false, "do very little of everything, to show that the benchmark works")
-	only := flag.String("only", "", "measure one part, for a page other than docs/performance.md: fences, leases, waiters, commands, logs, hooks or etcd")
+	only := flag.String("only", "", "measure one part, for a page other than bench/README.md: fences, leases, waiters, commands, logs, hooks or etcd")
 	flag.Parse()
 	if *only != "" && (*out == publishedPage || !slices.ContainsFunc(parts, func(p part) bool { return p.name == *only })) {
 		log.Fatal("-only needs -out, and one of fences, leases, waiters, commands, logs, hooks and etcd")

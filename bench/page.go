@@ -17,7 +17,7 @@ import (
 //go:embed page.tmpl
 var pageTemplate string
 
-// A page is everything that docs/performance.md says.
+// A page is everything that bench/README.md says.
 type page struct {
 	Fences, Leases, Commands []row
 	Others                   []figure

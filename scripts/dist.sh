@@ -59,6 +59,8 @@ for platform in $platforms; do
 		find "$example" -name '*.go' ! -name '*_test.go' -exec cp {} "$work/$name/$example" \;
 	done
 	cp examples/README.md "$work/$name/examples/"
+	mkdir "$work/$name/bench"
+	cp bench/README.md "$work/$name/bench/"
 	notices >"$work/$name/THIRD-PARTY-LICENSES"
 	if [ "$GOOS" = windows ]; then
 		(cd "$work" && zip -qrX "dist/$name.zip" "$name")
