@@ -17,7 +17,7 @@ import (
 
 	"github.com/fencepost/fencepost/etcdstore/internal/cluster"
 	"github.com/fencepost/fencepost/etcdstore/internal/locks"
-	"github.com/fencepost/fencepost/internal/lease/backend"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/lease"
 )
 
@@ -41,7 +41,7 @@ func Leases(client *clientv3.Client, prefix string) (*lease.Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", lease.ErrInvalidInput, err)
 	}
-	return (*lease.Store)(backend.NewHandle(locks.Open(c))), nil
+	return (*lease.Store)(service.New(locks.Open(c))), nil
 }
 
 func open(client *clientv3.Client, prefix string) (cluster.Cluster, error) {

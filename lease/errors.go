@@ -1,9 +1,13 @@
 package lease
 
 import (
+	"errors"
+	"fmt"
+
 	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 var (
@@ -45,7 +49,7 @@ func (e *HeldError) Error() string {
 	ask := func(owner, why string, claims []Claim, mode rules.Mode) rules.Ask {
 		a := rules.Ask{Scope: rules.Scope{Mode: mode}, Owner: owner, Why: why}
 		for _, c := range claims {
-			a.Keys = append(a.Keys, resource.Key{Kind: string(c.Kind), Label: c.Label})
+			a.Keys = append(a.Keys, resource.Key{Kind: resource.Kind(c.Kind), Label: c.Label})
 		}
 		return a
 	}
@@ -67,3 +71,19 @@ func (e *HeldError) Error() string {
 
 // Is reports whether target is ErrHeld.
 func (e *HeldError) Is(target error) bool { return target == ErrHeld }
+
+// publicError replaces the service's HeldError with this package's.
+func publicError(err error) error {
+	held, ok := errors.AsType[*service.HeldError](err)
+	if !ok {
+		return err
+	}
+	err = &HeldError{
+		Holders: convert(held.Holders, leaseOf), Waiters: convert(held.Waiters, waiterOf), Behind: held.Behind, QueueFull: held.QueueFull,
+		Holder: held.Holder, WaitingForCaller: convert(held.WaitingForCaller, waiterOf), Unstopped: held.Unstopped,
+	}
+	if held.Ended != nil {
+		return fmt.Errorf("%w (%w)", err, held.Ended)
+	}
+	return err
+}

@@ -15,10 +15,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/leaselog"
 	"github.com/fencepost/fencepost/internal/lease/local"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/lease/wire"
 	"github.com/fencepost/fencepost/testhelpers"
 )
@@ -71,7 +71,7 @@ func (s setup) config() leaselog.Config {
 }
 
 func newStore(dir string, config leaselog.Config) *Store {
-	return (*Store)(backend.NewHandle(local.New(dir, config)))
+	return (*Store)(service.New(local.New(dir, config)))
 }
 
 // A rawLog reads and appends records, and does nothing else that a Store would.

@@ -1,13 +1,11 @@
 package lease
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
-	"github.com/fencepost/fencepost/internal/lease/resolve"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 // An EventKind says what happened to a lease.
@@ -51,19 +49,13 @@ type HistoryFilter struct {
 	Since time.Time
 }
 
-// followInterval is how often FollowHistory looks for new events.
-const followInterval = 200 * time.Millisecond
-
 // History returns what has happened to leases, oldest first. It changes nothing.
 //
 // Rest no guarantee on it. A store keeps at most 4 MiB of history, which is some tens
 // of thousands of events, and what is lost or damaged is left out without an error.
 func (s *Store) History(ctx context.Context, filter HistoryFilter) ([]Event, error) {
-	cursor, err := s.cursor(filter)
-	if err != nil {
-		return nil, err
-	}
-	return nextEvents(ctx, cursor, filter.Since)
+	events, err := s.service().History(ctx, filter.internal())
+	return convert(events, eventOf), err
 }
 
 // FollowHistory calls each with what [Store.History] would return, and then with new
@@ -72,53 +64,15 @@ func (s *Store) FollowHistory(ctx context.Context, filter HistoryFilter, each fu
 	if each == nil {
 		return fmt.Errorf("%w: the function is nil", ErrInvalidInput)
 	}
-	cursor, err := s.cursor(filter)
-	if err != nil {
-		return err
-	}
-	for {
-		events, err := nextEvents(ctx, cursor, filter.Since)
-		if err != nil {
-			return err
-		}
-		for _, e := range events {
-			if err := each(e); err != nil {
-				return err
-			}
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(followInterval):
-		}
-	}
+	return s.service().FollowHistory(ctx, filter.internal(), func(e service.Event) error { return each(eventOf(e)) })
 }
 
-func (s *Store) cursor(filter HistoryFilter) (backend.Cursor, error) {
-	keys, err := resolve.Keys(filter.Resources, true)
-	if err := cmp.Or(checkHolder(filter.Holder), err); err != nil {
-		return nil, err
-	}
-	return s.backend().History(backend.Filter{Holder: filter.Holder, Keys: keys}), nil
+func (f HistoryFilter) internal() service.HistoryFilter {
+	return service.HistoryFilter{Resources: internalResources(f.Resources), Holder: f.Holder, Since: f.Since}
 }
 
-func nextEvents(ctx context.Context, cursor backend.Cursor, since time.Time) (events []Event, err error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	found, err := cursor.Next(ctx)
-	for i := range found {
-		if !found[i].Date.Before(since) {
-			events = append(events, *eventOf(&found[i]))
-		}
-	}
-	return events, err
-}
-
-func eventOf(e *backend.Event) *Event {
-	if e == nil {
-		return nil
-	}
-	event := &Event{
+func eventOf(e service.Event) Event {
+	event := Event{
 		At: e.Date, Kind: EventKind(e.Kind.String()), Token: Token(e.Token),
 		Owner: e.Owner, Holder: e.Holder, Why: e.Why, Shared: e.Shared, Claims: claimsOf(e.Keys),
 	}

@@ -38,10 +38,10 @@ func TestALaterProcessWithTheSamePIDKeepsNoLease(t *testing.T) {
 	w := newWorld(t)
 	s, req := w.open(), endingWith(os.Getpid(), request(Lock("a")))
 	kept := w.claim(s, endingWith(os.Getpid(), request(Lock("kept"))))
-	earlier, err := req.process()
+	earlier, err := req.internal().Process()
 	require.NoError(t, err)
 	earlier.Started--
-	a, err := req.resolve(earlier)
+	a, err := req.internal().Resolve(earlier)
 	require.NoError(t, err)
 	v, err := w.rawLog().append(rules.Op{Kind: rules.OpClaim, Ask: a})
 	require.NoError(t, err)

@@ -17,24 +17,12 @@
 package lease
 
 import (
-	"fmt"
-	"strconv"
+	"slices"
 	"time"
-	"unicode/utf8"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
-	"github.com/fencepost/fencepost/internal/lease/presence"
-	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
-	"github.com/fencepost/fencepost/internal/redact"
-)
-
-const (
-	minTTL   = 10 * time.Millisecond
-	maxTTL   = 7 * 24 * time.Hour
-	maxText  = 1 << 10
-	maxSlots = 1000
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 // A Kind says how a resource's target is read.
@@ -42,8 +30,8 @@ type Kind string
 
 // The kinds of resource.
 const (
-	KindLock Kind = resource.KindLock
-	KindFile Kind = resource.KindFile
+	KindLock Kind = "lock"
+	KindFile Kind = "file"
 )
 
 // A Resource is something to claim.
@@ -156,92 +144,50 @@ type Status struct {
 	Waiters []Waiter
 }
 
-// resolve validates a Request and names its resources.
-func (r Request) resolve(process rules.Process) (rules.Ask, error) {
-	if len(r.Resources) == 0 {
-		return rules.Ask{}, fmt.Errorf("%w: there is no resource to claim", ErrInvalidInput)
+// The rest of this file converts to and from the service's types, which the API must not expose.
+
+func (r Request) internal() service.Request {
+	return service.Request{
+		Resources: internalResources(r.Resources), TTL: r.TTL, Owner: r.Owner, Why: r.Why, Tied: r.Tied,
+		Shared: r.Shared, Slots: r.Slots, Holder: r.Holder, Reentrant: r.Reentrant, HolderPID: r.HolderPID,
 	}
-	for _, err := range [...]error{checkTTL(r.TTL), checkText("owner", r.Owner), checkText("reason", r.Why), r.checkMode()} {
-		if err != nil {
-			return rules.Ask{}, err
-		}
-	}
-	keys, err := resolve.Keys(r.Resources, true)
-	if err == nil && r.Slots > 0 && (len(keys) > 1 || keys[0].Kind != resource.KindLock) {
-		err = fmt.Errorf("%w: slots are for one lock and nothing else, but the claim is for %s", ErrInvalidInput, backend.List(keys))
-	}
-	mode := rules.Mode{Shared: r.Shared, Slots: r.Slots, Holder: r.Holder, Reentrant: r.Reentrant}
-	return rules.Ask{Scope: rules.Scope{Keys: keys, Mode: mode}, TTL: r.TTL, Owner: r.Owner, Why: redact.Text(r.Why), Tied: r.Tied, Process: process}, err
 }
 
-func (r Request) checkMode() error {
-	switch {
-	case r.Slots < 0 || r.Slots > maxSlots:
-		return fmt.Errorf("%w: the number of slots is %d; it must be from 1 to %d", ErrInvalidInput, r.Slots, maxSlots)
-	case r.Shared && r.Slots > 0:
-		return fmt.Errorf("%w: a claim cannot both be shared and have slots", ErrInvalidInput)
-	case r.Reentrant && r.Holder == "":
-		return fmt.Errorf("%w: a reentrant claim needs a holder", ErrInvalidInput)
-	}
-	return checkHolder(r.Holder)
+func internalResources(resources []Resource) []service.Resource {
+	return convert(resources, func(r Resource) service.Resource {
+		return service.Resource{Kind: resource.Kind(r.Kind), Target: r.Target}
+	})
 }
 
-func checkHolder(holder string) error {
-	if err := checkText("holder", holder); err != nil || utf8.ValidString(holder) {
-		return err
-	}
-	return fmt.Errorf("%w: the holder %q is not UTF-8", ErrInvalidInput, holder)
-}
-
-// process looks up HolderPID. That is done once for a claim, since a pid can be reused while it waits.
-func (r Request) process() (rules.Process, error) {
-	if r.HolderPID == 0 {
-		return rules.Process{}, nil
-	}
-	p, ok := presence.FindProcess(r.HolderPID)
-	if !ok {
-		return rules.Process{}, fmt.Errorf("%w: the holder's pid is %d, and there is no such process", ErrInvalidInput, r.HolderPID)
-	}
-	return rules.Process(p), nil
-}
-
-func checkTTL(ttl time.Duration) error {
-	if ttl < minTTL || ttl > maxTTL {
-		return fmt.Errorf("%w: the TTL is %v; it must be from 10ms to 7 days", ErrInvalidInput, ttl)
-	}
-	return nil
-}
-
-func checkText(field, text string) error {
-	if len(text) > maxText {
-		return fmt.Errorf("%w: the %s has %d bytes; the limit is %d", ErrInvalidInput, field, len(text), maxText)
-	}
-	return nil
-}
-
-func leaseOf(l backend.Lease) Lease {
+func leaseOf(l service.Lease) Lease {
 	return Lease{
-		Token: Token(l.Token), Claims: claimsOf(l.Keys), Owner: l.Owner, Why: l.Why, HolderID: strconv.FormatUint(l.Beacon, 16),
-		TTL: l.TTL, Remaining: max(l.Left, 0), ExpiresAt: time.Now().Round(0).Add(l.Left), Tied: l.Tied, Live: l.Left > 0,
+		Token: Token(l.Token), Claims: claimsOf(l.Keys), Owner: l.Owner, Why: l.Why, HolderID: l.HolderID(),
+		TTL: l.TTL, Remaining: max(l.Left, 0), ExpiresAt: l.ExpiresAt(), Tied: l.Tied, Live: l.Left > 0,
 		Shared: l.Shared, Slots: l.Slots, Slot: l.Slot, Holder: l.Holder, Reentrant: l.Reentrant, HolderPID: l.Process.PID,
-		Host: l.Host, Previous: eventOf(l.Previous),
+		Host: l.Host, Previous: previousOf(l),
 	}
 }
 
-func statusOf(leases []backend.Lease, waiters []rules.Ask) (status Status) {
-	for _, l := range leases {
-		status.Leases = append(status.Leases, leaseOf(l))
+func previousOf(l service.Lease) *Event {
+	if l.Previous == nil {
+		return nil
 	}
-	for _, w := range waiters {
-		status.Waiters = append(status.Waiters, Waiter{Owner: w.Owner, Why: w.Why, Claims: claimsOf(w.Keys), Holder: w.Holder, Shared: w.Shared, Slots: w.Slots})
-	}
-	return status
+	return new(eventOf(*l.Previous))
+}
+
+func waiterOf(w rules.Ask) Waiter {
+	return Waiter{Owner: w.Owner, Why: w.Why, Claims: claimsOf(w.Keys), Holder: w.Holder, Shared: w.Shared, Slots: w.Slots}
 }
 
 func claimsOf(keys []resource.Key) []Claim {
-	claims := make([]Claim, len(keys))
-	for i, key := range keys {
-		claims[i] = Claim{Kind(key.Kind), key.Name, key.Label}
+	return convert(keys, func(key resource.Key) Claim { return Claim{Kind(key.Kind), key.Name, key.Label} })
+}
+
+// convert returns nil for an empty list.
+func convert[From, To any](list []From, each func(From) To) []To {
+	converted := slices.Grow([]To(nil), len(list))
+	for _, item := range list {
+		converted = append(converted, each(item))
 	}
-	return claims
+	return converted
 }

@@ -177,6 +177,7 @@ func TestReadingAndRefusalsWriteNothing(t *testing.T) {
 
 func TestInputPastALimitIsRefusedAndCreatesNothing(t *testing.T) {
 	w := newWorld(t)
+	const maxText, minTTL, maxTTL = 1 << 10, 10 * time.Millisecond, 7 * 24 * time.Hour
 	s, long, a := w.open(), strings.Repeat("x", maxText+1), []Resource{Lock("a")}
 	for want, req := range map[string]Request{
 		"no resource":          {TTL: ttl},

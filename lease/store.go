@@ -1,28 +1,21 @@
 package lease
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/local"
-	"github.com/fencepost/fencepost/internal/lease/resolve"
-	"github.com/fencepost/fencepost/internal/lease/rules"
-	"github.com/fencepost/fencepost/internal/lease/succession"
-	"github.com/fencepost/fencepost/internal/redact"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
 )
 
 // A Store is a handle on the leases in a directory or, from package etcdstore, in etcd.
 // It is safe for concurrent use, and any number of processes may open the same store.
-type Store backend.Handle
+type Store service.Store
 
-func (s *Store) backend() backend.Backend { return (*backend.Handle)(s).Backend() }
-
-func (s *Store) doing() *backend.Work { return (*backend.Handle)(s).Work() }
+func (s *Store) service() *service.Store { return (*service.Store)(s) }
 
 // Find returns the store that the fencepost commands would use in workdir, and
 // creates nothing. That is $FENCEPOST_STORE; else fencepost in git's common
@@ -39,7 +32,7 @@ func Open(dir string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return (*Store)(backend.NewHandle(local.Open(dir))), nil
+	return (*Store)(service.Local(dir)), nil
 }
 
 func usable(choice storedir.Choice, err error) (string, error) {
@@ -59,18 +52,12 @@ func usable(choice storedir.Choice, err error) (string, error) {
 // run on. Calls that are waiting, and later ones, fail with [io/fs.ErrClosed].
 // In a store that several hosts share, it first cancels each function that runs under
 // [Store.Do], and gives it up to 5 seconds to return.
-func (s *Store) Close() error {
-	s.doing().End(errClosing, doGrace)
-	return s.backend().Close()
-}
+func (s *Store) Close() error { return s.service().Close() }
 
 // Status lists the leases and the queue. It changes neither, and creates no store.
 func (s *Store) Status(ctx context.Context) (Status, error) {
-	if err := ctx.Err(); err != nil {
-		return Status{}, err
-	}
-	leases, waiters, err := s.backend().Status(ctx)
-	return statusOf(leases, waiters), err
+	leases, waiters, err := s.service().Status(ctx)
+	return Status{convert(leases, leaseOf), convert(waiters, waiterOf)}, err
 }
 
 // TryAcquire claims the resources, or returns a [*HeldError] at once. It does not
@@ -81,18 +68,7 @@ func (s *Store) Status(ctx context.Context) (Status, error) {
 // ctx cuts that short, and a deadline does not. If the command cannot be stopped, the claim
 // is refused; see [HeldError.Unstopped].
 func (s *Store) TryAcquire(ctx context.Context, req Request) (Lease, error) {
-	if err := ctx.Err(); err != nil {
-		return Lease{}, err
-	}
-	process, err := req.process()
-	if err != nil {
-		return Lease{}, err
-	}
-	ask, err := req.resolve(process)
-	if err != nil {
-		return Lease{}, err
-	}
-	return granted(s.claim(ctx, func() (backend.Lease, error) { return s.backend().TryAcquire(ctx, ask) }))
+	return granted(s.service().TryAcquire(ctx, req.internal(), service.DefaultTakeover))
 }
 
 // Acquire claims the resources, and waits its turn if need be. It tries once even
@@ -104,57 +80,43 @@ func (s *Store) TryAcquire(ctx context.Context, req Request) (Lease, error) {
 // reserves nothing against exclusive claims until then, so a wide request can be
 // overtaken by them for ever. Shared claims and claims for a slot stay behind it.
 func (s *Store) Acquire(ctx context.Context, req Request) (Lease, error) {
-	return granted(s.acquire(ctx, req))
+	return granted(s.service().Acquire(ctx, req.internal(), service.DefaultTakeover))
 }
 
-func (s *Store) acquire(ctx context.Context, req Request) (backend.Lease, error) {
-	if err := ctx.Err(); errors.Is(err, context.Canceled) {
-		return backend.Lease{}, err
+// Do acquires a lease as [Store.Acquire] does, keeps it renewed while fn runs, and
+// releases it, even if fn panics. If the lease is lost, fn's context is cancelled,
+// with the reason as its cause, and Do's error matches [ErrStale] as well as fn's.
+// A store that fails or hangs until the lease could run out counts as a loss.
+// Renewal goes on after ctx ends, until fn returns.
+//
+// In a store that several hosts share, nothing else can stop fn. So its context is
+// cancelled early, and it has a third of the TTL to return, but at most 5 seconds.
+func (s *Store) Do(ctx context.Context, req Request, fn func(context.Context, Lease) error) error {
+	if fn == nil {
+		return fmt.Errorf("%w: the function is nil", ErrInvalidInput)
 	}
-	process, err := req.process()
+	// In a store that several hosts share, only a tied lease is sure to last for its whole TTL.
+	req.Tied = req.Tied || s.service().Remote() != nil
+	l, err := s.service().Acquire(ctx, req.internal(), service.DefaultTakeover)
 	if err != nil {
-		return backend.Lease{}, err
+		return publicError(err)
 	}
-	return s.claim(ctx, func() (backend.Lease, error) {
-		return s.backend().Acquire(ctx, func() (rules.Ask, error) { return req.resolve(process) })
-	})
+	return s.service().Do(ctx, l, func(ctx context.Context) error { return fn(ctx, leaseOf(l)) })
 }
 
-// claim is the one way to a grant, so that none is handed over without a takeover.
-func (s *Store) claim(ctx context.Context, acquire func() (backend.Lease, error)) (backend.Lease, error) {
-	return succession.Claim(ctx, s.backend(), *(*backend.Handle)(s).Takeover(), acquire)
-}
-
-// granted puts a back end's answer into this package's types.
-func granted(l backend.Lease, err error) (Lease, error) {
-	if err == nil {
-		return leaseOf(l), nil
+// granted puts the service's answer into this package's types.
+func granted(l service.Lease, err error) (Lease, error) {
+	if err != nil {
+		return Lease{}, publicError(err)
 	}
-	if held, ok := errors.AsType[*backend.HeldError](err); ok {
-		status := statusOf(held.Holders, held.Waiters)
-		err = &HeldError{
-			Holders: status.Leases, Waiters: status.Waiters, Behind: held.Behind, QueueFull: held.QueueFull,
-			Holder: held.Holder, WaitingForCaller: statusOf(nil, held.WaitingForCaller).Waiters, Unstopped: held.Unstopped,
-		}
-		if held.Ended != nil {
-			err = fmt.Errorf("%w (%w)", err, held.Ended)
-		}
-	}
-	return Lease{}, err
+	return leaseOf(l), nil
 }
 
 // Check returns nil if token is current and covers every resource given.
 // Otherwise the error matches [ErrStale] or [ErrNotCovered], or says why the store
 // cannot tell. After a nil, no [Store.Write] of an earlier holder can land.
 func (s *Store) Check(ctx context.Context, token Token, resources ...Resource) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	keys, err := resolve.Keys(resources, false)
-	if err != nil {
-		return err
-	}
-	return s.backend().Check(ctx, rules.Token(token), keys)
+	return s.service().Check(ctx, service.Token(token), internalResources(resources)...)
 }
 
 // Renew makes a lease last for ttl from now, or for its present TTL if ttl is 0.
@@ -162,20 +124,14 @@ func (s *Store) Check(ctx context.Context, token Token, resources ...Resource) e
 // nobody has taken any of its resources since. So is one that expires before
 // Renew has finished.
 func (s *Store) Renew(ctx context.Context, token Token, ttl time.Duration) (Lease, error) {
-	if err := ctx.Err(); err != nil {
-		return Lease{}, err
-	}
-	if err := checkTTL(ttl); err != nil && ttl != 0 {
-		return Lease{}, err
-	}
-	return granted(s.backend().Renew(ctx, rules.Token(token), ttl))
+	return granted(s.service().Renew(ctx, service.Token(token), ttl))
 }
 
 // Release ends a lease, and calls off its writes in flight. If the token is stale
 // it harms no other lease and returns [ErrStale]. After either answer the token is
 // never current again. It works even after ctx has ended, so that it can be deferred.
 func (s *Store) Release(ctx context.Context, token Token) error {
-	return s.backend().Release(ctx, rules.Token(token))
+	return s.service().Release(ctx, service.Token(token))
 }
 
 // Break ends someone else's lease as Release would. The holder's next error says
@@ -184,8 +140,21 @@ func (s *Store) Release(ctx context.Context, token Token) error {
 // If the lease has ended already, and its command may still run, Break lets the next claim
 // go on even if that cannot stop the command.
 func (s *Store) Break(ctx context.Context, token Token, by, why string) error {
-	if err := cmp.Or(ctx.Err(), checkText("owner", by), checkText("reason", why)); err != nil {
-		return err
-	}
-	return succession.Break(ctx, s.backend(), rules.Breakage{Token: rules.Token(token), By: by, Why: redact.Text(why)})
+	return s.service().Break(ctx, service.Token(token), by, why)
+}
+
+// ReleaseHolder releases a holder's leases, and returns them as they were, oldest
+// first. With resources, it releases only the leases that overlap one of them, each
+// as a whole. To find none is no error. If one release fails, the rest are still
+// tried. Like [Store.Release], it works after ctx has ended.
+func (s *Store) ReleaseHolder(ctx context.Context, holder string, resources ...Resource) ([]Lease, error) {
+	released, err := s.service().ReleaseHolder(ctx, holder, internalResources(resources)...)
+	return convert(released, leaseOf), err
+}
+
+// RenewHolder renews the leases that [Store.ReleaseHolder] would release, as
+// [Store.Renew] does, and returns them. One that has ended is left out.
+func (s *Store) RenewHolder(ctx context.Context, holder string, ttl time.Duration, resources ...Resource) ([]Lease, error) {
+	renewed, err := s.service().RenewHolder(ctx, holder, ttl, internalResources(resources)...)
+	return convert(renewed, leaseOf), err
 }

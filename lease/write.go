@@ -4,10 +4,9 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/fencepost/fencepost/internal/lease/backend"
-	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 // ErrChanged means that a file's content is not what a write expected. Nothing was written.
@@ -76,17 +75,6 @@ type Written struct {
 // WriteWith is [Store.Write] with options. It reads nothing from r if the token or
 // the file's content is refused from the start, and changes nothing if r fails.
 func (s *Store) WriteWith(ctx context.Context, token Token, path string, r io.Reader, opts WriteOptions) (Written, error) {
-	if err := ctx.Err(); err != nil {
-		return Written{}, err
-	}
-	if r == nil {
-		return Written{}, fmt.Errorf("%w: the reader is nil", ErrInvalidInput)
-	}
-	if err := backend.CheckSHA256(opts.IfSHA256); err != nil && opts.IfSHA256 != "" {
-		return Written{}, err
-	}
-	written, err := s.backend().Write(ctx, backend.Write{
-		Token: rules.Token(token), Root: opts.Root, Path: path, Content: r, IfSHA256: strings.ToLower(opts.IfSHA256),
-	})
+	written, err := s.service().Write(ctx, backend.Write{Token: service.Token(token), Root: opts.Root, Path: path, Content: r, IfSHA256: opts.IfSHA256})
 	return Written(written), err
 }

@@ -231,7 +231,7 @@ func TestAWriteInFlightIsCalledOff(t *testing.T) {
 
 // unconfirmedClaim is a claim whose process froze right after appending it.
 func (w *world) unconfirmedClaim(r Resource) Token {
-	a, err := request(r).resolve(rules.Process{})
+	a, err := request(r).internal().Resolve(rules.Process{})
 	require.NoError(w.t, err)
 	store, err := resolve.File(w.Dir)
 	require.NoError(w.t, err)

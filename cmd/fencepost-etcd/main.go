@@ -11,13 +11,13 @@ import (
 	"github.com/fencepost/fencepost/attempt"
 	"github.com/fencepost/fencepost/etcdstore"
 	"github.com/fencepost/fencepost/internal/cli"
-	"github.com/fencepost/fencepost/internal/lease/takeover"
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/leaserun"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 var etcd = cli.Etcd{Attempts: openAttempts}
 
-func init() { etcd.Leases = takeover.ServeRemote("etcd-lease", openLeases) }
+func init() { etcd.Leases = leaserun.ServeRemote("etcd-lease", openLeases) }
 
 func main() {
 	if len(os.Args) == 2 && os.Args[1] == cli.BuildQuery {
@@ -26,12 +26,13 @@ func main() {
 	os.Exit(cli.Main(os.Args, etcd))
 }
 
-func openLeases(url string) (*lease.Store, error) {
+func openLeases(url string) (*service.Store, error) {
 	client, prefix, err := connect(url)
 	if err != nil {
 		return nil, err
 	}
-	return etcdstore.Leases(client, prefix)
+	store, err := etcdstore.Leases(client, prefix)
+	return (*service.Store)(store), err
 }
 
 func openAttempts(url string) (*attempt.Store, error) {

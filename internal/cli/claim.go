@@ -14,54 +14,69 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fencepost/fencepost/internal/keeper"
-	"github.com/fencepost/fencepost/internal/lease/claimview"
-	"github.com/fencepost/fencepost/internal/lease/eventview"
-	"github.com/fencepost/fencepost/internal/lease/takeover"
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/leaserun"
+	"github.com/fencepost/fencepost/internal/lease/report"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 const defaultTTL = 30 * time.Second
 
-func resourceFlags(cmd *cobra.Command, claim *takeover.Claim) {
-	cmd.GroupID = groupLeases
-	cmd.Flags().StringArrayVar(&claim.Locks, "lock", nil, "a lock's `NAME`; may repeat")
-	cmd.Flags().StringArrayVar(&claim.Files, "file", nil, "the `PATH` of a file or directory; may repeat")
+// A selection is what --lock, --file and --holder name.
+type selection struct {
+	locks, files []string
+	holder       string
 }
 
-func claimFlags(cmd *cobra.Command, claim *takeover.Claim) {
-	resourceFlags(cmd, claim)
-	durationFlag(cmd, &claim.TTL, "ttl", defaultTTL, "how long the lease lasts unless it is renewed")
+func resourceFlags(cmd *cobra.Command, named *selection) {
+	cmd.GroupID = groupLeases
+	cmd.Flags().StringArrayVar(&named.locks, "lock", nil, "a lock's `NAME`; may repeat")
+	cmd.Flags().StringArrayVar(&named.files, "file", nil, "the `PATH` of a file or directory; may repeat")
+}
+
+func (s selection) resources() (resources []service.Resource) {
+	for _, name := range s.locks {
+		resources = append(resources, service.Lock(name))
+	}
+	for _, path := range s.files {
+		resources = append(resources, service.File(path))
+	}
+	return resources
+}
+
+func claimFlags(cmd *cobra.Command, named *selection, claim *leaserun.Claim) {
+	req := &claim.Request
+	resourceFlags(cmd, named)
+	durationFlag(cmd, &req.TTL, "ttl", defaultTTL, "how long the lease lasts unless it is renewed")
 	durationFlag(cmd, &claim.Wait, "wait", 0, "wait this long for a held resource")
-	ownerFlag(cmd, &claim.Owner)
-	cmd.Flags().StringVar(&claim.Why, "why", "", "the reason, as `TEXT` for whoever is refused")
+	ownerFlag(cmd, &req.Owner)
+	cmd.Flags().StringVar(&req.Why, "why", "", "the reason, as `TEXT` for whoever is refused")
 	cmd.Flags().BoolVar(&claim.Strict, "strict", true, "give up, with exit 3, if an earlier holder's command cannot be stopped; --strict=false goes on")
-	cmd.Flags().BoolVar(&claim.Shared, "shared", false, "share the resources with other --shared claims; the token cannot write")
-	cmd.Flags().Var(positive{&claim.Slots, "N"}, "slots", "be one of at most N holders of the lock")
-	cmd.Flags().StringVar(&claim.Holder, "holder", "", "the `ID` of whoever the lease belongs to, across processes (default: $FENCEPOST_HOLDER, else the coding agent that runs this)")
-	cmd.Flags().BoolVar(&claim.Reentrant, "reentrant", false, "neither block nor be blocked by the holder's other leases")
-	cmd.Flags().Var(positive{&claim.HolderPID, "PID"}, "holder-pid", "also end the lease when this process does, such as $$ for the calling shell")
+	cmd.Flags().BoolVar(&req.Shared, "shared", false, "share the resources with other --shared claims; the token cannot write")
+	cmd.Flags().Var(positive{&req.Slots, "N"}, "slots", "be one of at most N holders of the lock")
+	cmd.Flags().StringVar(&req.Holder, "holder", "", "the `ID` of whoever the lease belongs to, across processes (default: $FENCEPOST_HOLDER, else the coding agent that runs this)")
+	cmd.Flags().BoolVar(&req.Reentrant, "reentrant", false, "neither block nor be blocked by the holder's other leases")
+	cmd.Flags().Var(positive{&req.HolderPID, "PID"}, "holder-pid", "also end the lease when this process does, such as $$ for the calling shell")
 }
 
 // checkCombination refuses flags that make no sense together.
-func checkCombination(claim takeover.Claim, port bool) error {
+func checkCombination(named selection, req service.Request, port bool) error {
 	var problem string
 	switch {
-	case claim.Shared && claim.Slots > 0:
+	case req.Shared && req.Slots > 0:
 		problem = "--shared and --slots cannot be combined; --shared admits any number of readers, and --slots N at most N holders"
-	case port && claim.Shared:
+	case port && req.Shared:
 		problem = "--port and --shared cannot be combined, since a port has one user; nest one run in another"
-	case port && claim.Slots > 0:
+	case port && req.Slots > 0:
 		problem = "--port and --slots cannot be combined, since a port has one user; nest one run in another"
-	case port && claim.Reentrant:
+	case port && req.Reentrant:
 		problem = "--port and --reentrant cannot be combined, since two runs of one holder could get the same port; nest one run in another"
-	case claim.Slots > 0 && len(claim.Files) > 0:
+	case req.Slots > 0 && len(named.files) > 0:
 		problem = "--slots and --file cannot be combined; slots are for a --lock"
-	case claim.Slots > 0 && len(claim.Locks) > 1:
+	case req.Slots > 0 && len(named.locks) > 1:
 		problem = "--slots takes exactly one --lock; nest one run in another"
-	case claim.Reentrant && claim.Holder == "":
-		problem = "--reentrant needs a holder; give --holder ID, or set " + takeover.HolderVariable
-	case len(claim.Resources()) == 0 && !port:
+	case req.Reentrant && req.Holder == "":
+		problem = "--reentrant needs a holder; give --holder ID, or set " + service.HolderVariable
+	case len(named.locks)+len(named.files) == 0 && !port:
 		problem = "nothing to claim; name a resource with --lock NAME or --file PATH"
 	default:
 		return nil
@@ -85,50 +100,54 @@ func ownerOr(given string) string {
 
 // complete fills in a claim's defaults and its store, and makes its paths absolute.
 // port says that a port is to be claimed with it.
-func (a *app) complete(claim *takeover.Claim, port bool) (err error) {
-	claim.Owner = ownerOr(claim.Owner)
-	if claim.Holder == "" {
-		claim.Holder = a.defaultHolder()
+func (a *app) complete(claim *leaserun.Claim, named selection, port bool) (err error) {
+	req := &claim.Request
+	req.Owner = ownerOr(req.Owner)
+	if req.Holder == "" {
+		req.Holder = a.defaultHolder()
 	}
-	if err := checkCombination(*claim, port); err != nil {
+	if err := checkCombination(named, *req, port); err != nil {
 		return err
 	}
-	if err := a.makeAbsolute(claim.Files); err != nil {
+	if err := a.makeAbsolute(named.files); err != nil {
 		return err
 	}
+	req.Resources = named.resources()
 	if a.url != "" {
 		claim.Remote = a.etcd.Leases
 		if port {
 			return fmt.Errorf("%w: --port cannot be used on etcd, since a port belongs to one host; nest a run with a local store", errors.ErrUnsupported)
 		}
 	}
-	claim.Store, err = a.storeToClaim(claim.Files...)
+	claim.Store, err = a.storeToClaim(named.files...)
 	return err
 }
 
 type grantJSON struct {
-	OK          bool             `json:"ok"`
-	Token       lease.Token      `json:"token"`
-	ExpiresAtMs int64            `json:"expiresAtMs"`
-	HolderID    string           `json:"holderId"`
-	Holder      string           `json:"holder,omitempty"`
-	Slot        *int             `json:"slot,omitempty"`
-	Previous    *eventview.Event `json:"previous,omitempty"`
+	OK          bool          `json:"ok"`
+	Token       service.Token `json:"token"`
+	ExpiresAtMs int64         `json:"expiresAtMs"`
+	HolderID    string        `json:"holderId"`
+	Holder      string        `json:"holder,omitempty"`
+	Slot        *int          `json:"slot,omitempty"`
+	Previous    *report.Event `json:"previous,omitempty"`
 }
 
-func grantOf(l lease.Lease) grantJSON {
-	return grantJSON{true, l.Token, l.ExpiresAt.UnixMilli(), l.HolderID, l.Holder, claimview.Slot(l.Slots, l.Slot), eventview.Of(l.Previous)}
+func grantOf(l service.Lease) grantJSON {
+	return grantJSON{true, l.Token, l.ExpiresAt().UnixMilli(), l.HolderID(), l.Holder, report.Slot(l), report.EventOf(l.Previous)}
 }
 
 type refusalJSON struct {
-	OK      bool            `json:"ok"`
-	HeldBy  string          `json:"heldBy"`
-	Reason  string          `json:"reason"`
-	Holders []claimview.Row `json:"holders"`
+	OK      bool         `json:"ok"`
+	HeldBy  string       `json:"heldBy"`
+	Reason  string       `json:"reason"`
+	Holders []report.Row `json:"holders"`
 }
 
 func (a *app) claim() *cobra.Command {
-	var claim takeover.Claim
+	var named selection
+	var claim leaserun.Claim
+	takeover := service.Takeover{Listener: a}
 	cmd := &cobra.Command{
 		Use: "claim (--lock NAME | --file PATH)... [flags]", Short: "Claim resources, and print the token", Args: takes(),
 		Long: `Claim all of the resources or none, and print the lease's token. Exit with 3 if
@@ -148,33 +167,65 @@ display only.`,
 		Example: `  token=$(fencepost claim --lock db:migrations --ttl 30s)
   fencepost claim --file src/api --file go.mod --why "renaming the client" --wait 1m`,
 	}
-	claimFlags(cmd, &claim)
-	graceFlag(cmd, &claim.Grace)
+	claimFlags(cmd, &named, &claim)
+	graceFlag(cmd, &takeover.Grace)
 	return a.verb(cmd, func([]string) error {
-		if err := a.complete(&claim, false); err != nil {
+		if err := a.complete(&claim, named, false); err != nil {
 			return err
 		}
-		a.tieToAgent(&claim)
+		a.tieToAgent(&claim.Request)
+		takeover.Lenient = !claim.Strict
 		signal.Ignore(syscall.SIGPIPE) // so that a closed pipe is an error to act on
 		ctx := untilSignal()
-		err := takeover.Acquire(ctx, claim, a, func(granted lease.Lease) error {
-			a.result(grantOf(granted), tokenText(granted.Token))
-			return a.broken
-		})
+		err := a.claimAndPrint(ctx, claim, takeover)
 		if caught, ok := errors.AsType[interruption](context.Cause(ctx)); ok && err != nil {
 			caught.die()
 		}
-		if errors.Is(err, lease.ErrHeld) || errors.Is(err, keeper.ErrRefused) {
+		if errors.Is(err, service.ErrHeld) {
 			return a.refuseClaim(err)
 		}
 		return err
 	})
 }
 
+// printLimit is how long after a signal a token that is being printed may take to get out.
+const printLimit = 500 * time.Millisecond
+
+// claimAndPrint takes a lease and prints its token. If that fails, or ctx ends first, it releases
+// the lease, since nobody would have the token.
+func (a *app) claimAndPrint(ctx context.Context, claim leaserun.Claim, takeover service.Takeover) error {
+	store, err := a.openLeases(claim.Store)
+	if err != nil {
+		return err
+	}
+	granted, err := store.Claim(ctx, claim.Request, claim.Wait, takeover)
+	if errors.Is(err, service.ErrHung) {
+		return err
+	}
+	defer func() { _ = store.Close() }()
+	if err != nil {
+		return err
+	}
+	if err = ctx.Err(); err == nil {
+		printed := make(chan error, 2)
+		go func() {
+			a.result(grantOf(granted), tokenText(granted.Token))
+			printed <- a.broken
+		}()
+		// Stdout may be a full pipe that nobody reads.
+		defer context.AfterFunc(ctx, func() { time.AfterFunc(printLimit, func() { printed <- ctx.Err() }) })()
+		err = <-printed
+	}
+	if err != nil {
+		_ = store.Release(ctx, granted.Token)
+	}
+	return err
+}
+
 func (a *app) refuseClaim(err error) error {
-	refusal := refusalJSON{Reason: err.Error(), Holders: []claimview.Row{}}
-	if held, ok := errors.AsType[*lease.HeldError](err); ok {
-		refusal.Reason, refusal.Holders = takeover.Refusal(held), claimview.Holders(held)
+	refusal := refusalJSON{Reason: service.Advise(err), Holders: []report.Row{}}
+	if held, ok := errors.AsType[*service.HeldError](err); ok {
+		refusal.Holders = report.Rows(held.Holders...)
 		if len(held.Holders) > 0 {
 			refusal.HeldBy = held.Holders[0].Owner
 		} else if len(held.Waiters) > 0 {

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fencepost/fencepost/internal/keeper"
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 // confinementFlags adds the flags that confine a command. writable names what its sandbox
@@ -28,7 +28,7 @@ func (a *app) checkConfinement(c *keeper.Confinement) (err error) {
 	}
 	*c, err = c.Checked()
 	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
-		return fmt.Errorf("%w: %w", lease.ErrInvalidInput, err)
+		return fmt.Errorf("%w: %w", service.ErrInvalidInput, err)
 	}
 	return err
 }

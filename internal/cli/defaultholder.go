@@ -4,7 +4,7 @@ import (
 	"os"
 
 	"github.com/fencepost/fencepost/internal/agents/holders"
-	"github.com/fencepost/fencepost/internal/lease/takeover"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 // defaultHolder returns the holder of a claim that has no --holder, or "" for none.
@@ -23,11 +23,11 @@ func (a *app) caller() (id string, agentPID int) {
 }
 
 // tieToAgent makes a claim that a coding agent's shell makes as that agent end with it.
-func (a *app) tieToAgent(claim *takeover.Claim) {
-	if claim.Holder == "" || claim.HolderPID != 0 {
+func (a *app) tieToAgent(req *service.Request) {
+	if req.Holder == "" || req.HolderPID != 0 {
 		return
 	}
-	if id, pid := a.caller(); id == claim.Holder {
-		claim.HolderPID = pid
+	if id, pid := a.caller(); id == req.Holder {
+		req.HolderPID = pid
 	}
 }

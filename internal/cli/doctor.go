@@ -11,9 +11,9 @@ import (
 
 	"github.com/fencepost/fencepost/internal/agents/doctor"
 	"github.com/fencepost/fencepost/internal/agents/setup"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/termtext"
-	"github.com/fencepost/fencepost/lease"
 )
 
 func (a *app) doctor() *cobra.Command {
@@ -60,7 +60,7 @@ func (a *app) examine() (report doctor.Report, err error) {
 		return doctor.Examine(context.Background(), a.chosen, cmp.Or(a.cwd, ".")), nil
 	}
 	// The URL is shown only once it has been accepted, and so has no password in it.
-	err = a.withStore(a.url, func(leases *lease.Store) error {
+	err = a.withStore(a.url, func(leases *service.Store) error {
 		report = doctor.ExamineEtcd(context.Background(), doctor.Store{Path: a.url, Rule: a.ruleOfURL()}, leases, a.etcd.Attempts)
 		return nil
 	})

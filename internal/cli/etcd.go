@@ -16,7 +16,7 @@ import (
 
 	"github.com/fencepost/fencepost/attempt"
 	"github.com/fencepost/fencepost/internal/childproc"
-	"github.com/fencepost/fencepost/internal/lease/takeover"
+	"github.com/fencepost/fencepost/internal/lease/leaserun"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/buildinfo"
 )
@@ -27,7 +27,7 @@ const etcdProgram = "fencepost-etcd"
 
 // Etcd is what fencepost-etcd adds to the command. Its zero value is fencepost's.
 type Etcd struct {
-	Leases   *takeover.Remote
+	Leases   *leaserun.Remote
 	Attempts func(url string) (*attempt.Store, error)
 }
 

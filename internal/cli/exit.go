@@ -9,8 +9,8 @@ import (
 	"github.com/fencepost/fencepost/attempt"
 	"github.com/fencepost/fencepost/attemptfence"
 	"github.com/fencepost/fencepost/internal/keeper"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/termtext"
-	"github.com/fencepost/fencepost/lease"
 )
 
 const (
@@ -90,11 +90,11 @@ func classify(err error) (code string, status int) {
 	switch {
 	case errors.Is(err, attempt.ErrUnresolved):
 		return "unresolved", exitUnresolved
-	case errors.Is(err, attempt.ErrHeld), errors.Is(err, keeper.ErrRefused), errors.Is(err, lease.ErrHeld):
+	case errors.Is(err, attempt.ErrHeld), errors.Is(err, keeper.ErrRefused), errors.Is(err, service.ErrHeld):
 		return "held", exitHeld
-	case errors.Is(err, lease.ErrStale):
+	case errors.Is(err, service.ErrStale):
 		return "stale", exitHeld
-	case errors.Is(err, lease.ErrNotCovered):
+	case errors.Is(err, service.ErrNotCovered):
 		return "not-covered", exitHeld
 	case errors.Is(err, keeper.ErrLost):
 		return "lost", exitLost
@@ -113,7 +113,7 @@ func classify(err error) (code string, status int) {
 	switch {
 	case errors.Is(err, errors.ErrUnsupported):
 		return "unsupported", status
-	case errors.Is(err, lease.ErrInvalidInput), errors.Is(err, attempt.ErrInvalidInput):
+	case errors.Is(err, service.ErrInvalidInput), errors.Is(err, attempt.ErrInvalidInput):
 		return string(attemptfence.ErrInvalidInput), status
 	case ofFence:
 		return string(fenceErr.Code), status

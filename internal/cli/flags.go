@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fencepost/fencepost/internal/lease/takeover"
+	"github.com/fencepost/fencepost/internal/lease/leaserun"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
 )
 
@@ -123,7 +123,7 @@ func (p positive) Set(s string) error {
 }
 
 // A portRange is a flag that takes PORT or FIRST-LAST.
-type portRange struct{ *takeover.PortRange }
+type portRange struct{ *leaserun.PortRange }
 
 func (portRange) Type() string   { return "RANGE" }
 func (portRange) String() string { return "" }
@@ -138,7 +138,7 @@ func (p portRange) Set(s string) error {
 	if firstErr != nil || lastErr != nil || first == 0 || last < first {
 		return errors.New("want a port or a rising range, such as 3000-3099, within 1-65535")
 	}
-	*p.PortRange = takeover.PortRange{First: int(first), Last: int(last)}
+	*p.PortRange = leaserun.PortRange{First: int(first), Last: int(last)}
 	return nil
 }
 

@@ -9,14 +9,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fencepost/fencepost/internal/lease/backend"
-	"github.com/fencepost/fencepost/internal/lease/eventview"
-	"github.com/fencepost/fencepost/internal/lease/takeover"
+	"github.com/fencepost/fencepost/internal/lease/report"
+	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/termtext"
-	"github.com/fencepost/fencepost/lease"
 )
 
 func (a *app) history() *cobra.Command {
-	var named takeover.Claim
+	var named selection
 	var since time.Duration
 	var follow bool
 	cmd := &cobra.Command{
@@ -33,22 +33,22 @@ or a full disk can lose some, and no guarantee rests on them.`,
   fencepost history --follow --json`,
 	}
 	resourceFlags(cmd, &named)
-	cmd.Flags().StringVar(&named.Holder, "holder", "", "show only the leases of this `ID`")
+	cmd.Flags().StringVar(&named.holder, "holder", "", "show only the leases of this `ID`")
 	durationFlag(cmd, &since, "since", 0, "show only what happened within this time")
 	cmd.Flags().BoolVar(&follow, "follow", false, "go on printing events until interrupted; with --json, one value a line")
 	return a.verb(cmd, func([]string) error {
-		if err := a.makeAbsolute(named.Files); err != nil {
+		if err := a.makeAbsolute(named.files); err != nil {
 			return err
 		}
 		dir, err := a.storeToRead()
 		if err != nil {
 			return err
 		}
-		filter := lease.HistoryFilter{Resources: named.Resources(), Holder: named.Holder}
+		filter := service.HistoryFilter{Resources: named.resources(), Holder: named.holder}
 		if cmd.Flags().Changed("since") {
 			filter.Since = time.Now().Add(-since)
 		}
-		return a.withStore(dir, func(store *lease.Store) error {
+		return a.withStore(dir, func(store *service.Store) error {
 			if follow {
 				return a.followHistory(store, filter)
 			}
@@ -57,15 +57,15 @@ or a full disk can lose some, and no guarantee rests on them.`,
 	})
 }
 
-func (a *app) showHistory(store *lease.Store, filter lease.HistoryFilter) error {
+func (a *app) showHistory(store *service.Store, filter service.HistoryFilter) error {
 	events, err := store.History(context.Background(), filter)
 	if err != nil {
 		return err
 	}
-	views, lines := make([]*eventview.Event, len(events)), make([]string, len(events))
+	views, lines := make([]*report.Event, len(events)), make([]string, len(events))
 	for i := range events {
 		if a.json {
-			views[i] = eventview.Of(&events[i])
+			views[i] = report.EventOf(&events[i])
 		} else {
 			lines[i] = eventLine(&events[i])
 		}
@@ -80,9 +80,9 @@ func (a *app) showHistory(store *lease.Store, filter lease.HistoryFilter) error 
 }
 
 // followHistory ends only with an error, or once stdout has failed.
-func (a *app) followHistory(store *lease.Store, filter lease.HistoryFilter) error {
-	err := store.FollowHistory(context.Background(), filter, func(e lease.Event) error {
-		a.result(eventview.Of(&e), eventLine(&e))
+func (a *app) followHistory(store *service.Store, filter service.HistoryFilter) error {
+	err := store.FollowHistory(context.Background(), filter, func(e service.Event) error {
+		a.result(report.EventOf(&e), eventLine(&e))
 		return a.broken
 	})
 	if a.broken != nil {
@@ -92,8 +92,8 @@ func (a *app) followHistory(store *lease.Store, filter lease.HistoryFilter) erro
 }
 
 // eventLine needs no other line for its layout, so --follow can print it at once.
-func eventLine(e *lease.Event) string {
-	line := fmt.Sprintf("%s  %-8s  %d  %s", e.At.Format(time.DateTime), e.Kind, e.Token, eventview.Resources(e))
+func eventLine(e *service.Event) string {
+	line := fmt.Sprintf("%s  %-8s  %d  %s", e.Date.Format(time.DateTime), e.Kind, e.Token, backend.List(e.Keys))
 	if e.Shared {
 		line += ", shared"
 	}
@@ -101,8 +101,8 @@ func eventLine(e *lease.Event) string {
 	if e.Holder != "" {
 		line += ", holder " + backend.Quote(e.Holder)
 	}
-	if e.Kind == lease.EventBroken {
-		line += ", broken by " + backend.Who(e.BrokenBy, e.BrokenWhy)
+	if e.Kind == rules.Broken {
+		line += ", broken by " + backend.Who(e.Breakage.By, e.Breakage.Why)
 	}
 	return termtext.Escape(line)
 }

@@ -9,26 +9,25 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fencepost/fencepost/internal/lease/claimview"
-	"github.com/fencepost/fencepost/internal/lease/takeover"
+	"github.com/fencepost/fencepost/internal/lease/report"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/termtext"
-	"github.com/fencepost/fencepost/lease"
 )
 
 // A holderCall acts on a holder's leases: those on the resources, or all if none is named.
 type holderCall struct {
 	ctx       context.Context
-	store     *lease.Store
+	store     *service.Store
 	holder    string
-	resources []lease.Resource
+	resources []service.Resource
 }
 
 // orByHolder lets a finished token verb take --holder in place of its token.
 //
 // The default holder does not apply here. Otherwise `release $token`, after a refused claim,
 // would end the lease of the very sibling that refused it.
-func (a *app) orByHolder(cmd *cobra.Command, claim *takeover.Claim, do func(holderCall) error) *cobra.Command {
-	cmd.Flags().StringVar(&claim.Holder, "holder", "", "act on the leases of this `ID`, in place of a token")
+func (a *app) orByHolder(cmd *cobra.Command, named *selection, do func(holderCall) error) *cobra.Command {
+	cmd.Flags().StringVar(&named.holder, "holder", "", "act on the leases of this `ID`, in place of a token")
 	takesToken, byToken := cmd.Args, cmd.RunE
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		switch byHolder := cmd.Flags().Changed("holder"); {
@@ -42,18 +41,18 @@ func (a *app) orByHolder(cmd *cobra.Command, claim *takeover.Claim, do func(hold
 		return takesToken(cmd, args)
 	}
 	return a.runs(cmd, func(args []string) error {
-		if claim.Holder == "" {
+		if named.holder == "" {
 			return byToken(cmd, args)
 		}
-		if err := a.makeAbsolute(claim.Files); err != nil {
+		if err := a.makeAbsolute(named.files); err != nil {
 			return err
 		}
 		dir, err := a.storeToRead()
 		if err != nil {
 			return err
 		}
-		return a.withStore(dir, func(store *lease.Store) error {
-			return do(holderCall{context.Background(), store, claim.Holder, claim.Resources()})
+		return a.withStore(dir, func(store *service.Store) error {
+			return do(holderCall{context.Background(), store, named.holder, named.resources()})
 		})
 	})
 }
@@ -70,12 +69,12 @@ func (c holderCall) noLease() string {
 // that a clean-up can always run.
 func (a *app) releaseByHolder(c holderCall) error {
 	type result struct {
-		Released bool            `json:"released"`
-		Leases   []claimview.Row `json:"leases"`
+		Released bool         `json:"released"`
+		Leases   []report.Row `json:"leases"`
 		reason
 	}
 	released, err := c.store.ReleaseHolder(c.ctx, c.holder, c.resources...)
-	rows := claimview.Rows(released)
+	rows := report.Rows(released...)
 	switch {
 	case err != nil:
 		return partly("released", released, err)
@@ -94,12 +93,12 @@ func (a *app) releaseByHolder(c holderCall) error {
 // since the caller believes that it holds that.
 func (a *app) renewByHolder(c holderCall, ttl time.Duration) error {
 	type result struct {
-		Renewed bool            `json:"renewed"`
-		Leases  []claimview.Row `json:"leases"`
+		Renewed bool         `json:"renewed"`
+		Leases  []report.Row `json:"leases"`
 		reason
 	}
 	renewed, err := c.store.RenewHolder(c.ctx, c.holder, ttl, c.resources...)
-	rows := claimview.Rows(renewed)
+	rows := report.Rows(renewed...)
 	switch {
 	case err != nil:
 		return partly("renewed", renewed, err)
@@ -107,11 +106,11 @@ func (a *app) renewByHolder(c holderCall, ttl time.Duration) error {
 		return a.refuse(result{false, rows, reason{c.noLease()}}, "", c.noLease())
 	}
 	for _, named := range c.resources {
-		held, err := claimview.Filtered(c.ctx, c.store, c.holder, named)
+		held, err := report.Status(c.ctx, c.store, c.holder, named)
 		if err != nil {
 			return partly("renewed", renewed, err)
 		}
-		if !slices.ContainsFunc(held, func(row claimview.Row) bool { return row.Live }) {
+		if !slices.ContainsFunc(held, func(row report.Row) bool { return row.Live }) {
 			why := fmt.Sprintf("holder %q has no current lease on %s %q", c.holder, named.Kind, named.Target)
 			return a.refuse(result{false, rows, reason{why}}, "", why)
 		}
@@ -121,11 +120,11 @@ func (a *app) renewByHolder(c holderCall, ttl time.Duration) error {
 }
 
 // partly adds to an error what had been done by then.
-func partly(verb string, done []lease.Lease, err error) error {
+func partly(verb string, done []service.Lease, err error) error {
 	if len(done) == 0 {
 		return err
 	}
-	tokens := make([]lease.Token, len(done))
+	tokens := make([]service.Token, len(done))
 	for i, l := range done {
 		tokens[i] = l.Token
 	}
@@ -133,7 +132,7 @@ func partly(verb string, done []lease.Lease, err error) error {
 }
 
 // actedOn has a line for each resource, with the token before the name, which may have spaces.
-func actedOn(verb string, rows []claimview.Row) string {
+func actedOn(verb string, rows []report.Row) string {
 	lines := make([]string, len(rows))
 	for i, row := range rows {
 		lines[i] = fmt.Sprintf("%s %d %s %s", verb, row.Token, row.Kind, termtext.Escape(row.Label))

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fencepost/fencepost/internal/agents/setup"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/termtext"
-	"github.com/fencepost/fencepost/lease"
 )
 
 func (a *app) initAgents() *cobra.Command {
@@ -71,7 +71,7 @@ func (a *app) runInit(opts setup.Options) error {
 		err = fmt.Errorf("%w; name one with --agent", err)
 	}
 	if err != nil {
-		return fmt.Errorf("%w: %w", lease.ErrInvalidInput, err)
+		return fmt.Errorf("%w: %w", service.ErrInvalidInput, err)
 	}
 	if !opts.Remove && !opts.DryRun {
 		a.createStoreForAgents()

@@ -6,15 +6,15 @@ import (
 	"path/filepath"
 	"runtime"
 
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
-	"github.com/fencepost/fencepost/lease"
 )
 
 // expandHome is realpath.ExpandHome, for which a failure is bad input.
 func expandHome(path string) (string, error) {
 	path, err := realpath.ExpandHome(path)
 	if err != nil {
-		return "", fmt.Errorf("%w: %w", lease.ErrInvalidInput, err)
+		return "", fmt.Errorf("%w: %w", service.ErrInvalidInput, err)
 	}
 	return path, nil
 }

@@ -7,13 +7,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fencepost/fencepost/internal/keeper"
-	"github.com/fencepost/fencepost/internal/lease/takeover"
+	"github.com/fencepost/fencepost/internal/lease/leaserun"
 	"github.com/fencepost/fencepost/internal/renewloop"
 )
 
 func (a *app) run() *cobra.Command {
-	var claim takeover.Claim
-	var ports takeover.PortRange
+	var named selection
+	var claim leaserun.Claim
+	var ports leaserun.PortRange
 	cmd := &cobra.Command{
 		Use: "run (--lock NAME | --file PATH | --port RANGE)... [flags] -- COMMAND...", Short: "Run a command under a lease",
 		Long: `Claim the resources, keep the lease renewed while COMMAND and its background
@@ -29,7 +30,7 @@ run in another.`,
   fencepost run --lock gpu --slots 4 --wait 1h -- ./train
   fencepost run --port 3000-3099 -- npm start`,
 	}
-	claimFlags(cmd, &claim)
+	claimFlags(cmd, &named, &claim)
 	cmd.Flags().Var(portRange{&ports}, "port", "claim the first free TCP port of FIRST-LAST, and export it as PORT")
 	linger := lingerFlag(cmd)
 	var confinement keeper.Confinement
@@ -39,17 +40,17 @@ run in another.`,
 			return err
 		}
 		command.Confinement = confinement
-		if err := a.complete(&claim, ports.First != 0); err != nil {
+		if err := a.complete(&claim, named, ports.First != 0); err != nil {
 			return err
 		}
-		if claim.Remote != nil && claim.TTL < renewloop.LeastRemoteTTL {
-			return usageError{fmt.Errorf("--ttl is %v, and on etcd must be at least %v, so that the command can be stopped in time", claim.TTL, renewloop.LeastRemoteTTL)}
+		if claim.Remote != nil && claim.Request.TTL < renewloop.LeastRemoteTTL {
+			return usageError{fmt.Errorf("--ttl is %v, and on etcd must be at least %v, so that the command can be stopped in time", claim.Request.TTL, renewloop.LeastRemoteTTL)}
 		}
 		// The command must find this store, whichever directory it is in.
 		if a.store != "" || a.cwd != "" || os.Getenv(storeVariable) != "" {
 			command.Env = append(command.Env, storeVariable+"="+claim.Store)
 		}
 		command.Linger = linger()
-		return passOn(takeover.Run(command, claim, ports, a))
+		return passOn(leaserun.Run(command, claim, ports, a))
 	})
 }

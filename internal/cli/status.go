@@ -10,9 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fencepost/fencepost/internal/lease/claimview"
-	"github.com/fencepost/fencepost/internal/lease/takeover"
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/report"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 // watchInterval is how often --watch looks. A lease can run out, or its process die,
@@ -20,7 +19,7 @@ import (
 const watchInterval = 200 * time.Millisecond
 
 func (a *app) status() *cobra.Command {
-	var filter takeover.Claim
+	var filter selection
 	var watch bool
 	cmd := &cobra.Command{
 		Use: "status [--lock NAME | --file PATH]... [flags]", Short: "Show who holds what", Args: takes(),
@@ -35,10 +34,10 @@ host where they apply.`,
   fencepost status --file src --watch`,
 	}
 	resourceFlags(cmd, &filter)
-	cmd.Flags().StringVar(&filter.Holder, "holder", "", "show only the leases of this `ID`")
+	cmd.Flags().StringVar(&filter.holder, "holder", "", "show only the leases of this `ID`")
 	cmd.Flags().BoolVar(&watch, "watch", false, "print again after each change, until interrupted; with --json, one value a line")
 	return a.verb(cmd, func([]string) error {
-		if err := a.makeAbsolute(filter.Files); err != nil {
+		if err := a.makeAbsolute(filter.files); err != nil {
 			return err
 		}
 		dir, err := a.storeToRead()
@@ -51,7 +50,7 @@ host where they apply.`,
 		}
 		a.result(rows, statusTable(rows))
 		running := 0
-		if !a.json && filter.Holder == "" && len(filter.Resources()) == 0 {
+		if !a.json && filter.holder == "" && len(filter.resources()) == 0 {
 			running = a.mentionRunning(dir)
 		}
 		if len(rows)+running == 0 {
@@ -65,9 +64,9 @@ host where they apply.`,
 }
 
 // statusOf opens the store for each look, so that a watch outlasts the store's removal.
-func (a *app) statusOf(dir string, filter takeover.Claim) (rows []claimview.Row, err error) {
-	err = a.withStore(dir, func(store *lease.Store) (err error) {
-		rows, err = claimview.Filtered(context.Background(), store, filter.Holder, filter.Resources()...)
+func (a *app) statusOf(dir string, filter selection) (rows []report.Row, err error) {
+	err = a.withStore(dir, func(store *service.Store) (err error) {
+		rows, err = report.Status(context.Background(), store, filter.holder, filter.resources()...)
 		return err
 	})
 	return rows, err
@@ -75,7 +74,7 @@ func (a *app) statusOf(dir string, filter takeover.Claim) (rows []claimview.Row,
 
 // watchStatus prints the rows whenever they differ from those shown. It ends only with
 // an error, or once stdout has failed.
-func (a *app) watchStatus(dir string, filter takeover.Claim, shown []claimview.Row) error {
+func (a *app) watchStatus(dir string, filter selection, shown []report.Row) error {
 	for a.broken == nil {
 		time.Sleep(watchInterval)
 		rows, err := a.statusOf(dir, filter)
@@ -90,20 +89,20 @@ func (a *app) watchStatus(dir string, filter takeover.Claim, shown []claimview.R
 	return nil
 }
 
-func sameButForTime(a, b claimview.Row) bool {
+func sameButForTime(a, b report.Row) bool {
 	a.ExpiresAtMs, a.RemainingMs, a.TTLMs = b.ExpiresAtMs, b.RemainingMs, b.TTLMs
 	return reflect.DeepEqual(a, b)
 }
 
 // statusTable has the columns MODE, HOLDER and HOST only if a row uses them, and has them
 // last, since scripts count the columns.
-func statusTable(claims []claimview.Row) string {
+func statusTable(claims []report.Row) string {
 	if len(claims) == 0 {
 		return "no claims"
 	}
 	heading := []string{"KIND", "RESOURCE", "TOKEN", "OWNER", "LEFT", "WHY", "WAITERS"}
-	hasMode := slices.ContainsFunc(claims, func(c claimview.Row) bool { return modeText(c) != "" })
-	hasHolder := slices.ContainsFunc(claims, func(c claimview.Row) bool { return c.Holder != "" })
+	hasMode := slices.ContainsFunc(claims, func(c report.Row) bool { return modeText(c) != "" })
+	hasHolder := slices.ContainsFunc(claims, func(c report.Row) bool { return c.Holder != "" })
 	extend := func(row []string, mode, holder, host string) []string {
 		if hasMode {
 			row = append(row, mode)
@@ -128,7 +127,7 @@ func statusTable(claims []claimview.Row) string {
 	return table(extend(heading, "MODE", "HOLDER", "HOST"), rows)
 }
 
-func modeText(c claimview.Row) string {
+func modeText(c report.Row) string {
 	switch {
 	case c.Shared:
 		return "shared"

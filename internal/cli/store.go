@@ -15,11 +15,10 @@ import (
 
 	"github.com/fencepost/fencepost/attempt"
 	"github.com/fencepost/fencepost/internal/agents/doctor"
-	"github.com/fencepost/fencepost/internal/lease/access"
 	"github.com/fencepost/fencepost/internal/lease/local"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/termtext"
-	"github.com/fencepost/fencepost/lease"
 )
 
 const storeVariable = storedir.Variable
@@ -54,8 +53,8 @@ after --store or --cwd, and attempt run does so for a store on etcd.`,
 		Example: "  fencepost store --json",
 	}, func([]string) error {
 		if a.url != "" { // it is shown only once it has answered, and so has no password in it
-			return a.withStore(a.url, func(store *lease.Store) error {
-				_, err := store.Status(context.Background())
+			return a.withStore(a.url, func(store *service.Store) error {
+				_, _, err := store.Status(context.Background())
 				if err == nil {
 					a.result(result{Path: a.url, Rule: a.ruleOfURL(), Exists: true}, termtext.Escape(a.url))
 				}
@@ -86,7 +85,7 @@ func exists(path string) bool {
 func (a *app) chooseStore() error {
 	choice, err := a.locateStore()
 	if errors.Is(err, storedir.ErrBadPath) {
-		return fmt.Errorf("%w: %w", lease.ErrInvalidInput, err)
+		return fmt.Errorf("%w: %w", service.ErrInvalidInput, err)
 	}
 	if err != nil {
 		return err
@@ -130,7 +129,7 @@ func (a *app) storeToRead() (string, error) {
 }
 
 // storeOfToken returns the store that granted a token, which may be a former one.
-func (a *app) storeOfToken(token lease.Token) (string, error) {
+func (a *app) storeOfToken(token service.Token) (string, error) {
 	if a.url != "" {
 		return a.url, nil
 	}
@@ -138,16 +137,13 @@ func (a *app) storeOfToken(token lease.Token) (string, error) {
 		return a.chosen.Dir, err
 	}
 	dirs := append([]string{a.chosen.Dir}, a.chosen.Former...)
-	var stores []*lease.Store
+	var stores []*service.Store
 	for _, dir := range dirs {
-		store, err := lease.Open(dir)
-		if err != nil {
-			return "", err
-		}
+		store := service.Local(dir)
 		defer func() { _ = store.Close() }()
 		stores = append(stores, store)
 	}
-	return dirs[access.Granter(context.Background(), stores, token)], nil
+	return dirs[service.Granter(context.Background(), stores, token)], nil
 }
 
 // storeToClaim returns the store in which a lease on the files may be granted.
@@ -159,7 +155,7 @@ func (a *app) storeToClaim(files ...string) (string, error) {
 		return "", err
 	}
 	if err := a.chosen.CheckFiles(files...); err != nil {
-		return "", fmt.Errorf("%w: %w", lease.ErrInvalidInput, err)
+		return "", fmt.Errorf("%w: %w", service.ErrInvalidInput, err)
 	}
 	if err := a.chosen.CheckLeases(local.HasLeases); err != nil {
 		return "", asHeld(err)
@@ -289,7 +285,7 @@ func asHeld(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("%w: %w", lease.ErrHeld, withFlagHint(err))
+	return fmt.Errorf("%w: %w", service.ErrHeld, withFlagHint(err))
 }
 
 func withFlagHint(split error) error { return fmt.Errorf("%w or --store", split) }

@@ -10,20 +10,21 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fencepost/fencepost/internal/lease/access"
-	"github.com/fencepost/fencepost/internal/lease/takeover"
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
-func tokenText(token lease.Token) string { return strconv.FormatInt(int64(token), 10) }
+func tokenText(token service.Token) string { return strconv.FormatInt(int64(token), 10) }
 
-// withStore opens the store that storeToRead or one of its like has chosen.
-func (a *app) withStore(dir string, do func(*lease.Store) error) error {
-	open := lease.Open
+// openLeases opens the store that storeToRead or one of its like has chosen.
+func (a *app) openLeases(dir string) (*service.Store, error) {
 	if a.url != "" {
-		open = a.etcd.Leases.Open
+		return a.etcd.Leases.Open(dir)
 	}
-	store, err := open(dir)
+	return service.Local(dir), nil
+}
+
+func (a *app) withStore(dir string, do func(*service.Store) error) error {
+	store, err := a.openLeases(dir)
 	if err != nil {
 		return err
 	}
@@ -34,34 +35,34 @@ func (a *app) withStore(dir string, do func(*lease.Store) error) error {
 // A tokenCall is one use of a token, for the resources that the flags name.
 type tokenCall struct {
 	ctx       context.Context
-	store     *lease.Store
-	token     lease.Token
-	resources []lease.Resource
+	store     *service.Store
+	token     service.Token
+	resources []service.Resource
 	// checkProject refuses the files among them that another store guards.
 	checkProject func() error
 }
 
 // covered refuses a token that is for other resources than those named.
-func (c tokenCall) covered() error { return access.Covers(c.ctx, c.store, c.token, c.resources...) }
+func (c tokenCall) covered() error { return c.store.Covers(c.ctx, c.token, c.resources...) }
 
 // tokenVerb finishes a command whose one argument is a token.
-func (a *app) tokenVerb(cmd *cobra.Command, claim *takeover.Claim, do func(tokenCall) error) *cobra.Command {
+func (a *app) tokenVerb(cmd *cobra.Command, named *selection, do func(tokenCall) error) *cobra.Command {
 	cmd.Args, cmd.GroupID = takes("TOKEN"), groupLeases
 	return a.verb(cmd, func(args []string) error {
 		token, err := strconv.ParseUint(strings.TrimSpace(args[0]), 10, 63)
 		if err != nil {
 			return usageError{fmt.Errorf("token %.40q is not a number; give the one that `fencepost claim` printed", args[0])}
 		}
-		if err := a.makeAbsolute(claim.Files); err != nil {
+		if err := a.makeAbsolute(named.files); err != nil {
 			return err
 		}
-		dir, err := a.storeOfToken(lease.Token(token))
+		dir, err := a.storeOfToken(service.Token(token))
 		if err != nil {
 			return err
 		}
-		return a.withStore(dir, func(store *lease.Store) error {
-			return do(tokenCall{context.Background(), store, lease.Token(token), claim.Resources(), func() error {
-				return access.AsNotCovered(a.chosen.CheckUse(dir, claim.Files...))
+		return a.withStore(dir, func(store *service.Store) error {
+			return do(tokenCall{context.Background(), store, service.Token(token), named.resources(), func() error {
+				return service.AsNotCovered(a.chosen.CheckUse(dir, named.files...))
 			}})
 		})
 	})
@@ -75,7 +76,7 @@ type reason struct {
 // answer prints the store's yes or no to a token, as the text for either or as the
 // JSON that result builds. A failure to answer stays an error.
 func answer[T any](a *app, err error, yes, no string, result func(ok bool, why reason) T) error {
-	if errors.Is(err, lease.ErrStale) || errors.Is(err, lease.ErrNotCovered) || errors.Is(err, lease.ErrChanged) {
+	if errors.Is(err, service.ErrStale) || errors.Is(err, service.ErrNotCovered) || errors.Is(err, service.ErrChanged) {
 		return a.refuse(result(false, reason{err.Error()}), no, err.Error())
 	} else if err == nil {
 		a.result(result(true, reason{}), yes)
@@ -88,15 +89,15 @@ func (a *app) check() *cobra.Command {
 		Authorized bool `json:"authorized"`
 		reason
 	}
-	var claim takeover.Claim
+	var named selection
 	cmd := &cobra.Command{
 		Use: "check [--lock NAME | --file PATH]... TOKEN [flags]", Short: "Say whether a token is current",
 		Long: `Print "current" if the token's lease lasts and covers every resource that is
 named. Otherwise print "stale" and exit with 3.`,
 		Example: `  fencepost check --lock db:migrations "$token"`,
 	}
-	resourceFlags(cmd, &claim)
-	return a.tokenVerb(cmd, &claim, func(c tokenCall) error {
+	resourceFlags(cmd, &named)
+	return a.tokenVerb(cmd, &named, func(c tokenCall) error {
 		err := c.checkProject()
 		if err == nil {
 			err = c.store.Check(c.ctx, c.token, c.resources...)
@@ -107,10 +108,10 @@ named. Otherwise print "stale" and exit with 3.`,
 
 func (a *app) renew() *cobra.Command {
 	type result struct {
-		Token       lease.Token `json:"token"`
-		ExpiresAtMs int64       `json:"expiresAtMs"`
+		Token       service.Token `json:"token"`
+		ExpiresAtMs int64         `json:"expiresAtMs"`
 	}
-	var claim takeover.Claim
+	var named selection
 	var ttl time.Duration
 	cmd := &cobra.Command{
 		Use: "renew [--lock NAME | --file PATH]... (TOKEN | --holder ID) [flags]", Short: "Make a lease last longer",
@@ -122,7 +123,7 @@ on one of those, so name the resources in a heartbeat.`,
 		Example: `  fencepost renew "$token" --ttl 2m
   fencepost renew --holder deploy-42`,
 	}
-	resourceFlags(cmd, &claim)
+	resourceFlags(cmd, &named)
 	durationFlag(cmd, &ttl, "ttl", 0, "how long the lease lasts from now (default: as before)")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if ttl == 0 && cmd.Flags().Changed("ttl") {
@@ -130,17 +131,17 @@ on one of those, so name the resources in a heartbeat.`,
 		}
 		return nil
 	}
-	a.tokenVerb(cmd, &claim, func(c tokenCall) error {
+	a.tokenVerb(cmd, &named, func(c tokenCall) error {
 		if err := c.covered(); err != nil {
 			return err
 		}
 		renewed, err := c.store.Renew(c.ctx, c.token, ttl)
 		if err == nil {
-			a.result(result{renewed.Token, renewed.ExpiresAt.UnixMilli()}, tokenText(renewed.Token))
+			a.result(result{renewed.Token, renewed.ExpiresAt().UnixMilli()}, tokenText(renewed.Token))
 		}
 		return err
 	})
-	return a.orByHolder(cmd, &claim, func(c holderCall) error { return a.renewByHolder(c, ttl) })
+	return a.orByHolder(cmd, &named, func(c holderCall) error { return a.renewByHolder(c, ttl) })
 }
 
 func (a *app) release() *cobra.Command {
@@ -148,7 +149,7 @@ func (a *app) release() *cobra.Command {
 		Released bool `json:"released"`
 		reason
 	}
-	var claim takeover.Claim
+	var named selection
 	cmd := &cobra.Command{
 		Use: "release [--lock NAME | --file PATH]... (TOKEN | --holder ID) [flags]", Short: "End your lease",
 		Long: `End the token's lease, for all of its resources. If the token is stale, change
@@ -161,15 +162,15 @@ that an empty "$token" cannot end every lease.`,
 		Example: `  fencepost release "$token"
   fencepost release --holder deploy-42`,
 	}
-	resourceFlags(cmd, &claim)
-	a.tokenVerb(cmd, &claim, func(c tokenCall) error {
+	resourceFlags(cmd, &named)
+	a.tokenVerb(cmd, &named, func(c tokenCall) error {
 		err := c.covered()
 		if err == nil {
 			err = c.store.Release(c.ctx, c.token)
 		}
 		return answer(a, err, "released", "", func(ok bool, why reason) result { return result{ok, why} })
 	})
-	return a.orByHolder(cmd, &claim, a.releaseByHolder)
+	return a.orByHolder(cmd, &named, a.releaseByHolder)
 }
 
 func (a *app) breakLease() *cobra.Command {
@@ -177,19 +178,19 @@ func (a *app) breakLease() *cobra.Command {
 		Broken bool `json:"broken"`
 		reason
 	}
-	var claim takeover.Claim
+	var owner, why string
 	cmd := &cobra.Command{
 		Use: "break TOKEN --why TEXT [flags]", Short: "End someone else's lease",
 		Long:    "End a lease that `fencepost status` shows. Its holder is told who broke it and\nwhy. Also free an ended lease whose command a claim cannot stop. Exit with 3 if\nthe lease had ended, and left no command.",
 		Example: `  fencepost break "$token" --why "the agent is stuck"`,
 	}
-	ownerFlag(cmd, &claim.Owner)
-	cmd.Flags().StringVar(&claim.Why, "why", "", "the reason, as `TEXT` for the holder")
-	return a.tokenVerb(cmd, &claim, func(c tokenCall) error {
-		if strings.TrimSpace(claim.Why) == "" {
+	ownerFlag(cmd, &owner)
+	cmd.Flags().StringVar(&why, "why", "", "the reason, as `TEXT` for the holder")
+	return a.tokenVerb(cmd, &selection{}, func(c tokenCall) error {
+		if strings.TrimSpace(why) == "" {
 			return usageError{errors.New("--why is missing; tell the holder why its lease ends")}
 		}
-		err := c.store.Break(c.ctx, c.token, ownerOr(claim.Owner), claim.Why)
+		err := c.store.Break(c.ctx, c.token, ownerOr(owner), why)
 		return answer(a, err, "broken", "", func(ok bool, why reason) result { return result{ok, why} })
 	})
 }

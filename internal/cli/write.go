@@ -11,14 +11,13 @@ import (
 
 	"github.com/fencepost/fencepost/internal/childproc"
 	"github.com/fencepost/fencepost/internal/lease/backend"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/lease/staged"
-	"github.com/fencepost/fencepost/internal/lease/takeover"
-	"github.com/fencepost/fencepost/lease"
 )
 
 func (a *app) write() *cobra.Command {
-	var claim takeover.Claim
-	var opts lease.WriteOptions
+	var named selection
+	var opts backend.Write
 	cmd := &cobra.Command{
 		Use: "write --file PATH TOKEN [flags] [-- COMMAND [ARG...]]", Short: "Replace a file, if the token is current",
 		Long: `Replace the file with what stdin gives, atomically and durably, and create
@@ -43,21 +42,21 @@ security label cannot be kept, nothing is written.`,
 		Example: `  fencepost write --file schema.sql "$token" -- ./generate
   fencepost write --file notes.md --if-sha256 "$sum" "$token" <notes.new`,
 	}
-	cmd.Flags().StringArrayVar(&claim.Files, "file", nil, "the `PATH` to write")
+	cmd.Flags().StringArrayVar(&named.files, "file", nil, "the `PATH` to write")
 	cmd.Flags().StringVar(&opts.IfSHA256, "if-sha256", "", "exit with 3 unless the file has this SHA-256, in `HEX`; \"none\" if it must not exist")
 	var command []string
-	a.tokenVerb(cmd, &claim, func(c tokenCall) error {
+	a.tokenVerb(cmd, &named, func(c tokenCall) error {
 		switch badSum := backend.CheckSHA256(opts.IfSHA256); {
-		case len(claim.Files) != 1:
+		case len(named.files) != 1:
 			return usageError{errors.New("write takes exactly one --file PATH")}
 		case badSum != nil && cmd.Flags().Changed("if-sha256"):
 			return fmt.Errorf("--if-sha256: %w", badSum)
 		case len(command) > 0:
-			return a.writeOutput(c, claim.Files[0], opts, command)
+			return a.writeOutput(c, named.files[0], opts, command)
 		case wasClosed(os.Stdin):
 			return usageError{errors.New("stdin is closed, so there is nothing to write; to empty the file, use </dev/null")}
 		}
-		return a.writeFrom(c, claim.Files[0], opts, a.stdin)
+		return a.writeFrom(c, named.files[0], opts, a.stdin)
 	})
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if dash := cmd.ArgsLenAtDash(); dash > 0 { // at 0, it only comes before the token
@@ -71,7 +70,7 @@ security label cannot be kept, nothing is written.`,
 	return cmd
 }
 
-func (a *app) writeOutput(c tokenCall, path string, opts lease.WriteOptions, command []string) error {
+func (a *app) writeOutput(c tokenCall, path string, opts backend.Write, command []string) error {
 	c.ctx = untilSignal()
 	output := childproc.NewOutput(c.ctx, command)
 	err := a.writeFrom(c, path, opts, output)
@@ -90,7 +89,7 @@ type commandFailure struct{ error }
 
 func (f commandFailure) Error() string { return f.error.Error() + "; the file is unchanged" }
 
-func (a *app) writeFrom(c tokenCall, path string, opts lease.WriteOptions, content io.Reader) error {
+func (a *app) writeFrom(c tokenCall, path string, opts backend.Write, content io.Reader) error {
 	type result struct {
 		Written      bool   `json:"written"`
 		Bytes        int64  `json:"bytes"`
@@ -101,10 +100,11 @@ func (a *app) writeFrom(c tokenCall, path string, opts lease.WriteOptions, conte
 		reason
 	}
 	readOnly := staged.IsReadOnly(path)
-	var w lease.Written
+	opts.Token, opts.Path, opts.Content = c.token, path, content
+	var w backend.Written
 	err := c.checkProject()
 	if err == nil {
-		w, err = c.store.WriteWith(c.ctx, c.token, path, content, opts)
+		w, err = c.store.Write(c.ctx, opts)
 	}
 	if err == nil && readOnly {
 		a.Warn("replaced " + path + ", which was read-only")
@@ -113,6 +113,6 @@ func (a *app) writeFrom(c tokenCall, path string, opts lease.WriteOptions, conte
 		a.Warn("the owner of " + path + " could not be kept, so the file is now yours")
 	}
 	return answer(a, err, "", "", func(ok bool, why reason) result {
-		return result{ok, w.Bytes, w.Path, w.SHA256, errors.Is(err, lease.ErrChanged), w.OwnerChanged, why}
+		return result{ok, w.Bytes, w.Path, w.SHA256, errors.Is(err, service.ErrChanged), w.OwnerChanged, why}
 	})
 }

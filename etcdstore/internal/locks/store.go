@@ -159,7 +159,7 @@ func checkAsk(a rules.Ask) error {
 // describe takes the time left from this Store's own clock where it can. The TTL is then the
 // one which that time was counted with, even if somebody else has lengthened it since.
 func (s *Store) describe(c *claim) backend.Lease {
-	l := backend.Lease{Ask: c.ask(), Token: c.token(), Left: c.leftByTheDate()}
+	l := backend.Lease{Ask: c.ask(), Token: c.token(), Left: c.leftByTheDate(), Seen: time.Now()}
 	if own, ok := s.owned(c.token()); ok {
 		l.TTL, l.Until, l.Left = own.TTL, own.safeUntil, own.safeUntil-s.now()
 	}

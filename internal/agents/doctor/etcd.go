@@ -5,28 +5,22 @@ import (
 	"os"
 
 	"github.com/fencepost/fencepost/attempt"
-	"github.com/fencepost/fencepost/internal/lease/access"
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
-
-// A compactable back end keeps every write until its history is compacted.
-type compactable interface {
-	NeverCompacted(ctx context.Context) (bool, error)
-}
 
 // ExamineEtcd is [Examine] for a store on etcd, of which store has the URL and the rule. The
 // platform is tried in the temporary directory. Agents need a local store, and are left out.
-func ExamineEtcd(ctx context.Context, store Store, leases *lease.Store, openAttempts func(url string) (*attempt.Store, error)) Report {
+func ExamineEtcd(ctx context.Context, store Store, leases *service.Store, openAttempts func(url string) (*attempt.Store, error)) Report {
 	r := Report{Store: store, Agents: []Agent{}, Problems: Problems{}}
-	status, err := leases.Status(ctx)
+	held, _, err := leases.Status(ctx)
 	neverCompacted := false
-	if cluster, ok := access.Backend(leases).(compactable); ok && err == nil {
-		neverCompacted, err = cluster.NeverCompacted(ctx)
+	if err == nil {
+		neverCompacted, err = leases.Remote().NeverCompacted(ctx)
 	}
 	if err != nil {
 		r.Problems.add(Error, "store", "its leases cannot be read: "+err.Error(), "check the cluster, the URL and the ETCDCTL_ variables")
 	} else {
-		r.Store.Exists, r.Store.Leases = true, len(status.Leases)
+		r.Store.Exists, r.Store.Leases = true, len(held)
 		r.Store.OpenAttempts = examineAttempts(ctx, store.Path, openAttempts, &r.Problems)
 	}
 	if neverCompacted {

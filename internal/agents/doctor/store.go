@@ -11,9 +11,9 @@ import (
 
 	"github.com/fencepost/fencepost/attempt"
 	"github.com/fencepost/fencepost/internal/lease/local"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
-	"github.com/fencepost/fencepost/lease"
 )
 
 // Store is what was found of the store.
@@ -60,13 +60,10 @@ func remedyFor(err error, otherwise string) string {
 }
 
 func countLeases(ctx context.Context, dir string) (int, error) {
-	store, err := lease.Open(dir)
-	if err != nil {
-		return 0, err
-	}
+	store := service.Local(dir)
 	defer func() { _ = store.Close() }()
-	status, err := store.Status(ctx)
-	return len(status.Leases), err
+	leases, _, err := store.Status(ctx)
+	return len(leases), err
 }
 
 // tryClaim takes a lease in a store of its own, inside dir or where dir would be made.
@@ -77,12 +74,9 @@ func tryClaim(ctx context.Context, dir string) error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(scratch) }()
-	store, err := lease.Open(scratch)
-	if err != nil {
-		return err
-	}
+	store := service.Local(scratch)
 	defer func() { _ = store.Close() }()
-	_, err = store.Acquire(ctx, lease.Request{Resources: []lease.Resource{lease.Lock("doctor")}, Owner: "doctor", TTL: time.Minute})
+	_, err = store.Acquire(ctx, service.Request{Resources: []service.Resource{service.Lock("doctor")}, Owner: "doctor", TTL: time.Minute}, service.DefaultTakeover)
 	return err
 }
 

@@ -10,11 +10,11 @@ import (
 
 	"github.com/fencepost/fencepost/internal/agents/dialect"
 	"github.com/fencepost/fencepost/internal/lease/presence"
-	"github.com/fencepost/fencepost/internal/lease/takeover"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 // Variable is the environment variable in which a user names a holder.
-const Variable = takeover.HolderVariable
+const Variable = service.HolderVariable
 
 // maxAncestors ends a walk through parents, whose pids may have been reused.
 const maxAncestors = 128

@@ -8,13 +8,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/local"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/resource"
-	"github.com/fencepost/fencepost/internal/lease/takeover"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
-	"github.com/fencepost/fencepost/lease"
 )
 
 // stopGrace is the time between TERM and KILL for the command of a lease that has ended.
@@ -51,7 +49,7 @@ func (c *call) beforeEdit() error {
 
 // claimAll claims the files that the holder's hooks have yet to. After a refusal it keeps
 // none of them. A store that fails does not excuse the others.
-func (c *call) claimAll(files []file) (held *lease.HeldError, failure error) {
+func (c *call) claimAll(files []file) (held *service.HeldError, failure error) {
 	c.waitEnds = time.Now().Add(c.Wait)
 	var stores []*store
 	wanted := map[*store][]file{}
@@ -72,7 +70,7 @@ func (c *call) claimAll(files []file) (held *lease.HeldError, failure error) {
 		}
 		for batch := range slices.Chunk(wanted[s], size) {
 			granted, err := c.claim(s, batch)
-			refusal, refused := errors.AsType[*lease.HeldError](err)
+			refusal, refused := errors.AsType[*service.HeldError](err)
 			switch {
 			case err == nil:
 				undo = append(undo, func() { _ = s.leases.Release(c.ctx, granted.Token) })
@@ -92,7 +90,7 @@ func (c *call) claimAll(files []file) (held *lease.HeldError, failure error) {
 }
 
 // has reports whether a lease that pick chooses covers a file.
-func (c *call) has(f file, pick func(*backend.Lease, string) bool) bool {
+func (c *call) has(f file, pick func(*service.Lease, string) bool) bool {
 	leases, _ := f.store.live()
 	id := c.self.ID()
 	for i := range leases {
@@ -103,29 +101,30 @@ func (c *call) has(f file, pick func(*backend.Lease, string) bool) bool {
 	return false
 }
 
-func (c *call) claim(s *store, files []file) (lease.Lease, error) {
+func (c *call) claim(s *store, files []file) (service.Lease, error) {
 	if err := s.choice.CheckLeases(local.HasLeases); err != nil {
-		return lease.Lease{}, err
+		return service.Lease{}, err
 	}
 	s.choice.Remember(local.HasLeases)
-	claim := takeover.Claim{
-		Store: s.choice.Dir, Owner: c.self.Owner(), Why: claimReason, TTL: claimTTL, Grace: stopGrace, Strict: true,
-		Holder: c.self.ID(), Reentrant: true, HolderPID: c.self.PID,
-	}
-	if !c.WarnOnly {
-		claim.Wait = time.Until(c.waitEnds)
-	}
+	var locks, paths []service.Resource
 	for _, f := range files {
 		lock, ok := standIn(f.key)
 		ok = ok && (f.tree.IsNested() || c.wrapperToken() != 0)
 		if ok {
-			claim.Locks = append(claim.Locks, lock.Label)
+			locks = append(locks, service.Lock(lock.Label))
 		}
 		if !ok || !c.isUnderWaivedClaimsOnly(f) {
-			claim.Files = append(claim.Files, f.path)
+			paths = append(paths, service.File(f.path))
 		}
 	}
-	return takeover.Take(c.ctx, s.leases, claim, c)
+	var wait time.Duration
+	if !c.WarnOnly {
+		wait = time.Until(c.waitEnds)
+	}
+	return s.leases.Claim(c.ctx, service.Request{
+		Resources: append(locks, paths...), Owner: c.self.Owner(), Why: claimReason, TTL: claimTTL,
+		Holder: c.self.ID(), Reentrant: true, HolderPID: c.self.PID,
+	}, wait, service.Takeover{Grace: stopGrace, Listener: c})
 }
 
 // wrapperToken is that of the `fencepost run` that started the agent, or 0.
@@ -138,7 +137,7 @@ func (c *call) wrapperToken() int64 {
 
 // waives reports whether another's claim on held does not count against the holder in a
 // working tree: it lies around that tree, or it is the one that the agent was started under.
-func (c *call) waives(l *backend.Lease, held resource.Key, tree storedir.Worktree) bool {
+func (c *call) waives(l *service.Lease, held resource.Key, tree storedir.Worktree) bool {
 	return isAround(held, tree) || !l.Shared && int64(l.Token) == c.wrapperToken()
 }
 
@@ -158,18 +157,18 @@ func (c *call) isUnderWaivedClaimsOnly(f file) bool {
 	return waived
 }
 
-func (c *call) refuseHeld(held *lease.HeldError, files []file) {
+func (c *call) refuseHeld(held *service.HeldError, files []file) {
 	if held.Unstopped != "" {
 		c.refuse(held.Unstopped, "Nothing was changed. Tell the user, and do not break that lease yourself.")
 		return
 	}
 	var clauses []string
 	for _, l := range held.Holders {
-		clauses = append(clauses, heldBy(pathInTheWay(l.Claims, files), l.Owner, l.Why, l.Remaining))
+		clauses = append(clauses, heldBy(pathInTheWay(l.Keys, files), l.Owner, l.Why, l.Left))
 	}
 	if len(clauses) == 0 && len(held.Waiters) > 0 {
 		w := held.Waiters[0]
-		clauses = append(clauses, fmt.Sprintf("%s is next in line for %s", who(w.Owner, w.Why), quote(pathInTheWay(w.Claims, files))))
+		clauses = append(clauses, fmt.Sprintf("%s is next in line for %s", who(w.Owner, w.Why), quote(pathInTheWay(w.Keys, files))))
 	}
 	advice := "Nothing was changed. " + heldAdvice
 	if len(held.WaitingForCaller) > 0 {
@@ -178,10 +177,10 @@ func (c *call) refuseHeld(held *lease.HeldError, files []file) {
 	c.refuse(join(clauses), advice)
 }
 
-// pathInTheWay picks, from the claims of a lease, one that touches the files.
-func pathInTheWay(claims []lease.Claim, files []file) string {
-	for _, claim := range claims {
-		path := strings.TrimPrefix(claim.Label, standInPrefix)
+// pathInTheWay picks, from the keys of a lease, one that touches the files.
+func pathInTheWay(keys []resource.Key, files []file) string {
+	for _, key := range keys {
+		path := strings.TrimPrefix(key.Label, standInPrefix)
 		if slices.ContainsFunc(files, func(f file) bool { return resource.Overlaps(resource.File(path, f.key.Folded), f.key) }) {
 			return path
 		}
@@ -208,9 +207,9 @@ func (c *call) afterEdit() error {
 	return failure
 }
 
-func (c *call) noteUnclaimed(f file, leases []backend.Lease) {
+func (c *call) noteUnclaimed(f file, leases []service.Lease) {
 	now := ""
-	if i := slices.IndexFunc(leases, func(l backend.Lease) bool { return covers(&l, f.key) }); i >= 0 {
+	if i := slices.IndexFunc(leases, func(l service.Lease) bool { return covers(&l, f.key) }); i >= 0 {
 		now = " Now " + heldBy(f.key.Label, leases[i].Owner, leases[i].Why, leases[i].Left) + "."
 	}
 	c.note(fmt.Sprintf("you changed %s without a claim on it: yours was lost before the edit landed, or you never had one.%s "+
@@ -218,7 +217,7 @@ func (c *call) noteUnclaimed(f file, leases []backend.Lease) {
 }
 
 // noteOtherWorktrees tells of another holder's claim on the same file in another working tree.
-func (c *call) noteOtherWorktrees(f file, leases []backend.Lease) {
+func (c *call) noteOtherWorktrees(f file, leases []service.Lease) {
 	inTree, err := filepath.Rel(f.tree.Root, f.key.Label)
 	if f.tree.Root == "" || err != nil {
 		return

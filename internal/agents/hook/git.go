@@ -9,12 +9,11 @@ import (
 	"strings"
 
 	"github.com/fencepost/fencepost/internal/agents/holders"
-	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
-	"github.com/fencepost/fencepost/lease"
 )
 
 // overrideVariable lets a person through git's hooks.
@@ -111,7 +110,7 @@ func (s *session) heldAmong(root, harm string, sharedToo bool, files func() ([]s
 		return "", err
 	}
 	self, _ := st.register.Caller()
-	leases = slices.DeleteFunc(leases, func(l backend.Lease) bool {
+	leases = slices.DeleteFunc(leases, func(l service.Lease) bool {
 		return isOwn(&l, self) || int64(l.Token) == inheritedToken() || l.Shared && !sharedToo
 	})
 	if len(leases) == 0 {
@@ -126,12 +125,12 @@ func (s *session) heldAmong(root, harm string, sharedToo bool, files func() ([]s
 	var clauses []string
 	for _, path := range slices.Compact(paths) {
 		// With the link's own key, since that is what git records.
-		keys, err := resolve.Keys([]lease.Resource{lease.File(path)}, true)
+		keys, err := resolve.Keys([]service.Resource{service.File(path)}, true)
 		if err != nil {
 			continue
 		}
 		key := keys[len(keys)-1]
-		i := slices.IndexFunc(leases, func(l backend.Lease) bool {
+		i := slices.IndexFunc(leases, func(l service.Lease) bool {
 			return hasFile(&l, func(held resource.Key) bool { return resource.Covers(held, key) && !isAround(held, tree) })
 		})
 		if i >= 0 {

@@ -8,9 +8,8 @@ import (
 	"time"
 
 	"github.com/fencepost/fencepost/internal/agents/holders"
-	"github.com/fencepost/fencepost/internal/lease/backend"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
-	"github.com/fencepost/fencepost/lease"
 )
 
 const (
@@ -22,19 +21,19 @@ const (
 )
 
 // byHook reports whether a hook made a lease for a holder.
-func byHook(l *backend.Lease, holder string) bool { return l.Holder == holder && l.Why == claimReason }
+func byHook(l *service.Lease, holder string) bool { return l.Holder == holder && l.Why == claimReason }
 
 // isAnothersEdit reports whether a hook made a lease for another holder than this one.
-func isAnothersEdit(l *backend.Lease, holder string) bool {
+func isAnothersEdit(l *service.Lease, holder string) bool {
 	return l.Holder != holder && byHook(l, l.Holder)
 }
 
 // isOwn reports whether a lease is a holder's, however it was claimed.
-func isOwn(l *backend.Lease, holder string) bool { return holders.Includes(holder, l.Holder) }
+func isOwn(l *service.Lease, holder string) bool { return holders.Includes(holder, l.Holder) }
 
 // byPart reports whether the model claimed a lease under a name of its own choosing. The
 // store would not let a hook's claim stand beside it.
-func byPart(l *backend.Lease, holder string) bool { return l.Holder != holder && isOwn(l, holder) }
+func byPart(l *service.Lease, holder string) bool { return l.Holder != holder && isOwn(l, holder) }
 
 // storesOf lists the project's store, and the others in which a holder has edited.
 func (c *call) storesOf(h holders.Holder) []*store {
@@ -76,8 +75,8 @@ func (c *call) active() error {
 }
 
 func (c *call) renew() error {
-	return c.eachLease(c.self, "renew", func(l *backend.Lease, id string) bool { return byHook(l, id) && l.Left < claimTTL-renewAfter },
-		func(s *store, token lease.Token) error {
+	return c.eachLease(c.self, "renew", func(l *service.Lease, id string) bool { return byHook(l, id) && l.Left < claimTTL-renewAfter },
+		func(s *store, token service.Token) error {
 			_, err := s.leases.Renew(c.ctx, token, claimTTL)
 			if err != nil {
 				s.listed = false
@@ -86,12 +85,12 @@ func (c *call) renew() error {
 		})
 }
 
-func (c *call) release(h holders.Holder, pick func(*backend.Lease, string) bool) error {
-	return c.eachLease(h, "release", pick, func(s *store, token lease.Token) error { return s.leases.Release(c.ctx, token) })
+func (c *call) release(h holders.Holder, pick func(*service.Lease, string) bool) error {
+	return c.eachLease(h, "release", pick, func(s *store, token service.Token) error { return s.leases.Release(c.ctx, token) })
 }
 
 // eachLease acts on the leases that pick chooses in all of a holder's stores, and goes on after a failure.
-func (c *call) eachLease(h holders.Holder, verb string, pick func(*backend.Lease, string) bool, act func(*store, lease.Token) error) (failure error) {
+func (c *call) eachLease(h holders.Holder, verb string, pick func(*service.Lease, string) bool, act func(*store, service.Token) error) (failure error) {
 	id := h.ID()
 	for _, s := range c.storesOf(h) {
 		leases, err := s.live()
@@ -100,7 +99,7 @@ func (c *call) eachLease(h holders.Holder, verb string, pick func(*backend.Lease
 			if !pick(&leases[i], id) {
 				continue
 			}
-			if err := act(s, lease.Token(leases[i].Token)); !errors.Is(err, lease.ErrStale) {
+			if err := act(s, leases[i].Token); !errors.Is(err, service.ErrStale) {
 				failure = cmp.Or(failure, err)
 			}
 		}
@@ -143,7 +142,7 @@ func (c *call) end(h holders.Holder) error {
 	if c.Subagent != "" {
 		return c.turnEnd()
 	}
-	err := c.release(h, func(l *backend.Lease, id string) bool { return isOwn(l, id) && l.Process.PID != 0 })
+	err := c.release(h, func(l *service.Lease, id string) bool { return isOwn(l, id) && l.Process.PID != 0 })
 	for _, s := range c.storesOf(h) {
 		s.register.Entry(h).Leave()
 		s.register.Prune()
@@ -171,5 +170,5 @@ func (c *call) start() error {
 func (c *call) isIdle(e holders.Entry) bool {
 	leases, err := c.home.live()
 	id := e.ID()
-	return err == nil && e.Is(holders.Stopped) && !slices.ContainsFunc(leases, func(l backend.Lease) bool { return isOwn(&l, id) })
+	return err == nil && e.Is(holders.Stopped) && !slices.ContainsFunc(leases, func(l service.Lease) bool { return isOwn(&l, id) })
 }

@@ -9,13 +9,11 @@ import (
 	"strings"
 
 	"github.com/fencepost/fencepost/internal/agents/holders"
-	"github.com/fencepost/fencepost/internal/lease/access"
-	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
-	"github.com/fencepost/fencepost/lease"
 )
 
 // A session is the stores that one run of a hook has opened.
@@ -39,11 +37,11 @@ func (s *session) close() {
 
 type store struct {
 	choice   storedir.Choice
-	leases   *lease.Store
+	leases   *service.Store
 	register holders.Register
 
 	listed bool
-	list   []backend.Lease
+	list   []service.Lease
 	err    error
 }
 
@@ -94,21 +92,17 @@ func (s *session) open(choice storedir.Choice) (*store, error) {
 		choice.Dir = dir
 	}
 	if s.stores[choice.Dir] == nil {
-		leases, err := lease.Open(choice.Dir)
-		if err != nil {
-			return nil, err
-		}
-		s.stores[choice.Dir] = &store{choice: choice, leases: leases, register: holders.In(choice.Dir)}
+		s.stores[choice.Dir] = &store{choice: choice, leases: service.Local(choice.Dir), register: holders.In(choice.Dir)}
 	}
 	return s.stores[choice.Dir], nil
 }
 
 // live lists the store's live leases, as they were when it was first asked.
-func (s *store) live() ([]backend.Lease, error) {
+func (s *store) live() ([]service.Lease, error) {
 	if !s.listed {
 		s.listed = true
-		s.list, _, s.err = access.Backend(s.leases).Status(context.Background())
-		s.list = slices.DeleteFunc(s.list, func(l backend.Lease) bool { return l.Left <= 0 })
+		s.list, _, s.err = s.leases.Status(context.Background())
+		s.list = slices.DeleteFunc(s.list, func(l service.Lease) bool { return l.Left <= 0 })
 	}
 	return s.list, s.err
 }
@@ -179,14 +173,14 @@ func fileOf(key resource.Key) (resource.Key, bool) {
 }
 
 // hasFile reports whether test passes for one of a lease's files.
-func hasFile(l *backend.Lease, test func(resource.Key) bool) bool {
+func hasFile(l *service.Lease, test func(resource.Key) bool) bool {
 	return slices.ContainsFunc(l.Keys, func(key resource.Key) bool {
 		file, ok := fileOf(key)
 		return ok && test(file)
 	})
 }
 
-func covers(l *backend.Lease, key resource.Key) bool {
+func covers(l *service.Lease, key resource.Key) bool {
 	return !l.Shared && hasFile(l, func(held resource.Key) bool { return resource.Covers(held, key) })
 }
 

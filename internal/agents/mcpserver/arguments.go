@@ -13,8 +13,8 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/strictjson"
-	"github.com/fencepost/fencepost/lease"
 )
 
 // decodeArguments checks a call's arguments against their schema, and fills in into.
@@ -37,7 +37,7 @@ func decodeArguments[T any](raw json.RawMessage, schema *jsonschema.Schema, into
 	return nil
 }
 
-func invalidInput(cause error) error { return fmt.Errorf("%w: %w", lease.ErrInvalidInput, cause) }
+func invalidInput(cause error) error { return fmt.Errorf("%w: %w", service.ErrInvalidInput, cause) }
 
 // conform returns a JSON value in the very form that its schema asks for.
 func conform(name string, raw []byte, schema *jsonschema.Schema) ([]byte, error) {

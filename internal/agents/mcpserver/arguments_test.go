@@ -11,7 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 func TestNumbersAndObjectsSentAsStringsAreAccepted(t *testing.T) {
@@ -52,7 +53,7 @@ func TestEverySpellingOfATokenIsReadExactly(t *testing.T) {
 	} {
 		args, err := parse[tokenArgs](t, `{"token":`+raw+`}`)
 		require.NoError(t, err, raw)
-		assert.Equal(t, lease.Token(1798185356123457), args.shownToken(), raw)
+		assert.Equal(t, service.Token(1798185356123457), args.shownToken(), raw)
 	}
 	for _, raw := range []string{
 		`1798185356123457.01`, `9007199254740993`, `-1`, `1e999999999`, `1e-999999999`, `"0x11"`, `"1_000"`, `"1,000"`, `"NaN"`, `"17 18"`, `true`, `[17]`, `{}`,
@@ -64,7 +65,7 @@ func TestEverySpellingOfATokenIsReadExactly(t *testing.T) {
 
 func TestLooseButPlainClaimsAreAccepted(t *testing.T) {
 	const db = `{"kind":"lock","target":"db"}`
-	want := claimArgs{Resources: []resourceArg{{lease.KindLock, "db"}}, TTLMs: 600_000}
+	want := claimArgs{Resources: []resourceArg{{resource.KindLock, "db"}}, TTLMs: 600_000}
 	for _, raw := range []string{
 		`{"resources":[` + db + `]}`,
 		`{"resources":` + db + `}`,
@@ -133,7 +134,7 @@ func FuzzAcceptedArgumentsFitTheSchema(f *testing.F) {
 	f.Fuzz(func(t *testing.T, raw string) {
 		var args claimArgs
 		if err := decodeArguments([]byte(raw), schema, &args); err != nil {
-			require.ErrorIs(t, err, lease.ErrInvalidInput)
+			require.ErrorIs(t, err, service.ErrInvalidInput)
 			return
 		}
 		require.NoError(t, resolved.Validate(decode[obj](t, encode(t, args))))

@@ -8,7 +8,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 // calls tracks each call from when it is read until its answer is sent or dropped.
@@ -102,7 +102,7 @@ func (c *calls) cancel(rawParams json.RawMessage) {
 
 // granted notes that the answer to a call carries a token. If the client does not
 // get that answer, release is called.
-func (c *calls) granted(extra *mcp.RequestExtra, token lease.Token, release func()) *handover {
+func (c *calls) granted(extra *mcp.RequestExtra, token service.Token, release func()) *handover {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	call := c.byExtra[extra]

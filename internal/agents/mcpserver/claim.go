@@ -10,10 +10,8 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/fencepost/fencepost/internal/lease/access"
-	"github.com/fencepost/fencepost/internal/lease/claimview"
-	"github.com/fencepost/fencepost/internal/lease/eventview"
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/report"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 const progressInterval = time.Second
@@ -31,13 +29,13 @@ type claimArgs struct {
 }
 
 type claimResult struct {
-	Token       lease.Token      `json:"token" jsonschema:"For write, assert, renew and release. Copy it digit for digit, or leave it out there."`
-	ExpiresAtMs int64            `json:"expiresAtMs" jsonschema:"When the claim expires, in Unix milliseconds. Advisory."`
-	HolderID    string           `json:"holderId" jsonschema:"An opaque name for this server as a holder."`
-	Holder      string           `json:"holder,omitempty" jsonschema:"The id of the holder that the claim belongs to, if there is one."`
-	Slot        *int             `json:"slot,omitempty" jsonschema:"With slots: your slot's number, from 0. No other holder has it."`
-	Previous    *eventview.Event `json:"previous,omitempty" jsonschema:"How the claim before yours ended, if it died, expired or was broken. Its files may be half changed."`
-	Note        string           `json:"note,omitempty" jsonschema:"The same in words."`
+	Token       service.Token `json:"token" jsonschema:"For write, assert, renew and release. Copy it digit for digit, or leave it out there."`
+	ExpiresAtMs int64         `json:"expiresAtMs" jsonschema:"When the claim expires, in Unix milliseconds. Advisory."`
+	HolderID    string        `json:"holderId" jsonschema:"An opaque name for this server as a holder."`
+	Holder      string        `json:"holder,omitempty" jsonschema:"The id of the holder that the claim belongs to, if there is one."`
+	Slot        *int          `json:"slot,omitempty" jsonschema:"With slots: your slot's number, from 0. No other holder has it."`
+	Previous    *report.Event `json:"previous,omitempty" jsonschema:"How the claim before yours ended, if it died, expired or was broken. Its files may be half changed."`
+	Note        string        `json:"note,omitempty" jsonschema:"The same in words."`
 }
 
 func (s *server) claim(ctx context.Context, c call, args claimArgs) (claimResult, error) {
@@ -46,7 +44,7 @@ func (s *server) claim(ctx context.Context, c call, args claimArgs) (claimResult
 		return claimResult{}, err
 	}
 	if len(resources) == 0 {
-		return claimResult{}, fmt.Errorf("%w: there is nothing to claim; give resource, such as %s, or a list as resources", lease.ErrInvalidInput, resourceExample)
+		return claimResult{}, fmt.Errorf("%w: there is nothing to claim; give resource, such as %s, or a list as resources", service.ErrInvalidInput, resourceExample)
 	}
 	switch {
 	case args.Shared && args.Slots > 0:
@@ -57,15 +55,15 @@ func (s *server) claim(ctx context.Context, c call, args claimArgs) (claimResult
 	if err := c.stores.prepareClaim(resources); err != nil {
 		return claimResult{}, err
 	}
-	req := lease.Request{
+	req := service.Request{
 		Resources: resources, TTL: millis(args.TTLMs), Owner: s.ownerOf(c.CallToolRequest), Why: args.Why, Tied: true,
 		Shared: args.Shared, Slots: int(args.Slots), Holder: c.holder, Reentrant: args.Reentrant, HolderPID: c.agentPID,
 	}
-	granted, err := c.stores.current().TryAcquire(ctx, req)
-	if held, ok := errors.AsType[*lease.HeldError](err); ok && held.Unstopped == "" && args.WaitMs > 0 {
+	granted, err := c.stores.current().TryAcquire(ctx, req, service.DefaultTakeover)
+	if held, ok := errors.AsType[*service.HeldError](err); ok && held.Unstopped == "" && args.WaitMs > 0 {
 		granted, err = s.wait(ctx, c, req, millis(args.WaitMs), held)
 	}
-	if held, ok := errors.AsType[*lease.HeldError](err); ok {
+	if held, ok := errors.AsType[*service.HeldError](err); ok {
 		return claimResult{}, s.refuseClaim(held, millis(args.WaitMs))
 	} else if err != nil {
 		return claimResult{}, err
@@ -74,15 +72,15 @@ func (s *server) claim(ctx context.Context, c call, args claimArgs) (claimResult
 		return claimResult{}, err
 	}
 	return claimResult{
-		Token: granted.Token, ExpiresAtMs: granted.ExpiresAt.UnixMilli(), HolderID: granted.HolderID,
-		Holder: granted.Holder, Slot: claimview.Slot(granted.Slots, granted.Slot),
-		Previous: eventview.Of(granted.Previous), Note: eventview.Warning(granted.Previous),
+		Token: granted.Token, ExpiresAtMs: granted.ExpiresAt().UnixMilli(), HolderID: granted.HolderID(),
+		Holder: granted.Holder, Slot: report.Slot(granted),
+		Previous: report.EventOf(granted.Previous), Note: granted.Previous.Warning(),
 	}, nil
 }
 
 // handOver arranges for a grant to be released unless the client gets its token.
 // It releases at once a grant from a store that is no longer the project's.
-func (s *server) handOver(ctx context.Context, c call, token lease.Token, req lease.Request) error {
+func (s *server) handOver(ctx context.Context, c call, token service.Token, req service.Request) error {
 	// If this fails, the claim ends with its TTL or with the server.
 	release := func() {
 		_ = c.stores.current().Release(context.WithoutCancel(ctx), token)
@@ -97,14 +95,14 @@ func (s *server) handOver(ctx context.Context, c call, token lease.Token, req le
 		return err
 	}
 	// A claim that is not found has been broken already, and covers nothing.
-	found, _ := access.Find(context.WithoutCancel(ctx), c.stores.current(), token)
+	found, _ := c.stores.current().Find(context.WithoutCancel(ctx), token)
 	found.Holder = req.Holder
 	s.grants.remember(grant{token, req.Resources, found.Scope, s.calls.granted(c.Extra, token, release)})
 	return nil
 }
 
 // wait queues for a claim that was held.
-func (s *server) wait(ctx context.Context, c call, req lease.Request, limit time.Duration, held *lease.HeldError) (lease.Lease, error) {
+func (s *server) wait(ctx context.Context, c call, req service.Request, limit time.Duration, held *service.HeldError) (service.Lease, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	var reporter sync.WaitGroup
 	// No progress may follow the answer.
@@ -114,7 +112,7 @@ func (s *server) wait(ctx context.Context, c call, req lease.Request, limit time
 	if c.Params.GetProgressToken() != nil {
 		reporter.Go(func() { reportProgress(ctx, c, limit, held) })
 	}
-	granted, err := c.stores.current().Acquire(ctx, req)
+	granted, err := c.stores.current().Acquire(ctx, req, service.DefaultTakeover)
 	if err != nil && s.ending.Err() != nil {
 		err = errEnding
 	}
@@ -123,7 +121,7 @@ func (s *server) wait(ctx context.Context, c call, req lease.Request, limit time
 
 // reportProgress counts the milliseconds waited, until ctx ends. It also keeps
 // those clients waiting that restart their timeout on progress.
-func reportProgress(ctx context.Context, c call, limit time.Duration, held *lease.HeldError) {
+func reportProgress(ctx context.Context, c call, limit time.Duration, held *service.HeldError) {
 	ticker := time.NewTicker(progressInterval)
 	defer ticker.Stop()
 	message := "waiting: " + held.Error()
@@ -142,13 +140,13 @@ func reportProgress(ctx context.Context, c call, limit time.Duration, held *leas
 }
 
 // stillHeld brings a refusal up to date, for as long as any of its holders stays.
-func stillHeld(ctx context.Context, store *lease.Store, held *lease.HeldError) string {
-	status, _ := store.Status(ctx)
-	holders := slices.DeleteFunc(status.Leases, func(now lease.Lease) bool {
-		return !now.Live || !slices.ContainsFunc(held.Holders, func(then lease.Lease) bool { return then.Token == now.Token })
+func stillHeld(ctx context.Context, store *service.Store, held *service.HeldError) string {
+	leases, _, _ := store.Status(ctx)
+	holders := slices.DeleteFunc(leases, func(now service.Lease) bool {
+		return now.Left <= 0 || !slices.ContainsFunc(held.Holders, func(then service.Lease) bool { return then.Token == now.Token })
 	})
 	if len(holders) == 0 {
 		return "another agent's turn came first"
 	}
-	return (&lease.HeldError{Holders: holders}).Error()
+	return (&service.HeldError{Holders: holders}).Error()
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/lease/claimview"
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/report"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
@@ -279,28 +279,28 @@ func (a *agent) refused(tool string, args any) string {
 	return got.text
 }
 
-func (a *agent) claimWith(args obj) lease.Token {
+func (a *agent) claimWith(args obj) service.Token {
 	a.t.Helper()
 	return decode[claimResult](a.t, a.must("claim", args)).Token
 }
 
-func (a *agent) claim(resource obj) lease.Token {
+func (a *agent) claim(resource obj) service.Token {
 	a.t.Helper()
 	return a.claimWith(obj{"resource": resource})
 }
 
-func (a *agent) authorized(token lease.Token) bool {
+func (a *agent) authorized(token service.Token) bool {
 	a.t.Helper()
 	return decode[assertResult](a.t, a.must("assert", obj{"token": token})).Authorized
 }
 
-func (a *agent) status() []claimview.Row {
+func (a *agent) status() []report.Row {
 	a.t.Helper()
 	return decode[statusResult](a.t, a.must("status", obj{})).Claims
 }
 
 // expired returns a claim that has run out, and that nobody has taken over.
-func (a *agent) expired(resource obj) lease.Token {
+func (a *agent) expired(resource obj) service.Token {
 	a.t.Helper()
 	token := a.claim(resource)
 	a.must("renew", obj{"token": token, "ttlMs": 50})

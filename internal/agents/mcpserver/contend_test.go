@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/lease/claimview"
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/report"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
@@ -23,7 +23,7 @@ func TestTwoServersAndTheCommandLineContendAndSeeEachOther(t *testing.T) {
 	everyoneSees := func(owner string) {
 		t.Helper()
 		out, _ := cli(t, root, "status", "--json")
-		for _, rows := range [][]claimview.Row{alice.status(), bob.status(), decode[[]claimview.Row](t, out)} {
+		for _, rows := range [][]report.Row{alice.status(), bob.status(), decode[[]report.Row](t, out)} {
 			require.Len(t, rows, 1)
 			assert.Equal(t, owner, rows[0].Owner)
 		}
@@ -39,7 +39,7 @@ func TestTwoServersAndTheCommandLineContendAndSeeEachOther(t *testing.T) {
 	alice.must("release", obj{"token": first})
 	out, status = cli(t, root, "claim", "--file", "src", "--owner", "carol", "--ttl", "10m")
 	require.Zero(t, status)
-	second := decode[lease.Token](t, out)
+	second := decode[service.Token](t, out)
 	assert.Contains(t, alice.refused("claim", obj{"resource": file("src")}), `held by "carol"`)
 	everyoneSees("carol")
 
@@ -49,7 +49,7 @@ func TestTwoServersAndTheCommandLineContendAndSeeEachOther(t *testing.T) {
 	require.Zero(t, status)
 	third := decode[claimResult](t, bob.answer(waiting).text).Token
 	everyoneSees("bob")
-	assert.IsIncreasing(t, []lease.Token{first, second, third})
+	assert.IsIncreasing(t, []service.Token{first, second, third})
 }
 
 func TestServersThatTakeTurnsLoseNoUpdate(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 func TestClosingStdinReleasesTheClaimsAndEndsTheServer(t *testing.T) {
@@ -106,12 +106,11 @@ func serveUntilStdoutBreaks(t *testing.T, root string, then func() error) error 
 
 	choice, err := p.choose()
 	require.NoError(t, err)
-	store, err := lease.Open(choice.Dir)
-	require.NoError(t, err)
+	store := service.Local(choice.Dir)
 	defer func() { assert.NoError(t, store.Close()) }()
-	status, err := store.Status(t.Context())
+	leases, _, err := store.Status(t.Context())
 	require.NoError(t, err)
-	assert.Empty(t, status.Leases)
+	assert.Empty(t, leases)
 	return result
 }
 

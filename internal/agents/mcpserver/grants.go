@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"github.com/fencepost/fencepost/internal/lease/rules"
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 // These bound the memory of a server that runs for weeks.
@@ -17,8 +17,8 @@ const (
 
 // A grant is a claim that was made through this server.
 type grant struct {
-	token     lease.Token
-	resources []lease.Resource
+	token     service.Token
+	resources []service.Resource
 	scope     rules.Scope
 	handover  *handover
 }
@@ -40,7 +40,7 @@ func (gs *grants) remember(g grant) {
 }
 
 // close notes that the client no longer counts on a token.
-func (gs *grants) close(token lease.Token) {
+func (gs *grants) close(token service.Token) {
 	gs.mu.Lock()
 	defer gs.mu.Unlock()
 	if i := indexOf(gs.open, token); i >= 0 {
@@ -50,7 +50,7 @@ func (gs *grants) close(token lease.Token) {
 }
 
 // recall finds nothing for a token from elsewhere, or one that was closed long ago.
-func (gs *grants) recall(token lease.Token) (g grant, known bool) {
+func (gs *grants) recall(token service.Token) (g grant, known bool) {
 	gs.mu.Lock()
 	defer gs.mu.Unlock()
 	for _, list := range [][]grant{gs.open, gs.closed} {
@@ -68,6 +68,6 @@ func (gs *grants) openOf(holder string) []grant {
 	return slices.DeleteFunc(slices.Clone(gs.open), func(g grant) bool { return g.scope.Holder != holder })
 }
 
-func indexOf(list []grant, token lease.Token) int {
+func indexOf(list []grant, token service.Token) int {
 	return slices.IndexFunc(list, func(g grant) bool { return g.token == token })
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 // A handover is a grant on its way to the client.
 type handover struct {
 	id    jsonrpc.ID // of the call whose answer has the token
-	token lease.Token
+	token service.Token
 	// release ends the claim. A second caller waits for the first.
 	release func()
 	// answered and cancelled say whether the client may have the token. Their lock is that of handovers.
@@ -44,9 +44,9 @@ type handovers struct {
 	// recent are the grants that were just answered, and whose tokens have not come back.
 	recent map[jsonrpc.ID]*handover
 	// doomed are the grants that are about to be released, or are being released.
-	doomed map[lease.Token]*doom
+	doomed map[service.Token]*doom
 	// disowned are the latest tokens whose calls were cancelled after the answer.
-	disowned []lease.Token
+	disowned []service.Token
 	// keepsAnswers is set once the client has used a token from a call that it cancelled,
 	// or if it is known to do that.
 	keepsAnswers bool
@@ -118,7 +118,7 @@ func (hs *handovers) cancelledAfterAnswer(id jsonrpc.ID) {
 
 func (hs *handovers) addDoom(d *doom) {
 	if hs.doomed == nil {
-		hs.doomed = map[lease.Token]*doom{}
+		hs.doomed = map[service.Token]*doom{}
 	}
 	hs.doomed[d.token], d.cancelled = d, true
 }
@@ -152,7 +152,7 @@ func (hs *handovers) relyOn(h *handover) bool {
 // beforeCall is told the token that a tool call shows, or 0. That grant has reached
 // the client. Every other doomed one is released first, so that a client who tries
 // again is not refused because of the claim that it cancelled.
-func (hs *handovers) beforeCall(shown lease.Token) {
+func (hs *handovers) beforeCall(shown service.Token) {
 	hs.mu.Lock()
 	maps.DeleteFunc(hs.recent, func(_ jsonrpc.ID, h *handover) bool { return h.token == shown })
 	if slices.Contains(hs.disowned, shown) {

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
@@ -107,7 +107,7 @@ func (c *pacedClient) call(id int, tool string, args obj) string {
 	return c.read()
 }
 
-func (c *pacedClient) claim(id int, name string) lease.Token {
+func (c *pacedClient) claim(id int, name string) service.Token {
 	line := c.call(id, "claim", obj{"resource": lock(name)})
 	token := decode[struct {
 		Result struct{ StructuredContent claimResult }
@@ -120,9 +120,9 @@ func (c *pacedClient) claim(id int, name string) lease.Token {
 func (c *pacedClient) leasesAfter(d time.Duration) int {
 	time.Sleep(d)
 	synctest.Wait()
-	status, err := storeOf(c.t, c.project).Status(c.t.Context())
+	leases, _, err := storeOf(c.t, c.project).Status(c.t.Context())
 	require.NoError(c.t, err)
-	return len(status.Leases)
+	return len(leases)
 }
 
 func TestACancellationThatCrossesTheAnswerEndsTheClaim(t *testing.T) {
@@ -153,20 +153,20 @@ func TestClaimsCancelledWhileStdoutIsFullAreReleased(t *testing.T) {
 }
 
 func TestAClaimWhoseTokenArrivedOutlivesItsCancellation(t *testing.T) {
-	for name, story := range map[string]func(*pacedClient, lease.Token){
-		"the token was used before": func(c *pacedClient, token lease.Token) {
+	for name, story := range map[string]func(*pacedClient, service.Token){
+		"the token was used before": func(c *pacedClient, token service.Token) {
 			c.call(2, "renew", obj{"token": token})
 			c.send(cancellation(1))
 		},
-		"the token is used next": func(c *pacedClient, token lease.Token) {
+		"the token is used next": func(c *pacedClient, token service.Token) {
 			c.send(cancellation(1))
 			c.call(2, "assert", obj{"token": token})
 		},
-		"the answer is old": func(c *pacedClient, _ lease.Token) {
+		"the answer is old": func(c *pacedClient, _ service.Token) {
 			c.leasesAfter(crossingTime)
 			c.send(cancellation(1))
 		},
-		"the id is another call's by now": func(c *pacedClient, _ lease.Token) {
+		"the id is another call's by now": func(c *pacedClient, _ service.Token) {
 			c.call(1, "status", obj{})
 			c.send(cancellation(1))
 		},

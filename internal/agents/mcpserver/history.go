@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/eventview"
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/report"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 type historyArgs struct {
@@ -16,8 +16,8 @@ type historyArgs struct {
 }
 
 type historyResult struct {
-	Events  []eventview.Event `json:"events" jsonschema:"What happened, oldest first."`
-	Omitted int               `json:"omitted,omitempty" jsonschema:"How many earlier events the limit left out."`
+	Events  []report.Event `json:"events" jsonschema:"What happened, oldest first."`
+	Omitted int            `json:"omitted,omitempty" jsonschema:"How many earlier events the limit left out."`
 }
 
 func (s *server) history(ctx context.Context, c call, args historyArgs) (historyResult, error) {
@@ -25,11 +25,11 @@ func (s *server) history(ctx context.Context, c call, args historyArgs) (history
 	if err != nil {
 		return historyResult{}, err
 	}
-	filter := lease.HistoryFilter{Resources: resources, Holder: args.Holder}
+	filter := service.HistoryFilter{Resources: resources, Holder: args.Holder}
 	if args.SinceMs > 0 {
 		filter.Since = time.Now().Add(-millis(args.SinceMs))
 	}
-	var events []lease.Event
+	var events []service.Event
 	for _, store := range slices.Backward(c.stores.all) {
 		found, err := store.History(ctx, filter)
 		if err != nil {
@@ -37,9 +37,9 @@ func (s *server) history(ctx context.Context, c call, args historyArgs) (history
 		}
 		events = append(events, found...)
 	}
-	result := historyResult{Events: []eventview.Event{}, Omitted: max(len(events)-int(args.Limit), 0)}
+	result := historyResult{Events: []report.Event{}, Omitted: max(len(events)-int(args.Limit), 0)}
 	for _, e := range events[result.Omitted:] {
-		result.Events = append(result.Events, *eventview.Of(&e))
+		result.Events = append(result.Events, *report.EventOf(&e))
 	}
 	return result, nil
 }

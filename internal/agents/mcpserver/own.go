@@ -5,22 +5,21 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/fencepost/fencepost/internal/lease/access"
 	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/resource"
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 // A use is a call of a tool together with the token that it acts on.
 type use struct {
 	call
-	token lease.Token
+	token service.Token
 	// store is the one that granted the token.
-	store *lease.Store
+	store *service.Store
 }
 
-func (c call) using(ctx context.Context, token lease.Token) use {
+func (c call) using(ctx context.Context, token service.Token) use {
 	return use{c, token, c.stores.of(ctx, token)}
 }
 
@@ -37,7 +36,7 @@ func (s *server) ownGrants(c call) []grant {
 //  1. One sub-agent claims a file, and its claim runs out.
 //  2. Another claims the file through the same server, with no holder to tell them apart.
 //  3. The first writes with no token, and is given the second one's.
-func (s *server) chooseToken(ctx context.Context, c call, given *lease.Token, verdict string, resources ...lease.Resource) (use, error) {
+func (s *server) chooseToken(ctx context.Context, c call, given *service.Token, verdict string, resources ...service.Resource) (use, error) {
 	if given != nil {
 		return c.using(ctx, *given), nil
 	}
@@ -80,7 +79,7 @@ func (s *server) whose(ctx context.Context, u use) string {
 	if g, known := s.grants.recall(u.token); known && !differ(g.scope.Holder, u.holder) {
 		return ""
 	}
-	l, err := access.Find(ctx, u.store, u.token)
+	l, err := u.store.Find(ctx, u.token)
 	if err != nil || u.holder != "" && l.Holder == u.holder {
 		return "" // the act itself reports a token or a store that is at fault
 	}

@@ -8,18 +8,18 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/lease/claimview"
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/report"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
-func tokensOf(rows []claimview.Row) (tokens []lease.Token) {
+func tokensOf(rows []report.Row) (tokens []service.Token) {
 	for _, row := range rows {
 		tokens = append(tokens, row.Token)
 	}
 	return tokens
 }
 
-func (a *agent) released(args obj) []lease.Token {
+func (a *agent) released(args obj) []service.Token {
 	a.t.Helper()
 	result := decode[releaseResult](a.t, a.must("release", args))
 	require.Equal(a.t, len(result.Claims) > 0, result.Released)
@@ -89,18 +89,18 @@ func TestReleaseWithNoTokenEndsTheCallersClaimsOnly(t *testing.T) {
 	require.Zero(t, status)
 
 	assert.Empty(t, alice.released(obj{"resource": lock("log")}))
-	assert.Equal(t, []lease.Token{first}, alice.released(obj{"resource": file("src")}))
-	assert.Equal(t, []lease.Token{second, third}, alice.released(obj{}))
+	assert.Equal(t, []service.Token{first}, alice.released(obj{"resource": file("src")}))
+	assert.Equal(t, []service.Token{second, third}, alice.released(obj{}))
 	assert.Empty(t, alice.released(obj{}))
 	assert.Equal(t, fmt.Sprintf("[%d %s]", helpers, fromShell), fmt.Sprint(alice.released(obj{"holder": "helper"})))
-	assert.Equal(t, []lease.Token{bobs}, tokensOf(alice.status()))
+	assert.Equal(t, []service.Token{bobs}, tokensOf(alice.status()))
 }
 
 func TestRenewWithOnlyAHolderRenewsAllOfItsClaimsAndHidesNoEndedOne(t *testing.T) {
 	t.Parallel()
 	root := newProject(t)
 	here, elsewhere := startAgent(t, root, "here"), startAgent(t, root, "elsewhere")
-	claimFor := func(a *agent, holder, name string) lease.Token {
+	claimFor := func(a *agent, holder, name string) service.Token {
 		return decode[claimResult](t, a.must("claim", obj{"resource": lock(name), "holder": holder})).Token
 	}
 	assert.Contains(t, here.refused("renew", obj{"holder": "ann"}), "no claim")
@@ -109,14 +109,14 @@ func TestRenewWithOnlyAHolderRenewsAllOfItsClaimsAndHidesNoEndedOne(t *testing.T
 
 	const hour = 3_600_000
 	renewed := decode[renewResult](t, here.must("renew", obj{"holder": "ann", "ttlMs": hour}))
-	assert.Equal(t, []lease.Token{first, second, third}, tokensOf(renewed.Claims))
+	assert.Equal(t, []service.Token{first, second, third}, tokensOf(renewed.Claims))
 	for _, row := range decode[statusResult](t, here.must("status", obj{})).Claims {
 		assert.Equal(t, row.Holder == "ann", row.TTLMs == hour, row.Label)
 	}
 
 	elsewhere.must("release", obj{"token": second})
 	assert.Contains(t, here.refused("renew", obj{"holder": "ann"}), fmt.Sprint(second))
-	assert.Equal(t, []lease.Token{first, third}, tokensOf(decode[renewResult](t, here.must("renew", obj{"holder": "ann"})).Claims))
+	assert.Equal(t, []service.Token{first, third}, tokensOf(decode[renewResult](t, here.must("renew", obj{"holder": "ann"})).Claims))
 }
 
 func TestActingOnAnothersTokenWorksAndSaysWhoseItWas(t *testing.T) {
@@ -140,13 +140,13 @@ func TestActingOnAnothersTokenWorksAndSaysWhoseItWas(t *testing.T) {
 
 func TestAnOpenGrantOutlastsTheMemoryOfClosedOnes(t *testing.T) {
 	var gs grants
-	for token := range lease.Token(maxRemembered + 3) {
+	for token := range service.Token(maxRemembered + 3) {
 		gs.remember(grant{token: token})
 		if token > 0 {
 			gs.close(token)
 		}
 	}
-	for token, want := range map[lease.Token]bool{0: true, 1: false, 2: true} {
+	for token, want := range map[service.Token]bool{0: true, 1: false, 2: true} {
 		_, known := gs.recall(token)
 		assert.Equal(t, want, known, token)
 	}

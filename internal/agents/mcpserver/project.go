@@ -10,8 +10,8 @@ import (
 
 	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
-	"github.com/fencepost/fencepost/lease"
 )
 
 // A project is the directory that a server is confined to, with its stores.
@@ -22,7 +22,7 @@ type project struct {
 	given string
 
 	mu     sync.Mutex
-	open   map[string]*lease.Store // by canonical path
+	open   map[string]*service.Store // by canonical path
 	closed bool
 }
 
@@ -42,7 +42,7 @@ func openProject(root, store string) (*project, error) {
 	if root == "" && filepath.Dir(key.Label) == key.Label {
 		return nil, fmt.Errorf("the current directory is %s; give the project's directory as --root DIR", key.Label)
 	}
-	p := &project{root: key, given: store, open: map[string]*lease.Store{}}
+	p := &project{root: key, given: store, open: map[string]*service.Store{}}
 	_, err = p.stores()
 	return p, err
 }
@@ -51,7 +51,7 @@ func openProject(root, store string) (*project, error) {
 func (p *project) expand(path string) (string, error) {
 	// Taken literally, this would name a file that nobody else means.
 	if strings.HasPrefix(path, "file:/") {
-		return "", fmt.Errorf("%w: %s is not a plain path; give one relative to the project root, %s", lease.ErrInvalidInput, quote(path), quote(p.root.Label))
+		return "", fmt.Errorf("%w: %s is not a plain path; give one relative to the project root, %s", service.ErrInvalidInput, quote(path), quote(p.root.Label))
 	}
 	path, err := realpath.ExpandHome(path)
 	if err != nil {
@@ -75,24 +75,24 @@ func (p *project) locate(dir, path string) (string, error) {
 		return "", err
 	}
 	if !resource.Covers(p.root, key) {
-		return "", fmt.Errorf("%w: %s leads outside the project root, %s", lease.ErrInvalidInput, quote(path), quote(p.root.Label))
+		return "", fmt.Errorf("%w: %s leads outside the project root, %s", service.ErrInvalidInput, quote(path), quote(p.root.Label))
 	}
 	return full, nil
 }
 
 // resources turns arguments into the store's terms, and skips one that was left out.
-func (p *project) resources(dir string, args ...resourceArg) ([]lease.Resource, error) {
-	var list []lease.Resource
+func (p *project) resources(dir string, args ...resourceArg) ([]service.Resource, error) {
+	var list []service.Resource
 	for _, arg := range args {
 		switch arg.Kind {
-		case lease.KindLock:
-			list = append(list, lease.Lock(arg.Target))
-		case lease.KindFile:
+		case resource.KindLock:
+			list = append(list, service.Lock(arg.Target))
+		case resource.KindFile:
 			path, err := p.locate(dir, arg.Target)
 			if err != nil {
 				return nil, err
 			}
-			list = append(list, lease.File(path))
+			list = append(list, service.File(path))
 		}
 	}
 	return list, nil

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/access"
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 // A refusal is a "no" in full: what did not happen, why, and what to do next.
@@ -28,8 +28,8 @@ func explain(err error) string {
 		return err.Error()
 	}
 	switch {
-	case errors.Is(err, lease.ErrInvalidInput):
-		cause := strings.Replace(err.Error(), lease.ErrInvalidInput.Error()+": ", "", 1)
+	case errors.Is(err, service.ErrInvalidInput):
+		cause := strings.Replace(err.Error(), service.ErrInvalidInput.Error()+": ", "", 1)
 		return refusal{"Invalid input", cause, "Nothing was changed."}.Error()
 	case errors.Is(err, fs.ErrClosed):
 		return errMoved.Error()
@@ -39,10 +39,10 @@ func explain(err error) string {
 
 // refused reports whether err is the store's "no" to a token, and not a failure to answer.
 func refused(err error) bool {
-	return errors.Is(err, lease.ErrStale) || errors.Is(err, lease.ErrNotCovered)
+	return errors.Is(err, service.ErrStale) || errors.Is(err, service.ErrNotCovered)
 }
 
-func (s *server) refuseClaim(held *lease.HeldError, waited time.Duration) error {
+func (s *server) refuseClaim(held *service.HeldError, waited time.Duration) error {
 	r := refusal{verdict: "Not claimed", cause: held.Error()}
 	if held.Unstopped != "" {
 		r.next = "Waiting will not help. Tell the user, and do not break that lease yourself."
@@ -70,17 +70,17 @@ func (s *server) refuseClaim(held *lease.HeldError, waited time.Duration) error 
 	return r
 }
 
-func (s *server) refuseToken(ctx context.Context, u use, resources []lease.Resource, verdict string, err error) error {
+func (s *server) refuseToken(ctx context.Context, u use, resources []service.Resource, verdict string, err error) error {
 	r := refusal{verdict, s.withHolders(ctx, u, resources, err).Error(),
 		"Stop changing what it covered. Call claim for a new token (with waitMs if someone holds it), and read the files again first: they may have changed."}
 	g, known := s.grants.recall(u.token)
-	_, gone := access.Find(ctx, u.store, u.token)
+	_, gone := u.store.Find(ctx, u.token)
 	switch {
-	case errors.Is(err, lease.ErrNotCovered):
+	case errors.Is(err, service.ErrNotCovered):
 		r.next = "Use the token of your own claim that covers it, or call claim for it."
 		if g.scope.Shared {
 			r.next = "To change what you have claimed as shared, release it and claim it without shared."
-		} else if len(resources) > 0 && resources[0].Kind == lease.KindFile {
+		} else if len(resources) > 0 && resources[0].Kind == resource.KindFile {
 			r.next += " Only a claim on the file, or on a directory above it, covers a file."
 		}
 	case gone == nil:
@@ -88,30 +88,30 @@ func (s *server) refuseToken(ctx context.Context, u use, resources []lease.Resou
 	case !known:
 		r.next = "This server has no record of that token, so check that you copied every digit. If you did: " +
 			"stop changing what it covered, call claim for a new token, and read the files again first."
-	case errors.Is(gone, lease.ErrStale):
+	case errors.Is(gone, service.ErrStale):
 		s.grants.close(u.token)
 	}
 	return r
 }
 
-func (s *server) refuseRelease(ctx context.Context, u use, resources []lease.Resource, err error) error {
+func (s *server) refuseRelease(ctx context.Context, u use, resources []service.Resource, err error) error {
 	r := refusal{"Not released", s.withHolders(ctx, u, resources, err).Error(), "If the token is the one that claim gave you, there is nothing left to release. Claim again before any further change."}
-	if errors.Is(err, lease.ErrNotCovered) {
+	if errors.Is(err, service.ErrNotCovered) {
 		r.next = "The claim still stands. To end it, call release with the token alone."
 	}
 	return r
 }
 
 // withHolders adds to a stale token's error who holds its resources now.
-func (s *server) withHolders(ctx context.Context, u use, resources []lease.Resource, err error) error {
-	if !errors.Is(err, lease.ErrStale) {
+func (s *server) withHolders(ctx context.Context, u use, resources []service.Resource, err error) error {
+	if !errors.Is(err, service.ErrStale) {
 		return err
 	}
 	if len(resources) == 0 {
 		g, _ := s.grants.recall(u.token)
 		resources = g.resources
 	}
-	if fuller := u.store.Check(ctx, u.token, resources...); errors.Is(fuller, lease.ErrStale) {
+	if fuller := u.store.Check(ctx, u.token, resources...); errors.Is(fuller, service.ErrStale) {
 		return fuller
 	}
 	return err

@@ -6,15 +6,15 @@ import (
 	"slices"
 
 	"github.com/fencepost/fencepost/internal/lease/backend"
-	"github.com/fencepost/fencepost/internal/lease/claimview"
+	"github.com/fencepost/fencepost/internal/lease/report"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 type releaseResult struct {
-	Released bool            `json:"released" jsonschema:"True if this call ended a claim."`
-	Claims   []claimview.Row `json:"claims,omitempty" jsonschema:"What it released, as it was just before: one entry for each resource."`
-	Note     string          `json:"note,omitempty" jsonschema:"If it ended none: why, and what to do next. Or whose claim it ended, if not yours."`
+	Released bool         `json:"released" jsonschema:"True if this call ended a claim."`
+	Claims   []report.Row `json:"claims,omitempty" jsonschema:"What it released, as it was just before: one entry for each resource."`
+	Note     string       `json:"note,omitempty" jsonschema:"If it ended none: why, and what to do next. Or whose claim it ended, if not yours."`
 }
 
 func (s *server) release(ctx context.Context, c call, args tokenArgs) (releaseResult, error) {
@@ -27,7 +27,7 @@ func (s *server) release(ctx context.Context, c call, args tokenArgs) (releaseRe
 	}
 	u := c.using(ctx, *args.Token)
 	note := s.whose(ctx, u)
-	var rows []claimview.Row
+	var rows []report.Row
 	if err = u.covers(ctx, resources); err == nil {
 		rows, err = s.releaseToken(ctx, u)
 	}
@@ -38,18 +38,18 @@ func (s *server) release(ctx context.Context, c call, args tokenArgs) (releaseRe
 }
 
 // releaseToken returns the claim as it was.
-func (s *server) releaseToken(ctx context.Context, u use) ([]claimview.Row, error) {
-	rows, _ := claimview.OfToken(ctx, u.store, u.token) // the release reports what is at fault
+func (s *server) releaseToken(ctx context.Context, u use) ([]report.Row, error) {
+	before, _ := u.store.Find(ctx, u.token) // the release reports what is at fault
 	err := u.store.Release(ctx, u.token)
-	if err == nil || errors.Is(err, lease.ErrStale) {
+	if err == nil || errors.Is(err, service.ErrStale) {
 		s.grants.close(u.token)
 	}
-	return rows, err
+	return report.Rows(before), err
 }
 
 // releaseOwn ends the caller's claims, or those that overlap one of resources. A holder's
 // claims include those that it made by other means than this server.
-func (s *server) releaseOwn(ctx context.Context, c call, resources []lease.Resource) (releaseResult, error) {
+func (s *server) releaseOwn(ctx context.Context, c call, resources []service.Resource) (releaseResult, error) {
 	keys, err := resolve.Keys(resources, true)
 	if err != nil {
 		return releaseResult{}, err
@@ -63,14 +63,14 @@ func (s *server) releaseOwn(ctx context.Context, c call, resources []lease.Resou
 		rows, err := s.releaseToken(ctx, c.using(ctx, g.token))
 		if err == nil {
 			result.Claims = append(result.Claims, rows...)
-		} else if !errors.Is(err, lease.ErrStale) {
+		} else if !errors.Is(err, service.ErrStale) {
 			failures = append(failures, err)
 		}
 	}
 	if c.holder != "" {
 		for _, store := range slices.Backward(c.stores.all) {
 			released, err := store.ReleaseHolder(ctx, c.holder, resources...)
-			result.Claims, failures = append(result.Claims, claimview.Rows(released)...), append(failures, err)
+			result.Claims, failures = append(result.Claims, report.Rows(released...)...), append(failures, err)
 		}
 	}
 	result.Released = len(result.Claims) > 0

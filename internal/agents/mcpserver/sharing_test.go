@@ -9,8 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/lease/access"
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
@@ -56,7 +55,7 @@ func TestAClaimThatAsksForNothingNewIsStoredWithNothingNew(t *testing.T) {
 	p, err := openProject(root, "")
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, p.close()) }()
-	stored, err := access.Find(t.Context(), storeOf(t, p), token)
+	stored, err := storeOf(t, p).Find(t.Context(), token)
 	require.NoError(t, err)
 	assert.Zero(t, stored.Mode)
 }
@@ -109,11 +108,13 @@ func TestStatusListsWhatItIsAskedAbout(t *testing.T) {
 	t.Parallel()
 	a := startAgent(t, newProject(t), "alice")
 	src, db := a.claim(file("src")), a.claimWith(obj{"resource": lock("db"), "holder": "ada"})
-	listed := func(args obj) []lease.Token { return tokensOf(decode[statusResult](t, a.must("status", args)).Claims) }
-	assert.Equal(t, []lease.Token{src}, listed(obj{"resource": file("src/a")}))
-	assert.Equal(t, []lease.Token{db}, listed(obj{"holder": "ada"}))
+	listed := func(args obj) []service.Token {
+		return tokensOf(decode[statusResult](t, a.must("status", args)).Claims)
+	}
+	assert.Equal(t, []service.Token{src}, listed(obj{"resource": file("src/a")}))
+	assert.Equal(t, []service.Token{db}, listed(obj{"holder": "ada"}))
 	assert.Empty(t, listed(obj{"holder": "ada", "resources": []obj{file("src"), lock("log")}}))
-	assert.Equal(t, []lease.Token{src, db}, listed(obj{"random_string": "x"}))
+	assert.Equal(t, []service.Token{src, db}, listed(obj{"random_string": "x"}))
 }
 
 func TestAClaimTellsOfAPredecessorThatDiedAndHistoryShowsWhatItWrote(t *testing.T) {

@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/fencepost/fencepost/internal/lease/claimview"
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/report"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 // filterArgs narrow a list of claims or events.
@@ -15,7 +15,7 @@ type filterArgs struct {
 	Holder    string        `json:"holder,omitempty" jsonschema:"Optional: list only what belongs to this holder."`
 }
 
-func (s *server) filterResources(c call, args filterArgs) ([]lease.Resource, error) {
+func (s *server) filterResources(c call, args filterArgs) ([]service.Resource, error) {
 	return s.project.resources(c.dir, append(args.Resources, args.Resource)...)
 }
 
@@ -25,7 +25,7 @@ type statusArgs struct{ filterArgs }
 func (statusArgs) ignoresUnknown() {}
 
 type statusResult struct {
-	Claims []claimview.Row `json:"claims" jsonschema:"One entry for each claimed resource, oldest claim first."`
+	Claims []report.Row `json:"claims" jsonschema:"One entry for each claimed resource, oldest claim first."`
 }
 
 func (s *server) status(ctx context.Context, c call, args statusArgs) (statusResult, error) {
@@ -33,9 +33,9 @@ func (s *server) status(ctx context.Context, c call, args statusArgs) (statusRes
 	if err != nil {
 		return statusResult{}, err
 	}
-	result := statusResult{Claims: []claimview.Row{}}
+	result := statusResult{Claims: []report.Row{}}
 	for _, store := range slices.Backward(c.stores.all) {
-		rows, err := claimview.Filtered(ctx, store, args.Holder, resources...)
+		rows, err := report.Status(ctx, store, args.Holder, resources...)
 		if err != nil {
 			return statusResult{}, err
 		}

@@ -7,18 +7,18 @@ import (
 	"io/fs"
 	"slices"
 
-	"github.com/fencepost/fencepost/internal/lease/access"
 	"github.com/fencepost/fencepost/internal/lease/local"
+	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
-	"github.com/fencepost/fencepost/lease"
 )
 
 // stores are a project's stores at one moment.
 type stores struct {
 	choice storedir.Choice
 	// all has the store that grants new claims, and then the former ones.
-	all []*lease.Store
+	all []*service.Store
 }
 
 // stores returns what the command line would use now. That can change under a
@@ -58,17 +58,13 @@ func (p *project) choose() (storedir.Choice, error) {
 	return storedir.Locate(p.root.Label)
 }
 
-func (p *project) openStore(dir string) (*lease.Store, error) {
+func (p *project) openStore(dir string) (*service.Store, error) {
 	dir, err := realpath.Of(dir)
 	if err != nil {
 		return nil, fmt.Errorf("find the store: %w", err)
 	}
 	if p.open[dir] == nil {
-		store, err := lease.Open(dir)
-		if err != nil {
-			return nil, err
-		}
-		p.open[dir] = store
+		p.open[dir] = service.Local(dir)
 	}
 	return p.open[dir], nil
 }
@@ -88,18 +84,18 @@ func (p *project) close() error {
 }
 
 // current returns the store that grants new claims.
-func (s stores) current() *lease.Store { return s.all[0] }
+func (s stores) current() *service.Store { return s.all[0] }
 
 // of returns the store that granted a token, or else the store of new claims.
-func (s stores) of(ctx context.Context, token lease.Token) *lease.Store {
-	return s.all[access.Granter(ctx, s.all, token)]
+func (s stores) of(ctx context.Context, token service.Token) *service.Store {
+	return s.all[service.Granter(ctx, s.all, token)]
 }
 
 const askForOwnServer = "Tell the user, who can start a server for that project."
 
-func filesAmong(resources []lease.Resource) (files []string) {
+func filesAmong(resources []service.Resource) (files []string) {
 	for _, r := range resources {
-		if r.Kind == lease.KindFile {
+		if r.Kind == resource.KindFile {
 			files = append(files, r.Target)
 		}
 	}
@@ -107,7 +103,7 @@ func filesAmong(resources []lease.Resource) (files []string) {
 }
 
 // checkProject refuses the files that another store guards than the one that granted the token.
-func (u use) checkProject(verdict string, resources ...lease.Resource) error {
+func (u use) checkProject(verdict string, resources ...service.Resource) error {
 	choice := u.stores.choice
 	granter := append([]string{choice.Dir}, choice.Former...)[slices.Index(u.stores.all, u.store)]
 	if err := choice.CheckUse(granter, filesAmong(resources)...); err != nil {
@@ -117,7 +113,7 @@ func (u use) checkProject(verdict string, resources ...lease.Resource) error {
 }
 
 // prepareClaim refuses while a new claim could overlap one in another store.
-func (s stores) prepareClaim(resources []lease.Resource) error {
+func (s stores) prepareClaim(resources []service.Resource) error {
 	if err := s.choice.CheckFiles(filesAmong(resources)...); err != nil {
 		return refusal{"Not claimed", err.Error(), askForOwnServer}
 	}

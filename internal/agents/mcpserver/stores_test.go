@@ -9,12 +9,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
 // storeOf returns the store in which a project grants claims.
-func storeOf(t *testing.T, p *project) *lease.Store {
+func storeOf(t *testing.T, p *project) *service.Store {
 	stores, err := p.stores()
 	require.NoError(t, err)
 	return stores.all[0]

@@ -6,9 +6,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/fencepost/fencepost/internal/lease/access"
 	"github.com/fencepost/fencepost/internal/lease/backend"
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 const (
@@ -17,13 +16,13 @@ const (
 )
 
 type tokenArgs struct {
-	Token    *lease.Token `json:"token,omitempty" jsonschema:"The token that claim gave you. Leave it out to mean your own claim."`
-	Resource resourceArg  `json:"resource,omitzero" jsonschema:"Optional: something that the claim covers. With a token, the call is refused if it does not. With none, this picks the claim."`
+	Token    *service.Token `json:"token,omitempty" jsonschema:"The token that claim gave you. Leave it out to mean your own claim."`
+	Resource resourceArg    `json:"resource,omitzero" jsonschema:"Optional: something that the claim covers. With a token, the call is refused if it does not. With none, this picks the claim."`
 	callerArgs
 }
 
 // shownToken returns 0 if the call has none.
-func (a tokenArgs) shownToken() lease.Token {
+func (a tokenArgs) shownToken() service.Token {
 	if a.Token == nil {
 		return 0
 	}
@@ -32,8 +31,8 @@ func (a tokenArgs) shownToken() lease.Token {
 
 // covers refuses a current token that is for something else than the call names.
 // An expired one passes, since it may still be renewed or released.
-func (u use) covers(ctx context.Context, resources []lease.Resource) error {
-	return access.Covers(ctx, u.store, u.token, resources...)
+func (u use) covers(ctx context.Context, resources []service.Resource) error {
+	return u.store.Covers(ctx, u.token, resources...)
 }
 
 type assertResult struct {
@@ -88,10 +87,10 @@ type writeResult struct {
 func (s *server) write(ctx context.Context, c call, args writeArgs) (writeResult, error) {
 	const verdict = "Not written"
 	if len(args.Content) > maxContent {
-		return writeResult{}, fmt.Errorf("%w: content has %d bytes, and %s", lease.ErrInvalidInput, len(args.Content), contentLimit)
+		return writeResult{}, fmt.Errorf("%w: content has %d bytes, and %s", service.ErrInvalidInput, len(args.Content), contentLimit)
 	}
 	// The option keeps the path inside the root. locate keeps the root where it was.
-	opts := lease.WriteOptions{Root: s.project.root.Label}
+	opts := backend.Write{Root: s.project.root.Label}
 	if args.IfSHA256 != nil {
 		opts.IfSHA256 = *args.IfSHA256
 		if err := backend.CheckSHA256(opts.IfSHA256); err != nil {
@@ -106,21 +105,22 @@ func (s *server) write(ctx context.Context, c call, args writeArgs) (writeResult
 	if err != nil {
 		return writeResult{}, err
 	}
-	u, err := s.chooseToken(ctx, c, args.Token, verdict, append(expected, lease.File(path))...)
+	u, err := s.chooseToken(ctx, c, args.Token, verdict, append(expected, service.File(path))...)
 	if err == nil {
-		err = u.checkProject(verdict, lease.File(path))
+		err = u.checkProject(verdict, service.File(path))
 	}
 	if err != nil {
 		return writeResult{}, err
 	}
 	note := s.whose(ctx, u)
-	var w lease.Written
+	var w backend.Written
 	if err = u.covers(ctx, expected); err == nil {
-		w, err = u.store.WriteWith(ctx, u.token, path, strings.NewReader(args.Content), opts)
+		opts.Token, opts.Path, opts.Content = u.token, path, strings.NewReader(args.Content)
+		w, err = u.store.Write(ctx, opts)
 	}
 	if refused(err) {
-		err = s.refuseToken(ctx, u, []lease.Resource{lease.File(path)}, verdict, err)
-	} else if errors.Is(err, lease.ErrChanged) {
+		err = s.refuseToken(ctx, u, []service.Resource{service.File(path)}, verdict, err)
+	} else if errors.Is(err, service.ErrChanged) {
 		err = refusal{verdict, err.Error(), "Do not send the same content with the new hash: that would undo the other change."}
 	}
 	if w.OwnerChanged {

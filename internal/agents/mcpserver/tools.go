@@ -11,8 +11,9 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/termtext"
-	"github.com/fencepost/fencepost/lease"
 )
 
 // Some clients show a model only the first 512 characters, so those stand alone.
@@ -45,8 +46,8 @@ type (
 func millis[T ~int64](n T) time.Duration { return time.Duration(n) * time.Millisecond }
 
 type resourceArg struct {
-	Kind   lease.Kind `json:"kind" jsonschema:"file: a file, or a directory with everything under it. lock: a name that the agents agree on, for anything else."`
-	Target string     `json:"target" jsonschema:"For a file, its path from the project root; it need not exist, and cannot be a glob. For a lock, its name, such as db:migrations."`
+	Kind   resource.Kind `json:"kind" jsonschema:"file: a file, or a directory with everything under it. lock: a name that the agents agree on, for anything else."`
+	Target string        `json:"target" jsonschema:"For a file, its path from the project root; it need not exist, and cannot be a glob. For a lock, its name, such as db:migrations."`
 }
 
 func (s *server) addTools(sdk *mcp.Server) error {
@@ -128,8 +129,8 @@ func addTool[In, Out any](s *server, sdk *mcp.Server, do func(context.Context, c
 		if err := decodeArguments(req.Params.Arguments, input, &in); err != nil {
 			return nil, err
 		}
-		var shown lease.Token
-		if args, ok := any(in).(interface{ shownToken() lease.Token }); ok {
+		var shown service.Token
+		if args, ok := any(in).(interface{ shownToken() service.Token }); ok {
 			shown = args.shownToken()
 		}
 		var about callerArgs
@@ -167,14 +168,14 @@ func addTool[In, Out any](s *server, sdk *mcp.Server, do func(context.Context, c
 func schemaFor[T any](closed bool) (*jsonschema.Schema, error) {
 	const minTTL, week = 10.0, 7 * 24 * 60 * 60 * 1000.0
 	schema, err := jsonschema.For[T](&jsonschema.ForOptions{TypeSchemas: map[reflect.Type]*jsonschema.Schema{
-		reflect.TypeFor[lease.Kind]():  {Type: "string", Enum: []any{string(lease.KindFile), string(lease.KindLock)}},
-		reflect.TypeFor[lease.Token](): {Type: "integer", Minimum: new(0.0)},
-		reflect.TypeFor[claimTTL]():    {Type: "integer", Minimum: new(minTTL), Maximum: new(week), Default: []byte("600000")},
-		reflect.TypeFor[renewalTTL]():  {Type: "integer", Minimum: new(minTTL), Maximum: new(week)},
-		reflect.TypeFor[claimWait]():   {Type: "integer", Minimum: new(0.0), Maximum: new(week), Default: []byte("0")},
-		reflect.TypeFor[slotCount]():   {Type: "integer", Minimum: new(1.0), Maximum: new(1000.0)},
-		reflect.TypeFor[historySpan](): {Type: "integer", Minimum: new(1.0), Maximum: new(52 * week)},
-		reflect.TypeFor[eventCount]():  {Type: "integer", Minimum: new(1.0), Maximum: new(1000.0), Default: []byte("50")},
+		reflect.TypeFor[resource.Kind](): {Type: "string", Enum: []any{string(resource.KindFile), string(resource.KindLock)}},
+		reflect.TypeFor[service.Token](): {Type: "integer", Minimum: new(0.0)},
+		reflect.TypeFor[claimTTL]():      {Type: "integer", Minimum: new(minTTL), Maximum: new(week), Default: []byte("600000")},
+		reflect.TypeFor[renewalTTL]():    {Type: "integer", Minimum: new(minTTL), Maximum: new(week)},
+		reflect.TypeFor[claimWait]():     {Type: "integer", Minimum: new(0.0), Maximum: new(week), Default: []byte("0")},
+		reflect.TypeFor[slotCount]():     {Type: "integer", Minimum: new(1.0), Maximum: new(1000.0)},
+		reflect.TypeFor[historySpan]():   {Type: "integer", Minimum: new(1.0), Maximum: new(52 * week)},
+		reflect.TypeFor[eventCount]():    {Type: "integer", Minimum: new(1.0), Maximum: new(1000.0), Default: []byte("50")},
 	}})
 	if err == nil {
 		simplify(schema, closed)

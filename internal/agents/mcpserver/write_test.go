@@ -14,7 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
@@ -37,12 +38,12 @@ func TestWriteStoresExactlyTheContent(t *testing.T) {
 }
 
 // wideToken covers all of dir, so that only the root stands between it and a path.
-func wideToken(t *testing.T, root, dir string, flags ...string) lease.Token {
+func wideToken(t *testing.T, root, dir string, flags ...string) service.Token {
 	// Only a store that is named grants what lies outside its project.
 	store, _ := cli(t, root, append([]string{"store"}, flags...)...)
 	out, status := cli(t, root, "claim", "--file", dir, "--ttl", "10m", "--store", strings.TrimSpace(store))
 	require.Zero(t, status)
-	return decode[lease.Token](t, out)
+	return decode[service.Token](t, out)
 }
 
 func TestWriteStaysInsideTheRootAndOutOfTheStoreAndGit(t *testing.T) {
@@ -104,7 +105,7 @@ func TestWriteStaysInsideItsClaim(t *testing.T) {
 	put(t, filepath.Join(root, "docs", "a"), "not claimed")
 	a := startAgent(t, root, "alice")
 	token, locked := a.claim(file("src")), a.claim(lock("docs/a"))
-	refuse := func(token lease.Token, path string) {
+	refuse := func(token service.Token, path string) {
 		before := snapshot(t, root)
 		assert.Contains(t, a.refused("write", obj{"token": token, "path": path, "content": "x"}), "not covered", path)
 		assert.Equal(t, before, snapshot(t, root))
@@ -173,8 +174,8 @@ func TestALinkSwappedInAtAnyStepOfAWriteIsRefused(t *testing.T) {
 			testhelpers.Symlink(t, outside, dir)
 		}}
 
-		c := call{caller: caller{dir: root}, stores: stores{all: []*lease.Store{storeOf(t, p)}}}
-		_, err = (&server{project: p}).write(ctx, c, writeArgs{tokenArgs: tokenArgs{Token: &token, Resource: resourceArg{lease.KindFile, "."}}, Path: "dir/a", Content: "new"})
+		c := call{caller: caller{dir: root}, stores: stores{all: []*service.Store{storeOf(t, p)}}}
+		_, err = (&server{project: p}).write(ctx, c, writeArgs{tokenArgs: tokenArgs{Token: &token, Resource: resourceArg{resource.KindFile, "."}}, Path: "dir/a", Content: "new"})
 		require.NoError(t, p.close())
 		if left > 0 { // the write has fewer steps
 			require.NoError(t, err)

@@ -1,8 +1,10 @@
-// Package backend is the interface between lease.Store and whatever keeps its leases.
+// Package backend is the interface between the lease service and whatever keeps the leases.
 package backend
 
 import (
 	"context"
+	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/lease/resource"
@@ -42,32 +44,56 @@ type Lease struct {
 	// Until is when it expires, on this host's boot clock, or 0. A Remote sets it for its own
 	// tied leases, since its answers can take too long for Left to be of use.
 	Until time.Duration
+	// Seen is the date at which Left was true.
+	Seen time.Time
 	// Previous is set only on a new grant, whose predecessor died, expired or was broken.
 	Previous *Event
 }
 
-// A Handle is what a lease.Store is made of. Our own packages convert one to the
-// other, which reaches the Backend without adding to the public API.
-type Handle struct {
-	_        [0]func() // keeps == away from lease.Store
-	backend  Backend
-	work     Work
-	takeover Takeover
+// ExpiresAt is for display. Setting the date does not move a lease's end.
+func (l *Lease) ExpiresAt() time.Time { return l.Seen.Round(0).Add(l.Left) }
+
+// HolderID is an opaque name that tells apart holders which give the same Owner.
+func (l *Lease) HolderID() string { return strconv.FormatUint(l.Beacon, 16) }
+
+// A Remote is a Backend that several hosts share. A successor on another host cannot stop an
+// earlier holder's work, so a holder has to stop before its lease can run out.
+type Remote interface {
+	Backend
+	// Evict removes a tied lease of another process, for a caller who knows that all
+	// of its work has stopped.
+	Evict(ctx context.Context, token rules.Token) error
+	// NeverCompacted reports whether the store still has every write that was ever made to it.
+	NeverCompacted(ctx context.Context) (bool, error)
 }
 
-// NewHandle returns a Handle on b.
-func NewHandle(b Backend) *Handle {
-	return &Handle{backend: b, takeover: Takeover{Grace: defaultGrace}}
+// An Event is what happened to a lease, with its date.
+type Event struct {
+	rules.Event
+	Date time.Time
 }
 
-// Backend returns what NewHandle was given.
-func (h *Handle) Backend() Backend { return h.backend }
+// Warning words a lease's Previous for its new holder, and returns "" for nil. It
+// quotes what others wrote, so it is safe to show on a terminal.
+func (e *Event) Warning() string {
+	if e == nil {
+		return ""
+	}
+	how := "expired"
+	switch e.Kind {
+	case rules.Died:
+		how = "ended when its process died"
+	case rules.Broken:
+		how = "was broken by " + Who(e.Breakage.By, e.Breakage.Why)
+	}
+	return fmt.Sprintf("the previous lease on %s, held by %s, %s; its work may be half done", List(e.Keys), Who(e.Owner, e.Why), how)
+}
 
-// Work returns the functions that run under the leases of a store that hosts share.
-func (h *Handle) Work() *Work { return &h.work }
-
-// Takeover returns the settings of the claims. Change them only while no claim is under way.
-func (h *Handle) Takeover() *Takeover { return &h.takeover }
+// A Cursor reads a store's history. It is not safe for concurrent use.
+type Cursor interface {
+	// Next returns the events that no earlier call has, oldest first. It does not wait for any.
+	Next(ctx context.Context) ([]Event, error)
+}
 
 // A Filter picks leases. Its zero value picks all.
 type Filter struct {

@@ -101,7 +101,7 @@ func List(keys []resource.Key) string {
 	const most = 3
 	var names []string
 	for _, c := range keys[:min(most, len(keys))] {
-		names = append(names, c.Kind+" "+Quote(c.Label))
+		names = append(names, string(c.Kind)+" "+Quote(c.Label))
 	}
 	if more := len(keys) - most; more > 0 {
 		return fmt.Sprintf("%s and %d more", strings.Join(names, ", "), more)

@@ -154,7 +154,7 @@ func (s *Store) caughtUp(err error) error {
 }
 
 func (s *Store) describe(g *rules.Grant) backend.Lease {
-	return backend.Lease{Ask: g.Ask, Token: g.Token, Left: g.Expires - s.now}
+	return backend.Lease{Ask: g.Ask, Token: g.Token, Left: g.Expires - s.now, Seen: time.Now()}
 }
 
 func (s *Store) heldError(holders []*rules.Grant, waiters []*rules.Place) *backend.HeldError {

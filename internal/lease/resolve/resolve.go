@@ -20,28 +20,27 @@ const (
 	maxPath      = 4 << 10
 )
 
-// named is the shape of lease.Resource, whose package imports this one.
-type named[K ~string] = struct {
-	Kind   K
+// A Resource is a lock or a path, as a caller names it.
+type Resource struct {
+	Kind   resource.Kind
 	Target string
 }
 
-// Keys resolves a list of lease.Resource, and drops repeats. With links, a path
+// Keys resolves a list of resources, and drops repeats. With links, a path
 // that ends in a symbolic link also yields the link's own key.
-func Keys[R ~named[K], K ~string](resources []R, links bool) ([]resource.Key, error) {
+func Keys(resources []Resource, links bool) ([]resource.Key, error) {
 	if len(resources) > MaxResources {
 		return nil, fmt.Errorf("%w: there are %d resources; the limit is %d", resource.ErrInvalid, len(resources), MaxResources)
 	}
 	keys := make([]resource.Key, 0, len(resources))
 	seen := map[[2]string]bool{}
 	add := func(key resource.Key) {
-		if id := [2]string{key.Kind, key.Name}; !seen[id] {
+		if id := [2]string{string(key.Kind), key.Name}; !seen[id] {
 			seen[id] = true
 			keys = append(keys, key)
 		}
 	}
-	for i := range resources {
-		r := named[K](resources[i])
+	for _, r := range resources {
 		var key resource.Key
 		var err error
 		switch r.Kind {

@@ -15,17 +15,20 @@ import (
 // ErrInvalid marks a name or path that can never be claimed.
 var ErrInvalid = errors.New("invalid input")
 
+// A Kind says how a resource's name is read.
+type Kind string
+
 // The kinds of resource.
 const (
-	KindLock = "lock"
-	KindFile = "file"
+	KindLock Kind = "lock"
+	KindFile Kind = "file"
 )
 
 const maxName = 1 << 10
 
 // A Key is a resolved resource. It survives a round trip through JSON.
 type Key struct {
-	Kind string `json:"kind"`
+	Kind Kind `json:"kind"`
 	// Name is canonical and valid UTF-8. A file's is absolute, with forward slashes.
 	Name string `json:"name"`
 	// Label is for display. A file's is its resolved path, as the system spells it.

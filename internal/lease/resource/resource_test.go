@@ -40,7 +40,7 @@ func TestAReusedInodeNumberIsNoConflict(t *testing.T) {
 func TestTheIndexFindsExactlyWhatOverlaps(t *testing.T) {
 	keys := rapid.Custom(func(t *rapid.T) Key {
 		label := "/" + strings.Join(rapid.SliceOfN(rapid.SampledFrom([]string{"a", "A", "ab", "É"}), 0, 3).Draw(t, "names"), "/")
-		key := Key{Kind: rapid.SampledFrom([]string{KindFile, KindFile, KindLock}).Draw(t, "kind"), Name: label, Label: label,
+		key := Key{Kind: rapid.SampledFrom([]Kind{KindFile, KindFile, KindLock}).Draw(t, "kind"), Name: label, Label: label,
 			Folded: rapid.Bool().Draw(t, "folded"), Inode: Inode{Ino: rapid.Uint64Range(0, 3).Draw(t, "inode")}, Linked: rapid.Bool().Draw(t, "linked")}
 		if key.Folded {
 			key.Name = Fold(label)

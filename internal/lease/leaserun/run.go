@@ -1,4 +1,5 @@
-package takeover
+// Package leaserun runs a command under a lease, on record so that the next holder can stop it.
+package leaserun
 
 import (
 	"cmp"
@@ -12,11 +13,10 @@ import (
 
 	"github.com/fencepost/fencepost/internal/childproc"
 	"github.com/fencepost/fencepost/internal/keeper"
-	"github.com/fencepost/fencepost/internal/lease/access"
-	"github.com/fencepost/fencepost/internal/lease/backend"
-	"github.com/fencepost/fencepost/internal/lease/renewal"
+	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/lease/trees"
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/renewloop"
 )
 
 const duty keeper.Duty[task] = "lease"
@@ -25,13 +25,36 @@ func init() {
 	duty.Serve(func(k *keeper.Keeper, o task) (int, error) { return keepLease(k, o, nil) })
 }
 
-// HolderVariable names the holder of a claim that gives none.
-const HolderVariable = "FENCEPOST_HOLDER"
+// A Claim is the lease that a command is to run under.
+type Claim struct {
+	// Store is a directory, or a URL if Remote is set.
+	Store   string
+	Remote  *Remote
+	Request service.Request
+	Wait    time.Duration
+	// Strict gives the lease back if an earlier holder's command cannot be stopped.
+	Strict bool
+}
+
+// A claimant is a Claim in the keeper, with its store open.
+type claimant struct {
+	Claim
+	store    *service.Store
+	takeover service.Takeover
+	// hung says that a call to the store has not returned, so no other is waited for.
+	hung bool
+}
+
+func (c *claimant) acquire(ctx context.Context, req service.Request, wait time.Duration) (service.Lease, error) {
+	granted, err := c.store.Claim(ctx, req, wait, c.takeover)
+	c.hung = errors.Is(err, service.ErrHung)
+	return granted, err
+}
 
 // A task is a Claim on its way to the keeper.
 type task struct {
 	Store                     keeper.Text
-	Locks, Files              []keeper.Text
+	Resources                 [][2]keeper.Text // kind and target
 	Owner, Why, Holder        keeper.Text
 	TTL, Wait                 time.Duration
 	Strict, Shared, Reentrant bool
@@ -52,11 +75,15 @@ func Run(command keeper.Command, claim Claim, ports PortRange, listener keeper.L
 	if err != nil {
 		return 1, err
 	}
-	status, err = w.Run(context.Background(), task{
-		Store: keeper.Text(claim.Store), Locks: keeper.Convert[keeper.Text](claim.Locks), Files: keeper.Convert[keeper.Text](claim.Files),
-		Owner: keeper.Text(claim.Owner), Why: keeper.Text(claim.Why), TTL: claim.TTL, Wait: claim.Wait, Strict: claim.Strict, Ports: ports,
-		Holder: keeper.Text(claim.Holder), Shared: claim.Shared, Reentrant: claim.Reentrant, Slots: claim.Slots, HolderPID: claim.HolderPID,
-	})
+	req := claim.Request
+	t := task{
+		Store: keeper.Text(claim.Store), Owner: keeper.Text(req.Owner), Why: keeper.Text(req.Why), TTL: req.TTL, Wait: claim.Wait, Strict: claim.Strict, Ports: ports,
+		Holder: keeper.Text(req.Holder), Shared: req.Shared, Reentrant: req.Reentrant, Slots: req.Slots, HolderPID: req.HolderPID,
+	}
+	for _, r := range req.Resources {
+		t.Resources = append(t.Resources, [2]keeper.Text{keeper.Text(r.Kind), keeper.Text(r.Target)})
+	}
+	status, err = w.Run(context.Background(), t)
 	if !errors.Is(err, keeper.ErrKilled) {
 		return status, err
 	}
@@ -84,25 +111,36 @@ func Run(command keeper.Command, claim Claim, ports PortRange, listener keeper.L
 
 // keepLease runs the command under a lease that also ends with this process.
 func keepLease(k *keeper.Keeper, o task, remote *Remote) (status int, err error) {
-	c, err := newClaimant(Claim{
-		Store: string(o.Store), Locks: keeper.Convert[string](o.Locks), Files: keeper.Convert[string](o.Files),
-		Owner: string(o.Owner), Why: string(o.Why), TTL: o.TTL, Wait: o.Wait, Grace: k.Grace, Strict: o.Strict,
-		Holder: string(o.Holder), Shared: o.Shared, Reentrant: o.Reentrant, Slots: o.Slots, HolderPID: o.HolderPID, Remote: remote,
-	}, k)
-	if err != nil {
+	req := service.Request{
+		Owner: string(o.Owner), Why: string(o.Why), TTL: o.TTL, Tied: true,
+		Holder: string(o.Holder), Shared: o.Shared, Reentrant: o.Reentrant, Slots: o.Slots, HolderPID: o.HolderPID,
+	}
+	for _, r := range o.Resources {
+		req.Resources = append(req.Resources, service.Resource{Kind: resource.Kind(r[0]), Target: string(r[1])})
+	}
+	c := &claimant{
+		Claim:    Claim{Store: string(o.Store), Remote: remote, Request: req, Wait: o.Wait},
+		takeover: service.Takeover{Grace: k.Grace, Lenient: !o.Strict, Listener: k},
+	}
+	if remote == nil {
+		c.store = service.Local(c.Store)
+	} else if c.store, err = remote.open(c.Store); err != nil {
 		return 1, err
 	}
-	defer c.close()
-	c.tied = true
+	defer func() {
+		if !c.hung {
+			_ = c.store.Close()
+		}
+	}()
 
 	var g grant
 	if o.Ports == (PortRange{}) {
-		g.Lease, err = c.acquire(k.Starting)
+		g.Lease, err = c.acquire(k.Starting, req, c.Wait)
 	} else {
 		g, err = c.acquirePort(k.Starting, o.Ports)
 	}
-	if held, ok := errors.AsType[*lease.HeldError](err); ok {
-		return 1, keeper.Failure(keeper.ErrRefused, Refusal(held))
+	if errors.Is(err, service.ErrHeld) {
+		return 1, keeper.Failure(keeper.ErrRefused, service.Advise(err))
 	} else if err != nil {
 		return 1, err
 	}
@@ -119,25 +157,25 @@ func (g grant) variables() []string {
 		env = append(env, "FENCEPOST_SLOT="+strconv.Itoa(g.Slot))
 	}
 	if g.Holder != "" {
-		env = append(env, HolderVariable+"="+g.Holder)
+		env = append(env, service.HolderVariable+"="+g.Holder)
 	}
 	return env
 }
 
 // runLeased keeps the lease renewed around the command, and then releases it. From
 // here on, no call to the store is waited for beyond the lease's end.
-func (c *claimant) runLeased(k *keeper.Keeper, token lease.Token, env []string) (status int, err error) {
-	own, err := access.Find(context.Background(), c.store, token)
+func (c *claimant) runLeased(k *keeper.Keeper, token service.Token, env []string) (status int, err error) {
+	own, err := c.store.Find(context.Background(), token)
 	if err != nil {
 		return 1, notStarted(err)
 	}
 	var tree atomic.Pointer[childproc.Tree]
 	suspended := func() bool { return tree.Load() != nil && tree.Load().Suspended() }
-	holder := renewal.Holder{Paused: suspended, Lost: func(err error) { k.Lose(asLoss(err)) }, Grace: k.Grace, MustStopBy: endBefore(k, own.TTL)}
+	holder := renewloop.Holder{Paused: suspended, Lost: func(err error) { k.Lose(asLoss(err)) }, Grace: k.Grace, MustStopBy: endBefore(k, own.TTL)}
 	if c.Remote != nil {
 		holder.MustStopBy = k.KillAt
 	}
-	loop := renewal.Start(access.Backend(c.store), own, holder)
+	loop := c.store.KeepRenewed(own, holder)
 	defer func() {
 		if c.Remote != nil && k.Unstoppable {
 			c.hung = true // no successor elsewhere could stop what is left, so the lease is not given up early
@@ -188,8 +226,8 @@ func (c *claimant) runLeased(k *keeper.Keeper, token lease.Token, env []string) 
 
 // record puts the tree on record in the first of the store's directories that takes it, and
 // sends the file. It goes on by itself if the caller gives up on a store that hangs.
-func (c *claimant) record(own backend.Lease, marks childproc.Marks, recorded chan<- trees.File) error {
-	dirs, err := access.Backend(c.store).TreeDirs(context.Background())
+func (c *claimant) record(own service.Lease, marks childproc.Marks, recorded chan<- trees.File) error {
+	dirs, err := c.store.TreeDirs(context.Background())
 	for _, dir := range dirs {
 		file := trees.File{Store: dir, Token: own.Token}
 		if err = file.Write(own.Scope, marks); err == nil {
@@ -204,7 +242,7 @@ func (c *claimant) record(own backend.Lease, marks childproc.Marks, recorded cha
 }
 
 func notStarted(cause error) error {
-	if errors.Is(cause, lease.ErrStale) {
+	if errors.Is(cause, service.ErrStale) {
 		return keeper.Failure(keeper.ErrRefused, "the lease ended before the command started, so nothing was started; try again with a longer --ttl")
 	}
 	return fmt.Errorf("nothing was started, because the lease cannot be confirmed: %w", cause)

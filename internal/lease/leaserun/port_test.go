@@ -1,4 +1,4 @@
-package takeover
+package leaserun
 
 import (
 	"net"

@@ -1,4 +1,4 @@
-package succession
+package service
 
 import (
 	"context"
@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/fencepost/fencepost/internal/childproc"
-	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/trees"
 )
@@ -20,14 +19,14 @@ type predecessor struct {
 	unreadable error
 }
 
-func read(file trees.File) predecessor {
+func readPredecessor(file trees.File) predecessor {
 	record, err := file.Read()
 	return predecessor{file, record, err}
 }
 
 // records returns the files of all the trees that this host has on record for a store.
-func records(ctx context.Context, store backend.Backend) ([]trees.File, error) {
-	dirs, err := store.TreeDirs(ctx)
+func (s *Store) records(ctx context.Context) ([]trees.File, error) {
+	dirs, err := s.TreeDirs(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -45,8 +44,8 @@ func records(ctx context.Context, store backend.Backend) ([]trees.File, error) {
 // predecessors returns the trees that a grant leaves no room for. Their tokens may be as high
 // as its own or higher, if the store was restored. A tree whose lease still stands is no
 // predecessor, whatever its record says: the store would not have made the grant.
-func predecessors(ctx context.Context, store backend.Backend, granted backend.Lease) ([]predecessor, error) {
-	files, err := records(ctx, store)
+func (s *Store) predecessors(ctx context.Context, granted Lease) ([]predecessor, error) {
+	files, err := s.records(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -54,17 +53,17 @@ func predecessors(ctx context.Context, store backend.Backend, granted backend.Le
 	for _, file := range files {
 		// The new holder has recorded nothing yet, so a record with its token is an older one's.
 		if file.Token != granted.Token {
-			if p := read(file); p.unreadable == nil && !granted.Displaces(p.record.Scope()) {
+			if p := readPredecessor(file); p.unreadable == nil && !granted.Displaces(p.record.Scope()) {
 				continue
 			}
-			if _, err := store.Find(ctx, file.Token); err == nil {
+			if _, err := s.Find(ctx, file.Token); err == nil {
 				continue
-			} else if !errors.Is(err, backend.ErrStale) {
+			} else if !errors.Is(err, ErrStale) {
 				return nil, err
 			}
 		}
 		// Read it again. A command that has ended well meanwhile may leave its daemons running.
-		if p := read(file); !errors.Is(p.unreadable, trees.ErrNoTree) {
+		if p := readPredecessor(file); !errors.Is(p.unreadable, trees.ErrNoTree) {
 			inTheWay = append(inTheWay, p)
 		} else if file.Token != granted.Token {
 			_ = file.Remove()
@@ -90,46 +89,42 @@ func (p predecessor) running() ([]childproc.Process, error) {
 }
 
 // ending says what p's record can of the end of its lease.
-func (p predecessor) ending(successor backend.Lease) *backend.Event {
+func (p predecessor) ending(successor Lease) *Event {
 	ask := rules.Ask{Scope: p.record.Scope(), Tied: true}
 	if p.unreadable != nil {
 		ask.Scope = successor.Scope
 	}
-	return &backend.Event{Event: rules.Event{Kind: rules.Expired, Token: p.file.Token, Ask: &ask}, Date: time.Now()}
+	return &Event{Event: rules.Event{Kind: rules.Expired, Token: p.file.Token, Ask: &ask}, Date: time.Now()}
 }
 
-// Break ends a lease. If that has ended already and its command may still run, it lets the
-// next claim go on even if it cannot stop that command.
-func Break(ctx context.Context, store backend.Backend, broken rules.Breakage) error {
-	answer := store.Break(ctx, broken)
-	if !errors.Is(answer, backend.ErrStale) {
-		return answer
-	}
-	files, err := records(ctx, store)
+// waive marks the tree of an ended lease, if that may still run, so that the next claim goes on
+// even if it cannot stop the tree. If there is no such tree it returns stale, the store's answer.
+func (s *Store) waive(ctx context.Context, token Token, stale error) error {
+	files, err := s.records(ctx)
 	if err != nil {
-		return errors.Join(answer, err)
+		return errors.Join(stale, err)
 	}
 	for _, file := range files {
-		if file.Token != broken.Token || file.IsWaived() {
+		if file.Token != token || file.IsWaived() {
 			continue
 		}
-		if alive, err := read(file).running(); len(alive) > 0 || err != nil && !errors.Is(err, trees.ErrNoTree) {
+		if alive, err := readPredecessor(file).running(); len(alive) > 0 || err != nil && !errors.Is(err, trees.ErrNoTree) {
 			return file.Waive()
 		}
 	}
-	return answer
+	return stale
 }
 
 // refuseSecondMount fails while a command runs under this same store through another
 // file system. It must come before any claim: the lock that shows the command's
 // keeper alive is not seen from here, so the claim would end a healthy lease.
-func refuseSecondMount(ctx context.Context, store backend.Backend) error {
-	if backend.IsRemote(store) {
+func (s *Store) refuseSecondMount(ctx context.Context) error {
+	if s.Remote() != nil {
 		return nil
 	}
-	files, _ := records(ctx, store) // The claim or its takeover reports a store that cannot be read.
+	files, _ := s.records(ctx) // The claim or its takeover reports a store that cannot be read.
 	for _, file := range files {
-		p := read(file)
+		p := readPredecessor(file)
 		if p.unreadable != nil || !file.IsFromAnotherMount(p.record) {
 			continue
 		}
@@ -143,6 +138,6 @@ func refuseSecondMount(ctx context.Context, store backend.Backend) error {
 }
 
 func (p predecessor) refusal(why string) error {
-	ended := backend.Lease{Token: p.file.Token, Ask: rules.Ask{Scope: p.record.Scope(), Tied: true}}
-	return &backend.HeldError{Holders: []backend.Lease{ended}, Unstopped: why}
+	ended := Lease{Token: p.file.Token, Ask: rules.Ask{Scope: p.record.Scope(), Tied: true}, Seen: time.Now()}
+	return &HeldError{Holders: []Lease{ended}, Unstopped: why}
 }

@@ -1,4 +1,4 @@
-package takeover
+package leaserun
 
 import (
 	"context"
@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/keeper"
-	"github.com/fencepost/fencepost/lease"
+	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 // A PortRange is the TCP ports from First to Last. The zero value is none.
@@ -19,7 +19,7 @@ type PortRange struct{ First, Last int }
 
 // A grant is a lease, and the port that is among its locks, or 0.
 type grant struct {
-	lease.Lease
+	service.Lease
 	port int
 }
 
@@ -29,11 +29,11 @@ func (c *claimant) acquirePort(ctx context.Context, ports PortRange) (grant, err
 	deadline := time.Now().Add(c.Wait)
 	for first := true; ; first = false {
 		g, err := c.tryPorts(ctx, ports, deadline)
-		if !errors.Is(err, keeper.ErrRefused) || !time.Now().Before(deadline) {
+		if _, none := errors.AsType[service.Refusal](err); !none || !time.Now().Before(deadline) {
 			return g, err
 		}
 		if first {
-			c.listener.Waiting(err.Error())
+			c.takeover.Listener.Waiting(err.Error())
 		}
 		select {
 		case <-ctx.Done():
@@ -44,21 +44,24 @@ func (c *claimant) acquirePort(ctx context.Context, ports PortRange) (grant, err
 }
 
 func (c *claimant) tryPorts(ctx context.Context, ports PortRange, deadline time.Time) (grant, error) {
-	asked := c.Claim
-	defer func() { c.Claim = asked }()
+	req := c.Request
+	locks := slices.IndexFunc(req.Resources, func(r service.Resource) bool { return r.Kind != resource.KindLock })
+	if locks < 0 {
+		locks = len(req.Resources)
+	}
 	var obstacle error
 	for port := ports.First; port <= ports.Last; port++ {
 		lock := "port:" + strconv.Itoa(port)
-		c.Locks, c.Wait = append(slices.Clip(asked.Locks), lock), 0
+		req.Resources = slices.Insert(slices.Clone(c.Request.Resources), locks, service.Lock(lock))
 		// The claim comes first, because it stops an earlier holder that has the port bound.
-		g, err := c.acquire(ctx)
-		held, isHeld := errors.AsType[*lease.HeldError](err)
+		g, err := c.acquire(ctx, req, 0)
+		held, isHeld := errors.AsType[*service.HeldError](err)
 		if isHeld && !involves(held, lock) {
 			// No other port would help, so queue with this one.
-			c.Wait, isHeld = time.Until(deadline), false
-			g, err = c.acquire(ctx)
+			isHeld = false
+			g, err = c.acquire(ctx, req, time.Until(deadline))
 		}
-		if isHeld || errors.Is(err, keeper.ErrRefused) {
+		if _, refused := errors.AsType[service.Refusal](err); isHeld || refused {
 			obstacle = err
 			continue
 		} else if err != nil {
@@ -68,22 +71,22 @@ func (c *claimant) tryPorts(ctx context.Context, ports PortRange, deadline time.
 		if obstacle == nil {
 			return grant{g, port}, nil
 		}
-		if err := c.store.Release(ctx, g.Token); err != nil && !errors.Is(err, lease.ErrStale) {
+		if err := c.store.Release(ctx, g.Token); err != nil && !errors.Is(err, service.ErrStale) {
 			return grant{}, err
 		}
 	}
-	return grant{}, keeper.Failure(keeper.ErrRefused, fmt.Sprintf("cannot claim any port from %d to %d: %v; widen the range, or use --wait", ports.First, ports.Last, obstacle))
+	return grant{}, service.Refusal(fmt.Sprintf("cannot claim any port from %d to %d: %v; widen the range, or use --wait", ports.First, ports.Last, obstacle))
 }
 
-func involves(held *lease.HeldError, lock string) bool {
-	var claims []lease.Claim
+func involves(held *service.HeldError, lock string) bool {
+	var keys []resource.Key
 	for _, holder := range held.Holders {
-		claims = append(claims, holder.Claims...)
+		keys = append(keys, holder.Keys...)
 	}
 	for _, waiter := range held.Waiters {
-		claims = append(claims, waiter.Claims...)
+		keys = append(keys, waiter.Keys...)
 	}
-	return slices.ContainsFunc(claims, func(c lease.Claim) bool { return c.Kind == lease.KindLock && c.Key == lock })
+	return slices.ContainsFunc(keys, func(key resource.Key) bool { return key.Kind == resource.KindLock && key.Name == lock })
 }
 
 // canBind tries each address that a server is likely to listen on. Outside Linux only the very

@@ -1,9 +1,8 @@
-package takeover
+package leaserun
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"strconv"
@@ -11,30 +10,28 @@ import (
 
 	"github.com/fencepost/fencepost/internal/childproc"
 	"github.com/fencepost/fencepost/internal/keeper"
-	"github.com/fencepost/fencepost/internal/lease/access"
-	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/lease/trees"
-	"github.com/fencepost/fencepost/lease"
 )
 
 // A Remote is a kind of store that several hosts share. A successor on another host cannot
 // stop an earlier holder's command, so each keeper stops its own before the lease can run out.
 type Remote struct {
 	duty keeper.Duty[task]
-	open func(url string) (*lease.Store, error)
+	open func(url string) (*service.Store, error)
 }
 
 // ServeRemote belongs in an init function of a package that imports all that open needs,
 // since a keeper runs inside that call.
-func ServeRemote(name string, open func(url string) (*lease.Store, error)) *Remote {
+func ServeRemote(name string, open func(url string) (*service.Store, error)) *Remote {
 	r := &Remote{keeper.Duty[task](name), open}
 	r.duty.Serve(func(k *keeper.Keeper, o task) (int, error) { return keepLease(k, o, r) })
 	return r
 }
 
 // Open returns the store at url.
-func (r *Remote) Open(url string) (*lease.Store, error) { return r.open(url) }
+func (r *Remote) Open(url string) (*service.Store, error) { return r.open(url) }
 
 // afterKeeper stops the tree of a keeper that was killed, and then frees its lease, which
 // would otherwise stand until a successor had watched it for its TTL.
@@ -57,12 +54,13 @@ func (r *Remote) afterKeeper(w *keeper.Wrapper[task], marks childproc.Marks, url
 
 	brief, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
-	_ = unlessStuck(brief, 0, func() error {
-		store, err := r.open(url)
-		if err != nil {
-			return err
+	go func() {
+		defer cancel()
+		if store, err := r.open(url); err == nil {
+			_ = store.Remote().Evict(brief, rules.Token(token))
+			_ = store.Close()
 		}
-		return errors.Join(access.Backend(store).(backend.Remote).Evict(brief, rules.Token(token)), store.Close())
-	})
+	}()
+	<-brief.Done()
 	return cmp.Or(w.TimedOut(), outcome)
 }

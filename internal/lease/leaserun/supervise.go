@@ -1,4 +1,4 @@
-package takeover
+package leaserun
 
 import (
 	"context"
@@ -6,13 +6,13 @@ import (
 
 	"github.com/fencepost/fencepost/internal/childproc"
 	"github.com/fencepost/fencepost/internal/keeper"
-	"github.com/fencepost/fencepost/internal/lease/backend"
-	"github.com/fencepost/fencepost/internal/lease/renewal"
+	"github.com/fencepost/fencepost/internal/lease/service"
+	"github.com/fencepost/fencepost/internal/renewloop"
 )
 
 // seeToEnd looks after a command that has started, and stops the loop once the lease
 // has done its work.
-func seeToEnd(k *keeper.Keeper, loop *renewal.Loop) {
+func seeToEnd(k *keeper.Keeper, loop *renewloop.Loop) {
 	k.Attend(k.Tree.Exited())
 	// A shell that dies of a signal leaves its foreground work behind, which is no daemon.
 	// So does one that traps TERM and exits.
@@ -47,7 +47,7 @@ func seeToEnd(k *keeper.Keeper, loop *renewal.Loop) {
 }
 
 // lostMeanwhile stops the loop, and returns why the lease may have ended before its command did.
-func lostMeanwhile(k *keeper.Keeper, loop *renewal.Loop) error {
+func lostMeanwhile(k *keeper.Keeper, loop *renewloop.Loop) error {
 	if !k.HasKillTime() {
 		if lost := loop.Stop(); lost != nil {
 			return lost
@@ -60,7 +60,7 @@ func lostMeanwhile(k *keeper.Keeper, loop *renewal.Loop) error {
 		k.Spare()
 	}
 	_ = loop.Stop()
-	if err := loop.Confirm(); errors.Is(err, backend.ErrStale) {
+	if err := loop.Confirm(); errors.Is(err, service.ErrStale) {
 		return err
 	}
 	return nil

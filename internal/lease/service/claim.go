@@ -1,0 +1,168 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+	"unicode/utf8"
+
+	"github.com/fencepost/fencepost/internal/lease/backend"
+	"github.com/fencepost/fencepost/internal/lease/presence"
+	"github.com/fencepost/fencepost/internal/lease/resolve"
+	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/redact"
+)
+
+// HolderVariable names the holder of a claim that gives none.
+const HolderVariable = "FENCEPOST_HOLDER"
+
+const (
+	minTTL   = 10 * time.Millisecond
+	maxTTL   = 7 * 24 * time.Hour
+	maxText  = 1 << 10
+	maxSlots = 1000
+)
+
+// A Request asks for a lease. lease.Request says what its fields mean.
+type Request struct {
+	Resources               []Resource
+	TTL                     time.Duration
+	Owner, Why, Holder      string
+	Tied, Shared, Reentrant bool
+	Slots, HolderPID        int
+}
+
+// TryAcquire claims the resources, or returns a [*HeldError] at once.
+func (s *Store) TryAcquire(ctx context.Context, req Request, how Takeover) (Lease, error) {
+	if err := ctx.Err(); err != nil {
+		return Lease{}, err
+	}
+	process, err := req.Process()
+	if err != nil {
+		return Lease{}, err
+	}
+	ask, err := req.Resolve(process)
+	if err != nil {
+		return Lease{}, err
+	}
+	return s.grant(ctx, how, func() (Lease, error) { return s.backend.TryAcquire(ctx, ask) })
+}
+
+// Acquire claims the resources, and waits its turn if need be. If ctx ends the wait, the error
+// is a [*HeldError] whose Ended is set.
+func (s *Store) Acquire(ctx context.Context, req Request, how Takeover) (Lease, error) {
+	if err := ctx.Err(); errors.Is(err, context.Canceled) {
+		return Lease{}, err
+	}
+	process, err := req.Process()
+	if err != nil {
+		return Lease{}, err
+	}
+	return s.grant(ctx, how, func() (Lease, error) {
+		return s.backend.Acquire(ctx, func() (rules.Ask, error) { return req.Resolve(process) })
+	})
+}
+
+// Claim is Acquire for a command or a hook. It waits for no longer than wait, and tells
+// how.Listener, which must be set, what it waits for and whether earlier work may be half done.
+// Every refusal matches [ErrHeld].
+func (s *Store) Claim(ctx context.Context, req Request, wait time.Duration, how Takeover) (Lease, error) {
+	how.abort = ctx.Done()
+	granted, err := s.TryAcquire(ctx, req, how)
+	if held, ok := errors.AsType[*HeldError](err); ok && held.Unstopped == "" && wait > 0 {
+		how.Listener.Waiting(err.Error())
+		waiting, cancel := context.WithTimeout(ctx, wait)
+		defer cancel()
+		granted, err = s.Acquire(waiting, req, how)
+	}
+	if granted.Previous != nil {
+		how.Listener.Warn(granted.Previous.Warning())
+	}
+	if errors.Is(err, ErrStale) && !errors.Is(err, ErrHung) {
+		err = Refusal(fmt.Sprintf("the lease ended while an earlier holder's command was being stopped: %v; try again", err))
+	}
+	return granted, err
+}
+
+// A Refusal is a claim's failure that matches [ErrHeld] and has no holder to name.
+type Refusal string
+
+func (r Refusal) Error() string { return string(r) }
+
+// Is reports whether target is ErrHeld.
+func (Refusal) Is(target error) bool { return target == ErrHeld }
+
+// Advise words a refused claim for the user of a command.
+func Advise(refusal error) string {
+	held, ok := errors.AsType[*HeldError](refusal)
+	if !ok || len(held.WaitingForCaller) > 0 || held.Unstopped != "" {
+		return refusal.Error()
+	}
+	return held.Error() + "; use --wait to wait for it"
+}
+
+// Resolve validates a request, and gives its resources their canonical names. process is the
+// one that HolderPID names.
+func (r Request) Resolve(process rules.Process) (rules.Ask, error) {
+	if len(r.Resources) == 0 {
+		return rules.Ask{}, fmt.Errorf("%w: there is no resource to claim", ErrInvalidInput)
+	}
+	for _, err := range [...]error{checkTTL(r.TTL), checkText("owner", r.Owner), checkText("reason", r.Why), r.checkMode()} {
+		if err != nil {
+			return rules.Ask{}, err
+		}
+	}
+	keys, err := resolve.Keys(r.Resources, true)
+	if err == nil && r.Slots > 0 && (len(keys) > 1 || keys[0].Kind != resource.KindLock) {
+		err = fmt.Errorf("%w: slots are for one lock and nothing else, but the claim is for %s", ErrInvalidInput, backend.List(keys))
+	}
+	mode := rules.Mode{Shared: r.Shared, Slots: r.Slots, Holder: r.Holder, Reentrant: r.Reentrant}
+	return rules.Ask{Scope: rules.Scope{Keys: keys, Mode: mode}, TTL: r.TTL, Owner: r.Owner, Why: redact.Text(r.Why), Tied: r.Tied, Process: process}, err
+}
+
+func (r Request) checkMode() error {
+	switch {
+	case r.Slots < 0 || r.Slots > maxSlots:
+		return fmt.Errorf("%w: the number of slots is %d; it must be from 1 to %d", ErrInvalidInput, r.Slots, maxSlots)
+	case r.Shared && r.Slots > 0:
+		return fmt.Errorf("%w: a claim cannot both be shared and have slots", ErrInvalidInput)
+	case r.Reentrant && r.Holder == "":
+		return fmt.Errorf("%w: a reentrant claim needs a holder", ErrInvalidInput)
+	}
+	return checkHolder(r.Holder)
+}
+
+func checkHolder(holder string) error {
+	if err := checkText("holder", holder); err != nil || utf8.ValidString(holder) {
+		return err
+	}
+	return fmt.Errorf("%w: the holder %q is not UTF-8", ErrInvalidInput, holder)
+}
+
+// Process looks up HolderPID. That is done once for a claim, since a pid can be reused while it waits.
+func (r Request) Process() (rules.Process, error) {
+	if r.HolderPID == 0 {
+		return rules.Process{}, nil
+	}
+	p, ok := presence.FindProcess(r.HolderPID)
+	if !ok {
+		return rules.Process{}, fmt.Errorf("%w: the holder's pid is %d, and there is no such process", ErrInvalidInput, r.HolderPID)
+	}
+	return rules.Process(p), nil
+}
+
+func checkTTL(ttl time.Duration) error {
+	if ttl < minTTL || ttl > maxTTL {
+		return fmt.Errorf("%w: the TTL is %v; it must be from 10ms to 7 days", ErrInvalidInput, ttl)
+	}
+	return nil
+}
+
+func checkText(field, text string) error {
+	if len(text) > maxText {
+		return fmt.Errorf("%w: the %s has %d bytes; the limit is %d", ErrInvalidInput, field, len(text), maxText)
+	}
+	return nil
+}
