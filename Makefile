@@ -1,4 +1,4 @@
-.PHONY: build test test-full test-agents test-cluster lint demo soak bench dist verify-package test-windows
+.PHONY: build test test-full test-agents test-cluster lint docs demo soak bench dist verify-package test-windows
 
 build: ## the commands, in bin/
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
@@ -17,6 +17,9 @@ test-cluster: build ## three etcd members and two hosts, under faults; SHORT=1 d
 
 lint: ## needs golangci-lint, in the version that .ci/run pins
 	scripts/lint.sh
+
+docs: ## docs/cli.md, from the help texts
+	go run ./internal/cli/manpages -reference docs/cli.md
 
 demo: build
 	@PATH="$(CURDIR)/bin:$$PATH" scripts/demo.sh

@@ -59,7 +59,7 @@ func (c Choice) ForRun(runID string, needsHistory bool) (Choice, error) {
 }
 
 // hasOpenAttempt reports whether the latest attempt of a run, or of any if runID is "",
-// may lack both a final proof and an abandonment. It goes by the format in docs/journal.md,
+// may lack both a final proof and an abandonment. It goes by the format in docs/formats.md,
 // since package lease asks too, and must not link the journal and SQLite.
 func hasOpenAttempt(store, runID string) bool {
 	run := filepath.Join(store, "attempts", runID)

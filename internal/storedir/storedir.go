@@ -1,5 +1,5 @@
 // Package storedir finds and creates the directory that holds a project's
-// leases and attempts. docs/store.md gives the rules.
+// leases and attempts. docs/cli.md gives the rules.
 package storedir
 
 import (

@@ -63,7 +63,7 @@ func examinePlatform(ctx context.Context, storeDir string, problems *Problems) P
 		problems.add(Error, "platform", "no attempt can run here: "+plain.Error(), "run attempts outside this sandbox, or "+useAnotherStore)
 	case scan != nil && childproc.FollowsDescendants:
 		problems.add(Warning, "platform", "once a keeper is killed, nothing can prove that its tree has ended: "+scan.Error(),
-			"check for leftover processes yourself, or run jobs outside this sandbox; docs/platforms.md has more")
+			"check for leftover processes yourself, or run jobs outside this sandbox; docs/troubleshooting.md has more")
 	}
 
 	return Platform{

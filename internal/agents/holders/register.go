@@ -1,6 +1,6 @@
 // Package holders is the register of coding agents' conversations. Hooks write it. An
 // agent's shell and MCP server read it, so that all three claim as one holder.
-// docs/hooks.md describes the files.
+// docs/formats.md says where.
 //
 // No lease depends on the register, so nothing here is synced.
 package holders

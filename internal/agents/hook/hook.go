@@ -1,5 +1,5 @@
 // Package hook holds the rules by which coding agents' hooks, and git's, respect claims.
-// docs/hooks.md describes them.
+// docs/agents.md describes them.
 //
 // Unlike the rest of Fencepost, a hook fails open: if it cannot tell, it lets the call
 // through and warns, because an agent that can edit nothing is of no use.

@@ -14,7 +14,7 @@ import (
 
 // examples returns the manual's code blocks in one language.
 func examples(t *testing.T, language string) (blocks []string) {
-	manual := contentOf(t, filepath.Join("..", "..", "..", "docs", "mcp.md"))
+	manual := contentOf(t, filepath.Join("..", "..", "..", "docs", "agents.md"))
 	for _, match := range regexp.MustCompile("(?s)```"+language+"\r?\n(.*?)\r?\n```").FindAllStringSubmatch(manual, -1) {
 		blocks = append(blocks, match[1])
 	}

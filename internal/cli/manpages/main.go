@@ -1,8 +1,9 @@
-// Command manpages writes a manual page for fencepost-server and for each verb of fencepost,
-// from the same source as their --help. scripts/dist.sh runs it; it is not part of any
+// Command manpages turns the help texts of fencepost and fencepost-server into manual pages, or
+// into the command reference. scripts/dist.sh and `make docs` run it; it is not part of any
 // command that is shipped.
 //
 //	go run ./internal/cli/manpages DIR VERSION DATE
+//	go run ./internal/cli/manpages -reference docs/cli.md
 package main
 
 import (
@@ -21,12 +22,18 @@ import (
 )
 
 func main() {
-	if len(os.Args) != 4 {
-		fmt.Fprintln(os.Stderr, "usage: manpages DIR VERSION DATE")
+	var err error
+	switch args := os.Args[1:]; {
+	case len(args) == 2 && args[0] == "-reference":
+		err = os.WriteFile(args[1], []byte(reference()), 0o644)
+	case len(args) == 3:
+		m := manual{dir: args[0], version: args[1], date: args[2]}
+		err = errors.Join(m.write(cli.Tree()), m.write(mcpserver.Command()))
+	default:
+		fmt.Fprintln(os.Stderr, "usage: manpages DIR VERSION DATE | manpages -reference FILE")
 		os.Exit(2)
 	}
-	m := manual{dir: os.Args[1], version: os.Args[2], date: os.Args[3]}
-	if err := errors.Join(m.write(cli.Tree()), m.write(mcpserver.Command())); err != nil {
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "manpages:", err)
 		os.Exit(1)
 	}
@@ -106,24 +113,35 @@ func options(heading string, flags *pflag.FlagSet) string {
 		return ""
 	}
 	text := ".SH " + heading + "\n"
+	for _, o := range optionsOf(flags) {
+		var value string
+		if o.value != "" {
+			value = ` \fI` + literal(o.value) + `\fR`
+		}
+		text += fmt.Sprintf(".TP\n\\fB%s\\fR%s\n%s\n", literal(o.name), value, literal(o.usage))
+	}
+	return text
+}
+
+// An option is a flag as --help shows it.
+type option struct{ name, value, usage string }
+
+func optionsOf(flags *pflag.FlagSet) (list []option) {
 	flags.VisitAll(func(f *pflag.Flag) {
 		if f.Hidden {
 			return
 		}
-		name := "--" + f.Name
+		o := option{name: "--" + f.Name}
 		if f.Shorthand != "" {
-			name = "-" + f.Shorthand + ", " + name
+			o.name = "-" + f.Shorthand + ", " + o.name
 		}
-		value, usage := pflag.UnquoteUsage(f)
-		if value != "" {
-			value = ` \fI` + literal(value) + `\fR`
-		}
+		o.value, o.usage = pflag.UnquoteUsage(f)
 		if !slices.Contains([]string{"", "0", "false", "[]"}, f.DefValue) {
-			usage += " (default " + f.DefValue + ")"
+			o.usage += " (default " + f.DefValue + ")"
 		}
-		text += fmt.Sprintf(".TP\n\\fB%s\\fR%s\n%s\n", literal(name), value, literal(usage))
+		list = append(list, o)
 	})
-	return text
+	return list
 }
 
 // literal makes roff print text as it is, so that an example can be pasted into a shell.

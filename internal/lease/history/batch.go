@@ -3,7 +3,7 @@
 // Events cost no write of their own. They fall out of the fold over the log, and
 // whoever replaces a segment appends that segment's events here. No lease depends on
 // these files, so nothing here is synced, and a failure to write is passed over.
-// docs/lease-store.md describes the format.
+// docs/formats.md describes the format.
 package history
 
 import (

@@ -3,7 +3,7 @@
 // A process appends a record and replays the log to learn what it did. The order
 // of the records decides every race, so a process that freezes holds nobody up.
 // The package also keeps the token counter, whose safety rests on rotation. It
-// knows no lease rule. docs/lease-store.md describes the protocol.
+// knows no lease rule. docs/formats.md describes the files.
 package leaselog
 
 import (

@@ -1,5 +1,5 @@
 // Package local keeps leases in a directory that the processes of one machine share.
-// docs/lease-store.md describes the files and the protocol.
+// docs/formats.md describes the files.
 package local
 
 import (

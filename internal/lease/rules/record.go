@@ -9,7 +9,7 @@ import (
 	"github.com/fencepost/fencepost/internal/lease/wire"
 )
 
-// The first byte of a record says what it is. docs/lease-store.md lists the fields.
+// The first byte of a record says what it is. docs/formats.md lists the fields.
 const (
 	OpClaim   = 'c'
 	OpRenew   = 'n'

@@ -1,6 +1,6 @@
 // Package rules holds every rule of leases, as a fold over the records of a log.
 // It reads no clock and no file, so all processes agree on what each record did.
-// docs/lease-store.md describes the records.
+// docs/formats.md describes the records.
 package rules
 
 import (

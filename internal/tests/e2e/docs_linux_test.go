@@ -1,13 +1,16 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/fencepost/fencepost/testhelpers"
@@ -74,33 +77,72 @@ func playable(text string) string {
 	return script
 }
 
-func readDoc(t *testing.T, name string) string {
-	t.Helper()
-	data, err := os.ReadFile(filepath.Join("..", "..", "..", name))
-	require.NoError(t, err)
-	return string(data)
-}
-
 func TestTranscriptsInTheDocsAreTrue(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"README.md", "docs/cli.md", "docs/store.md", "docs/leases.md", "docs/recovery.md", "docs/publishing.md"} {
+	for _, name := range manualPages(t) {
+		var want string
+		for _, block := range transcript.FindAllStringSubmatch(readDoc(t, name), -1) {
+			want += block[1]
+		}
+		if want == "" {
+			continue
+		}
 		t.Run(name, func(t *testing.T) {
 			b := newBox(t).with("FENCEPOST_STORE=", "FENCEPOST_OWNER=agent-1", "LC_ALL=C")
 			testhelpers.Need(t, "make")
 			testhelpers.Need(t, "git")
 			b.write("Makefile", docsMakefile)
-			if name != "docs/cli.md" && name != "docs/store.md" {
-				b.in(".fencepost") // the other pages leave out the notice of a new store
+			switch name {
+			case "docs/cli.md": // only this page shows the notice of a new store
+			case "docs/agents.md":
+				testhelpers.Binary(t, "cmd/fencepost-server")
+				b = b.with("HOME="+testhelpers.TempDir(t), "GIT_CONFIG_NOSYSTEM=1")
+				b.script("git init -q").ok()
+			case "docs/hosts.md":
+				server := testhelpers.StartEtcd(t, newestEtcd(t), "http")
+				b.write("bin/date", "#!/bin/sh\necho 2026-03-02\n") // so that midnight cannot pass
+				b = b.with("FENCEPOST_STORE="+server.URL("trial"), "XDG_STATE_HOME="+testhelpers.TempDir(t))
+			default:
+				b.in(".fencepost")
 			}
-			var want string
-			for _, block := range transcript.FindAllStringSubmatch(readDoc(t, name), -1) {
-				want += block[1]
-			}
-			require.NotEmpty(t, want)
-			got := strings.ReplaceAll(b.script(playable(want)).stdout, b.dir, "/srv/app")
-			require.Equal(t, steady(want), steady(got))
+			got := b.script("PATH=$PWD/bin:$PATH\n" + playable(want)).stdout
+			require.Equal(t, steady(want), steady(strings.ReplaceAll(got, b.dir, "/srv/app")))
 		})
 	}
+}
+
+// The backup that docs/jobs.md sets up is run as typed, with a pg_dump that fails the first time.
+func TestTheNightlyBackupIsRetriedPublishedAndMadeOnce(t *testing.T) {
+	b := newBox(t)
+	_, recipe, _ := strings.Cut(readDoc(t, "docs/jobs.md"), "## Make a nightly backup\n\n```sh\n")
+	recipe, _, _ = strings.Cut(recipe, "```")
+	b.write("bin/date", "#!/bin/sh\necho 2026-03-02\n")
+	b.write("bin/pg_dump", "#!/bin/sh\necho $FENCEPOST_EPOCH | tee -a tries; [ $FENCEPOST_EPOCH != 1 ]\n")
+	for range 2 {
+		b.script("PATH=$PWD/bin:$PATH; " + strings.ReplaceAll(recipe, "/backups/", "./")).exits(0)
+	}
+	require.Equal(t, "1\n2\n", b.read("tries"))
+	require.Equal(t, "2\n", b.read("db.sql"))
+}
+
+// The first block of Go in docs/library.md is a program, which is run. Each other one is the body
+// of a function, which is compiled with it.
+func TestTheGoInTheDocsBuildsAndRuns(t *testing.T) {
+	b := newBox(t)
+	testhelpers.Need(t, "make")
+	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(readDoc(t, "docs/library.md"), -1)
+	require.Greater(t, len(blocks), 1)
+	const imports = `import ("strings"; "github.com/fencepost/fencepost/lease")`
+	source := strings.Replace(blocks[0][1], "package main\n", "package main\n"+imports+"\n", 1)
+	for _, block := range blocks[1:] {
+		source += "func _(ctx context.Context, store *attempt.Store) error {{\n" + block[1] + "}}\n"
+	}
+	b.write("main.go", source)
+	out, err := exec.Command(testhelpers.Need(t, "go"), "build", "-o", b.path("controller"), b.path("main.go")).CombinedOutput()
+	require.NoError(t, err, "%s", out)
+
+	b.write("Makefile", docsMakefile)
+	require.Equal(t, "built\nepoch 1 finished", b.script("./controller").ok())
 }
 
 func TestFirstCommandOfTheREADMERunsAnAttempt(t *testing.T) {
@@ -115,15 +157,45 @@ func TestFirstCommandOfTheREADMERunsAnAttempt(t *testing.T) {
 	b.list("build")[0].requireSettled(t, "finished", "tree")
 }
 
-func TestCLIDocShowsEveryVerbAndNamesEveryFlag(t *testing.T) {
+func TestCLIDocShowsEveryVerbAndListsItsFlags(t *testing.T) {
 	b := newBox(t)
 	doc := readDoc(t, "docs/cli.md")
-	shown := strings.Join(transcript.FindAllString(doc, -1), "")
+	section := func(command string) string {
+		_, rest, found := strings.Cut(doc, "\n## "+command+"\n")
+		require.True(t, found, "docs/cli.md has no heading for %s", command)
+		text, _, _ := strings.Cut(rest, "\n## ")
+		return text
+	}
+	requireListed := func(command, help string) {
+		for _, flag := range regexp.MustCompile(`(?m)^  (?:-\w, |    )(--[a-z0-9-]+)`).FindAllStringSubmatch(help, -1) {
+			if flag[1] != "--help" {
+				require.Regexp(t, "(?m)^- `(-\\w, )?"+flag[1]+"[ `]", section(command), "%s lacks %s", command, flag[1])
+			}
+		}
+	}
 	for _, verb := range allVerbs {
-		require.True(t, strings.Contains(shown, "fencepost "+verb), "no transcript in docs/cli.md shows %q", verb)
-		_, flags, _ := strings.Cut(b.run(verb+" --help").ok(), "Flags:")
-		for _, flag := range regexp.MustCompile(`--[a-z-]+`).FindAllString(flags, -1) {
-			require.True(t, strings.Contains(doc, flag), "docs/cli.md does not name %s", flag)
+		command := "fencepost " + verb
+		require.Contains(t, transcript.FindString(section(command)), command)
+		_, flags, _ := strings.Cut(b.run(verb+" --help").ok(), "\nFlags:")
+		own, global, found := strings.Cut(flags, "\nGlobal Flags:")
+		require.True(t, found)
+		requireListed(command, own)
+		requireListed("fencepost", global)
+	}
+}
+
+// Each row of a table of messages quotes the fixed words of real ones, with … for what varies.
+func TestTheMessagesInTroubleshootingAreInTheCommand(t *testing.T) {
+	t.Parallel()
+	program, err := os.ReadFile(testhelpers.Binary(t, "cmd/fencepost-etcd"))
+	require.NoError(t, err)
+	tables := regexp.MustCompile(`\| Message \|.*\n(?:\|.*\n)+`).FindAllString(readDoc(t, "docs/troubleshooting.md"), -1)
+	require.NotEmpty(t, tables)
+	for row := range strings.Lines(strings.Join(tables, "")) {
+		for _, quoted := range regexp.MustCompile("`(.*?)`").FindAllStringSubmatch(strings.Split(row, "|")[1], -1) {
+			for words := range strings.SplitSeq(quoted[1], " … ") {
+				assert.True(t, bytes.Contains(program, []byte(words)), "no message says %q", words)
+			}
 		}
 	}
 }
