@@ -15,6 +15,7 @@ import (
 	"github.com/fencepost/fencepost/internal/attemptid"
 	"github.com/fencepost/fencepost/internal/pin"
 	"github.com/fencepost/fencepost/internal/sys/dirsync"
+	"github.com/fencepost/fencepost/internal/sys/draft"
 )
 
 func create(path string, owner Owner) (Identity, error) {
@@ -53,20 +54,20 @@ func publish(id Identity) (pin.ID, error) {
 			return pin.ID{}, err
 		}
 	}
-	draft := filepath.Join(dir, ".fence-"+id.Nonce()+".tmp")
-	inode, err := writeDraft(draft, id)
+	temp := filepath.Join(dir, ".fence-"+id.Nonce()+".tmp")
+	inode, err := writeDraft(temp, id)
 	if err == nil {
 		reach(drafted)
-		if err = os.Link(draft, path); errors.Is(err, fs.ErrExist) {
+		if err = os.Link(temp, path); errors.Is(err, fs.ErrExist) {
 			err = taken(path)
 		}
 	}
 	if err != nil {
-		_ = os.Remove(draft)
+		_ = os.Remove(temp)
 		return pin.ID{}, err
 	}
 	reach(linked)
-	if err := dropDraftName(draft, path, inode); err != nil {
+	if err := dropDraftName(temp, path, inode); err != nil {
 		// Whatever the cause, the caller must not conclude that nothing was made.
 		return pin.ID{}, &Error{Code: ErrStorage, Err: err}
 	}
@@ -78,33 +79,26 @@ func taken(name string) error {
 }
 
 // writeDraft closes its descriptor before the file has a name that anybody holds it by.
-func writeDraft(name string, id Identity) (_ pin.ID, err error) {
+func writeDraft(name string, id Identity) (pin.ID, error) {
 	m, err := newImage(id)
 	if err != nil {
 		return pin.ID{}, err
 	}
-	f, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return pin.ID{}, err
-	}
-	defer func() { err = errors.Join(err, f.Close()) }()
-	// The umask must not make a fence that its owner cannot close.
-	if err := f.Chmod(0o600); err != nil {
-		return pin.ID{}, err
-	}
-	if _, err := f.Write(m); err != nil {
-		return pin.ID{}, err
-	}
-	if err := f.Sync(); err != nil {
-		return pin.ID{}, err
-	}
-	info, err := pin.Fstat(int(f.Fd()))
-	return info.ID, err
+	var inode pin.ID
+	err = draft.Create(name, m, draft.Options{Sync: true, Prepare: func(f *os.File) error {
+		info, err := pin.Fstat(int(f.Fd()))
+		if err != nil {
+			return err
+		}
+		inode = info.ID
+		return f.Chmod(0o600) // The umask must not make a fence that its owner cannot close.
+	}})
+	return inode, err
 }
 
 // dropDraftName leaves the new fence with one durable name.
-func dropDraftName(draft, path string, inode pin.ID) error {
-	if err := os.Remove(draft); err != nil {
+func dropDraftName(temp, path string, inode pin.ID) error {
+	if err := os.Remove(temp); err != nil {
 		return err
 	}
 	if err := awaitOneName(path); err != nil {

@@ -2,7 +2,6 @@ package journal
 
 import (
 	"bytes"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/fencepost/fencepost/internal/pin"
+	"github.com/fencepost/fencepost/internal/sys/draft"
 )
 
 // A record's file is two lines: the format and a checksum, then JSON.
@@ -79,27 +79,12 @@ func placeRecord(a Attempt, value record, place func(draft, path string) error) 
 	if len(data) > maxRecord { // it would read as damaged
 		return fmt.Errorf("the %s record would have %d bytes, and may have %d", name, len(data), maxRecord)
 	}
-	draft := filepath.Join(a.Dir, "."+name+"-"+rand.Text())
-	err = writeDraft(draft, data)
-	if err == nil {
-		err = place(draft, filepath.Join(a.Dir, name))
-	}
-	_ = os.Remove(draft)
+	temp := draft.Name(filepath.Join(a.Dir, "."+name+"-"))
+	err = draft.Place(temp, data, draft.Options{Sync: true}, func() error { return place(temp, filepath.Join(a.Dir, name)) })
 	if errors.Is(err, fs.ErrExist) {
 		return ErrTaken
 	}
 	return err
-}
-
-func writeDraft(path string, data []byte) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	if _, err = f.Write(data); err == nil {
-		err = f.Sync()
-	}
-	return errors.Join(err, f.Close())
 }
 
 // load returns nil for a record that does not exist.

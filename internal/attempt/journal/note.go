@@ -2,7 +2,6 @@ package journal
 
 import (
 	"bytes"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 	"path/filepath"
 
 	"github.com/fencepost/fencepost/internal/storedir"
+	"github.com/fencepost/fencepost/internal/sys/draft"
 )
 
 // A note is a file that belongs to no attempt. Like a record it is written once, and has two
@@ -29,18 +29,16 @@ func writeNote[T Success | Binding](dir string, note T, names ...string) error {
 		return err
 	}
 	body = append(body, '\n')
-	draft := filepath.Join(dir, ".note-"+rand.Text())
-	defer func() { _ = os.Remove(draft) }()
-	if err := writeDraft(draft, fmt.Appendf(nil, "%s\n%s", noteHeader(body), body)); err != nil {
-		return err
-	}
-	storedir.Share(draft) // Root may collect for a user, who must be able to read it.
-	for _, name := range names {
-		if err := os.Link(draft, filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrExist) {
-			return err
+	temp := draft.Name(filepath.Join(dir, ".note-"))
+	return draft.Place(temp, fmt.Appendf(nil, "%s\n%s", noteHeader(body), body), draft.Options{Sync: true}, func() error {
+		storedir.Share(temp) // Root may collect for a user, who must be able to read it.
+		for _, name := range names {
+			if err := os.Link(temp, filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrExist) {
+				return err
+			}
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 // readNote returns nil for a note that does not exist.
