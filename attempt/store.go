@@ -15,7 +15,6 @@ import (
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attemptid"
 	"github.com/fencepost/fencepost/internal/storedir"
-	"github.com/fencepost/fencepost/internal/sys/realpath"
 )
 
 // A Store is a handle on the attempts in one directory. It is safe for concurrent use,
@@ -32,7 +31,9 @@ type Store struct {
 // Find returns the store that the fencepost command would use in workdir, or in the
 // current directory if that is empty. It creates nothing. If the directory has had
 // another store, and an attempt is still open there, the error matches [ErrHeld].
-func Find(workdir string) (string, error) { return usable(storedir.Locate(workdir)) }
+func Find(workdir string) (string, error) {
+	return usable(storedir.Open(storedir.Options{Workdir: workdir, KeepLinks: true}))
+}
 
 // Open returns the store at dir, in which a leading "~/" is the home directory. It creates
 // nothing: the first [Store.Run] does, and until then the store reads as empty. A store on a
@@ -41,10 +42,7 @@ func Open(dir string) (*Store, error) {
 	if runtime.GOOS == "windows" {
 		return nil, fmt.Errorf("attempts need POSIX locks: %w on Windows; use leases there", errors.ErrUnsupported)
 	}
-	dir, err := usable(storedir.Named(dir, ""))
-	if err == nil {
-		dir, err = realpath.Of(dir)
-	}
+	dir, err := usable(storedir.Open(storedir.Options{Path: dir, Named: true}))
 	if err == nil {
 		err = storedir.CheckVolume(dir)
 	}
@@ -61,7 +59,7 @@ func usable(choice storedir.Choice, err error) (string, error) {
 	} else if err != nil {
 		return "", err
 	}
-	if err := choice.CheckAttempts(""); err != nil {
+	if err := choice.CheckIdle(); err != nil {
 		return "", fmt.Errorf("%w: %w", ErrHeld, err)
 	}
 	return choice.Dir, nil

@@ -2,11 +2,9 @@ package lease
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/local"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
 )
@@ -22,27 +20,26 @@ func (s *Store) service() *service.Store { return (*service.Store)(s) }
 // directory; else the nearest .fencepost at or above workdir; else one in workdir.
 // A store that was in use before the repository appeared stays the store. If workdir
 // has come to have two, Find fails while the earlier one has a lease or an open attempt.
-func Find(workdir string) (dir string, err error) { return usable(storedir.Locate(workdir)) }
+func Find(workdir string) (dir string, err error) { return choose(storedir.Options{Workdir: workdir}) }
 
 // Open returns the store at dir, in which a leading "~/" is the home directory. A URL
 // is refused. Open creates nothing: the first claim makes the directory, and until
 // then the store reads as empty.
 func Open(dir string) (*Store, error) {
-	dir, err := usable(storedir.Named(dir, ""))
+	dir, err := choose(storedir.Options{Path: dir, Named: true})
 	if err != nil {
 		return nil, err
 	}
 	return (*Store)(service.Local(dir)), nil
 }
 
-func usable(choice storedir.Choice, err error) (string, error) {
+func choose(opts storedir.Options) (string, error) {
+	opts.KeepLinks = true
+	choice, err := service.Choose(opts)
 	if err == nil {
-		err = choice.CheckIdle(local.HasLeases)
+		err = choice.CheckIdle()
 	}
-	switch {
-	case errors.Is(err, storedir.ErrBadPath):
-		return "", fmt.Errorf("%w: %w", ErrInvalidInput, err)
-	case err != nil:
+	if err != nil {
 		return "", err
 	}
 	return choice.Dir, nil

@@ -15,7 +15,6 @@ import (
 
 	"github.com/fencepost/fencepost/attempt"
 	"github.com/fencepost/fencepost/internal/agents/doctor"
-	"github.com/fencepost/fencepost/internal/lease/local"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/termtext"
@@ -82,35 +81,13 @@ func exists(path string) bool {
 }
 
 // chooseStore sets a.chosen, whose path is then free of links.
-func (a *app) chooseStore() error {
-	choice, err := a.locateStore()
-	if errors.Is(err, storedir.ErrBadPath) {
-		return fmt.Errorf("%w: %w", service.ErrInvalidInput, err)
-	}
-	if err != nil {
-		return err
-	}
-	return a.choose(choice)
-}
-
-func (a *app) locateStore() (storedir.Choice, error) {
-	if a.store == "" {
-		return storedir.Locate(a.cwd)
-	}
-	if !filepath.IsAbs(a.store) {
+func (a *app) chooseStore() (err error) {
+	if a.store != "" && !filepath.IsAbs(a.store) {
 		if err := a.checkCwd(); err != nil {
-			return storedir.Choice{}, err
+			return err
 		}
 	}
-	return storedir.Named(a.store, a.cwd)
-}
-
-func (a *app) choose(choice storedir.Choice) (err error) {
-	a.chosen = choice
-	dir, err := a.physical(choice.Dir)
-	if err == nil {
-		a.chosen.Dir = dir
-	}
+	a.chosen, err = service.Choose(storedir.Options{Path: a.store, Workdir: a.cwd})
 	return err
 }
 
@@ -122,28 +99,40 @@ func (a *app) storeToRead() (string, error) {
 	if err := a.chooseStore(); err != nil {
 		return "", err
 	}
-	if err := a.chosen.CheckIdle(local.HasLeases); err != nil {
+	if err := a.chosen.CheckIdle(); err != nil {
 		a.Warn(withFlagHint(err).Error())
 	}
 	return a.chosen.Dir, nil
 }
 
-// storeOfToken returns the store that granted a token, which may be a former one.
-func (a *app) storeOfToken(token service.Token) (string, error) {
+// openLeases opens the store that storeToRead or storeToClaim has returned.
+func (a *app) openLeases(dir string) (*service.Store, error) {
 	if a.url != "" {
-		return a.url, nil
+		return a.etcd.Leases.Open(dir)
 	}
-	if err := a.chooseStore(); err != nil || len(a.chosen.Former) == 0 {
-		return a.chosen.Dir, err
+	return service.Local(dir), nil
+}
+
+func (a *app) withStore(dir string, do func(*service.Store) error) error {
+	store, err := a.openLeases(dir)
+	if err != nil {
+		return err
 	}
-	dirs := append([]string{a.chosen.Dir}, a.chosen.Former...)
-	var stores []*service.Store
-	for _, dir := range dirs {
-		store := service.Local(dir)
-		defer func() { _ = store.Close() }()
-		stores = append(stores, store)
+	defer func() { _ = store.Close() }()
+	return do(store)
+}
+
+// withProject opens the store and its former ones, any of which may have granted a token.
+func (a *app) withProject(do func(service.Project) error) error {
+	if a.url != "" {
+		return a.withStore(a.url, func(store *service.Store) error { return do(service.Project{Stores: []*service.Store{store}}) })
 	}
-	return dirs[service.Granter(context.Background(), stores, token)], nil
+	if err := a.chooseStore(); err != nil {
+		return err
+	}
+	pool := service.Pool{}
+	defer func() { _ = pool.Close() }()
+	return do(pool.Project(a.chosen))
 }
 
 // storeToClaim returns the store in which a lease on the files may be granted.
@@ -154,10 +143,9 @@ func (a *app) storeToClaim(files ...string) (string, error) {
 	if err := a.chooseStore(); err != nil {
 		return "", err
 	}
-	if err := a.chosen.CheckFiles(files...); err != nil {
+	if err := a.chosen.BeginClaim(files...); errors.Is(err, storedir.ErrOutside) {
 		return "", fmt.Errorf("%w: %w", service.ErrInvalidInput, err)
-	}
-	if err := a.chosen.CheckLeases(local.HasLeases); err != nil {
+	} else if err != nil {
 		return "", asHeld(err)
 	}
 	return a.begin()
@@ -171,15 +159,11 @@ func (a *app) storeToRun(runID string, once bool) (string, error) {
 		return a.url, os.Setenv(storeVariable, a.url)
 	}
 	err := a.chooseStore()
-	switch {
-	case err != nil:
-	case runID == "":
-		err = asHeld(a.chosen.CheckNotLost())
-	default:
-		err = a.followRun(runID, once)
-	}
 	if err != nil {
 		return "", err
+	}
+	if a.chosen, err = a.chosen.BeginRun(runID, once); err != nil {
+		return "", asHeld(err)
 	}
 	return a.begin()
 }
@@ -197,8 +181,9 @@ func (a *app) storeToSettle(runIDs ...string) (string, error) {
 	case 0:
 		return a.chosen.Dir, asHeld(a.chosen.CheckAttempts(""))
 	case 1:
-		err := a.followRun(runIDs[0], true)
-		return a.chosen.Dir, err
+		choice, err := a.chosen.ForRun(runIDs[0], true)
+		a.chosen = choice
+		return choice.Dir, asHeld(err)
 	}
 	for _, id := range runIDs {
 		if err := a.chosen.CheckAttempts(id); err != nil {
@@ -208,18 +193,9 @@ func (a *app) storeToSettle(runIDs ...string) (string, error) {
 	return a.chosen.Dir, nil
 }
 
-func (a *app) followRun(runID string, needsHistory bool) error {
-	choice, err := a.chosen.ForRun(runID, needsHistory)
-	if err != nil {
-		return asHeld(err)
-	}
-	return a.choose(choice)
-}
-
 // begin readies the chosen store for a lease or an attempt.
 func (a *app) begin() (string, error) {
 	a.creating = a.chosen.Rule == storedir.ByDefault && !exists(a.chosen.Dir)
-	a.chosen.Remember(local.HasLeases)
 	if !a.wraps {
 		return a.chosen.Dir, nil
 	}
@@ -236,11 +212,11 @@ func (a *app) announceNewStore(verb string) {
 	}
 }
 
-// anchorStoreVariable keeps its meaning for a wrapped command that changes its
-// directory or its home.
+// anchorStoreVariable makes a relative FENCEPOST_STORE absolute, so that it keeps its meaning
+// for a wrapped command that changes its directory or its home.
 func anchorStoreVariable() error {
 	value := os.Getenv(storeVariable)
-	if named, err := storedir.Named(value, ""); err == nil && !filepath.IsAbs(value) {
+	if named, err := storedir.Open(storedir.Options{Path: value, Named: true, KeepLinks: true}); err == nil && !filepath.IsAbs(value) {
 		return os.Setenv(storeVariable, named.Dir)
 	}
 	return nil

@@ -15,31 +15,21 @@ import (
 
 func tokenText(token service.Token) string { return strconv.FormatInt(int64(token), 10) }
 
-// openLeases opens the store that storeToRead or one of its like has chosen.
-func (a *app) openLeases(dir string) (*service.Store, error) {
-	if a.url != "" {
-		return a.etcd.Leases.Open(dir)
-	}
-	return service.Local(dir), nil
-}
-
-func (a *app) withStore(dir string, do func(*service.Store) error) error {
-	store, err := a.openLeases(dir)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = store.Close() }()
-	return do(store)
-}
-
 // A tokenCall is one use of a token, for the resources that the flags name.
 type tokenCall struct {
 	ctx       context.Context
 	store     *service.Store
 	token     service.Token
 	resources []service.Resource
-	// checkProject refuses the files among them that another store guards.
-	checkProject func() error
+	project   service.Project
+}
+
+// checkProject refuses the files that are guarded by another store than the token's.
+func (c tokenCall) checkProject() error {
+	if err := c.project.CheckUse(c.store, c.resources...); err != nil {
+		return fmt.Errorf("the file is %w by this token: %w", service.ErrNotCovered, err)
+	}
+	return nil
 }
 
 // covered refuses a token that is for other resources than those named.
@@ -56,14 +46,9 @@ func (a *app) tokenVerb(cmd *cobra.Command, named *selection, do func(tokenCall)
 		if err := a.makeAbsolute(named.files); err != nil {
 			return err
 		}
-		dir, err := a.storeOfToken(service.Token(token))
-		if err != nil {
-			return err
-		}
-		return a.withStore(dir, func(store *service.Store) error {
-			return do(tokenCall{context.Background(), store, service.Token(token), named.resources(), func() error {
-				return service.AsNotCovered(a.chosen.CheckUse(dir, named.files...))
-			}})
+		return a.withProject(func(project service.Project) error {
+			ctx, token := context.Background(), service.Token(token)
+			return do(tokenCall{ctx, project.Granter(ctx, token), token, named.resources(), project})
 		})
 	})
 }

@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/fencepost/fencepost/internal/sys/draft"
 )
 
 // Ensure creates the store, mode 0700, unless it exists, and hides it from git.
@@ -47,7 +49,7 @@ func holdsOtherFiles(dir string) bool {
 	return false
 }
 
-// makeDirs is os.MkdirAll that gives away each directory it makes.
+// makeDirs is like os.MkdirAll, but when root runs it each new directory goes to its parent's owner.
 func makeDirs(dir string) error {
 	if isDir(dir) {
 		return nil
@@ -61,16 +63,16 @@ func makeDirs(dir string) error {
 }
 
 // makeDir creates a private directory and passes it to prepare, unless it exists.
-// Where that decides whether another user can get in, it is done under a passing name,
+// Where that decides whether another user can get in, it is done under a temporary name,
 // so that nobody finds the directory closed, even if this process is killed.
 func makeDir(dir string, prepare func(path string)) error {
 	if parent := filepath.Dir(dir); servesOthers(parent) {
-		if draft, err := os.MkdirTemp(parent, ".fencepost-new"); err == nil {
-			prepare(draft)
-			if renameNew(draft, dir) == nil {
+		if temp, err := os.MkdirTemp(parent, ".fencepost-new"); err == nil {
+			prepare(temp)
+			if renameNew(temp, dir) == nil {
 				return nil
 			}
-			_ = os.Remove(draft)
+			_ = os.Remove(temp)
 		}
 	}
 	err := os.Mkdir(dir, 0o700)
@@ -92,3 +94,38 @@ func EnsureSubdir(dir string) error {
 	}
 	return makeDir(dir, Share)
 }
+
+// EnsureInner creates a directory within one of a store's own, which must exist.
+func EnsureInner(dir string) error { return makeDir(dir, Share) }
+
+// ReplaceFile gives a file in a store new content in one step, by way of the free path name. The
+// file appears with the permissions that [Share] gives. It is not synced.
+func ReplaceFile(name, path string, data []byte) error {
+	return draft.Replace(name, path, data, draft.Options{Prepare: func(f *os.File) error {
+		Share(f.Name())
+		return nil
+	}})
+}
+
+// CheckVolume refuses a store whose other users might not see this process's locks and
+// appends. It looks at dir, or at the ancestor in which dir would be made. The refusal
+// matches [errors.ErrUnsupported].
+func CheckVolume(dir string) error {
+	for path := dir; ; path = filepath.Dir(path) {
+		kind, err := sharedKind(path)
+		switch {
+		case errors.Is(err, fs.ErrNotExist) && filepath.Dir(path) != path:
+		case err != nil:
+			return &fs.PathError{Op: "inspect the volume of", Path: path, Err: err}
+		case kind == "":
+			return nil
+		case kind == sandboxMount:
+			return fmt.Errorf("%s is on %s, where other sandboxes and the host do not see its locks; keep the store on a tmpfs or overlay of the sandbox's own, such as /dev/shm, or share locks through etcd: %w",
+				dir, kind, errors.ErrUnsupported)
+		default:
+			return fmt.Errorf("%s is on %s, where locks prove nothing and appends are not atomic; put the store on a local disk: %w", dir, kind, errors.ErrUnsupported)
+		}
+	}
+}
+
+const sandboxMount = "a gVisor sandbox's mount of a host directory"

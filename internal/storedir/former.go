@@ -65,7 +65,7 @@ func isUsed(store string) bool {
 	return isDir(store) && (!isMissing(filepath.Join(store, "log")) || !isMissing(filepath.Join(store, "attempts")))
 }
 
-// servedFile is named after the way from the store to dir, so it moves with the project.
+// servedFile is named after dir's path relative to the store, so it stays valid if the project moves.
 func servedFile(store, dir string) string {
 	if resolved, err := realpath.Of(store); err == nil {
 		store = resolved
@@ -79,29 +79,29 @@ func servedFile(store, dir string) string {
 
 func hasServed(store, dir string) bool { return isFile(servedFile(store, dir)) }
 
-// Remember leaves what a later search needs to find this store again, and is called
-// before a lease or an attempt begins in it. It reports no error: where these files
-// cannot be made, the lease or the attempt fails with a better one.
-func (c Choice) Remember(hasLeases LeaseProbe) {
+// remember leaves what a later search needs to find this store again. It reports no error,
+// because where these files cannot be made, the lease or the attempt fails with a better one.
+func (c Choice) remember() {
 	if c.start == "" {
 		return
 	}
 	if c.vacancy != "" {
 		c.link()
 	}
-	// Each workspace is used once, and its record would stay for ever.
+	// A search that starts in an attempt's workspace, inside the store, is not recorded. Each
+	// workspace is used only once, so the records would pile up.
 	if !within(c.Dir, c.start) {
 		c.recordServed()
 	}
 	for _, former := range c.Former {
-		if hasServed(former, c.top) && !hasLeases(former) && !hasOpenAttempt(former, "") {
+		if hasServed(former, c.top) && c.hasLeases != nil && !c.hasLeases(former) && !hasOpenAttempt(former, "") {
 			_ = os.Remove(servedFile(former, c.top)) // the move to this store is complete
 		}
 	}
 }
 
-// link leads the whole repository to the store, and earlier versions too, which look
-// nowhere else.
+// link puts a symbolic link where the repository would keep its store, so that every
+// directory and worktree of the repository finds the store that was in use before it.
 func (c Choice) link() {
 	if target, err := filepath.Rel(filepath.Dir(c.vacancy), c.Dir); err == nil {
 		_ = os.Symlink(target, c.vacancy)

@@ -14,9 +14,9 @@ import (
 // ErrBadPath marks a store's path that cannot be what its author meant.
 var ErrBadPath = errors.New("cannot be a store")
 
-// Named chooses the store at path, as a user wrote it. A relative path starts at
+// named chooses the store at path, as a user wrote it. A relative path starts at
 // base, or at the current directory if that is empty. Nothing is created.
-func Named(path, base string) (Choice, error) {
+func named(path, base string) (Choice, error) {
 	refuse := func(why string) (Choice, error) { return Choice{}, fmt.Errorf("%q %w: %s", path, ErrBadPath, why) }
 	if path == "" || strings.ContainsRune(path, 0) {
 		return refuse("it is not a path")
@@ -46,7 +46,7 @@ func Named(path, base string) (Choice, error) {
 	}
 	c := Choice{Dir: dir, Rule: ByFlag}
 	if expanded != path {
-		// Earlier versions took "~" for a directory of that name.
+		// The first release took "~" for a directory of that name, which may still hold its data.
 		if literal, err := absolute(under(base, path)); err == nil && isUsed(literal) {
 			c.Former = distinct(dir, []string{literal})
 		}

@@ -1,5 +1,7 @@
-// Package storedir finds and creates the directory that holds a project's
-// leases and attempts. docs/cli.md gives the rules.
+// Package storedir finds and creates the directory that holds a project's leases and attempts.
+//
+// The command, the MCP server, the hooks and both libraries get their store from [Open], so they
+// all agree on which one it is. The methods of the [Choice] then say whether work may begin there.
 package storedir
 
 import (
@@ -45,14 +47,73 @@ type Choice struct {
 	start, top string
 	// vacancy is where the repository would keep a store, if Dir stands in for that.
 	vacancy string
+	// repo is set if the rule is ByGit. linked says that the store's name in it is a link.
+	repo   repository
+	linked bool
+
+	hasLeases func(store string) bool
 }
 
-// Locate chooses the store for workdir, and creates nothing. An empty workdir is the
-// current directory. Before anything is granted in that store, the caller must also
-// ask whether a former one is in use.
-func Locate(workdir string) (Choice, error) {
+// Options say which store to open.
+type Options struct {
+	// Path is the store as a user wrote it. If it is empty, the store is the one that
+	// [Variable] names, or else the one that a search from Workdir finds.
+	Path string
+	// Named says that the caller meant to give a Path, so an empty one is refused.
+	Named bool
+	// Workdir is where a relative Path or the search starts. Empty means the current directory.
+	Workdir string
+	// KeepLinks leaves the symbolic links in the result's paths. It is for a caller that keeps
+	// the path for long, and must follow a link that is pointed elsewhere meanwhile.
+	KeepLinks bool
+	// HasLeases reports whether a store may have a lease or a waiter, and says yes if it cannot
+	// tell. A caller that takes no leases leaves it nil.
+	HasLeases func(store string) bool
+}
+
+// Open chooses a store, and creates nothing. A path that cannot be a store is refused with
+// [ErrBadPath]. Before work begins in the store, the caller must pass [Choice.BeginClaim],
+// [Choice.BeginRun] or [Choice.CheckIdle].
+func Open(opts Options) (c Choice, err error) {
+	if opts.Named || opts.Path != "" {
+		c, err = named(opts.Path, opts.Workdir)
+	} else {
+		c, err = locate(opts.Workdir)
+	}
+	if err == nil && !opts.KeepLinks {
+		err = c.resolveLinks()
+	}
+	if err != nil {
+		return Choice{}, err
+	}
+	c.hasLeases = opts.HasLeases
+	return c, nil
+}
+
+// resolveLinks gives each store one spelling, by which callers can tell stores apart.
+func (c *Choice) resolveLinks() error {
+	var paths []*string
+	// The search has resolved git's directory already, and every hook comes through here.
+	if c.Rule != ByGit || c.linked {
+		paths = append(paths, &c.Dir)
+	}
+	for i := range c.Former {
+		paths = append(paths, &c.Former[i])
+	}
+	for _, path := range paths {
+		resolved, err := realpath.Of(*path)
+		if err != nil {
+			return fmt.Errorf("resolve %q: %w", *path, err)
+		}
+		*path = resolved
+	}
+	return nil
+}
+
+// locate chooses the store of a caller who names none.
+func locate(workdir string) (Choice, error) {
 	if dir := os.Getenv(Variable); dir != "" {
-		c, err := Named(dir, "")
+		c, err := named(dir, "")
 		if err != nil {
 			return Choice{}, fmt.Errorf("%s: %w", Variable, err)
 		}
@@ -92,12 +153,13 @@ func search(workdir string) (Choice, error) {
 
 func searchGit(start string, repo repository) (Choice, error) {
 	own := filepath.Join(repo.gitDir, nameInGit)
-	c := Choice{Dir: own, Rule: ByGit, start: start, top: repo.tree}
+	c := Choice{Dir: own, Rule: ByGit, start: start, top: repo.tree, repo: repo}
 	c.Former = formerStores(own, start, repo.tree)
 	if main := repo.mainTree(); main != repo.tree {
 		c.Former = distinct(own, append(c.Former, formerStores(own, main, main)...))
 	}
-	if target, err := os.Readlink(own); err == nil && isStoreName(target) {
+	target, err := os.Readlink(own)
+	if c.linked = err == nil; c.linked && isStoreName(target) {
 		return c.throughLink(repo)
 	}
 	if !isMissing(own) {
@@ -115,7 +177,7 @@ func searchGit(start string, repo repository) (Choice, error) {
 	return c, nil
 }
 
-// throughLink follows the link that Remember left in the repository. A store that
+// throughLink follows the link that remember left in the repository. A store that
 // `git clean` took from the working tree is simply made again. One that lay outside
 // may only be out of sight, as from a container.
 func (c Choice) throughLink(repo repository) (Choice, error) {

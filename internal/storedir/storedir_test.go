@@ -25,7 +25,7 @@ func scratch(t *testing.T, dirs ...string) func(string) string {
 
 func requireStore(t *testing.T, want, workdir string) {
 	t.Helper()
-	got, err := Locate(workdir)
+	got, err := locate(workdir)
 	require.NoError(t, err)
 	require.Equal(t, want, got.Dir, "from %s", workdir)
 }
@@ -89,10 +89,10 @@ func TestABrokenPointerIsAnErrorAndNotAnotherStore(t *testing.T) {
 	at := scratch(t, "tree")
 	for _, content := range []string{"gitdir: ../gone\n", "nonsense", ""} {
 		require.NoError(t, os.WriteFile(at("tree/.git"), []byte(content), 0o644))
-		_, err := Locate(at("tree"))
+		_, err := locate(at("tree"))
 		require.ErrorContains(t, err, at("tree/.git"))
 	}
-	_, err := Locate(at("missing"))
+	_, err := locate(at("missing"))
 	require.ErrorIs(t, err, os.ErrNotExist)
 }
 

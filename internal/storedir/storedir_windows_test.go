@@ -23,7 +23,7 @@ func windowsProject(t *testing.T) (top, store string) {
 
 func requireStoreOf(t *testing.T, dir, store string) {
 	t.Helper()
-	c, err := Locate(dir)
+	c, err := locate(dir)
 	require.NoError(t, err)
 	require.Equal(t, store, c.Dir)
 }

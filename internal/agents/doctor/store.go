@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/fencepost/fencepost/attempt"
-	"github.com/fencepost/fencepost/internal/lease/local"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
@@ -34,7 +33,7 @@ const ReadOnlyRemedy = `mount it writable, or let this sandbox write to it; for 
 func examineStore(ctx context.Context, choice storedir.Choice, problems *Problems) Store {
 	_, err := os.Stat(choice.Dir)
 	s := Store{Path: choice.Dir, Rule: choice.Rule, Exists: err == nil}
-	if err := choice.CheckIdle(local.HasLeases); err != nil {
+	if err := choice.CheckIdle(); err != nil {
 		problems.add(Error, "store", err.Error(), "let the work in the other store end, and then run `fencepost doctor` again")
 	}
 	s.Leases, err = countLeases(ctx, s.Path)

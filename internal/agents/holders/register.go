@@ -22,6 +22,7 @@ import (
 
 	"github.com/fencepost/fencepost/internal/lease/presence"
 	"github.com/fencepost/fencepost/internal/storedir"
+	"github.com/fencepost/fencepost/internal/sys/draft"
 )
 
 // A Holder is one conversation of one running agent, with its subagents.
@@ -192,23 +193,11 @@ func (r Register) put(path string, value any) error {
 
 // write replaces a file in one step, since hooks of one holder run at the same time.
 func (r Register) write(path string, data []byte) error {
-	dir, name := filepath.Split(path)
-	f, err := os.CreateTemp(dir, name+".*")
+	err := storedir.ReplaceFile(draft.Name(path+"."), path, data)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = r.makeDirs(filepath.Clean(dir)); err == nil {
-			f, err = os.CreateTemp(dir, name+".*")
+		if err = r.makeDirs(filepath.Dir(path)); err == nil {
+			err = storedir.ReplaceFile(draft.Name(path+"."), path, data)
 		}
-	}
-	if err != nil {
-		return err
-	}
-	storedir.Share(f.Name())
-	_, err = f.Write(data)
-	if err = errors.Join(err, f.Close()); err == nil {
-		err = os.Rename(f.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(f.Name())
 	}
 	return err
 }

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/local"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/service"
@@ -102,10 +101,9 @@ func (c *call) has(f file, pick func(*service.Lease, string) bool) bool {
 }
 
 func (c *call) claim(s *store, files []file) (service.Lease, error) {
-	if err := s.choice.CheckLeases(local.HasLeases); err != nil {
+	if err := s.choice.BeginClaim(); err != nil {
 		return service.Lease{}, err
 	}
-	s.choice.Remember(local.HasLeases)
 	var locks, paths []service.Resource
 	for _, f := range files {
 		lock, ok := standIn(f.key)

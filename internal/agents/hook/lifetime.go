@@ -40,7 +40,11 @@ func (c *call) storesOf(h holders.Holder) []*store {
 	stores := []*store{c.home}
 	for i := 0; i < len(stores); i++ {
 		for _, dir := range stores[i].register.Entry(h).Linked() {
-			if s, err := c.open(storedir.Choice{Dir: dir, Rule: storedir.ByFlag}); err == nil && !slices.Contains(stores, s) {
+			choice, err := service.Choose(storedir.Options{Path: dir, Named: true})
+			if err != nil {
+				continue
+			}
+			if s := c.open(choice); !slices.Contains(stores, s) {
 				stores = append(stores, s)
 			}
 		}

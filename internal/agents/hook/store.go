@@ -53,20 +53,26 @@ func (s *session) storeFor(dirs ...string) (_ *store, err error) {
 			continue
 		}
 		choice, known := s.choices[dir]
-		if known {
-			return s.open(choice)
-		}
-		if s.Store != "" {
-			choice, err = storedir.Named(s.Store, "")
-		} else if choice, err = storedir.Locate(dir); err != nil && isMissing(dir) {
-			choice, err = storedir.Locate(nearestDir(dir))
-		}
-		if err == nil {
+		if !known {
+			if choice, err = s.choose(dir); err != nil {
+				continue
+			}
 			s.choices[dir] = choice
-			return s.open(choice)
 		}
+		return s.open(choice), nil
 	}
 	return nil, err
+}
+
+func (s *session) choose(dir string) (storedir.Choice, error) {
+	if s.Store != "" {
+		return service.Choose(storedir.Options{Path: s.Store})
+	}
+	choice, err := service.Choose(storedir.Options{Workdir: dir})
+	if err != nil && isMissing(dir) {
+		return service.Choose(storedir.Options{Workdir: nearestDir(dir)})
+	}
+	return choice, err
 }
 
 func isMissing(path string) bool {
@@ -82,19 +88,11 @@ func nearestDir(path string) string {
 	return path
 }
 
-func (s *session) open(choice storedir.Choice) (*store, error) {
-	// Git's directory is found with its links resolved.
-	if choice.Rule != storedir.ByGit {
-		dir, err := realpath.Of(choice.Dir)
-		if err != nil {
-			return nil, err
-		}
-		choice.Dir = dir
-	}
+func (s *session) open(choice storedir.Choice) *store {
 	if s.stores[choice.Dir] == nil {
 		s.stores[choice.Dir] = &store{choice: choice, leases: service.Local(choice.Dir), register: holders.In(choice.Dir)}
 	}
-	return s.stores[choice.Dir], nil
+	return s.stores[choice.Dir]
 }
 
 // live lists the store's live leases, as they were when it was first asked.

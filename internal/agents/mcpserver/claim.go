@@ -52,14 +52,14 @@ func (s *server) claim(ctx context.Context, c call, args claimArgs) (claimResult
 	case args.Reentrant && c.holder == "":
 		return claimResult{}, invalidInput(errors.New("reentrant needs a holder; give one, and the same in each of your claims"))
 	}
-	if err := c.stores.prepareClaim(resources); err != nil {
+	if err := c.beginClaim(resources); err != nil {
 		return claimResult{}, err
 	}
 	req := service.Request{
 		Resources: resources, TTL: millis(args.TTLMs), Owner: s.ownerOf(c.CallToolRequest), Why: args.Why, Tied: true,
 		Shared: args.Shared, Slots: int(args.Slots), Holder: c.holder, Reentrant: args.Reentrant, HolderPID: c.agentPID,
 	}
-	granted, err := c.stores.current().TryAcquire(ctx, req, service.DefaultTakeover)
+	granted, err := c.stores.Current().TryAcquire(ctx, req, service.DefaultTakeover)
 	if held, ok := errors.AsType[*service.HeldError](err); ok && held.Unstopped == "" && args.WaitMs > 0 {
 		granted, err = s.wait(ctx, c, req, millis(args.WaitMs), held)
 	}
@@ -83,11 +83,11 @@ func (s *server) claim(ctx context.Context, c call, args claimArgs) (claimResult
 func (s *server) handOver(ctx context.Context, c call, token service.Token, req service.Request) error {
 	// If this fails, the claim ends with its TTL or with the server.
 	release := func() {
-		_ = c.stores.current().Release(context.WithoutCancel(ctx), token)
+		_ = c.stores.Current().Release(context.WithoutCancel(ctx), token)
 		s.grants.close(token)
 	}
 	now, err := s.project.stores()
-	if err == nil && now.current() != c.stores.current() {
+	if err == nil && now.Current() != c.stores.Current() {
 		err = errMoved
 	}
 	if err != nil {
@@ -95,7 +95,7 @@ func (s *server) handOver(ctx context.Context, c call, token service.Token, req 
 		return err
 	}
 	// A claim that is not found has been broken already, and covers nothing.
-	found, _ := c.stores.current().Find(context.WithoutCancel(ctx), token)
+	found, _ := c.stores.Current().Find(context.WithoutCancel(ctx), token)
 	found.Holder = req.Holder
 	s.grants.remember(grant{token, req.Resources, found.Scope, s.calls.granted(c.Extra, token, release)})
 	return nil
@@ -112,7 +112,7 @@ func (s *server) wait(ctx context.Context, c call, req service.Request, limit ti
 	if c.Params.GetProgressToken() != nil {
 		reporter.Go(func() { reportProgress(ctx, c, limit, held) })
 	}
-	granted, err := c.stores.current().Acquire(ctx, req, service.DefaultTakeover)
+	granted, err := c.stores.Current().Acquire(ctx, req, service.DefaultTakeover)
 	if err != nil && s.ending.Err() != nil {
 		err = errEnding
 	}
@@ -135,7 +135,7 @@ func reportProgress(ctx context.Context, c call, limit time.Duration, held *serv
 			return
 		case <-ticker.C:
 		}
-		message = "waiting: " + stillHeld(ctx, c.stores.current(), held)
+		message = "waiting: " + stillHeld(ctx, c.stores.Current(), held)
 	}
 }
 

@@ -104,7 +104,7 @@ func serveUntilStdoutBreaks(t *testing.T, root string, then func() error) error 
 	require.NoError(t, calls.Close())
 	result := <-served
 
-	choice, err := p.choose()
+	choice, err := service.Choose(p.where)
 	require.NoError(t, err)
 	store := service.Local(choice.Dir)
 	defer func() { assert.NoError(t, store.Close()) }()

@@ -30,7 +30,7 @@ func (s *server) history(ctx context.Context, c call, args historyArgs) (history
 		filter.Since = time.Now().Add(-millis(args.SinceMs))
 	}
 	var events []service.Event
-	for _, store := range slices.Backward(c.stores.all) {
+	for _, store := range slices.Backward(c.stores.Stores) {
 		found, err := store.History(ctx, filter)
 		if err != nil {
 			return historyResult{}, err

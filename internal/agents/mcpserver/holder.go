@@ -7,6 +7,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/fencepost/fencepost/internal/agents/holders"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 // callerArgs are the arguments in which a call may say who makes it.
@@ -28,9 +29,9 @@ type caller struct {
 }
 
 // callerOf says who makes a call, and in which directory it works.
-func (s *server) callerOf(req *mcp.CallToolRequest, args callerArgs, stores stores) caller {
+func (s *server) callerOf(req *mcp.CallToolRequest, args callerArgs, stores service.Project) caller {
 	conversation, _ := req.Params.Meta["sessionId"].(string) // Codex has one server for all of its terminals.
-	if h, hooked := holders.In(stores.choice.Dir).OfServer(conversation); hooked {
+	if h, hooked := holders.In(stores.Choice.Dir).OfServer(conversation); hooked {
 		return caller{holder: h.Part(args.Holder), agentPID: h.PID, dir: s.project.root.Label}
 	}
 	return caller{holder: cmp.Or(args.Holder, os.Getenv(holders.Variable)), dir: s.project.root.Label}

@@ -20,7 +20,7 @@ type use struct {
 }
 
 func (c call) using(ctx context.Context, token service.Token) use {
-	return use{c, token, c.stores.of(ctx, token)}
+	return use{c, token, c.stores.Granter(ctx, token)}
 }
 
 // ownGrants returns the caller's open grants whose answers have reached it.
@@ -62,7 +62,7 @@ func (s *server) chooseToken(ctx context.Context, c call, given *service.Token, 
 }
 
 func allCurrent(ctx context.Context, c call, list []grant) bool {
-	return !slices.ContainsFunc(list, func(g grant) bool { return c.stores.of(ctx, g.token).Check(ctx, g.token) != nil })
+	return !slices.ContainsFunc(list, func(g grant) bool { return c.stores.Granter(ctx, g.token).Check(ctx, g.token) != nil })
 }
 
 func noClaim(verdict string, keys []resource.Key) refusal {

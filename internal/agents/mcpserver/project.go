@@ -2,6 +2,7 @@ package mcpserver
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/service"
+	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
 )
 
@@ -18,11 +20,11 @@ import (
 type project struct {
 	// root is resolved once, so that replacing it with a link does not move the boundary.
 	root resource.Key
-	// given is --store, or "".
-	given string
+	// where says how the store is found.
+	where storedir.Options
 
 	mu     sync.Mutex
-	open   map[string]*service.Store // by canonical path
+	open   service.Pool
 	closed bool
 }
 
@@ -42,7 +44,10 @@ func openProject(root, store string) (*project, error) {
 	if root == "" && filepath.Dir(key.Label) == key.Label {
 		return nil, fmt.Errorf("the current directory is %s; give the project's directory as --root DIR", key.Label)
 	}
-	p := &project{root: key, given: store, open: map[string]*service.Store{}}
+	p := &project{root: key, where: storedir.Options{Path: store}, open: service.Pool{}}
+	if store == "" {
+		p.where.Workdir = key.Label
+	}
 	_, err = p.stores()
 	return p, err
 }
@@ -100,3 +105,50 @@ func (p *project) resources(dir string, args ...resourceArg) ([]service.Resource
 
 // quote is %q, clipped, that leaves the backslashes of a Windows path single.
 func quote(text string) string { return strings.ReplaceAll(fmt.Sprintf("%.300q", text), `\\`, `\`) }
+
+// stores returns what the command line would use now. That can change under a
+// running server, and one that stayed behind would grant what others hold. Claims
+// in a former store stand. Those in a store that nobody would find any more end.
+func (p *project) stores() (service.Project, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return service.Project{}, errEnding
+	}
+	choice, err := service.Choose(p.where)
+	if err != nil {
+		return service.Project{}, err
+	}
+	now := p.open.Project(choice)
+	_ = p.open.Close(now.Stores...)
+	return now, nil
+}
+
+// close ends the server's claims.
+func (p *project) close() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = true
+	return p.open.Close()
+}
+
+const askForOwnServer = "Tell the user, who can start a server for that project."
+
+// checkProject refuses a file that is guarded by another store than the one that granted the token.
+func (u use) checkProject(verdict string, resources ...service.Resource) error {
+	if err := u.stores.CheckUse(u.store, resources...); err != nil {
+		return refusal{verdict, err.Error(), askForOwnServer}
+	}
+	return nil
+}
+
+// beginClaim refuses while a new claim could overlap one in another store.
+func (c call) beginClaim(resources []service.Resource) error {
+	switch err := c.stores.Choice.BeginClaim(service.FilesAmong(resources)...); {
+	case errors.Is(err, storedir.ErrOutside):
+		return refusal{"Not claimed", err.Error(), askForOwnServer}
+	case err != nil:
+		return refusal{"Not claimed", err.Error(), "Finish and release the claims that you have. If status then still lists some, wait for them or tell the user."}
+	}
+	return nil
+}

@@ -68,7 +68,7 @@ func (s *server) releaseOwn(ctx context.Context, c call, resources []service.Res
 		}
 	}
 	if c.holder != "" {
-		for _, store := range slices.Backward(c.stores.all) {
+		for _, store := range slices.Backward(c.stores.Stores) {
 			released, err := store.ReleaseHolder(ctx, c.holder, resources...)
 			result.Claims, failures = append(result.Claims, report.Rows(released...)...), append(failures, err)
 		}

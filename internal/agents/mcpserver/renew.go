@@ -56,7 +56,7 @@ func (s *server) renewToken(ctx context.Context, u use, resources []service.Reso
 func (s *server) renewHolder(ctx context.Context, c call, ttl time.Duration) (renewResult, error) {
 	own := slices.DeleteFunc(s.ownGrants(c), func(g grant) bool { return !s.calls.handovers.relyOn(g.handover) })
 	var renewed []service.Lease
-	for _, store := range slices.Backward(c.stores.all) {
+	for _, store := range slices.Backward(c.stores.Stores) {
 		more, err := store.RenewHolder(ctx, c.holder, ttl)
 		if err != nil {
 			return renewResult{}, err

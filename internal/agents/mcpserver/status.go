@@ -34,7 +34,7 @@ func (s *server) status(ctx context.Context, c call, args statusArgs) (statusRes
 		return statusResult{}, err
 	}
 	result := statusResult{Claims: []report.Row{}}
-	for _, store := range slices.Backward(c.stores.all) {
+	for _, store := range slices.Backward(c.stores.Stores) {
 		rows, err := report.Status(ctx, store, args.Holder, resources...)
 		if err != nil {
 			return statusResult{}, err

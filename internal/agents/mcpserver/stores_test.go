@@ -17,7 +17,7 @@ import (
 func storeOf(t *testing.T, p *project) *service.Store {
 	stores, err := p.stores()
 	require.NoError(t, err)
-	return stores.all[0]
+	return stores.Stores[0]
 }
 
 func TestATildeIsTheHomeDirectoryInFlagsAndInPaths(t *testing.T) {

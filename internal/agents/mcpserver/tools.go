@@ -110,7 +110,7 @@ func (s *server) addTools(sdk *mcp.Server) error {
 type call struct {
 	*mcp.CallToolRequest
 	caller
-	stores stores
+	stores service.Project
 }
 
 // addTool offers a function as a tool, with the schemas of its argument and its result.

@@ -174,7 +174,7 @@ func TestALinkSwappedInAtAnyStepOfAWriteIsRefused(t *testing.T) {
 			testhelpers.Symlink(t, outside, dir)
 		}}
 
-		c := call{caller: caller{dir: root}, stores: stores{all: []*service.Store{storeOf(t, p)}}}
+		c := call{caller: caller{dir: root}, stores: service.Project{Stores: []*service.Store{storeOf(t, p)}}}
 		_, err = (&server{project: p}).write(ctx, c, writeArgs{tokenArgs: tokenArgs{Token: &token, Resource: resourceArg{resource.KindFile, "."}}, Path: "dir/a", Content: "new"})
 		require.NoError(t, p.close())
 		if left > 0 { // the write has fewer steps

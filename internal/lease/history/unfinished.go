@@ -10,6 +10,7 @@ import (
 	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/storedir"
+	"github.com/fencepost/fencepost/internal/sys/draft"
 )
 
 // maxUnfinishedKeys bounds what each claim is compared with. The oldest leases go first.
@@ -150,16 +151,5 @@ func (d Dir) updateUnfinished(s Segment) error {
 		_ = os.Remove(d.unfinishedPath())
 		return nil
 	}
-	draft, err := os.CreateTemp(string(d), draftPrefix)
-	if err != nil {
-		return err
-	}
-	storedir.Share(draft.Name())
-	if err = writeAndClose(draft, u.encode()); err == nil {
-		err = os.Rename(draft.Name(), d.unfinishedPath())
-	}
-	if err != nil {
-		_ = os.Remove(draft.Name())
-	}
-	return err
+	return storedir.ReplaceFile(draft.Name(filepath.Join(string(d), draftPrefix)), d.unfinishedPath(), u.encode())
 }

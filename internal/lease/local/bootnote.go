@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/fencepost/fencepost/internal/storedir"
+	"github.com/fencepost/fencepost/internal/sys/draft"
 )
 
 // A bootNote says what the log cannot about a boot that has used the store. Its JSON
@@ -65,19 +66,7 @@ func (n bootNote) write(store string) error {
 		return err
 	}
 	pruneNotes(dir)
-	draft, err := os.CreateTemp(dir, "new-")
-	if err != nil {
-		return err
-	}
-	storedir.Share(draft.Name())
-	_, err = draft.Write(append(data, '\n'))
-	if err = errors.Join(err, draft.Close()); err == nil {
-		err = os.Rename(draft.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(draft.Name())
-	}
-	return err
+	return storedir.ReplaceFile(draft.Name(filepath.Join(dir, "new-")), path, append(data, '\n'))
 }
 
 // pruneNotes keeps the newest files, and any that may be in use by a writer.

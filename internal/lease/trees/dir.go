@@ -70,14 +70,13 @@ func (f File) Write(granted rules.Scope, marks childproc.Marks) error {
 		err = storedir.EnsureSubdir(filepath.Dir(draft))
 	}
 	if err == nil {
-		err = os.WriteFile(draft, line, 0o600)
+		err = storedir.ReplaceFile(draft, f.Path(), line)
 	}
-	if err == nil {
-		storedir.Share(draft)
-		err = os.Rename(draft, f.Path())
+	// A keeper that was killed may have left its draft, and a restored store gives its token out again.
+	if errors.Is(err, fs.ErrExist) && os.Remove(draft) == nil {
+		err = storedir.ReplaceFile(draft, f.Path(), line)
 	}
 	if err != nil {
-		_ = os.Remove(draft)
 		return fmt.Errorf("record the command's processes: %w", err)
 	}
 	return nil

@@ -1,0 +1,219 @@
+package storedir
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/fencepost/fencepost/internal/sys/realpath"
+)
+
+// A directory can come to have two stores, and a store can be deleted under a running job. Work
+// in one store knows nothing of work in another, so this file decides when new work may begin.
+
+// remedy ends every refusal to use a store.
+const remedy = "let that end, or name the store to use in " + Variable
+
+func (c Choice) split(former, holds string) error {
+	return fmt.Errorf("this directory has two stores: %s would be used now, but %s served it before and may still have %s; %s",
+		c.Dir, former, holds, remedy)
+}
+
+// BeginClaim returns nil if a lease on the files may be granted in the store, and then leaves
+// what later searches need. If a file is another project's, the error matches [ErrOutside]. Any
+// other error means that work elsewhere has to end first. The paths are absolute.
+func (c Choice) BeginClaim(files ...string) error {
+	if err := c.checkFiles(files, false); err != nil {
+		return outside{err}
+	}
+	if err := c.checkLeases(); err != nil {
+		return err
+	}
+	c.remember()
+	return nil
+}
+
+// BeginRun is BeginClaim for a run's next attempt, and returns the store that [Choice.ForRun]
+// does. runID is empty if one is still to be generated.
+func (c Choice) BeginRun(runID string, needsHistory bool) (_ Choice, err error) {
+	if runID == "" {
+		err = c.checkNotLost()
+	} else {
+		c, err = c.ForRun(runID, needsHistory)
+	}
+	if err == nil {
+		c.remember()
+	}
+	return c, err
+}
+
+// checkLeases returns an error if a lease in c.Dir could overlap one in another store.
+func (c Choice) checkLeases() error {
+	if i := slices.IndexFunc(c.Former, c.hasLeases); i >= 0 {
+		return c.split(c.Former[i], "a lease")
+	}
+	return c.checkNotLost()
+}
+
+// CheckAttempts returns an error if another store may have an attempt of the run that
+// is not settled. A runID of "" stands for every run.
+func (c Choice) CheckAttempts(runID string) error {
+	for _, former := range c.Former {
+		if hasOpenAttempt(former, runID) {
+			return c.split(former, "an open attempt")
+		}
+	}
+	return c.checkNotLost()
+}
+
+// CheckIdle returns an error if another store may have an open attempt or, if the caller takes
+// leases, a lease. It is for a caller that does not yet know what it will do in the store.
+func (c Choice) CheckIdle() error {
+	if c.hasLeases != nil {
+		if err := c.checkLeases(); err != nil {
+			return err
+		}
+	}
+	return c.CheckAttempts("")
+}
+
+// ForRun returns the store in which a run goes on. If only a former store knows the
+// run, it stays there while an attempt is open, or if the caller depends on its history.
+func (c Choice) ForRun(runID string, needsHistory bool) (Choice, error) {
+	knows := func(store string) bool { return isDir(filepath.Join(store, "attempts", runID)) }
+	if i := slices.IndexFunc(c.Former, knows); i >= 0 && !knows(c.Dir) && (needsHistory || hasOpenAttempt(c.Former[i], runID)) {
+		c = Choice{Dir: c.Former[i], Rule: ByEarlier, Former: slices.Delete(slices.Clone(c.Former), i, i+1), hasLeases: c.hasLeases}
+	}
+	return c, c.CheckAttempts(runID)
+}
+
+// hasOpenAttempt reports whether the latest attempt of a run, or of any if runID is "",
+// may lack both a final proof and an abandonment. It reads the journal's files itself,
+// since package lease asks too, and must not link the journal and SQLite.
+func hasOpenAttempt(store, runID string) bool {
+	run := filepath.Join(store, "attempts", runID)
+	entries, err := os.ReadDir(run)
+	if err != nil {
+		return !errors.Is(err, fs.ErrNotExist)
+	}
+	if runID == "" {
+		return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.IsDir() && hasOpenAttempt(store, e.Name()) })
+	}
+	latest := 0
+	for _, entry := range entries {
+		epoch, _ := strconv.Atoi(entry.Name())
+		latest = max(latest, epoch)
+	}
+	attempt := filepath.Join(run, strconv.Itoa(latest))
+	return latest > 0 && !isFinalProof(filepath.Join(attempt, "proof")) && !isFile(filepath.Join(attempt, "abandoned"))
+}
+
+// isFinalProof is false of the proof that begins a publication: that attempt may yet move its output.
+func isFinalProof(path string) bool {
+	if !isFile(path) {
+		return false
+	}
+	record, err := os.ReadFile(path)
+	return err == nil && !bytes.Contains(record, []byte(`"state":"publishing"`))
+}
+
+// ErrOutside marks the refusal of a file that is not the store's to guard.
+var ErrOutside = errors.New("outside the store's project")
+
+// outside makes an error match ErrOutside too, and keeps its words.
+type outside struct{ error }
+
+func (o outside) Unwrap() []error { return []error{o.error, ErrOutside} }
+
+// CheckUse refuses the use of a token on a file that its store does not guard. granter is that
+// store: the chosen one, or a former one. A claim on a directory can lie above another project, and
+// does not hold that one's files. A file's former store still guards it, since its present one
+// grants nothing meanwhile.
+func (c Choice) CheckUse(granter string, paths ...string) error {
+	c.Dir = granter
+	return c.checkFiles(paths, true)
+}
+
+// checkFiles refuses a file that belongs to another store, unless this store was named. A command
+// that starts beside such a file finds that other store, and would be granted the file too.
+func (c Choice) checkFiles(paths []string, orFormer bool) error {
+	if c.start == "" {
+		return nil
+	}
+	isOurs := func(store string) bool { return store == c.Dir || sameDir(store, c.Dir) }
+	searched := map[string]Choice{}
+	for _, path := range paths {
+		place, err := realpath.Resolve(path)
+		if err != nil {
+			continue // The claim says what is wrong with this path.
+		}
+		dir := place.Dir()
+		own, known := searched[dir]
+		if !known {
+			if own, err = search(dir); err != nil {
+				return fmt.Errorf("find the store of %q: %w", path, err)
+			}
+			searched[dir] = own
+		}
+		switch {
+		case isOurs(own.Dir), orFormer && slices.ContainsFunc(own.Former, isOurs):
+		case own.Rule != ByDefault:
+			return fmt.Errorf("%q is outside the project of the store %s, and belongs to the store %s; claim it from its own project, or name one store for all who claim it, with --store or %s",
+				path, c.Dir, own.Dir, Variable)
+		case !within(c.top, dir):
+			return fmt.Errorf("%q is outside %s, the project of the store %s, so a claim on it from elsewhere would not see this one; name one store for all who claim it, with --store or %s",
+				path, c.top, c.Dir, Variable)
+		}
+	}
+	return nil
+}
+
+// Occupy locks the directory that the search started in until this process ends, to show that a
+// job from there is running. The lock is outside the store, so it still shows if the job deletes
+// the store along with .git.
+//
+// It is taken only once the store exists. Otherwise checkNotLost could see the lock and no store
+// while a directory's first job is starting, and take the store for deleted.
+func (c Choice) Occupy() {
+	switch {
+	case c.start == "":
+	case c.Rule == ByDefault:
+		// The job makes this one, so that a job with bad arguments leaves no .fencepost.
+		go func() {
+			for isMissing(c.Dir) {
+				time.Sleep(time.Millisecond)
+			}
+			c.occupyBoth()
+		}()
+	case Ensure(c.Dir) == nil:
+		c.occupyBoth()
+	}
+}
+
+func (c Choice) occupyBoth() {
+	occupy(c.start)
+	// An earlier store need not serve all that lies under top.
+	if c.top != c.start && c.Rule != ByEarlier {
+		occupy(c.top)
+	}
+}
+
+// checkNotLost refuses to begin a new store beside a job whose store has gone.
+func (c Choice) checkNotLost() error {
+	if c.start == "" || !isMissing(c.Dir) {
+		return nil
+	}
+	for _, dir := range []string{c.start, c.top} {
+		if isOccupied(dir) && isMissing(c.Dir) {
+			return fmt.Errorf("a command that fencepost started in %s is still running, and its store is gone or no longer found; "+
+				"a new one at %s would know nothing of it; %s", dir, c.Dir, remedy)
+		}
+	}
+	return nil
+}
