@@ -44,10 +44,10 @@ func conform(name string, raw []byte, schema *jsonschema.Schema) ([]byte, error)
 	if schema.Type == "string" {
 		return raw, checkString(name, raw, schema)
 	}
-	// What was inside a string escaped the count of the message's parts.
+	// The check of the whole message counted this string as one part, so check what it holds.
 	if raw[0] == '"' {
 		raw = unwrap(raw)
-		if err := checkBulk(name, raw); err != nil {
+		if err := checkBulk(name, raw, true); err != nil {
 			return nil, err
 		}
 	}

@@ -14,8 +14,6 @@ const (
 	// maxJSONParts bounds the keys, values and brackets of larger JSON, each of which
 	// takes far more memory once it is parsed. The largest claim has about 6,000.
 	maxJSONParts = 100_000
-	// maxKey is more than any argument's name takes, however it is escaped.
-	maxKey = 100
 )
 
 var (
@@ -24,94 +22,81 @@ var (
 	errLongText         = errors.New("only write's content may have more than 1 MiB")
 )
 
-// checkBulk refuses large JSON that has too many resources or parts, and reads no
-// further than it must to see that. The text is the value of the given key, or a
-// whole message. Whether it is well-formed is left to the parser.
-func checkBulk(key string, text []byte) error {
-	if len(text) <= smallJSON || bytes.Count(text, []byte(",")) < maxResources {
+// checkBulk refuses large JSON that would be costly to parse: it has too many resources or
+// parts, or a huge argument other than content. It reads no further than it must to see that.
+// The text is the value of the given key, or a whole message if that is "". Whether it is
+// well-formed is left to the parser.
+func checkBulk(key string, text []byte, inArguments bool) error {
+	if len(text) <= smallJSON {
 		return nil
 	}
-	parts := json.NewDecoder(bytes.NewReader(text))
-	parts.UseNumber()
-	var previous json.Token = key
-	var depth, listDepth, items int // listDepth is 0 outside the list of resources
-	for range maxJSONParts {
-		part, err := parts.Token()
-		if err != nil {
-			return nil //nolint:nilerr // The end, or a fault that the parser will report.
-		}
-		switch {
-		case part == json.Delim(']') || part == json.Delim('}'):
-			depth--
-			if depth < listDepth {
-				listDepth = 0
-			}
-		case listDepth > 0 && depth == listDepth:
-			items++
-		}
-		if items > maxResources {
-			return errTooManyResources
-		}
-		if part == json.Delim('[') || part == json.Delim('{') {
-			depth++
-		}
-		if part == json.Delim('[') && previous == "resources" {
-			listDepth, items = depth, 0
-		}
-		// Some clients send these values inside a string.
-		if inner, ok := part.(string); ok && (previous == "resources" || previous == "arguments") {
-			if err := checkBulk(fmt.Sprint(previous), []byte(inner)); err != nil {
-				return err
-			}
-		}
-		previous = part
-	}
-	return errTooManyParts
-}
-
-// checkLongText refuses a message with a huge string among its arguments, other than
-// content. It only looks for quotes, which is many times quicker than parsing. Whether
-// the message is well-formed is left to the parser.
-func checkLongText(text []byte, inArguments bool) error {
-	var key string
-	var depth, argumentsDepth int // of braces; argumentsDepth is that of the key "arguments"
-	for len(text) > smallJSON {
-		gap, quoted, rest := cutString(text)
-		text = rest
-		depth += bytes.Count(gap, []byte("{")) - bytes.Count(gap, []byte("}"))
-		inArguments = inArguments && depth > argumentsDepth || key == "arguments"
-		switch {
-		case len(quoted) <= smallJSON:
-		case !inArguments || key == "content":
-		case key == "arguments" || key == "resources":
-			// Some clients send these values inside a string.
-			if err := checkLongText(unwrap(quoted), true); err != nil {
-				return err
-			}
-		default:
-			return fmt.Errorf("%s has %d bytes, and %w", quote(cmp.Or(key, "a string")), len(quoted)-len(`""`), errLongText)
-		}
-		key = ""
-		if len(quoted) <= maxKey && bytes.HasPrefix(bytes.TrimSpace(rest), []byte(":")) {
-			key = string(unwrap(quoted))
-		}
-		if key == "arguments" {
-			argumentsDepth = depth
-		}
+	w := bulkWalk{decoder: json.NewDecoder(bytes.NewReader(text))}
+	w.decoder.UseNumber()
+	if err := w.value(key, inArguments); !errors.Is(err, errNotJSON) {
+		return err
 	}
 	return nil
 }
 
-// cutString splits JSON around its first string, which keeps its quotes.
-func cutString(text []byte) (before, quoted, after []byte) {
-	start := bytes.IndexByte(text, '"')
-	for end := start + 1; start >= 0 && end < len(text); end++ {
-		switch text[end] {
-		case '\\':
-			end++
-		case '"':
-			return text[:start], text[start : end+1], text[end+1:]
+var errNotJSON = errors.New("not JSON")
+
+// A bulkWalk goes through JSON one part at a time, and keeps none of them.
+type bulkWalk struct {
+	decoder *json.Decoder
+	parts   int
+}
+
+func (w *bulkWalk) next() (json.Token, error) {
+	if w.parts++; w.parts > maxJSONParts {
+		return nil, errTooManyParts
+	}
+	part, err := w.decoder.Token()
+	if err != nil {
+		return nil, errNotJSON
+	}
+	return part, nil
+}
+
+// value checks the next value, which belongs to key, or to a list if that is "".
+func (w *bulkWalk) value(key string, inArguments bool) error {
+	part, err := w.next()
+	inArguments = inArguments || key == "arguments"
+	switch part := part.(type) {
+	case string:
+		return checkText(key, part, inArguments)
+	case json.Delim:
+		return w.members(key, part == '{', inArguments)
+	}
+	return err
+}
+
+// members checks the rest of an object or a list that has just been opened.
+func (w *bulkWalk) members(key string, isObject, inArguments bool) error {
+	for n := 1; w.decoder.More(); n++ {
+		var member string
+		if isObject {
+			part, err := w.next()
+			member, _ = part.(string)
+			if err = cmp.Or(err, checkText("", member, inArguments)); err != nil {
+				return err
+			}
+		} else if key == "resources" && n > maxResources {
+			return errTooManyResources
+		}
+		if err := w.value(member, inArguments); err != nil {
+			return err
 		}
 	}
-	return text, nil, nil
+	_, err := w.next()
+	return err
+}
+
+func checkText(key, text string, inArguments bool) error {
+	switch {
+	case len(text) <= smallJSON || !inArguments || key == "content":
+		return nil
+	case key == "arguments" || key == "resources":
+		return checkBulk(key, []byte(text), true) // Some clients send these values inside a string.
+	}
+	return fmt.Errorf("%s has %d bytes, and %w", quote(cmp.Or(key, "a string")), len(text), errLongText)
 }

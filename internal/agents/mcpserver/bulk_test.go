@@ -62,7 +62,7 @@ func TestBulkIsRefusedWhereverItIs(t *testing.T) {
 		`"arguments":` + strconv.Quote(`{"resources":`+locks+`}`):                                         errTooManyResources,
 		`"arguments":{"resources":[]},"_meta":{"a":` + empties + `}`:                                      errTooManyParts,
 	} {
-		assert.Equal(t, want, checkBulk("", []byte(`{"params":{`+params+`}}`)), params[:40])
+		assert.Equal(t, want, checkBulk("", []byte(`{"params":{`+params+`}}`), false), params[:40])
 	}
 	_, err := parse[claimArgs](t, `{"resource":`+strconv.Quote(`{"a":`+empties+`}`)+`}`)
 	assert.ErrorIs(t, err, errTooManyParts)
@@ -73,8 +73,8 @@ func TestTheLargestProperCallsAreNotTakenForBulk(t *testing.T) {
 	for i := range resources {
 		resources[i] = file(strings.Repeat("a/", 1000))
 	}
-	assert.NoError(t, checkBulk("", []byte(toolCall(t, 1, "claim", obj{"resources": resources, "why": "a, b"}))))
-	assert.NoError(t, checkBulk("", []byte(toolCall(t, 1, "write", obj{"content": `{"resources":` + listOf("0", smallJSON) + `}`, "path": "resources"}))))
+	assert.NoError(t, checkBulk("", []byte(toolCall(t, 1, "claim", obj{"resources": resources, "why": "a, b"})), false))
+	assert.NoError(t, checkBulk("", []byte(toolCall(t, 1, "write", obj{"content": `{"resources":` + listOf("0", smallJSON) + `}`, "path": "resources"})), false))
 }
 
 func TestOnlyContentMayBeHuge(t *testing.T) {
@@ -95,7 +95,7 @@ func TestOnlyContentMayBeHuge(t *testing.T) {
 		`"arguments" : { "\u0063ontent" : %s }`,
 		`"arguments":{"resource":{}},"_meta":{"a":%s}`,
 	} {
-		assert.NoError(t, checkLongText(fmt.Appendf(nil, `{"params":{`+params+`}}`, encode(t, huge)), false), params)
+		assert.NoError(t, checkBulk("", fmt.Appendf(nil, `{"params":{`+params+`}}`, encode(t, huge)), false), params)
 	}
-	assert.NoError(t, checkLongText([]byte(toolCall(t, 1, "write", encode(t, obj{"content": huge}))), false))
+	assert.NoError(t, checkBulk("", []byte(toolCall(t, 1, "write", encode(t, obj{"content": huge}))), false))
 }

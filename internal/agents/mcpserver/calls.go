@@ -31,7 +31,7 @@ type openCall struct {
 	handover  *handover // nil unless the call was granted a claim
 }
 
-// A reply is the line of stdout that answers one parcel.
+// A reply is the line of stdout that answers one inputLine.
 type reply struct {
 	batch      bool
 	refusals   [][]byte
@@ -51,9 +51,9 @@ func newCalls() *calls {
 	return &calls{byID: map[jsonrpc.ID]*openCall{}, byExtra: map[*mcp.RequestExtra]*openCall{}, fewer: make(chan struct{}, 1)}
 }
 
-// admit notes a parcel's calls and cancellations. It returns the messages for the
+// admit notes an inputLine's calls and cancellations. It returns the messages for the
 // SDK, and the reply if that waits for none of them.
-func (c *calls) admit(p parcel) (messages []jsonrpc.Message, ready *reply) {
+func (c *calls) admit(p inputLine) (messages []jsonrpc.Message, ready *reply) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	r := &reply{batch: p.batch}

@@ -105,7 +105,7 @@ func (s *server) handOver(ctx context.Context, c call, token service.Token, req 
 func (s *server) wait(ctx context.Context, c call, req service.Request, limit time.Duration, held *service.HeldError) (service.Lease, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	var reporter sync.WaitGroup
-	// No progress may follow the answer.
+	// Wait for the reporter, since MCP allows no progress notification after the answer.
 	defer reporter.Wait()
 	defer cancel()
 	defer context.AfterFunc(s.ending, cancel)()
@@ -126,7 +126,7 @@ func reportProgress(ctx context.Context, c call, limit time.Duration, held *serv
 	defer ticker.Stop()
 	message := "waiting: " + held.Error()
 	for waited := time.Duration(0); waited < limit; waited += progressInterval {
-		_ = c.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ // the wait matters, and not its report
+		_ = c.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ // a lost notification is no reason to stop waiting
 			ProgressToken: c.Params.GetProgressToken(), Message: message,
 			Progress: float64(waited.Milliseconds()), Total: float64(limit.Milliseconds()),
 		})
@@ -139,7 +139,7 @@ func reportProgress(ctx context.Context, c call, limit time.Duration, held *serv
 	}
 }
 
-// stillHeld brings a refusal up to date, for as long as any of its holders stays.
+// stillHeld describes those of the refusal's holders that still have their leases.
 func stillHeld(ctx context.Context, store *service.Store, held *service.HeldError) string {
 	leases, _, _ := store.Status(ctx)
 	holders := slices.DeleteFunc(leases, func(now service.Lease) bool {

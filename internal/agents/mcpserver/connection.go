@@ -24,11 +24,11 @@ type connection struct {
 	// ending is done once no more calls will come. Its cause is io.EOF or a failure.
 	ending   context.Context
 	end      context.CancelCauseFunc
-	incoming chan parcel
+	incoming chan inputLine
 	closed   chan struct{}
 	close    func()
 
-	// unread is the rest of a parcel. Only Read uses it.
+	// unread is the rest of an inputLine. Only Read uses it.
 	unread []jsonrpc.Message
 	calls  *calls
 
@@ -37,7 +37,7 @@ type connection struct {
 }
 
 func newConnection(ctx context.Context, in io.Reader, out io.Writer) *connection {
-	c := &connection{out: out, calls: newCalls(), incoming: make(chan parcel), closed: make(chan struct{})}
+	c := &connection{out: out, calls: newCalls(), incoming: make(chan inputLine), closed: make(chan struct{})}
 	c.ending, c.end = context.WithCancelCause(context.WithoutCancel(ctx))
 	context.AfterFunc(ctx, func() { c.end(io.EOF) })
 	c.close = sync.OnceFunc(func() { c.end(io.EOF); close(c.closed) })

@@ -1,10 +1,12 @@
 package mcpserver
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -18,22 +20,22 @@ const maxMessage = 6*maxContent + 1<<20
 // maxBatch bounds the calls of one batch, which all run at once and whose answers all wait in memory.
 const maxBatch = 100
 
-// A parcel is what one line of stdin holds: a message, or a batch of them.
-type parcel struct {
+// An inputLine is what one line of stdin holds: a message, or a batch of them.
+type inputLine struct {
 	batch    bool
 	messages []jsonrpc.Message
 	// refusals answer whatever in the line is not a message.
 	refusals [][]byte
 }
 
-// A decoder turns the lines of one client into parcels.
+// A decoder turns the lines of one client into inputLines.
 type decoder struct {
 	// batches is true if the client asked for a version of MCP that has them.
 	batches bool
 }
 
 // decode takes what readLine returned.
-func (d *decoder) decode(line []byte, size int) (p parcel) {
+func (d *decoder) decode(line []byte, size int) (p inputLine) {
 	// Windows shells put a byte-order mark before what they pipe.
 	line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\ufeff")))
 	if size > maxMessage {
@@ -41,11 +43,7 @@ func (d *decoder) decode(line []byte, size int) (p parcel) {
 			fmt.Sprintf("the message has %d bytes and was not read; claim takes at most %d resources, and %s", size, maxResources, contentLimit))
 		return p
 	}
-	bulky := checkBulk("", line)
-	if bulky == nil {
-		bulky = checkLongText(line, false)
-	}
-	switch {
+	switch bulky := checkBulk("", line, false); {
 	case len(line) == 0:
 	case bulky != nil:
 		p.refuseBulk(idBesideParams(line), bulky)
@@ -57,7 +55,7 @@ func (d *decoder) decode(line []byte, size int) (p parcel) {
 	return p
 }
 
-func (d *decoder) decodeBatch(p *parcel, line []byte) {
+func (d *decoder) decodeBatch(p *inputLine, line []byte) {
 	var members []json.RawMessage
 	_ = json.Unmarshal(line, &members) // the line is a valid list
 	switch {
@@ -75,7 +73,7 @@ func (d *decoder) decodeBatch(p *parcel, line []byte) {
 	}
 }
 
-func (d *decoder) decodeMessage(p *parcel, text []byte) {
+func (d *decoder) decodeMessage(p *inputLine, text []byte) {
 	var sent struct{ ID, Error json.RawMessage }
 	if err := json.Unmarshal(text, &sent); err != nil && !json.Valid(text) {
 		p.refuse(idBesideParams(text), jsonrpc.CodeParseError, "the line is not JSON; send one message a line, in UTF-8")
@@ -112,7 +110,7 @@ func usableID(req *jsonrpc.Request, id json.RawMessage) bool {
 
 // refuseBulk answers a message that is too costly to parse. Where an argument is at
 // fault, it gets the tool error that a smaller one would, because a model is shown that.
-func (p *parcel) refuseBulk(id json.RawMessage, cause error) {
+func (p *inputLine) refuseBulk(id json.RawMessage, cause error) {
 	if id == nil || !errors.Is(cause, errTooManyResources) && !errors.Is(cause, errLongText) {
 		p.refuse(id, jsonrpc.CodeInvalidRequest, cause.Error())
 		return
@@ -124,7 +122,7 @@ func (p *parcel) refuseBulk(id json.RawMessage, cause error) {
 
 // refuse adds an error to the answer. Unless id is a string or an integer it is
 // left out: MCP, unlike plain JSON-RPC, does not allow null there.
-func (p *parcel) refuse(id json.RawMessage, code int64, text string) {
+func (p *inputLine) refuse(id json.RawMessage, code int64, text string) {
 	if !validID.Match(id) || !utf8.Valid(id) {
 		id = nil
 	}
@@ -134,4 +132,50 @@ func (p *parcel) refuse(id json.RawMessage, code int64, text string) {
 		Error   jsonrpc.Error   `json:"error"`
 	}{"2.0", id, jsonrpc.Error{Code: code, Message: text}})
 	p.refusals = append(p.refusals, answer)
+}
+
+// endSize is how much of a line's start, and of its end, is searched for an id.
+const endSize = 4 << 10
+
+// readLine returns the next line and its size. Of a line longer than limit, it
+// returns only the start and the end.
+func readLine(in *bufio.Reader, limit int) (line []byte, size int, err error) {
+	var chunks [][]byte
+	for {
+		chunk, err := in.ReadSlice('\n')
+		size += len(chunk)
+		chunks = append(chunks, bytes.Clone(chunk))
+		if size > limit && len(chunks) > 3 {
+			// Every chunk but the last fills the reader's buffer, which exceeds endSize.
+			chunks = [][]byte{chunks[0], chunks[len(chunks)-2], chunks[len(chunks)-1]}
+		}
+		if !errors.Is(err, bufio.ErrBufferFull) {
+			return bytes.Join(chunks, nil), size, err
+		}
+	}
+}
+
+const (
+	idValue     = `("(?:[^"\\]|\\.)*"|-?\d+)`
+	idMember    = `\s*"id"\s*:\s*` + idValue + `\s*`
+	otherMember = `\s*"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*`
+)
+
+var (
+	validID        = regexp.MustCompile(`^` + idValue + `$`)
+	idBeforeParams = regexp.MustCompile(`^\{(?:` + otherMember + `,)*` + idMember + `,(?:` + otherMember + `,)*\s*"params"`)
+	idAfterParams  = regexp.MustCompile(`[}\]]\s*,(?:` + otherMember + `,)*` + idMember + `(?:,` + otherMember + `)*\}$`)
+)
+
+// idBesideParams finds the id of a request whose params are too large or
+// malformed, so that the client need not wait for its timeout. It may return nil.
+func idBesideParams(line []byte) json.RawMessage {
+	match := idBeforeParams.FindSubmatch(line[:min(len(line), endSize)])
+	if match == nil {
+		match = idAfterParams.FindSubmatch(line[max(len(line)-endSize, 0):])
+	}
+	if match == nil || !json.Valid(match[1]) {
+		return nil
+	}
+	return match[1]
 }

@@ -14,7 +14,7 @@ import (
 const (
 	// crossingTime is how long after an answer a cancellation may have crossed it.
 	crossingTime = 5 * time.Second
-	// proofTime is how long a client that cancelled then has to show the token.
+	// proofTime is how long after such a cancellation the client can save its claim by using the token.
 	proofTime = 500 * time.Millisecond
 )
 
@@ -28,8 +28,8 @@ type handover struct {
 	answered, cancelled bool
 }
 
-// handovers releases the grants whose tokens the client does not get. That is plain
-// if the answer is never written, but not if it is:
+// handovers releases the grants whose tokens the client does not get. If the answer is never
+// written, the client cannot have the token. But an answer can also cross a cancellation:
 //
 //  1. The client cancels a claim, and so will ignore its answer.
 //  2. We write the answer.
@@ -43,16 +43,17 @@ type handovers struct {
 	mu sync.Mutex
 	// recent are the grants that were just answered, and whose tokens have not come back.
 	recent map[jsonrpc.ID]*handover
-	// doomed are the grants that are about to be released, or are being released.
-	doomed map[service.Token]*doom
-	// disowned are the latest tokens whose calls were cancelled after the answer.
-	disowned []service.Token
+	// pending are the grants that are about to be released, or are being released.
+	pending map[service.Token]*pendingRelease
+	// cancelledLate are the latest tokens whose calls were cancelled after the answer.
+	cancelledLate []service.Token
 	// keepsAnswers is set once the client has used a token from a call that it cancelled,
 	// or if it is known to do that.
 	keepsAnswers bool
 }
 
-type doom struct {
+// A pendingRelease is a grant whose call was cancelled.
+type pendingRelease struct {
 	*handover
 	// timer is nil if nothing can save the grant.
 	timer *time.Timer
@@ -99,7 +100,7 @@ func (hs *handovers) idReused(id jsonrpc.ID) {
 func (hs *handovers) abandon(h *handover) {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
-	hs.addDoom(&doom{handover: h})
+	hs.markForRelease(&pendingRelease{handover: h})
 	go hs.release(h)
 }
 
@@ -112,22 +113,22 @@ func (hs *handovers) cancelledAfterAnswer(id jsonrpc.ID) {
 		return
 	}
 	delete(hs.recent, id)
-	hs.disowned = append(hs.disowned[max(len(hs.disowned)-maxRemembered, 0):], h.token)
-	hs.addDoom(&doom{h, time.AfterFunc(proofTime, func() { hs.release(h) })})
+	hs.cancelledLate = append(hs.cancelledLate[max(len(hs.cancelledLate)-maxRemembered, 0):], h.token)
+	hs.markForRelease(&pendingRelease{h, time.AfterFunc(proofTime, func() { hs.release(h) })})
 }
 
-func (hs *handovers) addDoom(d *doom) {
-	if hs.doomed == nil {
-		hs.doomed = map[service.Token]*doom{}
+func (hs *handovers) markForRelease(d *pendingRelease) {
+	if hs.pending == nil {
+		hs.pending = map[service.Token]*pendingRelease{}
 	}
-	hs.doomed[d.token], d.cancelled = d, true
+	hs.pending[d.token], d.cancelled = d, true
 }
 
 func (hs *handovers) release(h *handover) {
 	h.release()
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
-	delete(hs.doomed, h.token)
+	delete(hs.pending, h.token)
 }
 
 // delivered reports whether a grant was answered, and its call has not been cancelled.
@@ -137,9 +138,9 @@ func (hs *handovers) delivered(h *handover) bool {
 	return h.answered && !h.cancelled
 }
 
-// relyOn is told that a call uses a delivered grant without showing its token. As if it
-// had, a later cancellation no longer ends the grant. But such a call cannot prove that
-// the client read an answer which it has cancelled, so then relyOn returns false.
+// relyOn is told that a call uses a delivered grant without giving its token. From then on, a
+// cancellation no longer ends the grant, just as if the token had been given. It returns false
+// if the claim's call was cancelled already, since only the token shows that the client read that answer.
 func (hs *handovers) relyOn(h *handover) bool {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
@@ -150,20 +151,20 @@ func (hs *handovers) relyOn(h *handover) bool {
 }
 
 // beforeCall is told the token that a tool call shows, or 0. That grant has reached
-// the client. Every other doomed one is released first, so that a client who tries
+// the client. Every other grant that is due for release goes first, so that a client who tries
 // again is not refused because of the claim that it cancelled.
 func (hs *handovers) beforeCall(shown service.Token) {
 	hs.mu.Lock()
 	maps.DeleteFunc(hs.recent, func(_ jsonrpc.ID, h *handover) bool { return h.token == shown })
-	if slices.Contains(hs.disowned, shown) {
+	if slices.Contains(hs.cancelledLate, shown) {
 		hs.keepsAnswers = true
 	}
-	if d := hs.doomed[shown]; d != nil && d.timer != nil && d.timer.Stop() {
+	if d := hs.pending[shown]; d != nil && d.timer != nil && d.timer.Stop() {
 		d.cancelled = false
-		delete(hs.doomed, shown)
+		delete(hs.pending, shown)
 	}
 	var due []*handover
-	for _, d := range hs.doomed {
+	for _, d := range hs.pending {
 		if d.timer != nil {
 			d.timer.Stop()
 			d.timer = nil

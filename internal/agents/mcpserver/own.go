@@ -1,15 +1,47 @@
 package mcpserver
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"slices"
 
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/fencepost/fencepost/internal/agents/holders"
 	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/service"
 )
+
+// callerArgs are the arguments in which a call may say who makes it.
+type callerArgs struct {
+	Holder string `json:"holder,omitempty" jsonschema:"Optional: an id for whoever the claims belong to. If sub-agents share this server, each gives its own, in every call."`
+}
+
+func (a callerArgs) aboutCaller() callerArgs { return a }
+
+// A caller is whoever makes a tool call.
+type caller struct {
+	// holder is the id that its claims belong to, or "" for none.
+	holder string
+	// agentPID is the client's process, if the holder is that of its hooks.
+	agentPID int
+	// dir is the absolute path at which its relative paths start. No path may leave the
+	// project root, wherever it starts.
+	dir string
+}
+
+// callerOf says who makes a call, and in which directory it works.
+func (s *server) callerOf(req *mcp.CallToolRequest, args callerArgs, stores service.Project) caller {
+	conversation, _ := req.Params.Meta["sessionId"].(string) // Codex has one server for all of its terminals.
+	if h, hooked := holders.In(stores.Choice.Dir).OfServer(conversation); hooked {
+		return caller{holder: h.Part(args.Holder), agentPID: h.PID, dir: s.project.root.Label}
+	}
+	return caller{holder: cmp.Or(args.Holder, os.Getenv(holders.Variable)), dir: s.project.root.Label}
+}
 
 // A use is a call of a tool together with the token that it acts on.
 type use struct {
@@ -31,12 +63,13 @@ func (s *server) ownGrants(c call) []grant {
 // chooseToken returns the token that a call gives, or else that of the caller's claim on
 // the resources. If there is no such claim, or it is in doubt, the error is a refusal.
 //
-// A claim that has ended still counts, until the client knows. Otherwise:
+// A claim that has ended is still among the choices until the client has been told of its end.
+// Otherwise this could happen:
 //
 //  1. One sub-agent claims a file, and its claim runs out.
 //  2. Another claims the file through the same server, with no holder to tell them apart.
 //  3. The first writes with no token, and is given the second one's.
-func (s *server) chooseToken(ctx context.Context, c call, given *service.Token, verdict string, resources ...service.Resource) (use, error) {
+func (s *server) chooseToken(ctx context.Context, c call, given *service.Token, outcome string, resources ...service.Resource) (use, error) {
 	if given != nil {
 		return c.using(ctx, *given), nil
 	}
@@ -49,14 +82,14 @@ func (s *server) chooseToken(ctx context.Context, c call, given *service.Token, 
 	})
 	switch {
 	case len(fitting) > 1 && len(keys) == 0:
-		return use{}, refusal{verdict, fmt.Sprintf("token is missing, and you have made %d claims", len(fitting)), "Call again with the token, or with a resource of the claim that you mean."}
+		return use{}, refusal{outcome, fmt.Sprintf("token is missing, and you have made %d claims", len(fitting)), "Call again with the token, or with a resource of the claim that you mean."}
 	case len(fitting) > 1 && !allCurrent(ctx, c, fitting):
-		return use{}, refusal{verdict, "token is missing, and of the claims on " + backend.List(keys) + " that were made through this server, one has ended", "Call again with the token that claim gave you."}
+		return use{}, refusal{outcome, "token is missing, and of the claims on " + backend.List(keys) + " that were made through this server, one has ended", "Call again with the token that claim gave you."}
 	}
-	// Claims that stand side by side are all good, and one that can write is the best.
+	// If several claims fit, all of them are current. Prefer one that can write.
 	best := max(0, slices.IndexFunc(fitting, func(g grant) bool { return !g.scope.Shared }))
 	if len(fitting) == 0 || !s.calls.handovers.relyOn(fitting[best].handover) {
-		return use{}, noClaim(verdict, keys)
+		return use{}, noClaim(outcome, keys)
 	}
 	return c.using(ctx, fitting[best].token), nil
 }
@@ -65,12 +98,12 @@ func allCurrent(ctx context.Context, c call, list []grant) bool {
 	return !slices.ContainsFunc(list, func(g grant) bool { return c.stores.Granter(ctx, g.token).Check(ctx, g.token) != nil })
 }
 
-func noClaim(verdict string, keys []resource.Key) refusal {
+func noClaim(outcome string, keys []resource.Key) refusal {
 	cause := "token is missing, and you have no claim"
 	if len(keys) > 0 {
 		cause += " that covers " + backend.List(keys)
 	}
-	return refusal{verdict, cause, "Call claim first, even if a hook or a command has claimed for you, and read the files after it. If you have claimed, give the token, or the same holder as then."}
+	return refusal{outcome, cause, "Call claim first, even if a hook or a command has claimed for you, and read the files after it. If you have claimed, give the token, or the same holder as then."}
 }
 
 // whose returns a note for a call that acts on someone else's token, and otherwise "".

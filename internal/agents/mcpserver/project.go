@@ -135,9 +135,9 @@ func (p *project) close() error {
 const askForOwnServer = "Tell the user, who can start a server for that project."
 
 // checkProject refuses a file that is guarded by another store than the one that granted the token.
-func (u use) checkProject(verdict string, resources ...service.Resource) error {
+func (u use) checkProject(outcome string, resources ...service.Resource) error {
 	if err := u.stores.CheckUse(u.store, resources...); err != nil {
-		return refusal{verdict, err.Error(), askForOwnServer}
+		return refusal{outcome, err.Error(), askForOwnServer}
 	}
 	return nil
 }

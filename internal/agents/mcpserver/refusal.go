@@ -16,9 +16,9 @@ import (
 //
 // It never gives the token of another server's claim, since a model that is
 // refused tends to try whatever it was just shown.
-type refusal struct{ verdict, cause, next string }
+type refusal struct{ outcome, cause, next string }
 
-func (r refusal) Error() string { return fmt.Sprintf("%s: %s. %s", r.verdict, r.cause, r.next) }
+func (r refusal) Error() string { return fmt.Sprintf("%s: %s. %s", r.outcome, r.cause, r.next) }
 
 var errMoved = refusal{"Not done", "the project's store changed during this call", "Call claim again, and call assert for any other token that you have."}
 
@@ -43,14 +43,14 @@ func refused(err error) bool {
 }
 
 func (s *server) refuseClaim(held *service.HeldError, waited time.Duration) error {
-	r := refusal{verdict: "Not claimed", cause: held.Error()}
+	r := refusal{outcome: "Not claimed", cause: held.Error()}
 	if held.Unstopped != "" {
 		r.next = "Waiting will not help. Tell the user, and do not break that lease yourself."
 		return r
 	}
 	choices := "call claim again with waitMs (such as 30000) to wait your turn, or do other work first."
 	if waited > 0 {
-		r.verdict = fmt.Sprintf("Not claimed after waiting %v", waited)
+		r.outcome = fmt.Sprintf("Not claimed after waiting %v", waited)
 		choices = "call claim again to go on waiting, do other work first, or tell the user who is in the way."
 	}
 	r.next = "Leave it alone for now: " + choices
@@ -70,8 +70,8 @@ func (s *server) refuseClaim(held *service.HeldError, waited time.Duration) erro
 	return r
 }
 
-func (s *server) refuseToken(ctx context.Context, u use, resources []service.Resource, verdict string, err error) error {
-	r := refusal{verdict, s.withHolders(ctx, u, resources, err).Error(),
+func (s *server) refuseToken(ctx context.Context, u use, resources []service.Resource, outcome string, err error) error {
+	r := refusal{outcome, s.withHolders(ctx, u, resources, err).Error(),
 		"Stop changing what it covered. Call claim for a new token (with waitMs if someone holds it), and read the files again first: they may have changed."}
 	g, known := s.grants.recall(u.token)
 	_, gone := u.store.Find(ctx, u.token)

@@ -1,18 +1,16 @@
 package mcpserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"strings"
+	"slices"
+	"time"
 
 	"github.com/fencepost/fencepost/internal/lease/backend"
+	"github.com/fencepost/fencepost/internal/lease/report"
+	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/service"
-)
-
-const (
-	maxContent   = 16 << 20
-	contentLimit = "write takes at most 16 MiB of content; make a larger file with another tool, and call assert just before"
 )
 
 type tokenArgs struct {
@@ -41,20 +39,20 @@ type assertResult struct {
 }
 
 func (s *server) assert(ctx context.Context, c call, args tokenArgs) (assertResult, error) {
-	const verdict = "Not authorized"
+	const outcome = "Not authorized"
 	resources, err := s.project.resources(c.dir, args.Resource)
 	if err != nil {
 		return assertResult{}, err
 	}
-	u, err := s.chooseToken(ctx, c, args.Token, verdict, resources...)
+	u, err := s.chooseToken(ctx, c, args.Token, outcome, resources...)
 	if err == nil {
-		err = u.checkProject(verdict, resources...)
+		err = u.checkProject(outcome, resources...)
 	}
 	if err == nil {
 		err = u.store.Check(ctx, u.token, resources...)
 	}
 	if refused(err) {
-		err = s.refuseToken(ctx, u, resources, verdict, err)
+		err = s.refuseToken(ctx, u, resources, outcome, err)
 	}
 	if no, ok := errors.AsType[refusal](err); ok {
 		return assertResult{Note: no.Error()}, nil
@@ -68,64 +66,143 @@ func (s *server) assert(ctx context.Context, c call, args tokenArgs) (assertResu
 	return assertResult{true, note}, nil
 }
 
-type writeArgs struct {
+const notRenewed = "Not renewed"
+
+type renewArgs struct {
 	tokenArgs
-	Path     string  `json:"path" jsonschema:"The file's path from the project root."`
-	Content  string  `json:"content" jsonschema:"The file's whole new content, not a patch. It is stored as UTF-8, up to 16 MiB."`
-	IfSHA256 *string `json:"ifSha256,omitempty" jsonschema:"Optional: the file's SHA-256 in hex as you last saw it, or none if it must not exist. The write is refused if the file differs."`
+	TTLMs renewalTTL `json:"ttlMs,omitempty" jsonschema:"How long the claim lasts from now, in milliseconds. The default is as long as before."`
 }
 
-type writeResult struct {
-	Written      bool   `json:"written" jsonschema:"True. A write that is refused is an error."`
-	Bytes        int64  `json:"bytes" jsonschema:"The file's new size."`
-	Path         string `json:"path" jsonschema:"The file's absolute path."`
-	SHA256       string `json:"sha256" jsonschema:"The new content's SHA-256. Give it as ifSha256 in your next write of the file."`
-	OwnerChanged bool   `json:"ownerChanged,omitempty" jsonschema:"True if the file was another user's, and its owner could not be kept."`
-	Note         string `json:"note,omitempty" jsonschema:"Whose token it was, if not yours, and whether the file's owner changed."`
+type renewResult struct {
+	Token       service.Token `json:"token" jsonschema:"The same token. Of several claims, that of the one which expires first."`
+	ExpiresAtMs int64         `json:"expiresAtMs" jsonschema:"When the claim now expires, in Unix milliseconds. Advisory."`
+	Claims      []report.Row  `json:"claims,omitempty" jsonschema:"If only a holder was given: all that was renewed, one entry for each resource."`
+	Note        string        `json:"note,omitempty" jsonschema:"Whose claim it is, if not yours."`
 }
 
-func (s *server) write(ctx context.Context, c call, args writeArgs) (writeResult, error) {
-	const verdict = "Not written"
-	if len(args.Content) > maxContent {
-		return writeResult{}, fmt.Errorf("%w: content has %d bytes, and %s", service.ErrInvalidInput, len(args.Content), contentLimit)
-	}
-	// The option keeps the path inside the root. locate keeps the root where it was.
-	opts := backend.Write{Root: s.project.root.Label}
-	if args.IfSHA256 != nil {
-		opts.IfSHA256 = *args.IfSHA256
-		if err := backend.CheckSHA256(opts.IfSHA256); err != nil {
-			return writeResult{}, fmt.Errorf("ifSha256: %w", err)
-		}
-	}
-	path, err := s.project.locate(c.dir, args.Path)
+func (s *server) renew(ctx context.Context, c call, args renewArgs) (renewResult, error) {
+	resources, err := s.project.resources(c.dir, args.Resource)
 	if err != nil {
-		return writeResult{}, err
+		return renewResult{}, err
 	}
-	expected, err := s.project.resources(c.dir, args.Resource)
+	if args.Holder != "" && args.Token == nil && len(resources) == 0 {
+		return s.renewHolder(ctx, c, millis(args.TTLMs))
+	}
+	u, err := s.chooseToken(ctx, c, args.Token, notRenewed, resources...)
 	if err != nil {
-		return writeResult{}, err
+		return renewResult{}, err
 	}
-	u, err := s.chooseToken(ctx, c, args.Token, verdict, append(expected, service.File(path))...)
+	return s.renewToken(ctx, u, resources, millis(args.TTLMs))
+}
+
+func (s *server) renewToken(ctx context.Context, u use, resources []service.Resource, ttl time.Duration) (renewResult, error) {
+	var renewed service.Lease
+	err := u.covers(ctx, resources)
 	if err == nil {
-		err = u.checkProject(verdict, service.File(path))
-	}
-	if err != nil {
-		return writeResult{}, err
-	}
-	note := s.whose(ctx, u)
-	var w backend.Written
-	if err = u.covers(ctx, expected); err == nil {
-		opts.Token, opts.Path, opts.Content = u.token, path, strings.NewReader(args.Content)
-		w, err = u.store.Write(ctx, opts)
+		renewed, err = u.store.Renew(ctx, u.token, ttl)
 	}
 	if refused(err) {
-		err = s.refuseToken(ctx, u, []service.Resource{service.File(path)}, verdict, err)
-	} else if errors.Is(err, service.ErrChanged) {
-		err = refusal{verdict, err.Error(), "Do not send the same content with the new hash: that would undo the other change."}
+		return renewResult{}, s.refuseToken(ctx, u, resources, notRenewed, err)
 	}
-	if w.OwnerChanged {
-		warn("the owner of " + w.Path + " could not be kept")
-		note = strings.TrimSpace(note + " The file's owner could not be kept, so it now belongs to the user that you run as. Tell the user.")
+	return renewResult{Token: renewed.Token, ExpiresAtMs: renewed.ExpiresAt().UnixMilli(), Note: s.whose(ctx, u)}, err
+}
+
+// renewHolder renews all of a holder's leases, wherever it claimed them. It is refused if a
+// claim that the holder made here has ended, since success would hide that.
+func (s *server) renewHolder(ctx context.Context, c call, ttl time.Duration) (renewResult, error) {
+	own := slices.DeleteFunc(s.ownGrants(c), func(g grant) bool { return !s.calls.handovers.relyOn(g.handover) })
+	var renewed []service.Lease
+	for _, store := range slices.Backward(c.stores.Stores) {
+		more, err := store.RenewHolder(ctx, c.holder, ttl)
+		if err != nil {
+			return renewResult{}, err
+		}
+		renewed = append(renewed, more...)
 	}
-	return writeResult{err == nil, w.Bytes, w.Path, w.SHA256, w.OwnerChanged, note}, err
+	for _, g := range own {
+		if !slices.ContainsFunc(renewed, func(l service.Lease) bool { return l.Token == g.token }) {
+			// Renewing it by its token gives the reason.
+			if _, err := s.renewToken(ctx, c.using(ctx, g.token), nil, ttl); err != nil {
+				return renewResult{}, err
+			}
+		}
+	}
+	if len(renewed) == 0 {
+		return renewResult{}, noClaim(notRenewed, nil)
+	}
+	first := slices.MinFunc(renewed, func(a, b service.Lease) int { return cmp.Compare(a.Left, b.Left) })
+	return renewResult{Token: first.Token, ExpiresAtMs: first.ExpiresAt().UnixMilli(), Claims: report.Rows(renewed...)}, nil
+}
+
+type releaseResult struct {
+	Released bool         `json:"released" jsonschema:"True if this call ended a claim."`
+	Claims   []report.Row `json:"claims,omitempty" jsonschema:"What it released, as it was just before: one entry for each resource."`
+	Note     string       `json:"note,omitempty" jsonschema:"If it ended none: why, and what to do next. Or whose claim it ended, if not yours."`
+}
+
+func (s *server) release(ctx context.Context, c call, args tokenArgs) (releaseResult, error) {
+	resources, err := s.project.resources(c.dir, args.Resource)
+	if err != nil {
+		return releaseResult{}, err
+	}
+	if args.Token == nil {
+		return s.releaseOwn(ctx, c, resources)
+	}
+	u := c.using(ctx, *args.Token)
+	note := s.whose(ctx, u)
+	var rows []report.Row
+	if err = u.covers(ctx, resources); err == nil {
+		rows, err = s.releaseToken(ctx, u)
+	}
+	if refused(err) {
+		return releaseResult{Note: s.refuseRelease(ctx, u, resources, err).Error()}, nil
+	}
+	return releaseResult{err == nil, rows, note}, err
+}
+
+// releaseToken returns the claim as it was.
+func (s *server) releaseToken(ctx context.Context, u use) ([]report.Row, error) {
+	before, _ := u.store.Find(ctx, u.token) // the release reports what is at fault
+	err := u.store.Release(ctx, u.token)
+	if err == nil || errors.Is(err, service.ErrStale) {
+		s.grants.close(u.token)
+	}
+	return report.Rows(before), err
+}
+
+// releaseOwn ends the caller's claims, or those that overlap one of resources. A holder's
+// claims include those that it made by other means than this server.
+func (s *server) releaseOwn(ctx context.Context, c call, resources []service.Resource) (releaseResult, error) {
+	keys, err := resolve.Keys(resources, true)
+	if err != nil {
+		return releaseResult{}, err
+	}
+	var result releaseResult
+	var failures []error
+	for _, g := range s.ownGrants(c) {
+		if !(backend.Filter{Keys: keys}).Picks(g.scope) {
+			continue
+		}
+		rows, err := s.releaseToken(ctx, c.using(ctx, g.token))
+		if err == nil {
+			result.Claims = append(result.Claims, rows...)
+		} else if !errors.Is(err, service.ErrStale) {
+			failures = append(failures, err)
+		}
+	}
+	if c.holder != "" {
+		for _, store := range slices.Backward(c.stores.Stores) {
+			released, err := store.ReleaseHolder(ctx, c.holder, resources...)
+			result.Claims, failures = append(result.Claims, report.Rows(released...)...), append(failures, err)
+		}
+	}
+	result.Released = len(result.Claims) > 0
+	if !result.Released {
+		cause := "you have no claim"
+		if len(keys) > 0 {
+			cause += " on " + backend.List(keys)
+		}
+		result.Note = refusal{"Not released", cause, "If you gave a holder when you claimed, give the same one here."}.Error()
+	}
+	return result, errors.Join(failures...)
 }

@@ -3,6 +3,7 @@ package mcpserver
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/fencepost/fencepost/internal/lease/report"
 	"github.com/fencepost/fencepost/internal/lease/service"
@@ -40,6 +41,41 @@ func (s *server) status(ctx context.Context, c call, args statusArgs) (statusRes
 			return statusResult{}, err
 		}
 		result.Claims = append(result.Claims, rows...)
+	}
+	return result, nil
+}
+
+type historyArgs struct {
+	filterArgs
+	SinceMs historySpan `json:"sinceMs,omitempty" jsonschema:"Optional: list only the events of the last so many milliseconds."`
+	Limit   eventCount  `json:"limit,omitempty" jsonschema:"The most events to list. The latest are kept."`
+}
+
+type historyResult struct {
+	Events  []report.Event `json:"events" jsonschema:"What happened, oldest first."`
+	Omitted int            `json:"omitted,omitempty" jsonschema:"How many earlier events the limit left out."`
+}
+
+func (s *server) history(ctx context.Context, c call, args historyArgs) (historyResult, error) {
+	resources, err := s.filterResources(c, args.filterArgs)
+	if err != nil {
+		return historyResult{}, err
+	}
+	filter := service.HistoryFilter{Resources: resources, Holder: args.Holder}
+	if args.SinceMs > 0 {
+		filter.Since = time.Now().Add(-millis(args.SinceMs))
+	}
+	var events []service.Event
+	for _, store := range slices.Backward(c.stores.Stores) {
+		found, err := store.History(ctx, filter)
+		if err != nil {
+			return historyResult{}, err
+		}
+		events = append(events, found...)
+	}
+	result := historyResult{Events: []report.Event{}, Omitted: max(len(events)-int(args.Limit), 0)}
+	for _, e := range events[result.Omitted:] {
+		result.Events = append(result.Events, *report.EventOf(&e))
 	}
 	return result, nil
 }
