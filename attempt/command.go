@@ -14,19 +14,18 @@ import (
 )
 
 // describe turns cmd into what a keeper runs, apart from its streams.
-func (c call) describe(cmd *exec.Cmd) (keeper.Command, error) {
-	if err := c.checkCommand(cmd); err != nil {
-		return keeper.Command{}, fmt.Errorf("%w: %w", ErrInvalidInput, err)
-	}
-	confinement, err := c.confinement()
-	if err != nil {
+func describe(cmd *exec.Cmd, opts Options) (keeper.Command, error) {
+	confinement, err := keeper.Confinement{Sandbox: opts.Sandbox, Writable: opts.AllowWrite, Isolate: opts.Isolate}.Checked()
+	if errors.Is(err, errors.ErrUnsupported) {
 		return keeper.Command{}, err
+	} else if err != nil {
+		return keeper.Command{}, fmt.Errorf("%w: %w", ErrInvalidInput, err)
 	}
 	command := keeper.Command{
 		Confinement: confinement,
 
 		Path: cmd.Path, Args: cmd.Args, Dir: cmd.Dir,
-		Timeout: c.Timeout, Grace: c.Grace, Linger: c.Linger, Signals: c.Signals,
+		Timeout: opts.Timeout, Grace: opts.grace(), Linger: orDefault(opts.Linger, keeper.ByKind), Signals: opts.Signals,
 	}
 	if len(cmd.Args) == 0 {
 		command.Args = []string{cmd.Path}
@@ -34,14 +33,14 @@ func (c call) describe(cmd *exec.Cmd) (keeper.Command, error) {
 	if cmd.Env != nil || cmd.Dir != "" {
 		command.Env, command.ClearEnv = cmd.Environ(), true
 	}
-	if c.InWorkspace && cmd.Path != "" {
+	if opts.InWorkspace && cmd.Path != "" {
 		command.Path, err = filepath.Abs(cmd.Path) // the new workspace has no program in it
 	}
 	return command, err
 }
 
 // checkCommand refuses whatever in cmd cannot be honoured.
-func (c call) checkCommand(cmd *exec.Cmd) error {
+func checkCommand(cmd *exec.Cmd, opts Options) error {
 	hasNUL := func(s string) bool { return strings.ContainsRune(s, 0) }
 	switch {
 	case cmd == nil || cmd.Path == "" && len(cmd.Args) == 0:
@@ -62,7 +61,7 @@ func (c call) checkCommand(cmd *exec.Cmd) error {
 		return errors.New("the command's path, arguments or environment have a NUL byte")
 	case cmd.Dir == "":
 		return nil
-	case c.InWorkspace:
+	case opts.InWorkspace:
 		return errors.New("the command's Dir and Options.InWorkspace are both set")
 	}
 	if _, err := os.Stat(cmd.Dir + "/."); err != nil {

@@ -1,30 +1,33 @@
 package attempt
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 
+	"github.com/fencepost/fencepost/internal/attempt/control"
+	"github.com/fencepost/fencepost/internal/attempt/report"
 	"github.com/fencepost/fencepost/internal/keeper"
 )
 
 var (
 	// ErrHeld means that something of an attempt can still write. The report names it.
-	ErrHeld = errors.New("held")
+	ErrHeld = report.ErrHeld
 	// ErrUnresolved means that nothing can be proven of an attempt, as when its fence
 	// is missing. The report gives the reason. See [Store.Abandon].
-	ErrUnresolved = errors.New("unresolved")
+	ErrUnresolved = report.ErrUnresolved
 	// ErrFailed means that an attempt is over, and proven to be, but did not finish
 	// with 0. It is safe to retry.
-	ErrFailed = errors.New("failed")
+	ErrFailed = report.ErrFailed
 	// ErrTimedOut means that the command was stopped at Options.Timeout.
 	ErrTimedOut = keeper.ErrTimedOut
 	// ErrLost means that an attempt on etcd was stopped because it could not be renewed,
 	// or that another host recorded it as over while it ran. Check what it wrote.
 	ErrLost = keeper.ErrLost
 	// ErrInvalidInput means that an argument breaks a rule. Nothing was created.
-	ErrInvalidInput = errors.New("invalid input")
+	ErrInvalidInput = report.ErrInvalidInput
+	// ErrNotPublished means that the command exited with 0, but that its output is not known
+	// to have taken the place of Options.Publish.
+	ErrNotPublished = report.ErrNotPublished
 )
 
 // An ExitError is the error of a [Store.Run] that began an attempt. It matches
@@ -44,18 +47,10 @@ type ExitError struct {
 	Err error
 
 	verdict error
-	// signalled says that a signal from Options.Signals ended the attempt, or asked it to end.
-	signalled bool
 }
 
 func (e *ExitError) Error() string {
-	switch {
-	case e.verdict == nil && e.Err == nil:
-		return fmt.Sprintf("exit status %d", e.Status)
-	case e.verdict == nil || e.Err == nil:
-		return cmp.Or(e.verdict, e.Err).Error()
-	}
-	return fmt.Sprintf("%v: %v", e.verdict, e.Err)
+	return (&control.Failure{Status: e.Status, Err: e.Err, Verdict: e.verdict}).Error()
 }
 
 // Unwrap returns the verdict on the attempt, and Err unless that is nil.
@@ -63,31 +58,10 @@ func (e *ExitError) Unwrap() []error {
 	return slices.DeleteFunc([]error{e.verdict, e.Err}, func(err error) bool { return err == nil })
 }
 
-// Err returns nil for an attempt that is settled, and for the report of no attempt, which
-// has no State. Otherwise the error matches [ErrHeld] or [ErrUnresolved], and gives the
-// reason. An open attempt counts as held, and one in an unknown state as unresolved.
-func (r Report) Err() error {
-	switch r.State {
-	case StateUnresolved:
-		return fmt.Errorf("%s is %w: %s", r.name(), ErrUnresolved, r.Reason)
-	case StateHeld:
-		return fmt.Errorf("%s is %w: %s", r.name(), ErrHeld, r.Reason)
-	case StateOpen:
-		return keeper.Failure(ErrHeld, r.name()+" is open")
+// exportResult returns the result of a controller as Run does.
+func exportResult(r report.Report, err error) (Report, error) {
+	if f, ok := errors.AsType[*control.Failure](err); ok {
+		err = &ExitError{Status: f.Status, Err: f.Err, verdict: f.Verdict}
 	}
-	if r.State != "" && !r.Settled() {
-		return fmt.Errorf("%s is %w: its state %q is unknown", r.name(), ErrUnresolved, r.State)
-	}
-	return nil
-}
-
-// verdict is Err, but with ErrFailed for a settled attempt that did not succeed.
-func (r Report) verdict() error {
-	switch {
-	case !r.Settled() || r.Succeeded():
-		return r.Err()
-	case r.State == StateFinished:
-		return fmt.Errorf("%s %w with exit status %d", r.name(), ErrFailed, *r.ExitCode)
-	}
-	return keeper.Failure(ErrFailed, fmt.Sprintf("%s was %s", r.name(), r.State))
+	return export(r), err
 }

@@ -6,9 +6,8 @@ import (
 	"os"
 
 	"github.com/fencepost/fencepost/attemptfence"
+	"github.com/fencepost/fencepost/internal/attempt/control"
 )
-
-const fenceVariable = "FENCEPOST_FENCE"
 
 // Join gives a worker a hold of its own on the attempt that FENCEPOST_FENCE names. That
 // attempt cannot be settled until the hold is released or the process ends.
@@ -19,13 +18,13 @@ const fenceVariable = "FENCEPOST_FENCE"
 // first write, once in each process. If the error matches
 // [attemptfence.ErrFenced], the attempt is over, and the worker must do nothing.
 func Join(ctx context.Context) (*attemptfence.Hold, error) {
-	identity := os.Getenv(fenceVariable)
+	identity := os.Getenv(control.FenceVariable)
 	if identity == "" {
-		return nil, fmt.Errorf("%w: %s is not set, so this process is part of no attempt", ErrInvalidInput, fenceVariable)
+		return nil, fmt.Errorf("%w: %s is not set, so this process is part of no attempt", ErrInvalidInput, control.FenceVariable)
 	}
 	id, err := attemptfence.ParseIdentity([]byte(identity))
 	if err != nil {
-		return nil, fmt.Errorf("%w: %s: %w", ErrInvalidInput, fenceVariable, err)
+		return nil, fmt.Errorf("%w: %s: %w", ErrInvalidInput, control.FenceVariable, err)
 	}
 	return attemptfence.Acquire(ctx, id)
 }

@@ -47,16 +47,19 @@ func holdFence(args []string) error {
 // A fixture is a new store, and the warnings that calls on it have logged.
 type fixture struct {
 	*Store
-	t testing.TB
+	t       testing.TB
+	dir     string
+	journal journal.Journal
 
 	mu       sync.Mutex
 	warnings []string
 }
 
 func newFixture(t testing.TB) *fixture {
-	store, err := Open(filepath.Join(testhelpers.TempDir(t), "store"))
+	dir := filepath.Join(testhelpers.TempDir(t), "store")
+	store, err := Open(dir)
 	require.NoError(t, err)
-	return &fixture{Store: store, t: t}
+	return &fixture{Store: store, t: t, dir: dir, journal: journal.In(dir)}
 }
 
 func (f *fixture) Write(line []byte) (int, error) {
@@ -73,17 +76,6 @@ func (f *fixture) sh(script string) *exec.Cmd {
 
 func (f *fixture) try(id, script string) (Report, error) {
 	return f.Run(f.t.Context(), id, f.sh(script), Options{})
-}
-
-// job returns a call of Run that has yet to choose its epoch.
-func (f *fixture) job() job {
-	c, err := f.newCall(f.t.Context(), Options{})
-	require.NoError(f.t, err)
-	cmd := f.sh("")
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-	j, err := c.newJob(cmd, func(error) {})
-	require.NoError(f.t, err)
-	return j
 }
 
 func (f *fixture) ran() []string {

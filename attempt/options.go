@@ -1,12 +1,18 @@
 package attempt
 
 import (
+	"errors"
+	"fmt"
 	"log/slog"
 	"math"
 	"os"
+	"strings"
 	"time"
+	"unicode/utf8"
 
-	"github.com/fencepost/fencepost/internal/keeper"
+	"github.com/fencepost/fencepost/internal/attempt/control"
+	"github.com/fencepost/fencepost/internal/attempt/reconcile"
+	"github.com/fencepost/fencepost/internal/attempt/report"
 )
 
 const (
@@ -18,11 +24,9 @@ const (
 )
 
 const (
-	defaultGrace     = 5 * time.Second
-	defaultLinger    = keeper.ByKind
-	defaultBackoff   = time.Second
-	defaultLogLimit  = 64 << 20
-	defaultOlderThan = 7 * 24 * time.Hour
+	defaultBackoff                 = time.Second
+	leastLogLimit, defaultLogLimit = 1 << 10, 64 << 20
+	maxOnceKey                     = 256
 )
 
 // Options adjust [Store.Run] and [Store.Recover]. The zero value is what the fencepost
@@ -130,26 +134,46 @@ type Options struct {
 	// waits for an earlier attempt ends the wait.
 	Signals <-chan os.Signal
 	// OnStart is called once the command of each try runs, by the goroutine that called Run. The
-	// report is that of an open attempt, and its Processes has just the command. It should return
-	// promptly: until it does, Run attends to nothing, and an attempt with Expire can be lost.
+	// report is that of an open attempt, and its Processes has just the command.
 	OnStart func(Report)
 	// Logger gets warnings and, at level Info, what a call is waiting for. With nil,
 	// nothing is logged.
 	Logger *slog.Logger
 }
 
-// GCOptions adjust [Store.GC].
-type GCOptions struct {
-	// OlderThan spares the attempts that were settled more recently. Zero means 7 days,
-	// and [None] spares none. With zero, a purge spares no workspace of a failed command on a full
-	// volume, and if the store's is full, no log of a run's last attempt.
-	OlderThan time.Duration
-	// Purge also deletes quarantined and retained workspaces, and all in them, where there is a proof.
-	Purge bool
-	// RunIDs limits the collection to these runs. Empty means all.
-	RunIDs []string
-	// DryRun changes nothing, and reports what would be done.
-	DryRun bool
+// check refuses options that cannot be honoured.
+func (o Options) check() error {
+	switch {
+	case o.Timeout < 0 && o.Timeout != None:
+		return fmt.Errorf("the timeout is %v", o.Timeout)
+	case o.Retries < 0:
+		return fmt.Errorf("the number of retries is %d", o.Retries)
+	case len(o.OnceKey) > maxOnceKey || !utf8.ValidString(o.OnceKey):
+		return fmt.Errorf("a once key has at most %d bytes of UTF-8", maxOnceKey)
+	case o.Verify != "" && o.Publish == "":
+		return errors.New("there is a command to verify the output, but nothing to publish")
+	case o.Verify != "" && (strings.TrimSpace(o.Verify) == "" || strings.ContainsRune(o.Verify, 0)):
+		return errors.New("the command to verify the output is blank, or has a NUL byte")
+	case o.LogLimit != 0 && o.LogLimit < leastLogLimit:
+		return fmt.Errorf("the log's limit is %d bytes, and must be at least %d", o.LogLimit, leastLogLimit)
+	}
+	return nil
+}
+
+func (o Options) grace() time.Duration { return orDefault(o.Grace, control.DefaultGrace) }
+
+// recovery returns the options of a recovery that begins now.
+func (o Options) recovery() reconcile.Options {
+	return reconcile.Options{
+		Until: time.Now().Add(o.Wait), Kill: o.Kill, KillOlderThan: o.KillOlderThan, Grace: o.grace(),
+		Strict: o.Strict, Lenient: o.Lenient, Listener: reconcile.Listener{Logger: o.Logger},
+	}
+}
+
+func (o Options) started(r report.Report) {
+	if o.OnStart != nil {
+		o.OnStart(export(r))
+	}
 }
 
 // orDefault reads a duration for which zero is the default, and None is zero.

@@ -9,10 +9,14 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/fencepost/fencepost/attemptfence"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
+	"github.com/fencepost/fencepost/internal/attempt/publish"
+	"github.com/fencepost/fencepost/internal/attempt/report"
 	"github.com/fencepost/fencepost/internal/storedir"
 )
 
@@ -20,7 +24,7 @@ import (
 // controller then died. edit, unless nil, changes what goes on record.
 func (s site) exited(edit func(*journal.Setup, *journal.Exit)) orphan {
 	s.t.Helper()
-	target, err := job{call: call{Options: Options{Publish: s.path}}}.target()
+	target, err := journal.NewTarget(s.path)
 	require.NoError(s.t, err)
 	latest, err := s.journal.Run("job").Latest()
 	require.NoError(s.t, err)
@@ -86,6 +90,7 @@ func TestAnOutputIsNotPublishedWhileLeftoversAreOutOfSight(t *testing.T) {
 	s := newSite(t)
 	s.mustPublish(makesDir, Options{})
 	s.exited(func(setup *journal.Setup, exit *journal.Exit) {
+		setup.Publish.DespiteLeftovers = true
 		setup.Marks.Sticky = false // so an empty scan shows nothing, from whichever namespace
 		exit.Drained, exit.Stopped = false, []journal.Leftover{{Pid: 7, Command: "xz"}}
 	})
@@ -109,19 +114,23 @@ func TestAnOldAttemptThatLostItsProofDoesNotPublish(t *testing.T) {
 	old := s.exited(nil)
 	s.take("job", old.Epoch+1)
 	s.collect(false)
-	_, r := read(old.Attempt)
-	s.requireUnpublished(r, "later attempt", "epoch 1")
+	s.requireUnpublished(export(report.Read(old.Attempt)), "later attempt", "epoch 1")
 }
 
 // pending is exited, but the controller died only once the output was staged and on record.
 func (s site) pending() orphan {
 	o := s.exited(nil)
-	c, err := s.newCall(s.t.Context(), Options{})
-	require.NoError(s.t, err)
-	proof, _ := c.prove(o.Attempt, o.setup)
-	require.Equal(s.t, journal.Publishing, proof.State)
-	require.NoError(s.t, o.Publish(proof))
+	s.stage(o)
 	return o
+}
+
+// stage takes the steps of a controller up to the proof that starts the publication.
+func (s site) stage(o orphan) {
+	_, err := attemptfence.TryFence(o.setup.Fence)
+	require.NoError(s.t, err)
+	output, err := publish.Publication{Workspace: o.workspace, Path: s.path}.Stage()
+	require.NoError(s.t, err)
+	require.NoError(s.t, o.Publish(journal.Proof{State: journal.Publishing, Basis: string(ProofTree), ExitCode: new(0), Output: &output, At: time.Now().UTC()}))
 }
 
 func TestAPublicationWhoseWorkspaceIsOutOfSightStaysPending(t *testing.T) {

@@ -56,10 +56,7 @@ func TestAnOutputThatGotAHardLinkAfterItWasStagedIsNotPublished(t *testing.T) {
 	output := o.workspace + "/result.txt"
 	require.NoError(t, os.RemoveAll(output))
 	require.NoError(t, os.WriteFile(output, []byte("new"), 0o600))
-	c, err := s.newCall(t.Context(), Options{})
-	require.NoError(t, err)
-	proof, _ := c.prove(o.Attempt, o.setup)
-	require.NoError(t, o.Publish(proof))
+	s.stage(o)
 	require.NoError(t, os.Link(o.workspace+"/publish."+o.setup.Fence.Nonce()+"/output", s.path+".link"))
 	s.requireUnpublished(s.recover("job", Options{}), "hard link", "old")
 }

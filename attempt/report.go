@@ -1,15 +1,12 @@
 package attempt
 
 import (
-	"errors"
-	"fmt"
-	"path/filepath"
 	"time"
 
 	"github.com/fencepost/fencepost/attemptfence"
 	"github.com/fencepost/fencepost/attemptworkspace"
-	"github.com/fencepost/fencepost/internal/attempt/journal"
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/attempt/report"
+	"github.com/fencepost/fencepost/internal/attempt/verdict"
 )
 
 // A State says how an attempt stands.
@@ -56,6 +53,34 @@ const (
 	// ProofExpired means that the attempt had Options.Expire, and that its host did not renew
 	// it in time. It rests on that host having stopped it, which nobody has seen.
 	ProofExpired Proof = "expired"
+)
+
+// A Cause says why an attempt's command did not finish. Later versions may add others.
+type Cause string
+
+const (
+	// CauseTimeout means that it was stopped at Options.Timeout.
+	CauseTimeout Cause = "timeout"
+	// CauseSignal means that it died of a signal, or that a signal asked it to end.
+	CauseSignal Cause = "signal"
+	// CauseKilled means that another process stopped it, with Options.Kill or KillOlderThan.
+	CauseKilled Cause = "killed"
+	// CauseCancelled means that the context of [Store.Run] ended.
+	CauseCancelled Cause = "cancelled"
+	// CauseIO means that its log or one of its streams failed.
+	CauseIO Cause = "io"
+	// CauseCrash means that no exit is on record: its keeper died, or could not write one.
+	CauseCrash Cause = "crash"
+	// CauseReboot is a crash after which the machine has restarted.
+	CauseReboot Cause = "reboot"
+	// CauseExpired means that it had Options.Expire, and could not be renewed.
+	CauseExpired Cause = "expired"
+	// CauseLeftovers means that the command exited, but left a detached process that had to be
+	// stopped. See Options.Linger.
+	CauseLeftovers Cause = "leftovers"
+	// CauseUnpublished means that the command exited with 0, but that its output could not be
+	// published. The report's Reason says why.
+	CauseUnpublished Cause = "unpublished"
 )
 
 // A WorkspaceState says what became of an attempt's private directory.
@@ -122,10 +147,6 @@ type Report struct {
 	Alive *bool `json:"alive,omitempty"`
 	// Skipped says that Options.Once started nothing, and this is the earlier attempt.
 	Skipped bool `json:"-"`
-
-	cause error // of StateUnresolved
-	// succession is set by a recovery in a shared store that lets the next attempt start.
-	succession *succession
 }
 
 // A Workspace is an attempt's private directory.
@@ -134,6 +155,18 @@ type Workspace struct {
 	Path  string         `json:"path"`
 	// Reason says why it is quarantined.
 	Reason string `json:"reason,omitempty"`
+}
+
+// A Publication says what became of the output of an attempt with Options.Publish.
+type Publication struct {
+	// Path is Options.Publish, absolute and with its links followed.
+	Path string `json:"path"`
+	// Published says that the output has taken the path's place, durably. It is set only
+	// once the attempt is settled.
+	Published bool `json:"published"`
+	// Previous is where the file or directory that was replaced is retained, until the run
+	// replaces the path again or a purge deletes it.
+	Previous string `json:"previous,omitempty"`
 }
 
 // A Process is one process of an attempt. An entry whose Pid is 0 stands for several
@@ -145,94 +178,51 @@ type Process struct {
 }
 
 // Settled reports whether the attempt lets the next one start.
-func (r Report) Settled() bool {
-	return r.State == StateFinished || r.State == StateInterrupted || r.State == StateAborted || r.State == StateAbandoned
-}
+func (r Report) Settled() bool { return r.verdict().Settled() }
 
 // Succeeded reports whether the attempt did its job, so that Options.Once would not repeat it.
-func (r Report) Succeeded() bool {
-	return r.State == StateFinished && r.ExitCode != nil && *r.ExitCode == 0
+func (r Report) Succeeded() bool { return r.verdict().Succeeded() }
+
+// Err returns nil for an attempt that is settled, and for the report of no attempt, which
+// has no State. Otherwise the error matches [ErrHeld] or [ErrUnresolved], and gives the
+// reason. An open attempt counts as held, and one in an unknown state as unresolved.
+func (r Report) Err() error {
+	return report.Report{RunID: r.RunID, Epoch: r.Epoch, Verdict: r.verdict(), Reason: r.Reason}.Err()
 }
 
-func (r Report) name() string { return fmt.Sprintf("run %s epoch %d", r.RunID, r.Epoch) }
+func (r Report) verdict() verdict.Verdict {
+	return verdict.Verdict{State: verdict.State(r.State), ExitCode: r.ExitCode}
+}
 
-// read returns an attempt's records, and what they say. It looks at nothing else.
-func read(a journal.Attempt) (journal.Records, Report) {
-	records, err := a.Read()
-	r := Report{RunID: a.RunID, Epoch: a.Epoch, State: StateOpen}
-	if setup := records.Setup(); setup != nil {
-		r.Fence, setup.Marks = &setup.Fence, setup.Marks.WithRoster(a.RosterPath())
+// export returns the part of an internal report that users get.
+func export(r report.Report) Report {
+	exported := Report{
+		RunID: r.RunID, Epoch: r.Epoch, State: State(r.State), ExitCode: r.ExitCode, Proof: Proof(r.Proof), Cause: Cause(r.Cause),
+		Reason: r.Reason, StartedAt: r.About.StartedAt, EndedAt: r.EndedAt, Command: r.About.Command, Dir: r.About.Dir,
+		Host: r.About.Host, OnceKey: r.About.OnceKey, Publication: (*Publication)(r.Publication), Alive: r.Alive, Skipped: r.Skipped,
 	}
-	if records.Workspace != nil {
-		r.Workspace = &Workspace{State: WorkspacePresent, Path: records.Workspace.Ref.Path()}
+	if setup := r.Setup(); setup != nil {
+		exported.Fence = new(setup.Fence)
 	}
-	if records.Exit != nil {
-		r.ExitCode = records.Exit.Status
-		for _, p := range records.Exit.Stopped {
-			r.Stopped = append(r.Stopped, Process(p))
-		}
+	if r.HasLog() {
+		exported.Log = r.Attempt.LogPath()
 	}
-	switch proof := records.Proof; {
-	case err != nil:
-		r = r.unresolved(err)
-	case records.Abandoned != nil:
-		r.State, r.Reason, r.Workspace = StateAbandoned, records.Abandoned.Why, workspaceOf(records.Abandoned.Workspace)
-	case isPublishing(records): // still open
-	case proof != nil && !understood(*proof):
-		r = r.unresolved(&journal.RecordError{Path: filepath.Join(a.Dir, "proof"), Err: errors.New("its verdict is unknown to this version")})
-	case proof != nil:
-		r.State, r.Proof, r.ExitCode, r.Workspace = State(proof.State), Proof(proof.Basis), proof.ExitCode, workspaceOf(proof.Workspace)
-		if records.Purged != nil && r.Workspace != nil {
-			r.Workspace = &Workspace{State: WorkspaceRemoved, Path: r.Workspace.Path}
-		}
+	if w := r.Workspace; w != nil {
+		exported.Workspace = &Workspace{WorkspaceState(w.State), w.Path, w.Reason}
 	}
-	return records, r.withAbout(a, records).withPublication(records).withKeepersReason(records.Exit)
-}
-
-// withKeepersReason says why an attempt is interrupted although its command exited by itself.
-func (r Report) withKeepersReason(exit *journal.Exit) Report {
-	switch {
-	case r.State != StateInterrupted || exit == nil:
-	case r.Cause == CauseLeftovers:
-		var stopped []childproc.Process
-		for _, p := range exit.Stopped {
-			stopped = append(stopped, childproc.Process{Pid: p.Pid, Command: p.Command})
-		}
-		r.Reason = "the command left detached processes, which had to be stopped: " + childproc.Describe(stopped)
-	case r.Cause == CauseUnpublished && exit.Unverified != "":
-		r.Reason = fmt.Sprintf("%v: %s", ErrNotPublished, exit.Unverified)
+	for _, p := range r.Processes {
+		exported.Processes = append(exported.Processes, Process{p.Pid, p.Command})
 	}
-	return r
-}
-
-func workspaceOf(d *journal.Disposal) *Workspace {
-	if d == nil {
-		return nil
+	for _, p := range r.Stopped {
+		exported.Stopped = append(exported.Stopped, Process(p))
 	}
-	return &Workspace{WorkspaceState(d.State), d.Path, d.Reason}
+	return exported
 }
 
-func understood(proof journal.Proof) bool {
-	state := State(proof.State)
-	return state == StateFinished && proof.ExitCode != nil || state == StateInterrupted || state == StateAborted
-}
-
-func (r Report) unresolved(cause error) Report {
-	r.State, r.Proof, r.Reason, r.cause = StateUnresolved, "", cause.Error(), cause
-	return r
-}
-
-func (r Report) held(procs []childproc.Process, reason string) Report {
-	r.State, r.Reason = StateHeld, reason
-	return r.withProcesses(procs)
-}
-
-func (r Report) withProcesses(procs []childproc.Process) Report {
-	for _, p := range procs {
-		r.Processes = append(r.Processes, Process{p.Pid, p.Command})
+func exportAll(reports []report.Report) []Report {
+	exported := make([]Report, len(reports))
+	for i, r := range reports {
+		exported[i] = export(r)
 	}
-	return r
+	return exported
 }
-
-// gone reports whether the attempt's directory has been removed.
-func (r Report) gone() bool { return errors.Is(r.cause, journal.ErrGone) }

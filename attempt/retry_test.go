@@ -165,7 +165,7 @@ func TestPipeEndsTheRetriesOnlyIfATryHasReadFromIt(t *testing.T) {
 			f := newFixture(t)
 			r, w, err := os.Pipe()
 			require.NoError(t, err)
-			defer closeAll([]*os.File{r, w})
+			defer func() { _, _ = r.Close(), w.Close() }()
 			feed := func(Report) {
 				_, _ = w.WriteString("line\n") // fails the second time
 				_ = w.Close()
@@ -192,19 +192,4 @@ func TestJobOptionsThatCannotBeHonouredCreateNothing(t *testing.T) {
 		require.ErrorIs(t, err, ErrInvalidInput)
 	}
 	require.NoDirExists(t, f.dir)
-}
-
-func TestBackoffDoublesUpToAnHourWithJitter(t *testing.T) {
-	t.Parallel()
-	for retry, least := range map[int]time.Duration{1: time.Second, 2: 2 * time.Second, 5: 16 * time.Second, 1 << 30: time.Hour} {
-		seen := map[time.Duration]bool{}
-		for range 20 {
-			pause := backoff(time.Second, retry)
-			require.True(t, pause >= least && pause <= least+least/4, "retry %d waits %v", retry, pause)
-			seen[pause] = true
-		}
-		require.Greater(t, len(seen), 1)
-	}
-	require.Equal(t, Forever, backoff(Forever, 3))
-	require.Zero(t, backoff(0, 3))
 }

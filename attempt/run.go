@@ -3,29 +3,13 @@ package attempt
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/hex"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"os/exec"
-	"path/filepath"
-	"strings"
 
-	"github.com/fencepost/fencepost/attemptfence"
-	"github.com/fencepost/fencepost/internal/attempt/head"
-	"github.com/fencepost/fencepost/internal/attempt/journal"
-	"github.com/fencepost/fencepost/internal/attemptid"
-	"github.com/fencepost/fencepost/internal/childproc"
-	"github.com/fencepost/fencepost/internal/keeper"
-	"github.com/fencepost/fencepost/internal/pin"
-	"github.com/fencepost/fencepost/internal/sys/dirsync"
-	"github.com/fencepost/fencepost/internal/sys/realpath"
+	"github.com/fencepost/fencepost/internal/attempt/control"
+	"github.com/fencepost/fencepost/internal/attempt/ledger"
+	"github.com/fencepost/fencepost/internal/attempt/streams"
 )
-
-// errOvertaken means that a rival got ahead of an attempt before its command started.
-var errOvertaken = errors.New("a rival overtook this attempt")
 
 // Run recovers the last attempt of a run, and then runs cmd as the next. It returns once
 // the command and all that it started are gone. A run id has up to 128 letters, digits,
@@ -63,195 +47,33 @@ var errOvertaken = errors.New("a rival overtook this attempt")
 // its private directory, and FENCEPOST_FENCE, which is for [Join]. With Options.Publish it
 // gets FENCEPOST_OUTPUT, and a nil error also means that the output is published.
 func (s *Store) Run(ctx context.Context, runID string, cmd *exec.Cmd, opts Options) (Report, error) {
-	c, err := s.newCall(ctx, opts)
+	l, spec, err := s.prepare(ctx, cmd, opts)
 	if err != nil {
 		return Report{RunID: runID}, err
 	}
-	if err := c.checkJobOptions(); err != nil {
-		return Report{RunID: runID}, fmt.Errorf("%w: %w", ErrInvalidInput, err)
-	}
-	if err := c.checkHostOptions(); err != nil {
-		return Report{RunID: runID}, err
-	}
-	if c.Retries > 0 && cmd != nil {
-		return c.runWithRetries(ctx, runID, cmd)
-	}
-	return c.runOnce(ctx, runID, cmd, nil, nil)
+	retries := control.Retries{Count: opts.Retries, Backoff: orDefault(opts.Backoff, defaultBackoff)}
+	return exportResult(control.Run(ctx, l, runID, spec, retries, opts.started))
 }
 
-// runOnce is Run without retries. failed is the attempt that it retries, if there is one,
-// and outputs are the files that this may have written to.
-func (c call) runOnce(ctx context.Context, runID string, cmd *exec.Cmd, failed *Report, outputs markedOutputs) (Report, error) {
-	ctx, abort := context.WithCancelCause(ctx)
-	defer abort(nil)
-	j, err := c.newJob(cmd, abort)
-	if err != nil {
-		return Report{RunID: runID}, err
+// prepare checks the arguments of Run or Start, and turns them into what a controller runs.
+func (s *Store) prepare(ctx context.Context, cmd *exec.Cmd, opts Options) (l ledger.Ledger, spec control.Spec, err error) {
+	if l, err = s.use(ctx); err != nil {
+		return nil, spec, err
 	}
-	defer j.streams.finish()
-	j.retried, j.outputs = failed, outputs
-
-	const mostTries = 1000
-	for range mostTries {
-		if r, err := j.tryNextEpoch(ctx, runID); !errors.Is(err, errOvertaken) {
-			return r, err
-		}
+	if err := cmp.Or(opts.check(), checkCommand(cmd, opts)); err != nil {
+		return nil, spec, fmt.Errorf("%w: %w", ErrInvalidInput, err)
 	}
-	return Report{RunID: runID}, fmt.Errorf("%w %d times in a row; try again with fewer rivals", errOvertaken, mostTries)
-}
-
-// A job is a call of Run, with its command ready to start.
-type job struct {
-	call
-	command keeper.Command
-	streams *streams
-	// retried is the failed attempt of the same call that this one follows, or nil.
-	retried *Report
-	outputs markedOutputs
-	// follows is the head that the attempt is to replace, in a shared store.
-	follows head.Entry
-}
-
-func (c call) newJob(cmd *exec.Cmd, abort func(error)) (j job, err error) {
-	if c.Timeout < 0 && c.Timeout != None {
-		return j, fmt.Errorf("%w: the timeout is %v", ErrInvalidInput, c.Timeout)
+	if err := l.Supports(opts.Expire, opts.Publish != ""); err != nil {
+		return nil, spec, err
 	}
-	ownRoot := c.WorkspaceRoot == ""
-	if c, err = c.planPublication(); err != nil {
-		return j, err
+	spec = control.Spec{
+		Streams:  streams.Spec{Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr, ExtraFiles: cmd.ExtraFiles},
+		Recovery: opts.recovery(), Wait: opts.Wait, Once: opts.Once, OnceKey: opts.OnceKey, Expire: opts.Expire,
+		InWorkspace: opts.InWorkspace, WorkspaceRoot: opts.WorkspaceRoot, Publish: opts.Publish, Verify: opts.Verify,
 	}
-	if c.WorkspaceRoot, err = c.workspaceRoot(); err != nil {
-		return j, fmt.Errorf("%w: workspace root: %w", ErrInvalidInput, err)
+	if opts.Log {
+		spec.LogLimit = cmp.Or(opts.LogLimit, defaultLogLimit)
 	}
-	if ownRoot {
-		pin.MakePrivate(c.WorkspaceRoot)
-	}
-	j.call = c
-	if j.command, err = c.describe(cmd); err != nil {
-		return j, err
-	}
-	if j.streams, err = openStreams(cmd, abort); err != nil {
-		return j, err
-	}
-	j.command.Files = j.streams.files
-	return j, nil
-}
-
-func (c call) workspaceRoot() (string, error) {
-	if c.WorkspaceRoot == "" {
-		return c.journal.Workspaces(), nil
-	}
-	root, err := realpath.ExpandHome(c.WorkspaceRoot)
-	if err != nil {
-		return "", err
-	}
-	return realpath.Of(root)
-}
-
-// tryNextEpoch is Run, but returns errOvertaken if a rival takes that epoch first.
-func (j job) tryNextEpoch(ctx context.Context, runID string) (Report, error) {
-	id := runID
-	if id == "" {
-		id = freshID()
-	}
-	run, err := j.run(id)
-	if err == nil {
-		err = j.checkPaths(run, j.WorkspaceRoot)
-	}
-	if err != nil {
-		return Report{RunID: runID}, err
-	}
-
-	last, err := j.recoverUnlessSignalled(ctx, run)
-	switch {
-	case err != nil:
-		return last, err
-	case last.Epoch == 0 && isFresh(runID):
-		return last, fmt.Errorf("%w: run id %s was generated, and has no attempt left to follow; choose an id of your own", ErrInvalidInput, id)
-	}
-	if done, err := j.alreadyDone(ctx, run, last); err != nil || done.Skipped {
-		return done, err
-	}
-	_, uncuttable := j.outputs.toCut()
-	if err := cmp.Or(j.checkNotOutdated(ctx, run, last), uncuttable, j.checkRoom(), ctx.Err()); err != nil {
-		return Report{RunID: run.ID}, err
-	}
-	epoch, err := j.prepareEpoch(run, last)
-	if err != nil {
-		return Report{RunID: run.ID}, fmt.Errorf("start run %s epoch %d: %w", run.ID, epoch, err)
-	}
-	return j.control(ctx, run, epoch)
-}
-
-// recoverUnlessSignalled is recoverLast, but gives up at a signal that would have ended
-// the command.
-func (c call) recoverUnlessSignalled(ctx context.Context, run journal.Run) (Report, error) {
-	if c.Signals == nil {
-		return c.recoverLast(ctx, run)
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	fatal := make(chan childproc.Signal, 1)
-	go func() {
-		defer close(fatal)
-		if sig, ok := childproc.AwaitFatal(ctx, c.Signals); ok {
-			fatal <- sig
-			cancel()
-		}
-	}()
-	last, err := c.recoverLast(ctx, run)
-	cancel()
-	if sig, ok := <-fatal; ok {
-		return last, &ExitError{Status: 128 + int(sig.Number), verdict: errors.Join(fmt.Errorf("nothing was started, because of the signal %q", sig.Number), last.Err()), signalled: true}
-	}
-	return last, err
-}
-
-// checkPaths finds what would stop an attempt half-way, before anything is created.
-func (s *Store) checkPaths(run journal.Run, root string) error {
-	const maxFencePath, maxRoot = 448, 800
-	if err := attemptid.CheckPath(run.Attempt(attemptfence.MaxEpoch).FencePath(), maxFencePath); err != nil {
-		return fmt.Errorf("%w: the fence's %w; use another store or a shorter run id", ErrInvalidInput, err)
-	}
-	err := attemptid.CheckPath(root, maxRoot)
-	if err == nil {
-		err = pin.CheckDir(root)
-	}
-	switch {
-	case err == nil || errors.Is(err, fs.ErrNotExist):
-		return nil
-	case root == s.journal.Workspaces():
-		return fmt.Errorf("store: %w", err)
-	}
-	return fmt.Errorf("%w: workspace root: %w", ErrInvalidInput, err)
-}
-
-// ensureRoot makes what is missing of a workspace root, durably.
-func ensureRoot(root string) error {
-	if _, err := os.Lstat(root); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	parent := filepath.Dir(root)
-	if err := ensureRoot(parent); err != nil {
-		return err
-	}
-	if err := os.Mkdir(root, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return dirsync.Sync(parent)
-}
-
-// A generated id is used for one Run, and so is safe for gc to forget: nothing
-// can start its epoch 1 again.
-const freshPrefix, freshBytes = "auto-", 10
-
-func freshID() string {
-	var random [freshBytes]byte
-	_, _ = rand.Read(random[:]) // It cannot fail.
-	return freshPrefix + hex.EncodeToString(random[:])
-}
-
-func isFresh(id string) bool {
-	digits, ok := strings.CutPrefix(id, freshPrefix)
-	random, err := hex.DecodeString(digits)
-	return ok && err == nil && len(random) == freshBytes
+	spec.Command, err = describe(cmd, opts)
+	return l, spec, err
 }

@@ -337,13 +337,13 @@ func TestCloseRefusesLaterCallsAndStopsNothing(t *testing.T) {
 // The test sets a variable, so it is not parallel.
 func TestAWorkerThatJoinsKeepsTheAttemptHeldAndALateOneIsRefused(t *testing.T) {
 	f := newFixture(t)
-	t.Setenv(fenceVariable, "")
+	t.Setenv("FENCEPOST_FENCE", "")
 	_, err := Join(t.Context())
 	assert.ErrorIs(t, err, ErrInvalidInput)
 
 	identity, err := f.orphan("job", 1, nil).setup.Fence.MarshalJSON()
 	require.NoError(t, err)
-	t.Setenv(fenceVariable, string(identity))
+	t.Setenv("FENCEPOST_FENCE", string(identity))
 	hold, err := Join(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, StateHeld, f.recover("job", Options{}).State)

@@ -3,6 +3,7 @@
 package attempt
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -14,7 +15,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fencepost/fencepost/attemptfence"
+	"github.com/fencepost/fencepost/internal/attempt/control"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
+	"github.com/fencepost/fencepost/internal/attempt/keep"
+	"github.com/fencepost/fencepost/internal/attempt/ledger"
+	"github.com/fencepost/fencepost/internal/attempt/reconcile"
+	"github.com/fencepost/fencepost/internal/attempt/report"
+	"github.com/fencepost/fencepost/internal/keeper"
 )
 
 // These tests play the second half of a race, as a process that was frozen would.
@@ -27,14 +34,55 @@ func (f *fixture) history(id string, epochs int) journal.Run {
 	return f.journal.Run(id)
 }
 
+// A staleLedger lets a controller try for one given epoch, and ends its second try with errSecondTry.
+type staleLedger struct {
+	ledger.Directory
+	epoch int
+	// taken is called once the controller has made the epoch's directory.
+	taken func()
+	tried bool
+}
+
+type staleTurn struct {
+	ledger.Turn
+	*staleLedger
+}
+
+var errSecondTry = errors.New("the controller was overtaken, and tries again")
+
+func (l *staleLedger) Recover(ctx context.Context, _ journal.Run, how reconcile.Options) (report.Report, ledger.Turn, error) {
+	if l.tried {
+		return report.Report{}, nil, errSecondTry
+	}
+	l.tried = true
+	_, turn, err := l.Directory.Recover(ctx, l.Journal().Run("unused"), how)
+	return report.Report{Epoch: l.epoch - 1}, staleTurn{turn, l}, err
+}
+
+func (t staleTurn) Epoch() (int, error) { return t.epoch, nil }
+
+func (t staleTurn) Keeper() (keeper.Duty[keep.Task], keep.Shared) {
+	t.taken()
+	return t.Turn.Keeper()
+}
+
+// requireOvertaken starts a controller that chose its epoch long ago.
+func (f *fixture) requireOvertaken(id string, epoch int, taken ...func()) {
+	f.t.Helper()
+	ctx := f.t.Context()
+	_, spec, err := f.prepare(ctx, f.sh(""), Options{})
+	require.NoError(f.t, err)
+	_, _, err = control.Start(ctx, ctx, &staleLedger{Directory: ledger.DirectoryOf(f.journal), epoch: epoch, taken: append(taken, func() {})[0]}, id, spec)
+	require.ErrorIs(f.t, err, errSecondTry)
+}
+
 func TestAStaleControllerRunsNothingInAnEpochThatGCHasFreed(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	run := f.history("job", 3)
 	require.Len(t, f.collect(false).Removed, 2)
 	for epoch := 1; epoch <= 3; epoch++ {
-		_, err := f.job().control(t.Context(), run, epoch)
-		assert.ErrorIs(t, err, errOvertaken)
+		f.requireOvertaken(run.ID, epoch)
 	}
 	assert.Equal(t, 4, f.mustRun("job", "").Epoch)
 	assert.Equal(t, []string{"job/4"}, f.ran())
@@ -43,15 +91,14 @@ func TestAStaleControllerRunsNothingInAnEpochThatGCHasFreed(t *testing.T) {
 func TestAControllerThatWasAbortedTakesNoHold(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
-	c := controller{job: f.job(), run: f.journal.Run("job"), attempt: f.take("job", 1)}
-	require.NoError(t, c.attempt.Publish(journal.Identity{}))
-	assert.ErrorIs(t, c.enter(), errOvertaken)
-	assert.Nil(t, c.hold)
+	a := f.journal.Run("job").Attempt(1)
+	f.requireOvertaken("job", 1, func() { require.NoError(t, a.Publish(journal.Identity{})) })
+	assert.Empty(t, f.ran())
 
 	r := f.recover("job", Options{})
 	assert.Equal(t, StateAborted, r.State)
 	assert.Nil(t, r.Fence)
-	assert.NoFileExists(t, c.attempt.FencePath())
+	assert.NoFileExists(t, a.FencePath())
 }
 
 func TestAControllerThatPreparesGetsASecondAndNoMore(t *testing.T) {
@@ -84,7 +131,7 @@ func TestGCLeavesTheLatestAttemptAloneWhateverItsState(t *testing.T) {
 	f := newFixture(t)
 	f.history("settled", 1)
 	f.orphan("open", 1, nil)
-	generated := freshID()
+	generated := journal.GenerateID()
 	f.orphan(generated, 1, nil)
 	assert.Empty(t, f.collect(true).Removed)
 	reports, err := f.List(t.Context())
@@ -112,8 +159,7 @@ func TestAGeneratedIDIsForgottenOnlyIfItsEpochCannotRunAgain(t *testing.T) {
 
 	_, err := f.try(once, "")
 	assert.ErrorIs(t, err, ErrInvalidInput)
-	_, err = f.job().control(t.Context(), f.journal.Run(once), 2)
-	assert.ErrorIs(t, err, errOvertaken)
+	f.requireOvertaken(once, 2)
 	assert.Equal(t, 3, f.mustRun(retried, "").Epoch)
 }
 
@@ -169,8 +215,7 @@ func TestNoDescriptorLeaks(t *testing.T) {
 		require.NoError(t, err)
 		f.collect(true)
 		for _, stale := range []int{r.Epoch, r.Epoch + 2} {
-			_, err = f.job().control(t.Context(), f.journal.Run("job"), stale)
-			require.ErrorIs(t, err, errOvertaken)
+			f.requireOvertaken("job", stale)
 		}
 		dir, err := os.Open("/dev/fd")
 		require.NoError(t, err)

@@ -102,7 +102,7 @@ func TestASlowWriterGetsAllOfTheOutput(t *testing.T) {
 			for testhelpers.Alive(pid) {
 				time.Sleep(time.Millisecond)
 			}
-			time.Sleep(streamWait)
+			time.Sleep(100 * time.Millisecond) // as long as a pipe may be silent after the tree has ended
 		}
 		total += len(p)
 		return len(p), nil

@@ -10,9 +10,11 @@ import (
 	"github.com/fencepost/fencepost/etcdstore/internal/cluster"
 	"github.com/fencepost/fencepost/etcdstore/internal/heads"
 	"github.com/fencepost/fencepost/internal/attempt/head"
+	"github.com/fencepost/fencepost/internal/attempt/ledger"
+	"github.com/fencepost/fencepost/internal/attempt/multihost"
 )
 
-func init() { head.ServeKeeper(dialHeads) }
+func init() { multihost.ServeKeeper(dialHeads) }
 
 // Attempts returns the attempts under a prefix such as "prod". On any host, an attempt starts
 // only after the one before it has a verdict in etcd. Closing the store leaves the client open.
@@ -46,19 +48,18 @@ func Attempts(ctx context.Context, client *clientv3.Client, prefix, localDir str
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", attempt.ErrInvalidInput, err)
 	}
-	dirs := func() ([]string, error) { return nil, nil }
+	var dirs func() ([]string, error)
 	if localDir == "" {
 		if localDir, err = localDirFor(ctx, c); err != nil {
 			return nil, err
 		}
 		dirs = func() ([]string, error) { return dirsWithHashOf(localDir) }
 	}
-	store, err := attempt.Open(localDir)
+	local, err := ledger.Open(localDir)
 	if err != nil {
 		return nil, err
 	}
-	head.Attach(store, heads.Open(c), dirs)
-	return store, nil
+	return (*attempt.Store)(ledger.NewHandle(multihost.New(heads.Open(c), local.Journal(), dirs))), nil
 }
 
 // dialHeads runs in a keeper, whose exit closes the client.

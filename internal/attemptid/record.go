@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"path"
 	"strconv"
 	"strings"
 
@@ -25,6 +26,13 @@ type Record struct {
 // WorkspaceName is the name of an attempt's workspace within its root.
 func WorkspaceName(runID string, epoch int, nonce string) string {
 	return fmt.Sprintf("%s.%d.%s", runID, epoch, nonce)
+}
+
+// SplitWorkspaceName returns the run id and the epoch in a workspace's name.
+func SplitWorkspaceName(name string) (runID string, epoch int) {
+	name = strings.TrimSuffix(name, path.Ext(name))
+	epoch, _ = strconv.Atoi(strings.TrimPrefix(path.Ext(name), "."))
+	return strings.TrimSuffix(name, path.Ext(name)), epoch
 }
 
 // A Format is one protocol's JSON form of a Record.

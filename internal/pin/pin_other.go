@@ -12,3 +12,9 @@ func SameMount(_, _ string) (bool, error) { return false, errors.ErrUnsupported 
 
 // MakePrivate does nothing.
 func MakePrivate(string) {}
+
+// Delete is not supported.
+func Delete(string, *ID) error { return errors.ErrUnsupported }
+
+// SetOwner is not supported.
+func SetOwner(string, ID, int) error { return errors.ErrUnsupported }

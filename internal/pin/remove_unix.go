@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,6 +16,42 @@ const (
 	errNotPinned refusal = "it is not the directory that was recorded"
 	errMount     refusal = "it is a mount point"
 )
+
+// Delete durably removes the directory at path, whose parent must pass CheckDir. If it is the
+// pinned one, all in it goes too. With no pin it goes only if it is empty.
+func Delete(path string, pinned *ID) error {
+	parent, err := OpenDir(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = parent.Close() }()
+	if pinned == nil {
+		err = RemoveEmpty(int(parent.Fd()), filepath.Base(path))
+	} else {
+		err = RemoveTree(int(parent.Fd()), filepath.Base(path), pinned)
+	}
+	if err != nil {
+		return err
+	}
+	return parent.Sync()
+}
+
+// SetOwner gives the pinned directory at path to a user, and closes it to all others.
+func SetOwner(path string, pinned ID, uid int) error {
+	dir, err := openSame(path, pinned)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = dir.Close() }()
+	if err := dir.Chown(uid, -1); err != nil {
+		return err
+	}
+	info, err := dir.Stat()
+	if err != nil {
+		return err
+	}
+	return dir.Chmod(info.Mode()&fs.ModeSetgid | 0o700)
+}
 
 // RemoveTree deletes the directory name in parent, and all in it: the only recursive
 // deletion in Fencepost. Every step is relative to a descriptor that descends from that

@@ -68,14 +68,3 @@ type Store interface {
 	// String names the store in a message.
 	String() string
 }
-
-// Package attempt sets these two as it is initialized. Through them etcdstore reaches it,
-// with nothing added to the public API.
-var (
-	// Attach makes a new *attempt.Store keep its heads in heads. That type cannot be named here.
-	// dirs lists this host's directories for the same prefix, which may be other clusters'.
-	Attach func(store any, heads Store, dirs func() ([]string, error))
-	// ServeKeeper belongs in an init function of a package that imports all that dial needs,
-	// since a keeper runs inside that call. dial is given a [Store.Address].
-	ServeKeeper func(dial func(address string) (Store, error))
-)

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/fencepost/fencepost/internal/pin"
 	"github.com/fencepost/fencepost/internal/sys/dirsync"
@@ -82,6 +83,21 @@ func (r Records) Setup() *Setup {
 
 // TreeDrained reports whether the keeper saw the end of the whole tree.
 func (r Records) TreeDrained() bool { return r.Drained != nil || r.Exit != nil && r.Exit.Drained }
+
+// IsPublishing reports whether the proof is one that starts a publication.
+func (r Records) IsPublishing() bool {
+	proof, setup := r.Proof, r.Setup()
+	return proof != nil && proof.State == Publishing && proof.Output != nil && proof.ExitCode != nil &&
+		setup != nil && setup.Publish != nil && r.Workspace != nil && r.Exit != nil
+}
+
+// SettledAt returns when an attempt that is settled got its verdict.
+func (r Records) SettledAt() time.Time {
+	if r.Abandoned != nil {
+		return r.Abandoned.At
+	}
+	return r.Proof.At
+}
 
 // Read returns the records that can be believed, and a *RecordError if any cannot.
 func (a Attempt) Read() (Records, error) {

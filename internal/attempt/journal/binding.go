@@ -57,6 +57,3 @@ func (j Journal) Unnoted(endpoints []string) []string {
 func endpointName(endpoint string) string {
 	return fmt.Sprintf(".endpoint-%.16x", sha256.Sum256([]byte(endpoint)))
 }
-
-// Journal returns the journal that has the attempt.
-func (a Attempt) Journal() Journal { return Journal{filepath.Dir(filepath.Dir(a.Dir))} }

@@ -19,8 +19,8 @@ const durableMark = ".durable"
 // Create makes the run's directory, and all above it, durable before any epoch
 // exists in it. Later epochs then have only that directory to sync. Take does it for epoch 1.
 func (r Run) Create() error {
-	j := r.journal()
-	if err := cmp.Or(r.CheckOwner(), storedir.CheckJournalMaker(j.store())); err != nil {
+	j := r.Journal()
+	if err := cmp.Or(r.CheckOwner(), storedir.CheckJournalMaker(j.Store())); err != nil {
 		return err
 	}
 	mark := filepath.Join(j.dir, j.perUser(durableMark))
@@ -47,7 +47,7 @@ func (r Run) Create() error {
 }
 
 func (j Journal) create() error {
-	store := j.store()
+	store := j.Store()
 	err := storedir.Ensure(store)
 	if err == nil && storedir.ForGroup(store) {
 		err = j.createForGroup()
@@ -83,7 +83,7 @@ func (j Journal) createForGroup() error {
 	if _, err := os.Lstat(j.dir); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	draft := filepath.Join(j.store(), ".attempts-"+rand.Text())
+	draft := filepath.Join(j.Store(), ".attempts-"+rand.Text())
 	if err := os.Mkdir(draft, 0o700); err != nil {
 		return err
 	}

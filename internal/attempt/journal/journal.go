@@ -7,6 +7,8 @@
 package journal
 
 import (
+	"crypto/rand"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +16,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/fencepost/fencepost/internal/attemptid"
 	"github.com/fencepost/fencepost/internal/storedir"
@@ -33,15 +36,16 @@ type Journal struct{ dir string }
 // In returns the journal of a store, whose path must be canonical. It touches nothing.
 func In(store string) Journal { return Journal{filepath.Join(store, "attempts")} }
 
-func (j Journal) store() string { return filepath.Dir(j.dir) }
+// Store returns the directory of the store.
+func (j Journal) Store() string { return filepath.Dir(j.dir) }
 
 // Workspaces returns the store's own root for this user's workspaces. It is made with
 // the journal, and so is durable before any attempt exists.
-func (j Journal) Workspaces() string { return filepath.Join(j.store(), j.perUser("workspaces")) }
+func (j Journal) Workspaces() string { return filepath.Join(j.Store(), j.perUser("workspaces")) }
 
 // perUser gives each user a name of their own in a store that a group shares.
 func (j Journal) perUser(name string) string {
-	if storedir.ForGroup(j.store()) {
+	if storedir.ForGroup(j.Store()) {
 		return name + "-" + strconv.Itoa(os.Geteuid())
 	}
 	return name
@@ -66,7 +70,7 @@ func (j Journal) OthersRuns() []string {
 }
 
 func (j Journal) hidesRuns() bool { return os.Geteuid() != 0 && j.forGroup() }
-func (j Journal) forGroup() bool  { return storedir.ForGroup(j.store()) && storedir.ForGroup(j.dir) }
+func (j Journal) forGroup() bool  { return storedir.ForGroup(j.Store()) && storedir.ForGroup(j.dir) }
 
 func (j Journal) allRuns() ([]string, error) {
 	names, err := list(j.dir)
@@ -87,15 +91,22 @@ type Run struct {
 // Dir is where the run's attempts are kept. It need not exist.
 func (r Run) Dir() string { return r.dir }
 
-func (r Run) journal() Journal { return Journal{filepath.Dir(r.dir)} }
+// Journal returns the journal that has the run.
+func (r Run) Journal() Journal { return Journal{filepath.Dir(r.dir)} }
 
 // CheckOwner returns an error, which names the remedy, if the run is another user's.
-func (r Run) CheckOwner() error { return storedir.CheckRunOwner(r.journal().store(), r.ID) }
+func (r Run) CheckOwner() error { return storedir.CheckRunOwner(r.Journal().Store(), r.ID) }
 
 // Attempt returns the attempt with an epoch, which need not exist.
 func (r Run) Attempt(epoch int) Attempt {
 	return Attempt{RunID: r.ID, Epoch: epoch, Dir: filepath.Join(r.dir, strconv.Itoa(epoch))}
 }
+
+// Run returns the run that has the attempt.
+func (a Attempt) Run() Run { return Run{a.RunID, filepath.Dir(a.Dir)} }
+
+// Journal returns the journal that has the attempt.
+func (a Attempt) Journal() Journal { return a.Run().Journal() }
 
 // RosterPath is where a keeper on macOS lists the attempt's processes.
 func (a Attempt) RosterPath() string { return filepath.Join(a.Dir, "roster") }
@@ -211,4 +222,21 @@ func (r Run) Secure(epoch int) error {
 		return err
 	}
 	return r.setHead(epoch)
+}
+
+// A generated id is used for one job only. So gc may forget its run: nothing can start its epoch 1 again.
+const generatedPrefix, generatedBytes = "auto-", 10
+
+// GenerateID returns a new run id.
+func GenerateID() string {
+	var random [generatedBytes]byte
+	_, _ = rand.Read(random[:]) // It cannot fail.
+	return generatedPrefix + hex.EncodeToString(random[:])
+}
+
+// IsGenerated reports whether a run id has the form that GenerateID gives.
+func IsGenerated(id string) bool {
+	digits, ok := strings.CutPrefix(id, generatedPrefix)
+	random, err := hex.DecodeString(digits)
+	return ok && err == nil && len(random) == generatedBytes
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	output "github.com/fencepost/fencepost/internal/attempt/publish"
+	"github.com/fencepost/fencepost/internal/sys/bootclock"
 )
 
 // A Target says where an attempt's output is to be published.
@@ -19,6 +20,16 @@ type Target struct {
 	Boot string `json:"boot"`
 	// DespiteLeftovers says that processes which had to be stopped are no obstacle.
 	DespiteLeftovers bool `json:"despiteLeftovers,omitempty"`
+}
+
+// NewTarget notes what is at a canonical path now.
+func NewTarget(path string) (*Target, error) {
+	old, err := output.Inspect(path)
+	if err != nil {
+		return nil, err
+	}
+	survey, err := output.SurveyOf(path)
+	return &Target{Path: path, Replaces: old, Stamp: survey.Stamp, Boot: bootclock.System().Boot}, err
 }
 
 // Publishing is the state of a Proof that settles nothing yet: the attempt cannot write

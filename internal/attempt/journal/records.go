@@ -22,6 +22,8 @@ type Setup struct {
 	About *About `json:"about,omitempty"`
 	// Publish is nil unless the attempt has an output to publish.
 	Publish *Target `json:"publish,omitempty"`
+	// User is set if the command runs as another user, who owns the workspace meanwhile.
+	User *uint32 `json:"user,omitempty"`
 }
 
 // About describes an attempt to an operator. Beyond that, OnceKey decides what is skipped,
@@ -38,6 +40,8 @@ type About struct {
 	OnceKey string        `json:"onceKey,omitempty"`
 	// Log says that the command's output is copied to the attempt's log.
 	Log bool `json:"log,omitempty"`
+	// Grace is the time between TERM and KILL that the job was given. It is nil in older records.
+	Grace *time.Duration `json:"graceNs,omitempty,string"`
 }
 
 // Identity is raced for by the controller and by a reconciler that would abort it.
@@ -99,7 +103,7 @@ type Proof struct {
 	ExitCode  *int      `json:"exitCode,omitempty"`
 	Workspace *Disposal `json:"workspace,omitempty"`
 	At        time.Time `json:"at"`
-	// Cause is why the attempt was interrupted, if its own controller settled it and knew.
+	// Cause is why the attempt was interrupted. Older records have it only if the controller knew.
 	Cause string `json:"cause,omitempty"`
 	// Output is set while the state is Publishing, and Publication once that is decided.
 	Output      *Output      `json:"output,omitempty"`

@@ -17,8 +17,8 @@ import (
 // record needs an inode, and on tmpfs a second one for a moment. They are never synced.
 const spareFiles, spareSize = 6, 16 << 10
 
-// RoomBytes and RoomFiles are about what an attempt needs of its volume, spare files included.
-const RoomBytes, RoomFiles = spareFiles*spareSize + 64<<10, spareFiles + 12
+// roomBytes and roomFiles are about what an attempt needs of its volume, spare files included.
+const roomBytes, roomFiles = spareFiles*spareSize + 64<<10, spareFiles + 12
 
 func (a Attempt) spare(n int) string { return filepath.Join(a.Dir, ".spare-"+strconv.Itoa(n)) }
 
@@ -61,7 +61,7 @@ func (a Attempt) MakeRoom() bool {
 func LacksRoom(dir string) bool {
 	probe := filepath.Join(dir, ".probe-"+rand.Text())
 	defer func() { _ = os.Remove(probe) }()
-	return IsFull(writeFiller(probe, RoomBytes))
+	return IsFull(writeFiller(probe, roomBytes))
 }
 
 // IsFull reports whether err is for want of room.

@@ -1,0 +1,193 @@
+// Package collect removes old attempts from a journal, and purges what they have left.
+package collect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/fencepost/fencepost/internal/attempt/journal"
+	"github.com/fencepost/fencepost/internal/attempt/reconcile"
+	"github.com/fencepost/fencepost/internal/attempt/report"
+	"github.com/fencepost/fencepost/internal/attempt/verdict"
+)
+
+// Options say what to collect.
+type Options struct {
+	// Cutoff spares the attempts that were settled after it.
+	Cutoff time.Time
+	// Purge, DryRun and RunIDs are as in attempt.GCOptions.
+	Purge, DryRun bool
+	RunIDs        []string
+	// FreeFullVolumes lets a purge go past the cutoff where a volume is full.
+	FreeFullVolumes bool
+}
+
+// An Entry names an attempt that was dealt with, as attempt.GCEntry does.
+type Entry struct {
+	RunID        string
+	Epoch        int
+	Path, Reason string
+}
+
+// A Collector makes one pass over a store, and lists what it has done.
+type Collector struct {
+	Options
+	Removed, Purged, Kept []Entry
+	// removed keeps an attempt that leaves both a journal and etcd from being listed twice.
+	removed map[Entry]bool
+}
+
+// New returns a collector that has done nothing yet.
+func New(opts Options) *Collector { return &Collector{Options: opts, removed: map[Entry]bool{}} }
+
+// HasRemoved reports whether an attempt is listed as removed.
+func (c *Collector) HasRemoved(runID string, epoch int) bool {
+	return c.removed[Entry{RunID: runID, Epoch: epoch}]
+}
+
+// A Spare is given the epochs of a run that are about to be removed, and returns those that may be.
+type Spare func(ctx context.Context, run journal.Run, doomed []int, wholeRun bool) ([]int, error)
+
+// Journal collects the given runs. spare is nil unless the journal serves a store that several
+// hosts share. An error in one run does not stop the others.
+func (c *Collector) Journal(ctx context.Context, runs []journal.Run, spare Spare) (err error) {
+	for _, run := range runs {
+		if ctx.Err() != nil {
+			return errors.Join(err, ctx.Err())
+		}
+		if runErr := c.run(ctx, run, spare); runErr != nil {
+			err = errors.Join(err, fmt.Errorf("collect run %s: %w", run.ID, runErr))
+		}
+	}
+	return err
+}
+
+func (c *Collector) run(ctx context.Context, run journal.Run, spare Spare) error {
+	latest, err := run.Latest()
+	if err != nil {
+		return err
+	}
+	epochs, err := run.Epochs()
+	if err != nil {
+		return err
+	}
+	// The last attempt stays, since the next epoch follows it. A generated id has no next epoch.
+	wholeRun := journal.IsGenerated(run.ID) && latest <= 1
+	var doomed []int
+	var attempts []report.Report
+	var failures error
+	for _, epoch := range epochs {
+		if epoch > latest {
+			break
+		}
+		r := report.Read(run.Attempt(epoch))
+		if r.State == verdict.Open && epoch < latest && !c.DryRun {
+			// A controller that was overtaken has died here, and recovery looks only at the latest.
+			reconcile.Try(r.Attempt, reconcile.Options{Strict: true, Shared: spare != nil})
+			r = report.Read(r.Attempt)
+		}
+		removable, err := c.clear(r)
+		attempts, failures = append(attempts, r), errors.Join(failures, err)
+		if removable && (epoch < latest || wholeRun) {
+			doomed = append(doomed, epoch)
+		} else if removable && c.Purge || c.FreeFullVolumes && epoch == latest && r.Settled() {
+			failures = errors.Join(failures, c.purgeLog(r.Attempt))
+		}
+	}
+	if spare != nil && len(doomed) > 0 {
+		if doomed, err = spare(ctx, run, doomed, wholeRun); err != nil {
+			return errors.Join(failures, err)
+		}
+	}
+	err = c.Remove(ctx, run, run.Memory(), attempts, doomed, wholeRun, func(epochs []int) error { return run.Remove(epochs, latest) })
+	if wholeRun && !c.DryRun {
+		err = errors.Join(err, run.RemoveIfEmpty())
+	}
+	return errors.Join(failures, err)
+}
+
+// Remove has the doomed among all of a run's attempts deleted, and lists them as removed. Unless
+// the whole run goes, it first has the run remember their successes.
+func (c *Collector) Remove(ctx context.Context, run journal.Run, memory journal.Memory, attempts []report.Report, doomed []int, wholeRun bool, del func(epochs []int) error) error {
+	remove := func(epochs []int) error {
+		if !c.DryRun {
+			if err := del(epochs); err != nil {
+				return err
+			}
+		}
+		for _, epoch := range epochs {
+			if entry := (Entry{RunID: run.ID, Epoch: epoch}); !c.removed[entry] {
+				c.Removed, c.removed[entry] = append(c.Removed, entry), true
+			}
+		}
+		return nil
+	}
+	if c.DryRun || wholeRun {
+		return remove(doomed)
+	}
+	toRemember := successesAmong(attempts, doomed)
+	err := toRemember.keepIn(ctx, memory)
+	if journal.IsFull(err) {
+		// To remember takes room. Make some with the logs, and with the attempts that leave nothing to remember.
+		needed := slices.DeleteFunc(slices.Clone(doomed), func(epoch int) bool { return !toRemember.has(epoch) })
+		for _, epoch := range needed {
+			_ = os.Remove(run.Attempt(epoch).LogPath())
+		}
+		if err := remove(slices.DeleteFunc(doomed, toRemember.has)); err != nil {
+			return err
+		}
+		if doomed, err = needed, toRemember.keepIn(ctx, memory); journal.IsFull(err) {
+			for _, epoch := range needed {
+				c.Kept = append(c.Kept, Entry{RunID: run.ID, Epoch: epoch, Reason: "there is no room to remember its success; collect again once there is"})
+			}
+			return nil
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(remove(doomed), memory.Prune(ctx))
+}
+
+// successes are what a run must remember of the attempts that are about to be removed.
+type successes struct {
+	keyed []journal.Success
+	// last is the run's last success, if that is among them.
+	last *journal.Success
+}
+
+// successesAmong takes all of a run's attempts, in order.
+func successesAmong(attempts []report.Report, doomed []int) (s successes) {
+	for _, r := range attempts {
+		if !r.Succeeded() {
+			continue
+		}
+		s.last = nil
+		if _, goes := slices.BinarySearch(doomed, r.Epoch); goes {
+			s.last = new(r.Success())
+			if s.last.OnceKey != "" {
+				s.keyed = append(s.keyed, *s.last)
+			}
+		}
+	}
+	return s
+}
+
+func (s successes) has(epoch int) bool {
+	_, keyed := slices.BinarySearchFunc(s.keyed, epoch, func(s journal.Success, epoch int) int { return s.Epoch - epoch })
+	return keyed || s.last != nil && s.last.Epoch == epoch
+}
+
+func (s successes) keepIn(ctx context.Context, memory journal.Memory) (err error) {
+	if len(s.keyed) > 0 {
+		err = memory.KeepKeys(ctx, s.keyed, 0)
+	}
+	if s.last != nil {
+		err = errors.Join(err, memory.KeepLast(ctx, *s.last))
+	}
+	return err
+}

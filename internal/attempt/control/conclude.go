@@ -1,0 +1,207 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/fencepost/fencepost/internal/attempt/journal"
+	"github.com/fencepost/fencepost/internal/attempt/keep"
+	"github.com/fencepost/fencepost/internal/attempt/ledger"
+	"github.com/fencepost/fencepost/internal/attempt/reconcile"
+	"github.com/fencepost/fencepost/internal/attempt/report"
+	"github.com/fencepost/fencepost/internal/attempt/verdict"
+	"github.com/fencepost/fencepost/internal/keeper"
+)
+
+// A Failure is the error of an attempt that began and did not succeed. Its exported fields are
+// those of attempt.ExitError.
+type Failure struct {
+	Status int
+	Err    error
+	// Verdict matches ErrFailed, ErrHeld or ErrUnresolved. It is nil if the verdict is not known to stand.
+	Verdict error
+
+	mayRetry bool
+}
+
+func (f *Failure) Error() string {
+	switch {
+	case f.Verdict == nil && f.Err == nil:
+		return fmt.Sprintf("exit status %d", f.Status)
+	case f.Verdict == nil || f.Err == nil:
+		return cmp.Or(f.Verdict, f.Err).Error()
+	}
+	return fmt.Sprintf("%v: %v", f.Verdict, f.Err)
+}
+
+// failureOf returns the error of an attempt that did not succeed. status and err are how its command ended.
+func failureOf(r report.Report, status int, err error) *Failure {
+	f := &Failure{Status: status, Err: err, Verdict: r.Err()}
+	if r.State == verdict.Finished && !r.Succeeded() {
+		f.Verdict = fmt.Errorf("%s %w with exit status %d", r.Name(), report.ErrFailed, *r.ExitCode)
+	} else if r.Settled() && !r.Succeeded() {
+		f.Verdict = keeper.Failure(report.ErrFailed, fmt.Sprintf("%s was %s", r.Name(), r.State))
+	}
+	if r.Publication != nil && status == 0 && err == nil {
+		f.Status, f.Err = 1, notPublished(r)
+	}
+	switch r.Cause {
+	case verdict.CauseLeftovers:
+		f.Status, f.Err = 1, keeper.Failure(f.Err, r.Reason)
+	case verdict.CauseKilled: // Unlike a signal, that was not the caller's own doing.
+		f.Status = max(f.Status, 1)
+	}
+	return f
+}
+
+// notPublished is the error for a command that exited with 0, and has not published.
+func notPublished(r report.Report) error {
+	path := r.Publication.Path
+	message := fmt.Sprintf("the output is not known to be published to %s, because the attempt is %s", path, r.State)
+	if r.Cause == verdict.CauseUnpublished {
+		message = fmt.Sprintf("the output for %s was %s", path, r.Reason)
+	} else if r.State == verdict.Interrupted && r.Cause != "" { // Without a cause, gc has removed the verdict.
+		message = fmt.Sprintf("the output for %s was not published: the command exited with 0, but was interrupted", path)
+	}
+	return keeper.Failure(report.ErrNotPublished, message)
+}
+
+// conclude releases the hold, settles the attempt and tells the ledger. status and err are how
+// the command ended, or why it was never started.
+func (c *controller) conclude(ctx context.Context, status int, err error) (report.Report, error) {
+	ctx = context.WithoutCancel(ctx)
+	if c.keeper != nil && !c.ordered {
+		c.keeper.Dismiss()
+		c.keeper = nil
+	}
+	r := report.Read(c.attempt) // The hold still keeps gc away.
+	c.release(err == nil)
+	if !c.ordered {
+		return c.concludeUnstarted(ctx, r, err)
+	}
+
+	r, untold := c.turn.Record(ctx, c.settle(ctx, r, err))
+	if untold == nil && r.Succeeded() && !c.streams.Failed() {
+		return r, nil
+	}
+	if r.Publication == nil && c.spec.Publish != "" { // Its records are gone.
+		r.Publication = &report.Publication{Path: c.spec.Publish}
+	}
+	failure := failureOf(r, status, err)
+	if untold != nil {
+		failure = notShared(r, status, err, untold)
+	}
+	failure.mayRetry = r.MayRetry(verdict.Signals{AskedToEnd: c.keeper.AskedToEnd(), MayHaveKilled: c.keeper.Signalled()})
+	return r, failure
+}
+
+// concludeUnstarted is conclude for an attempt whose keeper has had no order.
+func (c *controller) concludeUnstarted(ctx context.Context, r report.Report, err error) (report.Report, error) {
+	overtaken := r.Gone() || r.Records.Identity != nil && r.Setup() == nil
+	if overtaken {
+		// Whoever aborted the attempt may have cleaned up before we made these.
+		_ = c.attempt.DiscardFence()
+		c.attempt.GiveRoomBack()
+	} else {
+		r = c.settle(ctx, r, err)
+	}
+	r, untold := c.turn.Record(ctx, r)
+	if c.attempt.WasStopped() {
+		r, err = report.Read(c.attempt), keep.ErrStoppedEarly
+	} else if overtaken || errors.Is(err, ledger.ErrOvertaken) || c.superseded() {
+		// The last case is two controllers that were frozen, met in one directory, and made each other fail.
+		return report.Report{}, ledger.ErrOvertaken
+	}
+	err = fmt.Errorf("start %s: %w", r.Name(), err)
+	if untold != nil {
+		return r, notShared(r, 1, err, untold)
+	}
+	return r, failureOf(r, 1, err)
+}
+
+// notShared is the error for a verdict that other hosts do not go by. own is what else went wrong, if anything.
+func notShared(r report.Report, status int, own, untold error) *Failure {
+	f := &Failure{Status: max(status, 1), Err: untold}
+	if own != nil {
+		f.Err = fmt.Errorf("%w; %w", own, untold)
+	}
+	if r.Settled() {
+		f.Verdict = failureOf(r, status, own).Verdict
+	}
+	return f
+}
+
+// release ends the controller's hold.
+func (c *controller) release(warn bool) {
+	hold := c.hold
+	c.hold = nil
+	// Others take the end of process 1's hold for the end of its container. So unless it has
+	// seen the tree end, the hold must last as long as the process.
+	if hold == nil || c.ordered && c.keeper.Unseen && c.setup.Controller.Pid == 1 {
+		return
+	}
+	if err := hold.Release(); err != nil && warn {
+		c.spec.Recovery.Listener.Warn(err.Error())
+	}
+}
+
+// settle proves the controller's own attempt. before was read under the hold, and commandErr is
+// how the command ended.
+func (c *controller) settle(ctx context.Context, before report.Report, commandErr error) report.Report {
+	if c.isAnothers(before) {
+		return c.replaced()
+	}
+	how := c.spec.Recovery.WithoutKill()
+	how.Until = time.Now().Add(reconcile.LastStepsWait)
+	how.Interruption = func() verdict.Cause { return c.interruption(commandErr) }
+	r := reconcile.TryFrom(before, how)
+	if r.State == verdict.Held {
+		r = reconcile.Settle(ctx, c.attempt, how)
+	}
+	switch {
+	case c.isAnothers(r):
+		return c.replaced()
+	case r.State == verdict.Unresolved && before.State == verdict.Open && (c.superseded() || r.Gone() && journal.IsGenerated(r.RunID)):
+		// Another process has settled it, and gc has removed the proof.
+		before.Verdict = verdict.Decide(verdict.Observation{Records: before.Records, Fence: verdict.FenceCollected, Interruption: how.Interruption()})
+		before.Workspace = nil
+		return before
+	}
+	return r
+}
+
+// interruption returns the controller's own reason why its attempt must not count as finished, or "".
+func (c *controller) interruption(commandErr error) verdict.Cause {
+	switch {
+	case !c.ordered:
+	case c.streams.Failed():
+		return verdict.CauseIO
+	case c.keeper.AskedToEnd():
+		return verdict.CauseSignal
+	case errors.Is(commandErr, keeper.ErrTimedOut):
+		return verdict.CauseTimeout
+	case errors.Is(commandErr, keeper.ErrLost):
+		return verdict.CauseExpired
+	}
+	return ""
+}
+
+// isAnothers reports whether r is of another attempt with our epoch, although our command has
+// run. That takes a store that was deleted or replaced meanwhile.
+func (c *controller) isAnothers(r report.Report) bool {
+	return c.ordered && r.Setup() != nil && r.Setup().Fence != c.setup.Fence
+}
+
+func (c *controller) replaced() report.Report {
+	r := report.Report{RunID: c.attempt.RunID, Epoch: c.attempt.Epoch, Records: journal.Records{Identity: &journal.Identity{Setup: &c.setup}}}
+	return r.Unresolved(errors.New("its records are gone, and another attempt has taken its epoch"))
+}
+
+// superseded reports whether the run has gone on to a later epoch.
+func (c *controller) superseded() bool {
+	latest, err := c.attempt.Run().Latest()
+	return err == nil && latest > c.attempt.Epoch
+}

@@ -1,0 +1,142 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"os"
+	"time"
+
+	"github.com/fencepost/fencepost/internal/attempt/journal"
+	"github.com/fencepost/fencepost/internal/attempt/ledger"
+	"github.com/fencepost/fencepost/internal/attempt/report"
+	"github.com/fencepost/fencepost/internal/attempt/streams"
+	"github.com/fencepost/fencepost/internal/attempt/verdict"
+	"github.com/fencepost/fencepost/internal/childproc"
+)
+
+// Retries are as in attempt.Options.
+type Retries struct {
+	Count   int
+	Backoff time.Duration
+}
+
+// A retry is a try that follows a failed one of the same call.
+type retry struct {
+	failedEpoch int
+	// outputs are the files that the failed try may have written to.
+	outputs streams.Outputs
+}
+
+// Run starts an attempt and waits for it, and does so again after a failure that may be retried.
+// Each try begins with recovery, as any attempt does. onStart is called once each try's command runs.
+func Run(ctx context.Context, l ledger.Ledger, runID string, spec Spec, retries Retries, onStart func(report.Report)) (report.Report, error) {
+	if retries.Count == 0 {
+		return runOnce(ctx, l, runID, spec, onStart)
+	}
+	input, err := streams.MarkInput(spec.Streams)
+	if err != nil {
+		return report.Report{RunID: runID}, fmt.Errorf("%w: %w", report.ErrInvalidInput, err)
+	}
+	defer input.Close()
+	outputs, listener := streams.MarkOutputs(spec.Streams), spec.Recovery.Listener
+	spec.Streams.Stdin = input.Reader()
+	r, err := runOnce(ctx, l, runID, spec, onStart)
+
+	// Whatever holds the run from now on is a rival that began after us.
+	spec.Recovery = spec.Recovery.WithoutKill()
+	for n := 1; n <= retries.Count; n++ {
+		failure, began := errors.AsType[*Failure](err)
+		if !began || !failure.mayRetry || ctx.Err() != nil {
+			break
+		}
+		outputs.NoteEnd()
+		if lost := input.Rewind(); lost != nil {
+			listener.Warn(fmt.Sprintf("%s is not retried: %v", r.Name(), lost))
+			break
+		}
+		pause := backoff(retries.Backoff, n)
+		listener.Warn(fmt.Sprintf("%v; retry %d of %d in %v", failure, n, retries.Count, pause.Round(time.Millisecond)))
+		if sig, signalled := pauseUnlessSignalled(ctx, pause, spec.Command.Signals); signalled {
+			return r, &Failure{Status: 128 + int(sig.Number), Err: fmt.Errorf("nothing more was tried, because of the signal %q", sig.Number), Verdict: failure.Verdict}
+		}
+
+		next, nextErr := r, ctx.Err()
+		if nextErr == nil {
+			spec.Streams.Stdin, spec.retry = input.Reader(), &retry{r.Epoch, outputs}
+			next, nextErr = runOnce(ctx, l, r.RunID, spec, onStart)
+		}
+		if _, began := errors.AsType[*Failure](nextErr); nextErr != nil && !began {
+			// The caller must hear of its own failure, and not that nothing was started.
+			if ctx.Err() != nil {
+				return r, &Failure{Status: failure.Status, Err: whyEnded(ctx), Verdict: failure.Verdict}
+			}
+			listener.Warn(fmt.Sprintf("%s is not retried: %v", r.Name(), nextErr))
+			break
+		}
+		r, err = next, nextErr
+	}
+	return r, err
+}
+
+func runOnce(ctx context.Context, l ledger.Ledger, runID string, spec Spec, onStart func(report.Report)) (report.Report, error) {
+	job, r, err := Start(ctx, ctx, l, runID, spec)
+	if err != nil {
+		return r, err
+	}
+	if !r.Skipped {
+		onStart(r)
+	}
+	return job.Wait(context.WithoutCancel(ctx)) // The end of ctx stops the job, and so ends the wait.
+}
+
+// check returns an error if the retry would do harm. last is the run's last attempt.
+func (t *retry) check(ctx context.Context, h ledger.History, run journal.Run, last report.Report, onceKey string) (err error) {
+	// A retry of yesterday's job must not write over today's. Aborted attempts ran nothing, so
+	// the one before them counts.
+	for epoch := last.Epoch - 1; last.State == verdict.Aborted && epoch > t.failedEpoch; epoch-- {
+		if last, err = h.At(ctx, run, epoch); err != nil {
+			return err
+		}
+	}
+	if last.State != verdict.Aborted && last.About.OnceKey != onceKey {
+		return fmt.Errorf("an attempt of run %s with another key has run meanwhile", run.ID)
+	}
+	return t.outputs.Check()
+}
+
+// backoff returns the pause before the nth retry.
+func backoff(first time.Duration, n int) time.Duration {
+	pause := first
+	for ; n > 1 && pause > 0 && pause < time.Hour; n-- {
+		pause = min(2*pause, time.Hour)
+	}
+	return pause + rand.N(min(pause/4, math.MaxInt64-pause)+1)
+}
+
+// pauseUnlessSignalled returns after the pause, at the end of ctx, or with a signal that would
+// have ended the command.
+func pauseUnlessSignalled(ctx context.Context, pause time.Duration, signals <-chan os.Signal) (_ childproc.Signal, signalled bool) {
+	waiting, cancel := context.WithTimeout(ctx, pause)
+	defer cancel()
+	if sig, ok := childproc.AwaitFatal(waiting, signals); ok {
+		return sig, true
+	}
+	<-waiting.Done() // The channel may have been closed.
+	// Ctrl-C can end the command, and a short pause too, before our own copy of it arrives.
+	if signals != nil {
+		childproc.AwaitSignals()
+	}
+	for {
+		select {
+		case received, open := <-signals:
+			if sig := childproc.Received(received); !open || sig.Fatal() {
+				return sig, open
+			}
+		default:
+			return childproc.Signal{}, false
+		}
+	}
+}

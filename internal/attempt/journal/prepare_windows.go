@@ -1,6 +1,0 @@
-package journal
-
-func announcePreparation(string) (done func()) { return func() {} }
-
-// AwaitPreparation has nobody to wait for: Windows has no fences to prepare.
-func (Attempt) AwaitPreparation() {}

@@ -1,0 +1,260 @@
+// Package multihost is the ledger of a store that several hosts share.
+//
+// There a run's head decides which attempt is its last, and a host's journal holds only the
+// attempts that this host has prepared. Only that host can prove one of them to be over, and it
+// then sends the verdict to the head. A controller so takes two more steps:
+//
+//	... → hold → take the head → provision → ... → record the proof → send the verdict
+package multihost
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/fencepost/fencepost/internal/attempt/collect"
+	"github.com/fencepost/fencepost/internal/attempt/head"
+	"github.com/fencepost/fencepost/internal/attempt/journal"
+	"github.com/fencepost/fencepost/internal/attempt/ledger"
+	"github.com/fencepost/fencepost/internal/attempt/report"
+	"github.com/fencepost/fencepost/internal/attempt/verdict"
+	"github.com/fencepost/fencepost/internal/attemptid"
+	"github.com/fencepost/fencepost/internal/renewloop"
+	"github.com/fencepost/fencepost/internal/sys/bootclock"
+)
+
+const (
+	leastExpire, mostExpire = renewloop.LeastRemoteTTL, 30 * 24 * time.Hour
+	// partingWait is the time for tidying up after a call to the store has failed.
+	partingWait = 2 * time.Second
+)
+
+// A Ledger implements [ledger.Ledger].
+type Ledger struct {
+	heads   head.Store
+	journal journal.Journal
+	// dirs lists this host's directories for the same prefix. There is one for each store id that
+	// the host has seen there, so the others are another cluster's, or this one's from before a
+	// restore took its id away. No attempt is started in them, but they may have one that runs.
+	dirs func() ([]string, error)
+}
+
+// New returns the ledger that heads keeps. dirs may be nil.
+func New(heads head.Store, j journal.Journal, dirs func() ([]string, error)) *Ledger {
+	return &Ledger{heads, j, dirs}
+}
+
+// Journal implements [ledger.Ledger].
+func (l *Ledger) Journal() journal.Journal { return l.journal }
+
+func (l *Ledger) String() string { return l.heads.String() }
+
+// Supports implements [ledger.Ledger].
+func (*Ledger) Supports(expire time.Duration, publishes bool) error {
+	switch {
+	case expire != 0 && (expire < leastExpire || expire > mostExpire):
+		return fmt.Errorf("%w: an attempt's time to expire is %v, and must be from 3 seconds to 30 days", report.ErrInvalidInput, expire)
+	case publishes:
+		return fmt.Errorf("%w on etcd: a host that recovers late could publish an attempt's output over that of a later one", errors.ErrUnsupported)
+	case bootclock.System().Boot == "":
+		return fmt.Errorf("%w on etcd: this system has no boot id, by which a host knows its own attempts", errors.ErrUnsupported)
+	}
+	return nil
+}
+
+// Memory implements [ledger.History].
+func (l *Ledger) Memory(run journal.Run) journal.Memory { return l.heads.Memory(run.ID) }
+
+// List implements [ledger.History].
+func (l *Ledger) List(ctx context.Context, runIDs ...string) ([]report.Report, error) {
+	entries, err := l.entries(ctx, runIDs)
+	return l.reportsOf(entries), err
+}
+
+// Running implements [ledger.History]. It includes attempts whose processes cannot be seen from here.
+func (l *Ledger) Running(ctx context.Context) (running []report.Report, err error) {
+	heads, err := l.heads.Heads(ctx)
+	for _, e := range heads {
+		if !e.Open() {
+			continue
+		}
+		if r := l.reportOf(e).WithAlive(); r.Alive == nil || *r.Alive {
+			running = append(running, r)
+		}
+	}
+	return running, err
+}
+
+// At implements [ledger.History]. The head is read first, since it may become an earlier attempt.
+func (l *Ledger) At(ctx context.Context, run journal.Run, epoch int) (report.Report, error) {
+	e, err := l.heads.Read(ctx, run.ID)
+	if err == nil && epoch != 0 && e.Epoch != epoch {
+		e, err = l.heads.Earlier(ctx, run.ID, epoch)
+	}
+	return l.reportOf(e), err
+}
+
+// Unsettled implements [ledger.History]. It includes runs whose last attempt is open only in the journal.
+func (l *Ledger) Unsettled(ctx context.Context) ([]string, error) {
+	ids, err := ledger.DirectoryOf(l.journal).Unsettled(ctx)
+	if err != nil {
+		return nil, err
+	}
+	heads, err := l.heads.Heads(ctx)
+	for _, e := range heads {
+		if e.Verdict == nil && attemptid.CheckRunID(e.RunID) == nil {
+			ids = append(ids, e.RunID)
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids), err
+}
+
+// entries returns the attempts of the runs that are named, or of all, in the order of List.
+func (l *Ledger) entries(ctx context.Context, runIDs []string) (entries []head.Entry, err error) {
+	runs := []journal.Run{{ID: ""}}
+	if len(runIDs) > 0 {
+		if runs, err = ledger.RunsIn(l.journal, runIDs); err != nil {
+			return nil, err
+		}
+	}
+	for _, run := range runs {
+		found, err := l.heads.List(ctx, run.ID)
+		if err != nil {
+			return nil, err
+		}
+		entries = append(entries, found...)
+	}
+	rank := func(e head.Entry) int {
+		if e.Earlier {
+			return e.Epoch
+		}
+		return math.MaxInt // A head comes last, even if it is damaged and has no epoch.
+	}
+	slices.SortFunc(entries, func(a, b head.Entry) int {
+		return cmp.Or(cmp.Compare(a.RunID, b.RunID), cmp.Compare(rank(a), rank(b)))
+	})
+	return entries, nil
+}
+
+func (l *Ledger) reportsOf(entries []head.Entry) (reports []report.Report) {
+	for _, e := range entries {
+		reports = append(reports, l.reportOf(e))
+	}
+	return reports
+}
+
+// reportOf reports an entry. On the attempt's own host it adds what only that knows, such as its workspace.
+func (l *Ledger) reportOf(e head.Entry) report.Report {
+	if e.Damage != nil {
+		return report.Report{RunID: e.RunID}.Unresolved(e.Damage)
+	} else if e.Epoch == 0 {
+		return report.Report{RunID: e.RunID}
+	}
+	r, found := l.local(e)
+	if !found || e.Open() && !owns(r, e) {
+		r = report.Report{RunID: e.RunID, Epoch: e.Epoch, Verdict: verdict.Verdict{State: verdict.Open}, About: e.About, Attempt: r.Attempt}
+	}
+	if e.Verdict != nil {
+		return withVerdict(r, e.Verdict)
+	} else if r.Settled() {
+		return unsent(r)
+	}
+	return r
+}
+
+// unsent reports an attempt that is settled in the journal, and open for every other host.
+func unsent(r report.Report) report.Report {
+	r.State, r.Proof, r.Reason = verdict.Open, "", "its verdict is not known to have reached the other hosts"
+	return r
+}
+
+func verdictOf(r report.Report) head.Verdict {
+	return head.Verdict{
+		State: string(r.State), Proof: string(r.Proof), ExitCode: r.ExitCode, Cause: string(r.Cause),
+		Reason: r.Reason, Stopped: r.Stopped, EndedAt: r.EndedAt,
+	}
+}
+
+func withVerdict(r report.Report, v *head.Verdict) report.Report {
+	r.Verdict = verdict.Verdict{State: verdict.State(v.State), Proof: verdict.Proof(v.Proof), Cause: verdict.Cause(v.Cause), ExitCode: v.ExitCode}
+	r.Reason, r.Stopped, r.EndedAt, r.Failure = v.Reason, v.Stopped, v.EndedAt, nil
+	return r
+}
+
+// sendVerdict gives e a verdict unless it has one. It returns the run's head, which may be a later attempt.
+func sendVerdict(ctx context.Context, heads head.Store, e head.Entry, v head.Verdict) (now head.Entry, err error) {
+	v.At = time.Now().UTC()
+	for now = e; err == nil && now.Open() && now.Nonce == e.Nonce; {
+		settled := now.Record
+		settled.Verdict = &v
+		now, _, err = heads.Swap(ctx, now, settled)
+	}
+	return now, err
+}
+
+// Collect implements [ledger.Ledger]. It collects the journal, and then the old entries of any host.
+func (l *Ledger) Collect(ctx context.Context, c *collect.Collector) error {
+	if err := l.checkBinding(ctx); err != nil {
+		return err
+	}
+	entries, err := l.entries(ctx, c.RunIDs)
+	if err != nil {
+		return err
+	}
+	runs, err := ledger.RunsIn(l.journal, c.RunIDs)
+	err = errors.Join(err, c.Journal(ctx, runs, l.spareHead))
+	for len(entries) > 0 {
+		run, n := l.journal.Run(entries[0].RunID), 1
+		for n < len(entries) && entries[n].RunID == run.ID {
+			n++
+		}
+		if runErr := l.collectEntries(ctx, c, run, entries[:n]); runErr != nil {
+			return errors.Join(err, fmt.Errorf("collect run %s: %w", run.ID, runErr))
+		}
+		entries = entries[n:]
+	}
+	return err
+}
+
+// spareHead keeps the head's records in the journal: while it is open only they can settle it,
+// and afterwards they have the run's last log. It also keeps those of later epochs, which a
+// restore may have made the store forget.
+func (l *Ledger) spareHead(ctx context.Context, run journal.Run, doomed []int, wholeRun bool) ([]int, error) {
+	e, err := l.heads.Read(ctx, run.ID)
+	if err = cmp.Or(err, e.Damage); err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(doomed, func(epoch int) bool { return epoch == e.Epoch && e.Open() || epoch >= e.Epoch && !wholeRun }), nil
+}
+
+// collectEntries removes the old entries of one run. Its head stays, since the next epoch follows
+// that, unless its id was generated.
+func (l *Ledger) collectEntries(ctx context.Context, c *collect.Collector, run journal.Run, entries []head.Entry) error {
+	wholeRun := journal.IsGenerated(run.ID) && entries[len(entries)-1].Epoch == 1
+	attempts, byEpoch := l.reportsOf(entries), map[int]head.Entry{}
+	var doomed []int
+	for i, e := range entries {
+		switch workspace := attempts[i].Workspace; {
+		case e.Damage != nil:
+			c.Kept = append(c.Kept, collect.Entry{RunID: run.ID, Epoch: e.Epoch, Reason: e.Damage.Error()})
+		case e.Verdict == nil || e.Verdict.At.After(c.Cutoff) || !e.Earlier && !wholeRun:
+		case workspace != nil && workspace.State == report.WorkspaceQuarantined && !c.HasRemoved(run.ID, e.Epoch):
+			// The entry stays, since List is how an operator finds that workspace.
+		default:
+			doomed, byEpoch[e.Epoch] = append(doomed, e.Epoch), e
+		}
+	}
+	return c.Remove(ctx, run, l.Memory(run), attempts, doomed, wholeRun, func(epochs []int) error {
+		for _, epoch := range epochs {
+			if err := l.heads.Remove(ctx, byEpoch[epoch]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,99 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/fencepost/fencepost/internal/attempt/journal"
+	"github.com/fencepost/fencepost/internal/attempt/report"
+	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/pin"
+)
+
+// A killer stops one attempt for Options.Kill.
+//
+// It never kills the controller, which may be a program with other work. It writes the exit
+// record first, so that no keeper starts the command or records a success. Then it stops the
+// tree, and resumes a suspended controller so that this lets go of the fence.
+type killer struct {
+	attempt journal.Attempt
+	how     Options
+	// These keep a warning from being repeated.
+	warnedResumed, warnedUnrecorded bool
+}
+
+// stop reports whether it has stopped all that it could see. It is worth repeating while the
+// attempt stays held, since the controller may be suspended again.
+func (k *killer) stop(ctx context.Context) bool {
+	r := report.Read(k.attempt)
+	setup := r.Setup()
+	if setup == nil || r.Settled() || r.IsCopy() || ctx.Err() != nil {
+		return false
+	}
+	cannot := func(cause error) bool {
+		k.how.Listener.Warn(fmt.Sprintf("cannot stop %s: %v", r.Name(), cause))
+		return false
+	}
+	alive, err := setup.Marks.Survivors()
+	if err != nil && !errors.Is(err, childproc.ErrNoneFound) {
+		return cannot(err)
+	}
+	if _, controlled := setup.Marks.Find(setup.Controller); len(alive) == 0 && !controlled {
+		return true
+	}
+	if r.Records.Exit == nil {
+		if err := k.recordStop(r, alive); err != nil {
+			return cannot(err)
+		}
+	}
+	if setup.Marks.Resume(setup.Controller) && !k.warnedResumed {
+		k.warnedResumed = true
+		k.how.Listener.Warn(fmt.Sprintf("resumed pid %d, the stopped controller of %s, so that it can let go", setup.Controller.Pid, r.Name()))
+	}
+
+	// The stop goes on even if ctx ends the call, so that no tree is left half stopped.
+	stopped := make(chan error, 1)
+	go func() {
+		left, err := setup.Marks.Stop(k.how.Grace)
+		if err == nil && len(left) > 0 {
+			err = fmt.Errorf("%s refused or outlasted the signals, or this command runs beneath it", childproc.Describe(left))
+		}
+		stopped <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return false
+	case err := <-stopped:
+		// ErrOutOfSight here means that all that could be seen has ended.
+		return err == nil || errors.Is(err, childproc.ErrOutOfSight) || cannot(err)
+	}
+}
+
+// recordStop keeps a command that exits with 0 when it is told to stop from passing for a
+// success. A full or failing disk is no reason to leave it running, so then its keeper is told
+// directly. An error means that the attempt is not ours to stop.
+func (k *killer) recordStop(r report.Report, alive []childproc.Process) error {
+	err := k.attempt.PublishBesideTree(journal.Exit{})
+	if err == nil || errors.Is(err, journal.ErrTaken) {
+		return nil
+	} else if pin.Refused(err) {
+		return err
+	}
+	childproc.ForestallSuccess(alive)
+	if !k.warnedUnrecorded {
+		k.warnedUnrecorded = true
+		k.how.Listener.Warn(fmt.Sprintf("cannot record that %s is being stopped: %v; stopping it anyway", r.Name(), err))
+	}
+	return nil
+}
+
+// forbidRetry is for an attempt that has just been aborted. Its controller may only be
+// suspended, and would begin again with the next epoch when it wakes.
+func (k *killer) forbidRetry(r report.Report) {
+	err := k.attempt.Publish(journal.Exit{})
+	if err != nil && !errors.Is(err, journal.ErrTaken) && !errors.Is(err, fs.ErrNotExist) {
+		k.how.Listener.Warn(fmt.Sprintf("cannot record that %s was stopped: %v; if its controller lives, it may begin again", r.Name(), err))
+	}
+}

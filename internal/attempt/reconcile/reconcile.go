@@ -1,0 +1,198 @@
+// Package reconcile settles attempts in a journal. It closes an attempt's fence, looks for its
+// processes, has package verdict decide, and records the answer. Any number of processes may do
+// that to one attempt at once, and each may die at any step.
+package reconcile
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/fencepost/fencepost/attemptfence"
+	"github.com/fencepost/fencepost/internal/attempt/journal"
+	"github.com/fencepost/fencepost/internal/attempt/report"
+	"github.com/fencepost/fencepost/internal/attempt/verdict"
+	"github.com/fencepost/fencepost/internal/sys/bootclock"
+)
+
+const (
+	// LastStepsWait is how long a live controller or keeper gets to finish its last steps.
+	LastStepsWait = 2 * time.Second
+	// rivalWait is how long a lock that no known process explains may take to go away. It is
+	// most often that of another process which is settling the same attempt.
+	rivalWait = 500 * time.Millisecond
+	// longestPause is the most time between two looks at an attempt that is held.
+	longestPause = 100 * time.Millisecond
+)
+
+// Options say how far to go to settle an attempt. Fields without a comment are as in attempt.Options.
+type Options struct {
+	// Until is when a wait for a held attempt ends.
+	Until                time.Time
+	Kill                 bool
+	KillOlderThan, Grace time.Duration
+	Strict, Lenient      bool
+	Listener             Listener
+
+	// Shared says that other hosts may have made records in the journal, as in a home
+	// directory that several mount.
+	Shared bool
+	// Interruption is set only by the controller of the attempt that is being settled. It
+	// returns why that attempt must not count as finished, or "".
+	Interruption func() verdict.Cause
+}
+
+// A Listener logs warnings, and what a call is waiting for. Without a Logger it does nothing.
+type Listener struct{ Logger *slog.Logger }
+
+// Warn logs a warning.
+func (l Listener) Warn(message string) {
+	if l.Logger != nil {
+		l.Logger.Warn(message)
+	}
+}
+
+// Waiting logs what is in the way, at the start of a wait.
+func (l Listener) Waiting(obstacle string) {
+	if l.Logger != nil {
+		l.Logger.Info("waiting", "for", obstacle)
+	}
+}
+
+// Kills reports whether the options allow a held attempt to be stopped.
+func (o Options) Kills() bool { return o.Kill || o.KillOlderThan > 0 }
+
+// WithoutKill returns options that stop nothing.
+func (o Options) WithoutKill() Options {
+	o.Kill, o.KillOlderThan = false, 0
+	return o
+}
+
+// Settle settles an attempt if it can. While the attempt is held, it waits for it or stops it,
+// as far as the options allow.
+func Settle(ctx context.Context, a journal.Attempt, how Options) report.Report {
+	if how.KillOlderThan > 0 {
+		r := Try(a, how)
+		if r.State != verdict.Held {
+			return r
+		}
+		if how.Kill, r = awaitAge(ctx, r, how); r.State != verdict.Held {
+			return r
+		}
+	}
+	if !how.Kill || report.Read(a).Settled() {
+		return await(ctx, Try(a, how), how, nil)
+	}
+	k := &killer{attempt: a, how: how}
+	r := Try(a, how)
+	if r.State == verdict.Aborted {
+		k.forbidRetry(r)
+	}
+	if r.Settled() || !k.stop(ctx) {
+		return await(ctx, r, how, nil)
+	}
+	return await(ctx, Try(a, how), how, k)
+}
+
+// awaitAge waits until a held attempt is old enough to be stopped, if the call may wait that
+// long. Age goes by the boot clock, since setting the date must not make a young attempt old.
+func awaitAge(ctx context.Context, r report.Report, how Options) (oldEnough bool, _ report.Report) {
+	clock := bootclock.System()
+	if clock.Boot == "" || r.About.Boot != clock.Boot {
+		how.Listener.Warn(fmt.Sprintf("it is not known how long %s has run, so it is not stopped", r.Name()))
+		return false, r
+	}
+	timeLeft := func() time.Duration { return how.KillOlderThan - max(clock.Now()-r.About.Uptime, 0) }
+	for r.State == verdict.Held && ctx.Err() == nil && timeLeft() > 0 && timeLeft() <= time.Until(how.Until) {
+		untilOld := how
+		untilOld.Until = time.Now().Add(timeLeft())
+		r = await(ctx, r, untilOld, nil)
+	}
+	return timeLeft() <= 0, r
+}
+
+// await tries again for as long as the attempt is held and the call may wait. k is nil unless
+// the attempt is being stopped.
+func await(ctx context.Context, r report.Report, how Options, k *killer) report.Report {
+	if r.State != verdict.Held {
+		return r
+	}
+	var atLeast time.Duration
+	if k != nil {
+		atLeast = LastStepsWait
+	} else if len(r.Processes) == 0 {
+		atLeast = rivalWait
+	}
+	wait := time.Until(how.Until)
+	if wait > atLeast {
+		how.Listener.Waiting(r.Err().Error())
+	}
+	waiting, cancel := context.WithTimeout(ctx, max(wait, atLeast))
+	defer cancel()
+
+	for pause := time.Millisecond; r.State == verdict.Held && waiting.Err() == nil; pause = min(2*pause, longestPause) {
+		if k != nil {
+			Sleep(waiting, pause)
+			if !k.stop(ctx) {
+				k = nil
+			}
+		} else if wasClosed, err := attemptfence.Fence(waiting, r.Setup().Fence); wasClosed || err != nil {
+			Sleep(waiting, pause) // Whatever Fence returned, Try finds out again.
+		}
+		r = Try(r.Attempt, how)
+	}
+	return r
+}
+
+// Sleep returns after d, or when ctx ends.
+func Sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
+// Abandon records an operator's decision to go on past an unresolved attempt, unless that shows
+// a sign of life.
+func Abandon(r report.Report, why string) (_ report.Report, err error) {
+	a := r.Attempt
+	now := report.Read(a)
+	if now.Settled() { // Only its sync had failed, or a rival was quicker.
+		return durable(now).WithErr()
+	}
+	if now.State == verdict.Open && now.Records.Identity == nil {
+		return r.WithErr() // It could not be aborted, so a live controller could still start the command.
+	}
+	if held, alive := signOfLife(now); alive {
+		return held.WithErr()
+	}
+	decision := journal.Abandoned{Why: why, At: time.Now().UTC()}
+	if err = a.Run().CheckOwner(); err == nil {
+		decision.Workspace, err = leaveWorkspace(now.Records, "the attempt was abandoned")
+	}
+	if err == nil {
+		err = a.Abandon(decision)
+	}
+	if err != nil {
+		return r, fmt.Errorf("abandon %s: %w", r.Name(), err)
+	}
+	a.GiveRoomBack()
+	return report.Read(a).WithErr()
+}
+
+// signOfLife looks at an unresolved attempt through those records that are still sound. It
+// closes the fence if it can.
+func signOfLife(r report.Report) (held report.Report, alive bool) {
+	setup := r.Setup()
+	if setup == nil || r.IsCopy() {
+		return r, false
+	}
+	_, err := attemptfence.TryFence(setup.Fence)
+	survivors, _ := setup.Marks.Survivors()
+	held = nameHolders(r)
+	// Only a closed fence keeps a live controller from starting the command, unless it has
+	// run that already. A program that uses the library may live on long afterwards.
+	mayYetStart := err != nil && len(held.Processes) > 0 && !r.Records.TreeDrained()
+	return held, isHeld(err) || len(survivors) > 0 || mayYetStart
+}

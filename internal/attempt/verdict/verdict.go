@@ -1,0 +1,295 @@
+// Package verdict decides how an attempt stands: whether it is over, how that is known, why its
+// command did not finish, and whether it may be tried again.
+//
+// Nothing here reads a file, a clock or a process. Package reconcile does the looking, passes
+// what it saw to [Decide], and records the answer.
+package verdict
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/fencepost/fencepost/internal/attempt/journal"
+)
+
+// An Observation is all that is known of one attempt. Only Records is needed to read a verdict
+// that is on record. The other fields are for reaching a new one.
+type Observation struct {
+	// Records must have been read after the try to close the fence. Until the fence closed,
+	// the keeper could still add one, so an earlier read may lack the command's exit.
+	Records journal.Records
+	Fence   Fence
+	Tree    Tree
+	// Publication is how the publication that is on record has ended, once that is known.
+	Publication *journal.Publication
+
+	// Expired says that the attempt is another host's, and has gone unrenewed for as long as that
+	// host had promised to stop it within. Nothing else is known of such an attempt.
+	Expired bool
+
+	// ByController says that the observer started the attempt itself. Only then can it know of
+	// an Interruption: a reason not to count the attempt as finished, whatever the keeper recorded.
+	ByController bool
+	Interruption Cause
+	// Boot names the present boot of the machine.
+	Boot string
+	// AcceptHolders says that the caller is content with the weakest proof.
+	AcceptHolders bool
+	// HoldersIsBest says that the system has no better proof to offer, as on macOS.
+	HoldersIsBest bool
+}
+
+// A Fence is what came of the try to close an attempt's fence.
+type Fence int
+
+const (
+	// FenceNotTried means that the observer has only read the records.
+	FenceNotTried Fence = iota
+	// FenceClosed means that nobody holds the fence, and that nobody ever can again.
+	FenceClosed
+	// FenceHeld means that some process holds it.
+	FenceHeld
+	// FenceRenumbered means that it cannot be opened only because a reboot changed its device number.
+	FenceRenumbered
+	// FenceCollected means that another process has settled the attempt, and that gc has removed
+	// it since. Its controller still has the records that it read before.
+	FenceCollected
+	// FenceUnusable means that it is missing, replaced or damaged, or that the disk failed.
+	FenceUnusable
+)
+
+// A Tree is what came of the search for an attempt's processes.
+type Tree int
+
+const (
+	// TreeUnknown means that the search failed, or was not made.
+	TreeUnknown Tree = iota
+	// TreeAlive means that a process was found.
+	TreeAlive
+	// TreeRebooted means that the machine has restarted since the attempt began.
+	TreeRebooted
+	// TreeNotFound means that every process could be seen, and that none has the attempt's marks.
+	TreeNotFound
+	// TreeContainerEnded means that the controller was process 1 of a container that has ended.
+	TreeContainerEnded
+	// TreeOutOfSight means that no process was found, but that some could not be seen.
+	TreeOutOfSight
+)
+
+// A Verdict is how an attempt stands.
+type Verdict struct {
+	State State
+	// Proof is empty unless the attempt can never write again.
+	Proof Proof
+	// Cause is empty if the command finished, or if nothing is known of its end yet.
+	Cause    Cause
+	ExitCode *int
+	// Refusal says why the output was not published, if that is what interrupted the attempt.
+	Refusal string
+}
+
+// Decide returns the verdict on an attempt. A verdict that is on record stands. Without one, the
+// attempt is over only if there is a proof, and then the command's exit decides how it ended.
+func Decide(o Observation) Verdict {
+	records := o.Records
+	var v Verdict
+	if records.Exit != nil {
+		v.ExitCode = records.Exit.Status
+	}
+	stated := o.Interruption
+
+	switch recorded := records.Proof; {
+	case records.Abandoned != nil:
+		v.State = Abandoned
+	case records.IsPublishing():
+		v.State, v.Proof, v.ExitCode = Publishing, Proof(recorded.Basis), recorded.ExitCode
+	case recorded != nil:
+		v, stated = readProof(*recorded, v.ExitCode), Cause(recorded.Cause)
+	case o.Expired:
+		return Verdict{State: Interrupted, Proof: ProofExpired, Cause: CauseExpired}
+	case o.Fence == FenceNotTried:
+		v.State = Open
+	case o.Fence == FenceCollected:
+		// Only the keeper's word that the tree was gone can still make it a success. Whether
+		// it has published is not known.
+		v.State = Interrupted
+		if o.Fence = FenceClosed; records.TreeDrained() {
+			v.Proof, _ = prove(o)
+			if state := howItEnded(o); state != Publishing {
+				v.State = state
+			}
+		}
+		if records.Exit != nil {
+			v.Cause = Cause(records.Exit.Cause)
+		}
+		return v
+	default:
+		if v.Proof, v.State = prove(o); v.Proof != "" {
+			v.State = howItEnded(o)
+		}
+		if v.State == Publishing {
+			v.Refusal = doubtAboutOutput(o, v.Proof)
+		}
+	}
+
+	if v.State == Publishing && o.Publication != nil {
+		v.State, v.Refusal = Finished, o.Publication.Refusal
+	}
+	// A job that did not publish was not done. No script may see it as finished with 0.
+	if v.Refusal != "" {
+		v.State, stated = Interrupted, CauseUnpublished
+	}
+	if setup := records.Setup(); setup != nil && setup.About != nil { // The first format has no causes.
+		v.Cause = causeOf(v, records.Exit, stated)
+	}
+	return v
+}
+
+// readProof returns a verdict that is on record. One that a later version wrote may be unknown.
+func readProof(recorded journal.Proof, exitStatus *int) Verdict {
+	v := Verdict{State: State(recorded.State), Proof: Proof(recorded.Basis), ExitCode: recorded.ExitCode}
+	switch {
+	case v.State == Interrupted && recorded.Publication != nil:
+		v.Refusal = recorded.Publication.Refusal
+	case v.State == Interrupted, v.State == Aborted, v.State == Finished && v.ExitCode != nil:
+	default:
+		return Verdict{State: Unresolved, ExitCode: exitStatus}
+	}
+	return v
+}
+
+// prove returns how it is known that the attempt can never write again. If that is not known,
+// the proof is empty, and the state says whether something was seen to be in the way.
+func prove(o Observation) (Proof, State) {
+	setup := o.Records.Setup()
+	switch {
+	case o.Fence == FenceHeld:
+		return "", Held
+	case o.Fence == FenceRenumbered:
+		return ProofReboot, ""
+	case o.Fence != FenceClosed:
+		return "", Unresolved
+	case setup == nil: // The controller lost the race to record a fence, so it starts nothing.
+		return ProofTree, ""
+	}
+
+	// The fence stops only those who would take a hold. Every other process must be gone.
+	// For an isolated tree, that also shows that its namespace has ended.
+	keepersWord, emptyScan := ProofTree, ProofScan
+	if setup.Marks.Isolated {
+		keepersWord, emptyScan = ProofNamespace, ProofNamespace
+	}
+	switch {
+	case o.Records.TreeDrained():
+		return keepersWord, ""
+	case o.Tree == TreeAlive:
+		return "", Held
+	case o.Tree == TreeUnknown:
+		return "", Unresolved
+	case o.Records.Workspace == nil: // The workspace is recorded before the command starts.
+		return ProofTree, ""
+	case o.Tree == TreeRebooted:
+		return ProofReboot, ""
+	case o.Tree == TreeNotFound:
+		return emptyScan, ""
+	case o.Tree == TreeContainerEnded:
+		return ProofNamespace, ""
+	case o.Tree == TreeOutOfSight && o.AcceptHolders:
+		return ProofHolders, ""
+	}
+	return "", Unresolved
+}
+
+// howItEnded returns the state of an attempt that is proven to be over.
+func howItEnded(o Observation) State {
+	switch exit := o.Records.Exit; {
+	case o.Records.Workspace == nil:
+		return Aborted
+	case exit == nil || o.Interruption != "":
+		return Interrupted
+	case exit.ToPublish && o.Records.Setup().Publish != nil:
+		return Publishing
+	case exit.OwnAccord:
+		return Finished
+	}
+	return Interrupted
+}
+
+// doubtAboutOutput returns a reason to think that the output of a command that exited with 0 is
+// not whole, or "".
+func doubtAboutOutput(o Observation, proof Proof) string {
+	exit, target := o.Records.Exit, o.Records.Setup().Publish
+	switch {
+	case len(exit.Stopped) > 0 && !target.DespiteLeftovers:
+		var names []string
+		for _, p := range exit.Stopped {
+			names = append(names, p.Command)
+		}
+		return fmt.Sprintf("the command left processes that had to be stopped, and may have been writing it: %s; have the command end them, or give them longer to linger", strings.Join(names, ", "))
+	case exit.LeftoverFailure != 0 && !target.DespiteLeftovers:
+		return fmt.Sprintf("a process that the command left running failed with status %d, and may have been writing it; have the command wait for what it starts", exit.LeftoverFailure)
+	case exit.OutputCut:
+		return "a process that the command left running still had it open for writing, and may not have finished; have the command wait for what it starts"
+	case proof == ProofHolders && !o.HoldersIsBest:
+		return "processes that the command left may still be writing it, and cannot be seen from here"
+	case !o.ByController && (target.Boot == "" || target.Boot != o.Boot):
+		// The exit is synced before the output is, so a power failure can leave half a file.
+		return "the machine may have restarted before the output was synced"
+	}
+	return ""
+}
+
+// causeOf says why the command did not finish. stated is the reason that the controller gave,
+// or that is recorded with the proof. Where the keeper gave one too, it was the closer witness.
+func causeOf(v Verdict, exit *journal.Exit, stated Cause) Cause {
+	switch {
+	case exit != nil && exit.Status == nil: // Another process took the record before it stopped the tree.
+		return CauseKilled
+	case v.State == Interrupted && stated == CauseIO: // The keeper takes a failed stream for a cancellation.
+		return CauseIO
+	case exit != nil && exit.Cause != "":
+		return Cause(exit.Cause)
+	case v.State != Interrupted:
+		return ""
+	case exit != nil && exit.ToConfirm: // The controller died while it copied the command's streams.
+		return cmp.Or(stated, CauseIO)
+	case v.Proof == ProofReboot:
+		return cmp.Or(stated, CauseReboot)
+	}
+	return cmp.Or(stated, CauseCrash)
+}
+
+// Signals are what the controller itself was sent while its attempt ran.
+type Signals struct {
+	// AskedToEnd is set by a signal such as TERM, which is a request to end.
+	AskedToEnd bool
+	// MayHaveKilled is set by any signal that kills a command which does not handle it, such as USR1.
+	MayHaveKilled bool
+}
+
+// MayRetry reports whether the command was tried, has failed and is proven to be over, and
+// whether nobody wanted it stopped.
+func (v Verdict) MayRetry(signals Signals) bool {
+	switch {
+	case signals.AskedToEnd:
+		return false
+	case v.State != Interrupted:
+		return v.State == Finished && !v.Succeeded()
+	case v.Cause == CauseTimeout, v.Cause == CauseUnpublished:
+		return true
+	case v.Cause == CauseKilled, v.Cause == CauseCancelled, v.Cause == CauseIO, v.Cause == CauseLeftovers:
+		return false
+	}
+	return !signals.MayHaveKilled
+}
+
+// Settled reports whether the attempt lets the next one start.
+func (v Verdict) Settled() bool {
+	return v.State == Finished || v.State == Interrupted || v.State == Aborted || v.State == Abandoned
+}
+
+// Succeeded reports whether the attempt did its job.
+func (v Verdict) Succeeded() bool {
+	return v.State == Finished && v.ExitCode != nil && *v.ExitCode == 0
+}
