@@ -112,13 +112,13 @@ func TestABreakThatCannotBeRecordedDoesNotSayStale(t *testing.T) {
 	require.Equal(t, "error", outcomeOf(s.Break(ctx, token, "", "")))
 }
 
-func TestTheBreakOfADeadHoldersLeaseOutlastsItsBeacon(t *testing.T) {
+func TestTheBreakOfADeadHoldersLeaseOutlastsItsLockFile(t *testing.T) {
 	w := newWorld(t)
 	s, holder := w.open(), w.start()
 	token := holder.claim(tied(Lock("a")))
 	w.kill(holder, token)
 	require.ErrorIs(t, s.Break(ctx, token, "", ""), ErrStale)
-	require.NoError(t, os.Remove(w.beacons()[0]))
+	require.NoError(t, os.Remove(w.lockFiles()[0]))
 	require.ErrorIs(t, s.Check(ctx, token), ErrStale)
 }
 

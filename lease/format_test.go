@@ -43,7 +43,7 @@ func TestAStoreOfFormatOneStillOpens(t *testing.T) {
 	require.Equal(t, []rules.Intent{{
 		Token:  rules.Token(first + 1),
 		Target: resource.Key{Kind: resource.KindFile, Name: "/a/b/c", Label: "/a/B/C", Folded: true},
-		Temp:   rules.Temp{Dir: "/a/B", DirIno: 8, ID: 9}, Store: "/store", View: 5,
+		Temp:   rules.Temp{Dir: "/a/B", DirIno: 8, ID: 9}, Store: "/store", StorePathHash: 5,
 	}}, state.Intents)
 	require.GreaterOrEqual(t, w.claim(s, request(Lock("new"))), first+6)
 }

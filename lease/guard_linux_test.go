@@ -78,7 +78,7 @@ func beforeRename(c client, cmd command) func(bool) {
 
 func TestNoUpdateIsLostToAWriteThatStoppedJustBeforeItsRename(t *testing.T) {
 	t.Parallel()
-	// Each spends a second asleep, so they do not take turns as parallel tests would.
+	// Each spends a second idle, so they do not take turns as parallel tests would.
 	var all sync.WaitGroup
 	for _, r := range writeRaces {
 		all.Go(func() { t.Run(r.name, func(t *testing.T) { require.True(t, r.play(t, beforeRename)) }) })

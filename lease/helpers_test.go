@@ -30,7 +30,7 @@ const ttl = time.Hour
 const (
 	maxResources = 1000
 	maxHeld      = 10000
-	maxBells     = 64
+	maxWakers    = 64
 )
 
 var ctx = context.Background()

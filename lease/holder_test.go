@@ -191,10 +191,10 @@ func TestAWaitEndsWithItsHoldersProcess(t *testing.T) {
 	require.Empty(t, w.status().Waiters)
 }
 
-// hideBeacons leaves nothing to show whether the holders of tied leases live.
-func (w *world) hideBeacons() {
-	testhelpers.SkipOnWindows(w.t, "a beacon that is in use keeps its name")
-	for _, path := range w.beacons() {
+// hideLockFiles leaves nothing to show whether the holders of tied leases live.
+func (w *world) hideLockFiles() {
+	testhelpers.SkipOnWindows(w.t, "a lock file that is in use keeps its name")
+	for _, path := range w.lockFiles() {
 		require.NoError(w.t, os.Remove(path))
 	}
 }
@@ -204,7 +204,7 @@ func TestAnIdleStoreThatClosesEndsNoLeaseThatWasRenewedMeanwhile(t *testing.T) {
 	w := newWorld(t)
 	s, idle := w.open(), w.open()
 	token := w.claim(s, shared(tied(Lock("a"))))
-	w.hideBeacons()
+	w.hideLockFiles()
 	require.NoError(t, idle.Check(ctx, token))
 	w.rotate(1)
 	w.pass(ttl / 2)

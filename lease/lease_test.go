@@ -292,7 +292,7 @@ func TestATokenOfADeletedStoreIsNeverCurrentAgain(t *testing.T) {
 	w.refused(s, request(Lock("a")))
 
 	w.claim(s, tied(Lock("b")))
-	require.Equal(t, 1, len(contents(t, w.Dir+"/live")), "a tied lease in the new store has a beacon")
+	require.Equal(t, 1, len(contents(t, w.Dir+"/live")), "a tied lease in the new store has a lock file")
 }
 
 func TestAClaimIntoAStoreDeletedMeanwhileIsMadeAgain(t *testing.T) {

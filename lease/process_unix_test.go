@@ -97,25 +97,23 @@ func TestAFrozenWaiterDelaysOthersByASecondAndKeepsItsRank(t *testing.T) {
 	a.result()
 }
 
-// Most waiters of older versions have no beacon, and those of a crowd have no bell.
-func TestEitherItsBellOrItsBeaconShowsAWaitersDeath(t *testing.T) {
-	for _, missing := range []string{".bell", ""} {
-		w := newWorld(t)
-		s := w.open()
-		token := w.claim(s, request(Lock("x")))
-		waiter := w.queue("", "x")
-		waiter.Freeze()
-		for _, path := range w.beacons() {
-			if filepath.Ext(path) == missing {
-				require.NoError(t, os.Remove(path))
-			}
+// The waiters of a crowd have no waker.
+func TestAWaitersDeathShowsWithoutItsWaker(t *testing.T) {
+	w := newWorld(t)
+	s := w.open()
+	token := w.claim(s, request(Lock("x")))
+	waiter := w.queue("", "x")
+	waiter.Freeze()
+	for _, path := range w.lockFiles() {
+		if filepath.Ext(path) == ".bell" {
+			require.NoError(t, os.Remove(path))
 		}
-		require.NoError(t, s.Release(ctx, token))
-		require.ErrorContains(t, w.refusal(s, request(Lock("x"))), "next in the queue")
-		waiter.Kill()
-		w.claim(s, request(Lock("x")))
-		require.Empty(t, w.beacons())
 	}
+	require.NoError(t, s.Release(ctx, token))
+	require.ErrorContains(t, w.refusal(s, request(Lock("x"))), "next in the queue")
+	waiter.Kill()
+	w.claim(s, request(Lock("x")))
+	require.Empty(t, w.lockFiles())
 }
 
 func TestWriteKeepsTheModeAndRefusesWhatIsNotAFile(t *testing.T) {

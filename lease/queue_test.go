@@ -75,7 +75,7 @@ func TestTheNextClaimRemovesADeadWaitersFiles(t *testing.T) {
 		w.pass(pause)
 		require.NoError(t, s.Release(ctx, token))
 		w.claim(s, request(Lock("x")))
-		require.Empty(t, w.beacons(), pause)
+		require.Empty(t, w.lockFiles(), pause)
 	}
 }
 
@@ -168,7 +168,7 @@ func TestAWaitThatEndsNamesTheHolderAndLeavesNothingBehind(t *testing.T) {
 		cancel()
 	}
 	require.NoError(t, s.Close())
-	require.Empty(t, w.beacons())
+	require.Empty(t, w.lockFiles())
 }
 
 func TestSixteenProcessesShareOneLockEvenly(t *testing.T) {
@@ -200,7 +200,7 @@ func TestSixteenProcessesShareOneLockEvenly(t *testing.T) {
 func TestACrowdOfGoroutinesTakesFewDescriptorsAndIsServed(t *testing.T) {
 	crowd := 200
 	if runtime.GOOS == "windows" {
-		crowd = maxBells + 4 // under Wine, every look at the log goes through one server process
+		crowd = maxWakers + 4 // under Wine, every look at the log goes through one server process
 	}
 	w := newWorld(t)
 	s := w.open()
@@ -210,10 +210,10 @@ func TestACrowdOfGoroutinesTakesFewDescriptorsAndIsServed(t *testing.T) {
 		go func() { done <- cycle(s, request(Lock("a"))) }()
 	}
 	w.untilWaiting(crowd)
-	require.LessOrEqual(t, len(w.beacons()), 2*maxBells+1, "a bell, and perhaps a sleeper's mark")
+	require.LessOrEqual(t, len(w.lockFiles()), 2*maxWakers+1, "a waker, and perhaps the mark of an idle waiter")
 	require.NoError(t, s.Release(ctx, token))
 	for range crowd {
 		require.NoError(t, <-done)
 	}
-	require.LessOrEqual(t, len(w.beacons()), 2, "the beacon stays, and one bell for the next wait")
+	require.LessOrEqual(t, len(w.lockFiles()), 2, "the lock file stays, and one waker for the next wait")
 }

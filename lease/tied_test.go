@@ -20,7 +20,7 @@ func (w *world) kill(c client, token Token) {
 	}
 }
 
-func (w *world) beacons() []string {
+func (w *world) lockFiles() []string {
 	paths, err := filepath.Glob(filepath.Join(w.Dir, "live", "*"))
 	require.NoError(w.t, err)
 	return paths
@@ -41,7 +41,7 @@ func TestATiedLeaseEndsAtOnceWithItsProcess(t *testing.T) {
 	require.Len(t, w.status().Leases, 1)
 	require.Greater(t, w.claim(s, request(w.file("a"))), token)
 	require.NoError(t, s.Check(ctx, untied))
-	require.Empty(t, w.beacons())
+	require.Empty(t, w.lockFiles())
 }
 
 func TestAWriteIsRefusedIfTheTiedHolderDiesDuringIt(t *testing.T) {
@@ -63,12 +63,12 @@ func TestAWaiterGetsTheLeaseOfAHolderThatDies(t *testing.T) {
 	waiter.result()
 }
 
-func TestWithoutItsBeaconATiedLeaseLastsItsTTL(t *testing.T) {
+func TestWithoutItsLockFileATiedLeaseLastsItsTTL(t *testing.T) {
 	w := newWorld(t)
 	s, holder := w.open(), w.start()
 	holder.claim(tied(Lock("a")))
 	holder.Kill()
-	require.NoError(t, os.Remove(w.beacons()[0]))
+	require.NoError(t, os.Remove(w.lockFiles()[0]))
 	w.refused(s, request(Lock("a")))
 	w.pass(ttl)
 	w.claim(s, request(Lock("a")))
@@ -99,10 +99,10 @@ func TestCloseEndsOnlyItsOwnTiedLeases(t *testing.T) {
 	require.NoError(t, s.Close())
 	require.ErrorIs(t, other.Check(ctx, mine), ErrStale)
 	require.NoError(t, w.open().Check(ctx, theirs))
-	require.Len(t, w.beacons(), 1)
+	require.Len(t, w.lockFiles(), 1)
 }
 
-func TestTiedLeasesFromBeforeTheirBeaconWasDeletedStillEndWithTheirHolder(t *testing.T) {
+func TestTiedLeasesFromBeforeTheirLockFileWasDeletedStillEndWithTheirHolder(t *testing.T) {
 	testhelpers.SkipOnWindows(t, "a deleted file may keep its name while it is open")
 	w := newWorld(t)
 	s, holder := w.open(), w.start()
@@ -125,7 +125,7 @@ func TestTheNextTiedClaimClearsAwayTheDead(t *testing.T) {
 	w.kill(holder, token)
 	s := w.open()
 	w.claim(s, tied(Lock("unrelated")))
-	require.Len(t, w.beacons(), 1)
+	require.Len(t, w.lockFiles(), 1)
 	require.ErrorIs(t, s.Check(ctx, token), ErrStale)
 }
 
@@ -134,7 +134,7 @@ func TestACheckThatRacesABurialSaysStale(t *testing.T) {
 	holder := w.start()
 	token := holder.claim(tied(Lock("a")))
 	w.kill(holder, token)
-	// The burial comes after the check has read the log, and before it looks for the beacon.
+	// The burial comes after the check has read the log, and before it looks for the lock file.
 	config, armed := w.config(), false
 	config.Dir = afterStat{config.Dir, func() {
 		if armed {

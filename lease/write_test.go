@@ -235,7 +235,7 @@ func (w *world) unconfirmedClaim(r Resource) Token {
 	require.NoError(w.t, err)
 	store, err := resolve.File(w.Dir)
 	require.NoError(w.t, err)
-	a.View = rules.ViewOf(store)
+	a.StorePathHash = rules.HashStorePath(store)
 	v, err := w.rawLog().append(rules.Op{Kind: rules.OpClaim, Ask: a})
 	require.NoError(w.t, err)
 	require.Equal(w.t, rules.Accepted, v.Outcome)

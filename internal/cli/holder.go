@@ -3,12 +3,14 @@ package cli
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/fencepost/fencepost/internal/agents/holders"
 	"github.com/fencepost/fencepost/internal/lease/report"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/termtext"
@@ -138,4 +140,30 @@ func actedOn(verb string, rows []report.Row) string {
 		lines[i] = fmt.Sprintf("%s %d %s %s", verb, row.Token, row.Kind, termtext.Escape(row.Label))
 	}
 	return strings.Join(lines, "\n")
+}
+
+// defaultHolder returns the holder of a claim that has no --holder, or "" for none.
+func (a *app) defaultHolder() string {
+	id, _ := a.caller()
+	return id
+}
+
+// caller returns the default holder. If that is a coding agent which its hooks have registered, it
+// also returns the agent's pid.
+func (a *app) caller() (id string, agentPID int) {
+	// If the store cannot be found, the verb itself says so later.
+	if a.chosen.Dir == "" && a.chooseStore() != nil {
+		return os.Getenv(holders.Variable), 0
+	}
+	return holders.In(a.chosen.Dir).Caller()
+}
+
+// tieToAgent makes a claim that a coding agent's shell makes as that agent end with it.
+func (a *app) tieToAgent(req *service.Request) {
+	if req.Holder == "" || req.HolderPID != 0 {
+		return
+	}
+	if id, pid := a.caller(); id == req.Holder {
+		req.HolderPID = pid
+	}
 }

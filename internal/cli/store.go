@@ -91,7 +91,8 @@ func (a *app) chooseStore() (err error) {
 	return err
 }
 
-// storeToRead returns the store for a verb that begins nothing and proves nothing.
+// storeToRead returns the store for a verb that starts no work and proves nothing. If a former
+// store is still in use, it only warns.
 func (a *app) storeToRead() (string, error) {
 	if a.url != "" {
 		return a.url, nil
@@ -193,13 +194,14 @@ func (a *app) storeToSettle(runIDs ...string) (string, error) {
 	return a.chosen.Dir, nil
 }
 
-// begin readies the chosen store for a lease or an attempt.
+// begin returns the chosen store, once a lease or an attempt may begin in it.
 func (a *app) begin() (string, error) {
 	a.creating = a.chosen.Rule == storedir.ByDefault && !exists(a.chosen.Dir)
 	if !a.wraps {
 		return a.chosen.Dir, nil
 	}
-	// A wrapper may run for days, or be killed, so it cannot leave this until the end.
+	// Other verbs mention a new store when they end. A wrapper may run for days, or be killed, so
+	// it says so now.
 	a.announceNewStore("creating")
 	a.chosen.Occupy()
 	return a.chosen.Dir, anchorStoreVariable()

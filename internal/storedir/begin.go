@@ -114,7 +114,8 @@ func hasOpenAttempt(store, runID string) bool {
 	return latest > 0 && !isFinalProof(filepath.Join(attempt, "proof")) && !isFile(filepath.Join(attempt, "abandoned"))
 }
 
-// isFinalProof is false of the proof that begins a publication: that attempt may yet move its output.
+// isFinalProof reports whether path is the record of a proof that ends its attempt. The proof that
+// begins a publication does not, since that attempt may yet move its output.
 func isFinalProof(path string) bool {
 	if !isFile(path) {
 		return false
@@ -166,7 +167,7 @@ func (c Choice) checkFiles(paths []string, orFormer bool) error {
 		case own.Rule != ByDefault:
 			return fmt.Errorf("%q is outside the project of the store %s, and belongs to the store %s; claim it from its own project, or name one store for all who claim it, with --store or %s",
 				path, c.Dir, own.Dir, Variable)
-		case !within(c.top, dir):
+		case !realpath.Within(c.top, dir):
 			return fmt.Errorf("%q is outside %s, the project of the store %s, so a claim on it from elsewhere would not see this one; name one store for all who claim it, with --store or %s",
 				path, c.top, c.Dir, Variable)
 		}

@@ -19,15 +19,15 @@ import (
 // servedDir, in a store, has an empty file for each subdirectory that used the store.
 const servedDir = "served"
 
-// formerStores lists the used stores at or above start, other than chosen, which the
-// search found at top. One that lies no higher than top would have been found before
-// top had a store. One above is most often another project's, so it counts only if it
-// remembers serving top.
+// formerStores lists the used stores at or above start, other than chosen, which the search found
+// at top. A store at or below top counts, because the search would have found it before top had a
+// store. A store above top is most often another project's, so it counts only if it has a record of
+// serving top.
 func formerStores(chosen, start, top string) []string {
 	var stores []string
 	for dir := range upward(start) {
 		for _, store := range storesAt(dir, start) {
-			if isUsed(store) && (within(top, dir) || hasServed(store, top)) {
+			if isUsed(store) && (realpath.Within(top, dir) || hasServed(store, top)) {
 				stores = append(stores, store)
 			}
 		}
@@ -90,7 +90,7 @@ func (c Choice) remember() {
 	}
 	// A search that starts in an attempt's workspace, inside the store, is not recorded. Each
 	// workspace is used only once, so the records would pile up.
-	if !within(c.Dir, c.start) {
+	if !realpath.Within(c.Dir, c.start) {
 		c.recordServed()
 	}
 	for _, former := range c.Former {

@@ -184,7 +184,8 @@ func WorktreeOf(dir string) Worktree {
 	return Worktree{repo.tree, repo.mainTree()}
 }
 
-// Worktree is WorktreeOf for the directory that c was chosen for. It mostly needs no second search.
+// Worktree is like WorktreeOf, for the directory that c was chosen for. It reuses the search that
+// found the store, where it can.
 func (c Choice) Worktree(dir string) Worktree {
 	if c.Rule != ByGit {
 		return WorktreeOf(dir)
@@ -193,4 +194,4 @@ func (c Choice) Worktree(dir string) Worktree {
 }
 
 // IsNested reports whether w lies inside the main working tree.
-func (w Worktree) IsNested() bool { return w.Root != w.Main && within(w.Main, w.Root) }
+func (w Worktree) IsNested() bool { return w.Root != w.Main && realpath.Within(w.Main, w.Root) }

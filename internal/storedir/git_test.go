@@ -80,7 +80,7 @@ func (l *layout) addSubmodule(repo, name string, absorb bool) {
 	l.super[ask(l.t, dir, "--git-common-dir")] = ask(l.t, repo, "--git-common-dir")
 }
 
-// want is git's answer, with the two differences in docs/store.md that these layouts reach.
+// want is git's answer, with the two documented differences that these layouts reach.
 func (l *layout) want(dir string) string {
 	common := ask(l.t, dir, "--git-common-dir")
 	for l.super[common] != "" {

@@ -45,7 +45,8 @@ type Choice struct {
 	// start is where the search began, and top the directory whose .git or .fencepost
 	// ended it. Both are empty for a store that was named.
 	start, top string
-	// vacancy is where the repository would keep a store, if Dir stands in for that.
+	// vacancy is set if Dir was in use before the repository appeared. It is the path at which the
+	// repository would otherwise keep its store.
 	vacancy string
 	// repo is set if the rule is ByGit. linked says that the store's name in it is a link.
 	repo   repository
@@ -185,7 +186,7 @@ func (c Choice) throughLink(repo repository) (Choice, error) {
 	if err != nil {
 		return Choice{}, err
 	}
-	if isMissing(store) && (filepath.Base(store) != nameInTree || !within(repo.mainTree(), store)) {
+	if isMissing(store) && (filepath.Base(store) != nameInTree || !realpath.Within(repo.mainTree(), store)) {
 		return Choice{}, fmt.Errorf("%s leads to %s, which is not there; put that store back, or remove the link if nothing uses it", c.Dir, store)
 	}
 	c.Dir, c.Rule = store, ByEarlier

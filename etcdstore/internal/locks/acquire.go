@@ -37,9 +37,10 @@ type claimant struct {
 	*Store
 	ask    rules.Ask
 	queues bool
-	view   *view
-	// waits is the caller's context, and ends the waiting. calls is for requests to etcd,
-	// and outlasts the caller's deadline: to be late is no reason to be unsure.
+	cache  *cache
+	// waits is the caller's context, and ends the waiting. calls is for requests to etcd. It
+	// ignores the caller's deadline, because cutting a request short would leave its outcome
+	// unknown.
 	waits, calls context.Context
 	wait
 	// previous is the end of the last lease that this claimant displaced, if any.
@@ -57,7 +58,7 @@ func (s *Store) acquire(ctx context.Context, a rules.Ask, queues bool) (backend.
 			cancel()
 		}
 	})()
-	c := &claimant{Store: s, ask: a, queues: queues, view: s.newView(a.Keys), waits: ctx, calls: calls}
+	c := &claimant{Store: s, ask: a, queues: queues, cache: s.newCache(a.Keys), waits: ctx, calls: calls}
 	defer c.leave()
 	l, err := c.run()
 	if err != nil && s.open.Err() != nil {
@@ -66,13 +67,13 @@ func (s *Store) acquire(ctx context.Context, a rules.Ask, queues bool) (backend.
 	return l, err
 }
 
-// run begins with an empty view, so a free lock takes one transaction.
+// run begins with an empty cache, so a free lock takes one transaction.
 func (c *claimant) run() (backend.Lease, error) {
 	for lookedAgain := false; ; {
-		state := c.view.state(nil)
+		state := c.cache.state(nil)
 		outcome := state.Judge(&c.ask, c.rank(), 0)
-		leases := c.view.inTheWay(state, &c.ask)
-		ripe, ripens := c.ripe(leases)
+		leases := c.cache.inTheWay(state, &c.ask)
+		expired, nextExpiry := c.expired(leases)
 		var err error
 		switch {
 		case outcome == rules.Accepted:
@@ -86,20 +87,21 @@ func (c *claimant) run() (backend.Lease, error) {
 			continue
 		case outcome != rules.Held:
 			err = fmt.Errorf("the store would hold more than %d locks; release some", rules.MaxHeld)
-		case c.view.widen():
+		case c.cache.widen():
 			c.stopWatching()
-			err = c.view.read(c.calls)
-		case len(ripe) > 0 && c.isNextAfter(ripe):
-			err = c.displace(ripe[0])
+			err = c.cache.read(c.calls)
+		case len(expired) > 0 && c.isNextAfter(expired):
+			err = c.displace(expired[0])
 		case !c.queues && !c.onlyOverdueInTheWay(), lookedAgain, errors.Is(c.waits.Err(), context.Canceled):
 			return backend.Lease{}, c.refusal(state, leases)
 		case c.waits.Err() != nil:
-			// A cluster that has gone silent must not pass for one in which the lock is held.
-			lookedAgain, err = true, c.view.read(c.calls)
+			// The wait is over. Read once more before refusing, so that a cluster which has stopped
+			// answering is reported as such, and not as a held lock.
+			lookedAgain, err = true, c.cache.read(c.calls)
 		case c.queues && c.rank() == 0:
 			err = c.join()
 		default:
-			err = c.awaitChange(ripens)
+			err = c.awaitChange(nextExpiry)
 		}
 		if err != nil {
 			return backend.Lease{}, err
@@ -107,20 +109,20 @@ func (c *claimant) run() (backend.Lease, error) {
 	}
 }
 
-// ripe returns the tied leases that have been seen unchanged for their TTL, and how long it is
+// expired returns the tied leases that have been seen unchanged for their TTL, and how long it is
 // until the next one will have been.
-func (c *claimant) ripe(leases []sighting) (ripe []*claim, ripens time.Duration) {
-	ripens = math.MaxInt64
+func (c *claimant) expired(leases []cachedClaim) (expired []*claim, nextExpiry time.Duration) {
+	nextExpiry = math.MaxInt64
 	for _, seen := range leases {
 		switch left := seen.since + seen.TTL - c.now(); {
 		case !seen.Tied:
 		case left <= 0:
-			ripe = append(ripe, seen.claim)
+			expired = append(expired, seen.claim)
 		default:
-			ripens = min(ripens, left)
+			nextExpiry = min(nextExpiry, left)
 		}
 	}
-	return ripe, ripens
+	return expired, nextExpiry
 }
 
 // isNextAfter reports whether the claim would be granted but for those leases. Only then does
@@ -129,19 +131,19 @@ func (c *claimant) isNextAfter(leases []*claim) bool {
 	among := func(l *claim) bool {
 		return slices.ContainsFunc(leases, func(other *claim) bool { return other.created == l.created })
 	}
-	return c.view.state(among).Judge(&c.ask, c.rank(), 0) != rules.Held
+	return c.cache.state(among).Judge(&c.ask, c.rank(), 0) != rules.Held
 }
 
-// displace removes a ripe lease, unless it has changed since it was seen.
+// displace removes an expired lease, unless it has changed since it was seen.
 func (c *claimant) displace(old *claim) error {
-	answer, unsure, err := c.cluster.Commit(c.calls, c.unchanged(old), append(c.remove(old), c.view.get()), c.view.get())
+	answer, unsure, err := c.cluster.Commit(c.calls, c.unchanged(old), append(c.remove(old), c.cache.get()), c.cache.get())
 	if err == nil {
-		err = c.view.takeFrom(answer)
+		err = c.cache.takeFrom(answer)
 	}
 	if err != nil {
 		return err
 	}
-	if _, stays := c.view.claims[c.key(old)]; answer.Succeeded || unsure && !stays {
+	if _, stays := c.cache.claims[c.key(old)]; answer.Succeeded || unsure && !stays {
 		c.previous = old.displacement()
 	}
 	return nil
@@ -151,15 +153,15 @@ func (c *claimant) displace(old *claim) error {
 // abandoned. Once one of those has been renewed it no longer does, whatever the dates say.
 func (c *claimant) onlyOverdueInTheWay() bool {
 	if c.firstRevision == 0 {
-		c.firstRevision = c.view.revision
+		c.firstRevision = c.cache.revision
 	}
 	overdue := func(old *claim) bool {
 		return old.Tied && old.leftByTheDate() <= 0 && max(old.revision, old.renewal) <= c.firstRevision
 	}
-	return c.view.state(overdue).Judge(&c.ask, 0, 0) == rules.Accepted
+	return c.cache.state(overdue).Judge(&c.ask, 0, 0) == rules.Accepted
 }
 
-func (c *claimant) refusal(state *rules.State, leases []sighting) error {
+func (c *claimant) refusal(state *rules.State, leases []cachedClaim) error {
 	held := &backend.HeldError{Holder: c.ask.Holder, Ended: c.waits.Err()}
 	for _, seen := range leases {
 		held.Holders = append(held.Holders, c.describe(seen.claim))
@@ -181,8 +183,8 @@ func (c *claimant) newClaim(role string) *claim {
 	return n
 }
 
-// tryGrant stores the lease, unless a rival has come since the view. In that case it returns
-// no token, and the view is newer. An error leaves no lease, if etcd can still be reached.
+// tryGrant stores the lease, unless a rival has come since the cache. In that case it returns
+// no token, and the cache is newer. An error leaves no lease, if etcd can still be reached.
 func (c *claimant) tryGrant(slot int) (_ backend.Lease, err error) {
 	n := c.newClaim(held)
 	n.Slot = slot
@@ -207,7 +209,7 @@ func (c *claimant) tryGrant(slot int) (_ backend.Lease, err error) {
 	c.forget(granted.token())
 	if errors.Is(err, backend.ErrStale) {
 		_, _, err = c.evict(c.calls, granted)
-		return backend.Lease{}, cmp.Or(err, c.view.read(c.calls))
+		return backend.Lease{}, cmp.Or(err, c.cache.read(c.calls))
 	}
 	return backend.Lease{}, c.withdraw(n, err)
 }
@@ -219,14 +221,15 @@ func (c *claimant) commitGrant(n *claim) (*claim, error) {
 		then = append(then, c.remove(c.place)...)
 	}
 	for _, l := range n.Locks {
-		// Whoever has a place is ahead of the waiters that came since the view.
+		// A claimant with a place is ahead of any waiter that has come since, so only a new lease
+		// can stop it.
 		rivals := c.cluster.Key(area, l.Name) + "/"
 		if c.rank() != 0 {
 			rivals += held + "/"
 		}
-		conditions = append(conditions, clientv3.Compare(clientv3.CreateRevision(rivals).WithPrefix(), "<", c.view.revision+1))
+		conditions = append(conditions, clientv3.Compare(clientv3.CreateRevision(rivals).WithPrefix(), "<", c.cache.revision+1))
 	}
-	answer, unsure, err := c.cluster.Commit(c.calls, conditions, then, c.view.get())
+	answer, unsure, err := c.cluster.Commit(c.calls, conditions, then, c.cache.get())
 	switch {
 	case err != nil:
 		return nil, err
@@ -237,14 +240,14 @@ func (c *claimant) commitGrant(n *claim) (*claim, error) {
 		}
 		granted, err := leaseAmong(answer.Responses[0].GetResponseRange().Kvs)
 		if granted == nil && err == nil {
-			err = c.view.read(c.calls)
+			err = c.cache.read(c.calls)
 		}
 		return granted, err
 	case answer.Succeeded:
 		n.created, n.revision = answer.Header.Revision, answer.Header.Revision
 		return n, nil
 	}
-	return nil, c.view.takeFrom(answer)
+	return nil, c.cache.takeFrom(answer)
 }
 
 // handOver renews a lease whose grant took long, so that its holder starts with most of its time.

@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	// A version that reads only oldFormat does not look for renewals, so a claim that has one
-	// must be in format. Otherwise that version would take it to have run out.
+	// A claim with a renewal key must be in format. A binary that knows only oldFormat does not
+	// look for renewals, and would take the lease to have run out; this makes it refuse the claim
+	// as unreadable.
 	format, oldFormat = "etcd-claim/2", "etcd-claim/1"
 
 	// A claim has one key under each of its locks, and all have the same value:
@@ -114,7 +115,7 @@ func decode(kv *mvccpb.KeyValue) (*claim, error) {
 func (c *claim) token() rules.Token { return rules.Token(c.created) }
 
 func (c *claim) ask() rules.Ask {
-	a := rules.Ask{Scope: rules.Scope{Mode: c.Mode}, TTL: c.TTL, Owner: c.Owner, Why: c.Why, Tied: c.Tied, Beacon: c.HolderID, Host: c.Host}
+	a := rules.Ask{Scope: rules.Scope{Mode: c.Mode}, TTL: c.TTL, Owner: c.Owner, Why: c.Why, Tied: c.Tied, ClientID: c.HolderID, Host: c.Host}
 	for _, l := range c.Locks {
 		a.Keys = append(a.Keys, resource.Key{Kind: resource.KindLock, Name: l.Name, Label: l.Label})
 	}

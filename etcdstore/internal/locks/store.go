@@ -56,8 +56,8 @@ type ownLease struct {
 	*claim
 	// safeUntil is the earliest time, by Store.now, at which a successor can displace it.
 	safeUntil time.Duration
-	// posted says that its tree has a notice.
-	posted bool
+	// treeShared says that its tree's record has been copied to etcd.
+	treeShared bool
 }
 
 // Open returns a Store. It makes no call.
@@ -89,7 +89,7 @@ func (s *Store) Status(ctx context.Context) (leases []backend.Lease, waiters []r
 	if s.open.Err() != nil {
 		return nil, nil, errClosed
 	}
-	v := s.newView(nil)
+	v := s.newCache(nil)
 	if err := v.read(ctx); err != nil {
 		return nil, nil, err
 	}
@@ -156,8 +156,9 @@ func checkAsk(a rules.Ask) error {
 	return onlyLocks(a.Keys)
 }
 
-// describe takes the time left from this Store's own clock where it can. The TTL is then the
-// one which that time was counted with, even if somebody else has lengthened it since.
+// describe returns c as a lease. For this Store's own leases, the time left comes from its own
+// clock, and the TTL is the one which that time was counted with, even if somebody else has
+// lengthened it since.
 func (s *Store) describe(c *claim) backend.Lease {
 	l := backend.Lease{Ask: c.ask(), Token: c.token(), Left: c.leftByTheDate(), Seen: time.Now()}
 	if own, ok := s.owned(c.token()); ok {
@@ -182,7 +183,7 @@ func (s *Store) noteWritten(c *claim, sent time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if own, ok := s.own[c.token()]; ok {
-		s.own[c.token()] = ownLease{c, max(own.safeUntil, sent+c.TTL), own.posted}
+		s.own[c.token()] = ownLease{c, max(own.safeUntil, sent+c.TTL), own.treeShared}
 	}
 }
 
@@ -196,11 +197,11 @@ func (s *Store) noteGranted(c *claim, sent time.Duration) bool {
 	return s.open.Err() == nil
 }
 
-func (s *Store) notePosted(token rules.Token) {
+func (s *Store) noteTreeShared(token rules.Token) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if own, ok := s.own[token]; ok {
-		own.posted = true
+		own.treeShared = true
 		s.own[token] = own
 	}
 }

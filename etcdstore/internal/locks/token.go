@@ -24,7 +24,7 @@ import (
 func (s *Store) Find(ctx context.Context, token rules.Token) (backend.Lease, error) {
 	c, err := s.current(ctx, token)
 	if err == nil {
-		err = s.postNotice(ctx, c)
+		err = s.shareTree(ctx, c)
 	}
 	if err != nil {
 		return backend.Lease{}, err
@@ -130,8 +130,9 @@ func (s *Store) commitRenewal(ctx context.Context, old *claim, renewed claim) (*
 		}
 		return nil, nil
 	}
-	// The change may be our own earlier try, which bears our date to the nanosecond. On a
-	// slow cluster no first try is answered in time, so to start again would never end.
+	// The condition may have failed because of our own earlier try, which got no answer. That one
+	// bears our date to the nanosecond, so it can be recognised. Simply starting again could go on
+	// for ever on a slow cluster, where no first try is answered in time.
 	stored, err := leaseAmong(answer.Responses[0].GetResponseRange().Kvs)
 	if stored == nil || stored.Ended != nil || !stored.RenewedAt.Equal(renewed.RenewedAt) {
 		return nil, err
@@ -178,7 +179,7 @@ func (s *Store) Evict(ctx context.Context, token rules.Token) error {
 // evict removes a lease whose holder has stopped, and returns it as it was then, or nil.
 // unsure says that a try which got no answer may have removed it.
 func (s *Store) evict(ctx context.Context, c *claim) (last *claim, unsure bool, err error) {
-	ops := []clientv3.Op{clientv3.OpGet(s.key(c)), clientv3.OpDelete(s.noticeKey(bootclock.System().Boot, c.token()))}
+	ops := []clientv3.Op{clientv3.OpGet(s.key(c)), clientv3.OpDelete(s.treeKey(bootclock.System().Boot, c.token()))}
 	answer, unsure, err := s.cluster.Commit(ctx, nil, append(ops, s.remove(c)...))
 	if err != nil {
 		return nil, unsure, err

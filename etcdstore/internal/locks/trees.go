@@ -2,28 +2,38 @@ package locks
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/fencepost/fencepost/etcdstore/internal/cluster"
+	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/trees"
 	"github.com/fencepost/fencepost/internal/storedir"
+	"github.com/fencepost/fencepost/internal/sys/bootclock"
 )
 
 // TreeDirs implements [backend.Backend]. It first copies into them the records of the trees
 // that this host's other users have left behind.
 func (s *Store) TreeDirs(ctx context.Context) ([]string, error) {
 	dirs, err := s.ownDirs(ctx)
-	if err == nil && postsNotices() {
-		err = s.heedNotices(ctx, dirs)
+	if err == nil && sharesTrees() {
+		err = s.importTrees(ctx, dirs)
 	}
 	return dirs, err
 }
 
-// ownDirs returns one in the user's state directory, and then one for a user who has none, or
-// cannot write to it.
+// ownDirs returns a directory in the user's state directory, and then a temporary one for a user
+// who has no state directory, or cannot write to it.
 func (s *Store) ownDirs(ctx context.Context) ([]string, error) {
 	id, err := s.cluster.ID(ctx)
 	if err != nil {
@@ -42,4 +52,159 @@ func (s *Store) ownDirs(ctx context.Context) ([]string, error) {
 		dirs = append(dirs, spare)
 	}
 	return dirs, nil
+}
+
+const treeFormat = "etcd-tree/1"
+
+// A sharedTree is a copy, in etcd, of a tree's record. It is for the host's other users, who do not
+// know the directory that has the record itself. It is no part of the claim, since the claim may be
+// displaced from another host, or by a user who cannot stop the tree. Its JSON is a stored format,
+// and its key is
+//
+//	ROOT:trees/BOOT/TOKEN
+type sharedTree struct {
+	Format string      `json:"format"`
+	Token  rules.Token `json:"token"`
+	// Claim is the key of the lease.
+	Claim   string          `json:"claim"`
+	Granted rules.Scope     `json:"granted"`
+	Marks   childproc.Marks `json:"marks"`
+	// Dirs has the id of each directory that has had a record of the tree. If the record is gone
+	// from such a directory, its user has dealt with the tree, and it is not imported there again.
+	Dirs []string `json:"dirs"`
+}
+
+func (s *Store) treeKey(boot string, token rules.Token) string {
+	return s.cluster.Key("trees", boot, fmt.Sprint(token))
+}
+
+func (n sharedTree) put(key string) clientv3.Op {
+	value, _ := json.Marshal(n) // none of its fields can fail
+	return clientv3.OpPut(key, string(value))
+}
+
+func decodeTree(kv *mvccpb.KeyValue) (n sharedTree, err error) {
+	if json.Unmarshal(kv.Value, &n) != nil || n.Format != treeFormat || n.Claim == "" || !isRandom(n.Marks.ID) || len(n.Granted.Keys) == 0 {
+		return n, fmt.Errorf("the key %q in etcd is damaged, or from a later version; upgrade, or delete the key once the command of that token is gone", kv.Key)
+	}
+	n.Marks.TempDir = "" // What etcd says must not choose a directory to delete.
+	return n, nil
+}
+
+// idName is that of a symbolic link, whose target is its directory's id.
+const idName = "id"
+
+// idOf gives a directory an id if it has none, and returns "" if that fails. Its path would not
+// do, since a private mount or a container can have another directory there.
+func idOf(dir string) string {
+	_ = os.Symlink(rand.Text(), filepath.Join(dir, idName))
+	id, _ := os.Readlink(filepath.Join(dir, idName))
+	return id
+}
+
+// isRandom is false for a mark that bystanders may carry, such as the limit "unlimited".
+func isRandom(mark uint64) bool { return mark >= 1<<40 && mark < 1<<63 }
+
+// shareTree copies the record of c's tree to etcd, if this Store holds c and has not done so yet.
+// Find calls it, because a keeper confirms its token after it has recorded its tree and before it
+// starts the command.
+func (s *Store) shareTree(ctx context.Context, c *claim) error {
+	own, ok := s.owned(c.token())
+	if !ok || own.treeShared || !sharesTrees() {
+		return nil
+	}
+	dirs, err := s.ownDirs(ctx)
+	for _, dir := range dirs {
+		record, err := trees.File{Store: dir, Token: c.token()}.Read()
+		if err != nil {
+			continue
+		}
+		n := sharedTree{treeFormat, c.token(), s.key(c), record.Scope(), record.Marks, []string{idOf(dir)}}
+		stands := clientv3.Compare(clientv3.CreateRevision(n.Claim), "=", c.created)
+		answer, _, err := s.cluster.Commit(ctx, []clientv3.Cmp{stands}, []clientv3.Op{n.put(s.treeKey(bootclock.System().Boot, n.Token))})
+		if err != nil {
+			return err
+		} else if !answer.Succeeded {
+			return stale(n.Token, gone)
+		}
+		s.noteTreeShared(n.Token)
+		break
+	}
+	return err
+}
+
+// sharesTrees is false where a tree cannot outlive its keeper, or where there is no boot id to tell
+// this host's trees from those of others.
+func sharesTrees() bool { return !childproc.EndsWithKeeper && bootclock.System().Boot != "" }
+
+// importTrees makes sure that dirs have a record of every tree that may have outlived its lease in
+// this boot, and deletes the copies in etcd that are no longer needed.
+func (s *Store) importTrees(ctx context.Context, dirs []string) error {
+	answer, err := s.cluster.Read(ctx, s.cluster.Key("trees", bootclock.System().Boot)+"/", clientv3.WithPrefix())
+	if err != nil {
+		return err
+	}
+	for _, kv := range answer.Kvs {
+		if err := s.importTree(ctx, kv, dirs); err != nil {
+			return err
+		}
+	}
+	for _, dir := range dirs {
+		files, _ := trees.List(dir) // The takeover reports one that cannot be read.
+		for _, file := range files {
+			if record, err := file.Read(); err == nil && record.Marks.BootIsOver() {
+				_, _, _ = s.cluster.Commit(ctx, nil, []clientv3.Op{clientv3.OpDelete(s.treeKey(record.Marks.Boot, file.Token))})
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Store) importTree(ctx context.Context, kv *mvccpb.KeyValue, dirs []string) error {
+	n, err := decodeTree(kv)
+	if err != nil {
+		return err
+	}
+	dealtWith := false
+	for _, dir := range dirs {
+		if _, err := os.Lstat(trees.File{Store: dir, Token: n.Token}.Path()); err == nil {
+			return nil
+		}
+		id, err := os.Readlink(filepath.Join(dir, idName))
+		dealtWith = dealtWith || err == nil && slices.Contains(n.Dirs, id)
+	}
+	// A release removes the claim and the tree's key at once. So a key without its claim is that of
+	// a lease which ended in some other way.
+	key := string(kv.Key)
+	orphaned := []clientv3.Cmp{clientv3.Compare(clientv3.CreateRevision(key), "=", kv.CreateRevision), clientv3.Compare(clientv3.CreateRevision(n.Claim), "=", 0)}
+	if answer, _, err := s.cluster.Commit(ctx, orphaned, nil); err != nil || !answer.Succeeded {
+		return err
+	}
+	alive, unsure := n.Marks.Survivors()
+	write := clientv3.OpDelete(key)
+	switch {
+	case len(alive) == 0 && unsure == nil:
+	case len(alive) == 0 && n.Marks.PIDNamespace != childproc.NewMarks().PIDNamespace:
+		return nil // Another container counts as another host, unless its processes are seen.
+	case !dealtWith:
+		dir, err := n.recordIn(dirs)
+		if err != nil {
+			return err
+		}
+		n.Dirs = append(n.Dirs, idOf(dir))
+		write = n.put(key)
+	}
+	_, _, err = s.cluster.Commit(ctx, orphaned, []clientv3.Op{write})
+	return err
+}
+
+// recordIn writes the tree's record in the first of the directories that takes it.
+func (n sharedTree) recordIn(dirs []string) (string, error) {
+	err := errors.New("there is nowhere to record its processes")
+	for _, dir := range dirs {
+		if err = (trees.File{Store: dir, Token: n.Token}).Write(n.Granted, n.Marks); err == nil {
+			return dir, nil
+		}
+	}
+	return "", fmt.Errorf("the command of token %d may still run on this host: %w; set XDG_STATE_HOME to a directory that this user can write to", n.Token, err)
 }

@@ -24,7 +24,7 @@ const (
 type wait struct {
 	// place is the claim that was last put in the queue, if any.
 	place *claim
-	// firstRevision is that of the view when the wait began.
+	// firstRevision is that of the cache when the wait began.
 	firstRevision int64
 
 	changes   clientv3.WatchChan
@@ -33,12 +33,12 @@ type wait struct {
 	renewPlaceAt time.Duration
 }
 
-// rank returns the id of the claimant's place in the view, or 0 if it has none there.
+// rank returns the id of the claimant's place in the cache, or 0 if it has none there.
 func (c *claimant) rank() uint64 {
 	if c.place == nil {
 		return 0
 	}
-	if seen, ok := c.view.claims[c.key(c.place)]; ok {
+	if seen, ok := c.cache.claims[c.key(c.place)]; ok {
 		return uint64(seen.created)
 	}
 	return 0
@@ -52,13 +52,13 @@ func (c *claimant) join() error {
 	}
 	c.place = c.newClaim(waiting)
 	c.place.timer, c.renewPlaceAt = timer, c.now()+placeRenew
-	answer, _, err := c.cluster.Commit(c.calls, nil, append(c.put(c.place), c.view.get()))
+	answer, _, err := c.cluster.Commit(c.calls, nil, append(c.put(c.place), c.cache.get()))
 	if errors.Is(err, rpctypes.ErrLeaseNotFound) {
 		return nil // it took too long; the next round joins again
 	} else if err != nil {
 		return err
 	}
-	return c.view.takeFrom(answer)
+	return c.cache.takeFrom(answer)
 }
 
 // leave ends the wait, so that nobody is held up by it.
@@ -76,13 +76,13 @@ func (c *claimant) stopWatching() {
 	}
 }
 
-// awaitChange returns after at most that long, and sooner if the view may have changed.
+// awaitChange returns after at most that long, and sooner if the cache may have changed.
 func (c *claimant) awaitChange(most time.Duration) error {
 	if c.changes == nil {
 		// To open a watch blocks while no member answers, so its context must end by itself.
 		var watching context.Context
 		watching, c.stopWatch = context.WithTimeout(clientv3.WithRequireLeader(c.calls), readAgain)
-		c.changes = c.cluster.Watch(watching, c.view.prefix, clientv3.WithPrefix(), clientv3.WithRev(c.view.revision+1))
+		c.changes = c.cluster.Watch(watching, c.cache.prefix, clientv3.WithPrefix(), clientv3.WithRev(c.cache.revision+1))
 	}
 	if c.place != nil {
 		most = min(most, c.renewPlaceAt-c.now())
@@ -95,9 +95,9 @@ func (c *claimant) awaitChange(most time.Duration) error {
 			if open {
 				cluster.Sleep(c.calls, 50*time.Millisecond)
 			}
-			return c.view.read(c.calls)
+			return c.cache.read(c.calls)
 		}
-		if err := c.view.apply(change.Events); err != nil {
+		if err := c.cache.apply(change.Events); err != nil {
 			return err
 		}
 	case <-time.After(most):
@@ -114,7 +114,7 @@ func (c *claimant) keepPlace() error {
 	c.renewPlaceAt = c.now() + placeRenew
 	err := c.cluster.RestartTimer(c.calls, c.place.timer)
 	if errors.Is(err, rpctypes.ErrLeaseNotFound) {
-		return c.view.read(c.calls)
+		return c.cache.read(c.calls)
 	}
 	return err
 }

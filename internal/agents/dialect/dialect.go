@@ -84,7 +84,8 @@ const (
 type Event struct {
 	// Agent is the sender, which may have loaded another agent's configuration.
 	Agent Dialect
-	// Guest says that it did. Its subagents then look like conversations of their own.
+	// Guest says that the sender has loaded another agent's configuration. Its subagents then look
+	// like conversations of their own.
 	Guest bool
 	// Name is the agent's own word for the event.
 	Name  string

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"os"
-	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 
 	"github.com/fencepost/fencepost/internal/agents/dialect"
-	"github.com/fencepost/fencepost/internal/lease/presence"
 	"github.com/fencepost/fencepost/internal/lease/service"
+	"github.com/fencepost/fencepost/internal/sys/process"
 )
 
 // Variable is the environment variable in which a user names a holder.
@@ -21,24 +21,25 @@ const maxAncestors = 128
 
 // AgentProcess returns the process that started this one. It looks past shells, which
 // exit when their command does.
-func AgentProcess() (presence.Process, error) {
+func AgentProcess() (process.Identity, error) {
 	pid := os.Getppid()
-	name := programOf(pid)
+	name := process.Program(pid)
 	for range maxAncestors {
 		if !isGoBetween(name) || isInteractive(pid) {
 			break
 		}
-		parent := parentOf(pid)
+		parent := process.Parent(pid)
 		if parent <= 0 {
 			break
 		}
-		pid, name = parent, programOf(parent)
+		pid, name = parent, process.Program(parent)
 	}
-	// These adopt orphans. To register one would make every process its agent's.
+	// These programs adopt orphans, so the agent has exited. If one were registered as the agent,
+	// every process beneath it would act as that holder.
 	adopted := slices.Contains([]string{"init", "systemd", "launchd", "tini", "docker-init", "dumb-init"}, name)
-	p, ok := presence.FindProcess(pid)
+	p, ok := process.Find(pid)
 	if adopted || !ok {
-		return presence.Process{}, errors.New("the agent's process has ended, or cannot be seen from here")
+		return process.Identity{}, errors.New("the agent's process has ended, or cannot be seen from here")
 	}
 	return p, nil
 }
@@ -47,24 +48,30 @@ func AgentProcess() (presence.Process, error) {
 // if it cannot tell.
 func GitArguments() []string {
 	git, err := AgentProcess()
-	if err != nil || programOf(git.PID) != "git" {
+	if err != nil || process.Program(git.PID) != "git" {
 		return nil
 	}
-	return argumentsOf(git.PID)
+	return process.Arguments(git.PID)
 }
 
+// isInteractive reports whether a shell is a terminal's. Someone who tries a hook by hand
+// must not register the terminal as an agent.
+func isInteractive(pid int) bool {
+	if runtime.GOOS == "windows" { // Another process's arguments cannot be read there.
+		parent := process.Program(process.Parent(pid))
+		return parent == "windowsterminal" || parent == "explorer"
+	}
+	// Such a shell has neither a command nor a script.
+	args := process.Arguments(pid)
+	return len(args) > 0 && !slices.ContainsFunc(args[1:], func(arg string) bool { return !strings.HasPrefix(arg, "-") })
+}
+
+// isGoBetween reports whether a program only starts another on its parent's behalf.
 func isGoBetween(program string) bool {
 	return slices.Contains([]string{
 		"sh", "bash", "dash", "ash", "zsh", "ksh", "ksh93", "mksh", "fish", "csh", "tcsh", "nu", "busybox",
 		"cmd", "powershell", "pwsh", "env", "timeout",
 	}, program)
-}
-
-// baseName turns a program's path into its name on any system.
-func baseName(path string) string {
-	name := strings.ToLower(filepath.Base(strings.TrimSuffix(path, " (deleted)")))
-	name, _, _ = strings.Cut(strings.TrimSuffix(name, ".exe"), "-5.") // as in zsh-5.9
-	return name
 }
 
 // Caller returns the id of the holder that a command acts for, or "". That is the one
@@ -87,9 +94,9 @@ func (r Register) ofShell() (h Holder, visible, found bool) {
 	if len(entries) == 0 {
 		return Holder{}, false, false
 	}
-	self, _ := presence.FindProcess(os.Getpid())
+	self, _ := process.Find(os.Getpid())
 	var near []Entry
-	for pid, n := os.Getppid(), 0; pid > 0 && len(near) == 0 && n < maxAncestors; pid, n = parentOf(pid), n+1 {
+	for pid, n := os.Getppid(), 0; pid > 0 && len(near) == 0 && n < maxAncestors; pid, n = process.Parent(pid), n+1 {
 		near = slices.DeleteFunc(slices.Clone(entries), func(e Entry) bool { return e.PID != pid || e.Space != self.Space })
 	}
 	visible = len(near) > 0

@@ -20,16 +20,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/presence"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/draft"
+	"github.com/fencepost/fencepost/internal/sys/process"
 )
 
 // A Holder is one conversation of one running agent, with its subagents.
 type Holder struct {
 	Agent        string `json:"agent"`
 	Conversation string `json:"conversation"`
-	// PID, Started and Space are the agent's process, as in presence.Process.
+	// PID, Started and Space are the agent's process, as in process.Identity.
 	PID     int    `json:"pid"`
 	Started uint64 `json:"started,string"`
 	Space   string `json:"space"`
@@ -62,8 +62,8 @@ func Includes(id, holder string) bool {
 func (h Holder) Owner() string { return fmt.Sprintf("%s (pid %d)", h.Agent, h.PID) }
 
 // Process returns the agent's process.
-func (h Holder) Process() presence.Process {
-	return presence.Process{PID: h.PID, Started: h.Started, Space: h.Space}
+func (h Holder) Process() process.Identity {
+	return process.Identity{PID: h.PID, Started: h.Started, Space: h.Space}
 }
 
 // A Register is the part of one store that is about agents.
@@ -78,7 +78,8 @@ const (
 	ranDir     = "ran"
 	holderFile = "holder"
 
-	// A holder is forgotten after this long without a hook, and a change after this long.
+	// maxAge is how long a holder is remembered after its last hook, and a change after it was
+	// made.
 	maxAge     = 24 * time.Hour
 	maxHolders = 256
 	// maxFiles bounds a holder's memory, and a store's list of changes.
@@ -112,7 +113,7 @@ func (e Entry) Join() error {
 // Leave forgets the holder, with all that it has seen.
 func (e Entry) Leave() {
 	_ = os.Remove(filepath.Join(e.dir, holderFile))
-	_ = os.RemoveAll(e.dir) // Prune takes what is left.
+	_ = os.RemoveAll(e.dir) // If this fails, Prune removes the rest later.
 }
 
 // Registered returns the holder as it was first recorded.
@@ -131,7 +132,7 @@ func (r Register) All() []Entry {
 }
 
 // Of is All for the conversations of one process.
-func (r Register) Of(p presence.Process) []Entry {
+func (r Register) Of(p process.Identity) []Entry {
 	return slices.DeleteFunc(r.All(), func(e Entry) bool { return e.Process() != p })
 }
 

@@ -9,12 +9,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/lease/presence"
+	"github.com/fencepost/fencepost/internal/sys/process"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
 func living(t *testing.T, r Register, conversation string) Entry {
-	p, _ := presence.FindProcess(os.Getpid())
+	p, _ := process.Find(os.Getpid())
 	e := r.Entry(Holder{Agent: "codex", Conversation: conversation, PID: p.PID, Started: p.Started, Space: p.Space})
 	require.NoError(t, e.Join())
 	return e

@@ -80,7 +80,7 @@ func (c *call) heldChanges(changes []shell.Change) (clauses []string) {
 			continue // The command will say what is wrong with the path.
 		}
 		leases, err := f.store.live()
-		if f.store != c.home { // watch reports on that one
+		if f.store != c.home { // a failure of the home store is reported by watch
 			c.warnIf(err)
 		}
 		for _, l := range leases {
@@ -133,7 +133,7 @@ func (c *call) swept(sweep shell.Sweep) (clauses []string, err error) {
 		if isOwn(&l, c.self.ID()) || l.Shared && !sweep.Discards {
 			continue
 		}
-		// One file stands for its lease.
+		// Name only one file of each lease.
 		hasFile(&l, func(key resource.Key) bool {
 			if c.waives(&l, key, tree) || !reaches(key) {
 				return false
@@ -149,7 +149,8 @@ func (c *call) swept(sweep shell.Sweep) (clauses []string, err error) {
 		return clauses, nil
 	}
 	clauses, gitErr := c.uncommitted(s, tree, sweep, func(key resource.Key) bool {
-		// Both may have edited one file, and someone has to commit it.
+		// Let a command stage or commit a file that it names, even if another has edited it too.
+		// Otherwise neither of two agents could commit a file that both have edited.
 		isNamed := slices.ContainsFunc(reach, func(r resource.Key) bool { return r.Name == key.Name })
 		return reaches(key) && (sweep.Discards || !isNamed)
 	})

@@ -17,7 +17,7 @@ import (
 // stopGrace is the time between TERM and KILL for the command of a lease that has ended.
 const stopGrace = 2 * time.Second
 
-// edited locates the call's files. One that cannot be located does not excuse the rest.
+// edited locates the call's files. If one cannot be located, it warns and goes on with the rest.
 func (c *call) edited() []file {
 	var files []file
 	for _, edit := range c.Edits {
@@ -41,13 +41,14 @@ func (c *call) beforeEdit() error {
 			return nil
 		}
 	}
-	// Only now, since the last holder may have changed a file during the wait.
+	// Look for unread changes only after the claim, since the last holder may have changed a file
+	// during the wait.
 	c.checkStale(files)
 	return err
 }
 
-// claimAll claims the files that the holder's hooks have yet to. After a refusal it keeps
-// none of them. A store that fails does not excuse the others.
+// claimAll claims those of the files that the holder has not claimed yet. After a refusal it
+// releases what it has just claimed. If one store fails, it still claims in the others.
 func (c *call) claimAll(files []file) (held *service.HeldError, failure error) {
 	c.waitEnds = time.Now().Add(c.Wait)
 	var stores []*store
@@ -186,8 +187,9 @@ func pathInTheWay(keys []resource.Key, files []file) string {
 	return files[0].key.Label
 }
 
-// afterEdit can only detect: the agent may have waited for its user's approval for any
-// time since the claim was checked.
+// afterEdit records the edit, and tells the model if it landed without a claim. That cannot be
+// prevented, because the agent may wait any time for its user's approval after the claim was
+// checked.
 func (c *call) afterEdit() error {
 	var failure error
 	for _, f := range c.edited() {

@@ -14,7 +14,8 @@ import (
 
 const (
 	claimTTL = 10 * time.Minute
-	// renewAfter spares most hooks a write for each claim of the turn.
+	// renewAfter is the age at which a claim is renewed. Renewing at every hook would cost a write
+	// for each claim of the turn.
 	renewAfter = 30 * time.Second
 	// claimReason also tells a hook's claims from those that the agent made on purpose.
 	claimReason = "editing it until its turn ends"
@@ -154,8 +155,9 @@ func (c *call) end(h holders.Holder) error {
 	return err
 }
 
-// start ends the conversation that this one replaces, since not every agent reports that.
-// Where several can run at a time, only one that is alone and holds nothing is taken for it.
+// start ends the conversation that this one replaces, since not every agent reports that end. If
+// the agent can run several at a time, an earlier one counts as replaced only if it is the only
+// one, has stopped and holds nothing.
 func (c *call) start() error {
 	defer c.home.register.Prune()
 	if !c.Replaces || c.Subagent != "" {

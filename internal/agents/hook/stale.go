@@ -83,8 +83,9 @@ func changedBy(path, by string) string {
 	return fmt.Sprintf("%s has a change by %s that you have not read", quote(path), quote(by))
 }
 
-// checkStale refuses to replace a whole file that has a change which the holder has not
-// seen. For any other edit it leaves a mark, since not every agent takes a note before a call.
+// checkStale refuses to replace a whole file that has a change which the holder has not seen. For a
+// partial edit it only records that, and the model is told after the edit, since not every agent
+// accepts a note before a call.
 func (c *call) checkStale(files []file) {
 	var clauses []string
 	for _, f := range files {
@@ -124,7 +125,8 @@ func (c *call) overwritten(changes []shell.Change) (clauses []string) {
 	return clauses
 }
 
-// wrote records the holder's own edit. A partial one does not show it what it had missed.
+// wrote records the holder's own edit. After a partial edit, a change that the holder had not read
+// still counts as unread.
 func (c *call) wrote(f file) error {
 	e := c.entry(f.store)
 	before, _ := e.Seen(f.key.Name)
@@ -139,8 +141,8 @@ func (c *call) wrote(f file) error {
 	return cmp.Or(c.enter(f.store), e.Remember(f.key.Name, now), e.Changed(f.key.Name, now.Stamp, false))
 }
 
-// commandWrote records what the holder's own command, such as a formatter, did to a file
-// that had the stamp before. That is no news to the holder, if it knew the file as it was.
+// commandWrote records what the holder's own command, such as a formatter, did to a file that had
+// the stamp before. If the holder knew the file as it was, it counts as knowing the result too.
 func (c *call) commandWrote(f file, before string) {
 	e, now := c.entry(f.store), look(f.key.Label)
 	if now.Digest == "" || !c.keepsMemoryOf(f) {
@@ -160,7 +162,8 @@ func (c *call) commandWrote(f file, before string) {
 	}
 	seen.Edit = holders.Edit{Edited: true, Head: c.head(f.tree.Root), Wrote: now.Digest, ByCommand: seen.ByCommand || !seen.Edited}
 	c.warnIf(cmp.Or(c.enter(f.store), e.Remember(f.key.Name, seen)))
-	// Another's edit that the holder has not read stays on record, for everybody's sake.
+	// Keep another's edit on record if the holder has not read it, so that every agent is still
+	// warned of it.
 	if knewIt || !isOthers {
 		c.warnIf(e.Changed(f.key.Name, now.Stamp, seen.ByCommand))
 	}
@@ -172,7 +175,8 @@ func (c *call) othersChange(f file) (holders.Change, bool) {
 	return change, ok && change.By.ID() != c.self.ID()
 }
 
-// keepsMemoryOf is false where that would create a store in someone else's repository.
+// keepsMemoryOf reports whether to record what the holder has seen of a file. It is false where
+// that would create a store in someone else's repository.
 func (c *call) keepsMemoryOf(f file) bool { return f.store == c.home || !isMissing(f.store.choice.Dir) }
 
 // readKey stands in for a command, in the record of stamps before a read.

@@ -146,9 +146,9 @@ func (c *call) locate(path string) (f file, err error) {
 	return f, nil
 }
 
-// A claim on a directory can stand over a file without being meant for it: see
-// call.waives. The file cannot be claimed then, so agents exclude each other with a
-// lock that is named after it. They take that lock wherever this could happen.
+// Another's claim on a directory can cover a file without being meant for it, as call.waives
+// describes. The store then refuses a claim on the file itself, so agents keep one another out with
+// a lock that is named after the file. They take that lock wherever this could happen.
 const standInPrefix = "editing:"
 
 // standIn returns the lock for a file, unless its path is too long for a lock's name.

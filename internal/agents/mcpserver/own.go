@@ -78,7 +78,7 @@ func (s *server) chooseToken(ctx context.Context, c call, given *service.Token, 
 		return use{}, err
 	}
 	fitting := slices.DeleteFunc(s.ownGrants(c), func(g grant) bool {
-		return slices.ContainsFunc(keys, func(key resource.Key) bool { return !g.scope.Covers(key, g.scope.View) })
+		return slices.ContainsFunc(keys, func(key resource.Key) bool { return !g.scope.Covers(key, g.scope.StorePathHash) })
 	})
 	switch {
 	case len(fitting) > 1 && len(keys) == 0:

@@ -120,6 +120,6 @@ func (p *Project) isGlobal(path string) bool {
 			}
 		}
 		dir, err := realpath.Of(dir)
-		return err == nil && within(dir, path) && !p.contains(path)
+		return err == nil && realpath.Within(dir, path) && !p.contains(path)
 	})
 }

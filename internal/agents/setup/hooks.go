@@ -1,7 +1,10 @@
 package setup
 
 import (
+	_ "embed"
+	"errors"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -144,4 +147,33 @@ func (f hookFormat) removeFrom(root node, keep []string) {
 func (f hookFormat) isOurs(h node) bool {
 	start := ifInstalled + hookCall(f.agent, "", refusing)
 	return strings.HasPrefix(h.member("command").text(), start) || strings.HasPrefix(h.member("bash").text(), start)
+}
+
+//go:embed opencode.js
+var pluginSource string
+
+// pluginMark starts the plugin in every release.
+const pluginMark = "// Written by `fencepost init`"
+
+// opencodePlugin writes a whole file, because opencode has plugins in place of hooks.
+func opencodePlugin(m mode) edit {
+	return func(text string) (string, error) {
+		ours := strings.HasPrefix(text, pluginMark)
+		switch {
+		case m == removed && ours:
+			return "", nil
+		case m == removed:
+			return text, nil
+		case text != "" && !ours:
+			return "", errors.New("it is not the plugin that Fencepost writes")
+		}
+		flags := "[]"
+		if m == warning {
+			flags = `["--warn"]`
+		}
+		return strings.NewReplacer(
+			"FLAGS", flags, "TIMEOUT_MS", strconv.FormatInt(dialect.Timeout.Milliseconds(), 10),
+			"\r\n", newlineOf(text), "\n", newlineOf(text),
+		).Replace(pluginSource), nil
+	}
 }

@@ -47,7 +47,7 @@ func (p *Project) Inspect() (all []Status) {
 	return all
 }
 
-// inspect goes by what Apply would do, so that the two cannot disagree.
+// inspect works out the state from a dry run of Apply, so that the two cannot disagree.
 func (p *Project) inspect(begun bool, configure func(*job)) Status {
 	report, state := p.try(refusing, configure), Refuses
 	if toWarn := p.try(warning, configure); len(toWarn.Changes) < len(report.Changes) {

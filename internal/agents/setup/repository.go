@@ -78,13 +78,8 @@ func (p *Project) IsHome() bool { return p.Root == p.home }
 
 // contains reports whether path, which has no links in it, belongs to the project.
 func (p *Project) contains(path string) bool {
-	return slices.ContainsFunc(p.trees, func(tree string) bool { return within(tree, path) }) ||
-		p.gitDir != "" && within(p.gitDir, path)
-}
-
-func within(dir, path string) bool {
-	relative, err := filepath.Rel(dir, path)
-	return err == nil && filepath.IsLocal(relative)
+	return slices.ContainsFunc(p.trees, func(tree string) bool { return realpath.Within(tree, path) }) ||
+		p.gitDir != "" && realpath.Within(p.gitDir, path)
 }
 
 // gitPath returns the path that `git rev-parse` prints for args.

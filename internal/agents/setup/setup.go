@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -238,10 +239,39 @@ func (j *job) delete(path string) error {
 	if err := os.Remove(path); err != nil {
 		return err
 	}
-	for dir := filepath.Dir(path); !slices.Contains(j.trees, dir) && !within(j.gitDir, dir); dir = filepath.Dir(dir) {
+	for dir := filepath.Dir(path); !slices.Contains(j.trees, dir) && !realpath.Within(j.gitDir, dir); dir = filepath.Dir(dir) {
 		if isLink(dir) || os.Remove(dir) != nil {
 			break
 		}
 	}
 	return nil
+}
+
+// MissingPrograms returns those of Fencepost's commands that are not on the PATH.
+func MissingPrograms() (missing []string) {
+	for _, program := range []string{"fencepost", "fencepost-server"} {
+		if _, err := exec.LookPath(program); err != nil {
+			missing = append(missing, program)
+		}
+	}
+	return missing
+}
+
+func (j *job) addSteps(chosen []agent) {
+	add := func(agent, text string) { j.report.Steps = append(j.report.Steps, Step{agent, text}) }
+	if missing := MissingPrograms(); len(missing) > 0 {
+		add("", fmt.Sprintf("put %s on the PATH, where the agents will look", strings.Join(missing, " and ")))
+	}
+	for _, a := range chosen {
+		if path := j.disabledIn(a); path != "" {
+			add(a.name, "turn its hooks back on, in "+path)
+		}
+		add(a.name, a.approval)
+		if a.advice != "" {
+			add(a.name, a.advice)
+		}
+	}
+	if j.gitDir != "" && slices.ContainsFunc(j.report.Changes, func(c Change) bool { return c.Agent != Git }) {
+		add("", "commit the agents' files, so that new worktrees and clones have them")
+	}
 }

@@ -1,5 +1,5 @@
-// Package shell reads a command line for what it would do to other agents' work. It runs
-// nothing and expands nothing, so it sees a slip, and not someone who means to hide.
+// Package shell reads a command line for what it would do to other agents' work. It runs nothing
+// and expands nothing, so it catches mistakes, but not a command that is written to evade it.
 package shell
 
 import (
@@ -37,7 +37,7 @@ func Read(command, dir string) (Effects, error) {
 	var r reader
 	r.script(command, dir, 0)
 	if r.claims {
-		r.Changes, r.Removals = nil, nil // It may wait for its turn first.
+		r.Changes, r.Removals = nil, nil // The command claims a lease itself, so it may wait its turn before it changes them.
 	}
 	return r.Effects, r.err
 }

@@ -1,9 +1,9 @@
 // Package history keeps what happened to a store's leases after the log has forgotten it.
 //
-// Events cost no write of their own. They fall out of the fold over the log, and
-// whoever replaces a segment appends that segment's events here. No lease depends on
-// these files, so nothing here is synced, and a failure to write is passed over.
-// docs/formats.md describes the format.
+// Recording an event costs no extra write. Events are worked out when the log is replayed, and
+// whoever replaces a segment appends that segment's events here. No lease depends on these files,
+// so nothing here is synced, and a failure to write is ignored. docs/formats.md describes the
+// format.
 package history
 
 import (
@@ -25,8 +25,8 @@ const (
 	maxNames = 64 << 10
 )
 
-// A Segment is the events of one segment of the log, in the order of the fold. Every
-// process finds the same ones, so a name and a position identify an event.
+// A Segment is the events of one segment of the log, in the order of its records. Every process
+// finds the same ones, so a name and a position identify an event.
 type Segment struct {
 	Name, Boot string
 	// Started is the date at which the boot's clock read zero.

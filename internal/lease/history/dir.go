@@ -95,7 +95,7 @@ func (d Dir) Keep(s Segment) error {
 		return nil
 	}
 	if _, err := os.Stat(filepath.Dir(string(d))); err != nil {
-		return err // do not bring back a store that was deleted
+		return err // the store was deleted, and must not be created again here
 	}
 	if err := storedir.EnsureSubdir(string(d)); err != nil {
 		return err

@@ -23,7 +23,7 @@ type Reader struct {
 	offsets  map[int]int64  // of the first unread byte, by file
 	taken    map[string]int // how many events, by segment
 	segments []string       // the keys of taken, oldest first
-	// foreseen are the leases whose ends were returned before the log had them.
+	// foreseen are the leases whose ends have been returned already, before the log recorded them.
 	foreseen map[rules.Token]bool
 }
 
@@ -32,9 +32,10 @@ func (d Dir) NewReader(filter backend.Filter) *Reader {
 	return &Reader{dir: d, filter: filter, offsets: map[int]int64{}, taken: map[string]int{}, foreseen: map[rules.Token]bool{}}
 }
 
-// Next returns what is new in the files, in the open segment and among unrecorded,
-// oldest first. Those are the ends of leases that the log still holds. The caller reads
-// the log first: a segment is in the files before its successor starts, so none is missed.
+// Next returns the new events, oldest first. They come from the history's files, from the log's
+// open segment, and from unrecorded, which has the ends of leases that no record has ended yet. The
+// caller must read the log before it calls Next. A segment is copied to the files before its
+// successor starts, so in that order no event is missed.
 func (r *Reader) Next(open Segment, unrecorded []rules.Event) ([]backend.Event, error) {
 	unrecorded = slices.DeleteFunc(unrecorded, func(e rules.Event) bool { return r.foreseen[e.Token] })
 	var t timeline
@@ -113,8 +114,9 @@ func (r *Reader) readFiles(t *timeline) error {
 	return nil
 }
 
-// A timeline puts events in order. They come in the order of the log, which learns of
-// an expiry late. Dates would not do, since they can be set back.
+// A timeline sorts events by boot, and then by the boot clock. The log's own order would not do,
+// because it records an expiry only when someone next claims the resource. Nor would dates, which
+// can be set back.
 type timeline struct {
 	events []timedEvent
 	boot   string

@@ -16,11 +16,12 @@ import (
 // maxUnfinishedKeys bounds what each claim is compared with. The oldest leases go first.
 const maxUnfinishedKeys = 128
 
-// Unfinished knows the leases that died, expired or were broken, until later leases
-// on their resources have been released.
+// Unfinished lists the leases that died, expired or were broken, so that their successors can be
+// warned of half-done work. A lease stays listed until later leases on its resources have been
+// released.
 type Unfinished struct {
 	leases  []unfinishedLease // in the order of their ends
-	folded  int               // events of the open segment
+	seen    int               // events of the open segment
 	changed bool
 }
 
@@ -54,7 +55,7 @@ func (d Dir) Unfinished() *Unfinished {
 	for _, payload := range payloads {
 		if b, ok := decode(payload); ok {
 			for _, e := range b.events {
-				u.fold(e)
+				u.add(e)
 			}
 		}
 	}
@@ -65,17 +66,17 @@ func (d Dir) Unfinished() *Unfinished {
 // CatchUp takes in those events of the open segment that it has not seen. It does no
 // harm if a rotation has already put them in the file.
 func (u *Unfinished) CatchUp(s Segment) {
-	for _, e := range s.Events[min(u.folded, len(s.Events)):] {
+	for _, e := range s.Events[min(u.seen, len(s.Events)):] {
 		if e.Kind.Ends() && (e.Kind != rules.Released || len(u.leases) > 0) {
-			u.fold(s.dated(e))
+			u.add(s.dated(e))
 		}
 	}
-	u.folded = len(s.Events)
+	u.seen = len(s.Events)
 }
 
-func (u *Unfinished) fold(e backend.Event) {
+func (u *Unfinished) add(e backend.Event) {
 	if e.Kind == rules.Broken && e.Breakage.Why == rules.GivenBack {
-		return // Nothing was done under that lease, so the news is still of the one before it.
+		return // That lease was never handed over, so the next holder should hear of the one before it.
 	}
 	if e.Kind == rules.Released {
 		u.finish(e.Event)
@@ -92,7 +93,9 @@ func (u *Unfinished) fold(e backend.Event) {
 	}
 }
 
-// finish takes in a release. A reader has mended nothing, so it finishes only another's reading.
+// finish notes a release, which shows that someone has dealt with what earlier leases left. A
+// shared lease cannot have repaired anything, so its release counts only against another shared
+// one.
 func (u *Unfinished) finish(released rules.Event) {
 	for i := len(u.leases) - 1; i >= 0; i-- {
 		l := &u.leases[i]

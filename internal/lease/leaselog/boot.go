@@ -6,9 +6,9 @@ import (
 	"time"
 )
 
-// A Witness knows more of the boots that use a log than their ids. Another id can
-// mean a restart, but also a container or a virtual machine that shares the directory.
-type Witness interface {
+// A BootChecker works out what a change of boot id means. It can mean a restart, but also a
+// container or a virtual machine that shares the directory while the log's last user still runs.
+type BootChecker interface {
 	// Register notes this boot, before a segment can bear its id.
 	Register() error
 	// Masked reports whether a boot id is known to be a container's.
@@ -57,7 +57,7 @@ func (l *Log[R]) compareClocks() error {
 		sameBoot = l.join()
 	}
 	switch {
-	case clock.Boot == "" && !sameBoot && l.config.Witness == nil:
+	case clock.Boot == "" && !sameBoot && l.config.BootChecker == nil:
 		// Taking this for a restart would end every lease, and ignoring it could repeat a token.
 		return fmt.Errorf("%w: the other users of %s can read the machine's boot id, and this process cannot; give its sandbox access to that (on Linux, /proc)", ErrTwoClocks, l.dir.Path())
 	case clock.Trusted && l.displaced():
@@ -82,7 +82,7 @@ func (l *Log[R]) compareClocks() error {
 func (l *Log[R]) join() bool {
 	s := l.seg
 	if l.joined.boot != s.head.boot {
-		if l.config.Witness == nil || !l.config.Witness.SharesClock(l.LastUse()) {
+		if l.config.BootChecker == nil || !l.config.BootChecker.SharesClock(l.LastUse()) {
 			return false
 		}
 		l.joined = joined{boot: s.head.boot}
@@ -108,18 +108,18 @@ func (l *Log[R]) ownBoot() string {
 	return l.config.Clock.Boot
 }
 
-// displaced reports whether another kernel has taken the log from this one. Two
-// kernels must not take turns, since their appends can overwrite each other. A
-// container's appends go through its host's kernel, so those two may.
+// displaced reports whether another kernel has taken the log over from this one. Two kernels must
+// not take turns at a log, since their appends can overwrite each other. A container and its host
+// may, because both append through one kernel.
 func (l *Log[R]) displaced() bool {
-	head, boot, witness := l.seg.head, l.config.Clock.Boot, l.config.Witness
+	head, boot, bootChecker := l.seg.head, l.config.Clock.Boot, l.config.BootChecker
 	if head.boot == boot || head.boot == "" || !slices.Contains(head.retired, boot) {
 		return false
 	}
-	return witness == nil || !witness.Masked(boot) && !witness.Masked(head.boot)
+	return bootChecker == nil || !bootChecker.Masked(boot) && !bootChecker.Masked(head.boot)
 }
 
-// checkOver asks the Witness before the state passes from one boot id to another.
+// checkOver asks the BootChecker before the state passes from one boot id to another.
 // It is asked again once the segment is sealed, and by the old boot too:
 //
 //  1. A newcomer finds that no lease is left.
@@ -130,10 +130,10 @@ func (l *Log[R]) displaced() bool {
 func (l *Log[R]) checkOver() error {
 	s := l.seg
 	changesHands := s.head.boot != l.config.Clock.Boot || s.seal != nil && s.seal.boot != s.head.boot
-	if l.config.Witness == nil || s.head.boot == "" || !changesHands {
+	if l.config.BootChecker == nil || s.head.boot == "" || !changesHands {
 		return nil
 	}
-	if err := l.config.Witness.CheckOver(l.LastUse()); err != nil {
+	if err := l.config.BootChecker.CheckOver(l.LastUse()); err != nil {
 		return fmt.Errorf("%w: %w", ErrTwoClocks, err)
 	}
 	return nil

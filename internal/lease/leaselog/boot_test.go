@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// dates is a Witness that knows only whether the clocks agree.
+// dates is a BootChecker that knows only whether the clocks agree.
 type dates struct{ agree bool }
 
 func (dates) Register() error            { return nil }
@@ -16,7 +16,7 @@ func (d dates) SharesClock(LastUse) bool { return d.agree }
 
 // withoutBootID takes a new log's boot id away.
 func withoutBootID(l *Log[int64], datesAgree bool) *Log[int64] {
-	l.config.Clock.Boot, l.config.Clock.Trusted, l.config.Witness = "", false, dates{datesAgree}
+	l.config.Clock.Boot, l.config.Clock.Trusted, l.config.BootChecker = "", false, dates{datesAgree}
 	return l
 }
 

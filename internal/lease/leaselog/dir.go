@@ -41,7 +41,7 @@ type File interface {
 
 type osDir struct {
 	path  string
-	local bool // known not to be on a network
+	local bool // the volume has passed storedir.CheckVolume
 }
 
 func (d *osDir) Path() string { return d.path }

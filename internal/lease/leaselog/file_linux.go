@@ -38,3 +38,6 @@ func originOf(path string) (inode, born uint64) {
 	}
 	return st.Ino & ownBits, born
 }
+
+// orderAppend has nothing to do: Linux holds the inode's lock for the whole of an append.
+func orderAppend(int) (unlock func()) { return func() {} }

@@ -28,13 +28,12 @@ var (
 	ErrTwoClocks = errors.New("the store is shared between two clocks")
 )
 
-// A Machine is the state that the records fold into. It must be pure: the same
-// records give the same state in every process. R is what a record did.
+// A Machine is the state that replaying the records builds. It must be pure: the same records give
+// the same state in every process. R is what a record did.
 type Machine[R any] interface {
 	// Restore replaces the state. An empty snapshot is the empty state.
 	Restore(snapshot string, now time.Duration) error
-	// Apply folds in one record, whose bytes it may not keep. It fails only if
-	// it cannot read them.
+	// Apply applies one record, whose bytes it may not keep. It fails only if it cannot read them.
 	Apply(payload []byte, now time.Duration, tokens *Counter) (R, error)
 	// Damaged says that records have been lost.
 	Damaged()
@@ -46,8 +45,8 @@ type Machine[R any] interface {
 type Config struct {
 	Dir   Dir
 	Clock bootclock.Clock
-	// Witness may be nil. Another boot id is then always taken for a restart.
-	Witness Witness
+	// BootChecker may be nil. Another boot id is then always taken for a restart.
+	BootChecker BootChecker
 	// Replacing, if set, is called before a sealed segment's successor starts, by each
 	// process that may start it. The Machine holds the sealed state, which is void if
 	// the machine has restarted.
@@ -66,7 +65,7 @@ func System(path string) Config {
 	return Config{Dir: &osDir{path: path}, Clock: bootclock.System(), SegmentSize: 64 << 10, Reserve: 4096, stamper: stamper{path}}
 }
 
-// A Log is one process's view of the log. It is not safe for concurrent use.
+// A Log is one process's handle on the log. It is not safe for concurrent use.
 type Log[R any] struct {
 	dir     Dir
 	config  Config
@@ -87,7 +86,7 @@ type Log[R any] struct {
 	buf   []byte
 }
 
-// New returns a Log that folds into machine. It touches no file.
+// New returns a Log that replays its records into machine. It touches no file.
 func New[R any](config Config, machine Machine[R]) *Log[R] {
 	return &Log[R]{dir: config.Dir, config: config, machine: machine}
 }
@@ -124,7 +123,8 @@ func (l *Log[R]) Append(payload []byte) (result R, err error) {
 		frame := l.codec.encode(record{kindOp, l.mine.id, l.config.Clock.Now(), payload})
 		err := s.file.Append(frame)
 		if err == nil && (!l.config.Clock.Trusted || s.head.boot == "") {
-			// A restart might go unnoticed, so a grant has to survive it.
+			// Without a boot id to trust, a restart could go unnoticed, and a token whose record
+			// was lost would be granted again. So sync each record that takes a token.
 			if err = l.replay(s, frame); err == nil && s.head.tokens.Next != next {
 				err = s.file.Sync()
 			}
@@ -169,7 +169,8 @@ func (l *Log[R]) follow(appended []byte) error {
 			if err != nil || l.seg == nil && len(names) == 0 {
 				return err
 			}
-			// A dead end is a race with a rotation, unless nothing changes.
+			// Finding no current segment is usually a race with a rotation. If the directory's
+			// listing stays the same, though, the segment is really gone.
 			if !slices.Equal(names, listing) {
 				listing, repeats = names, 0
 			} else if repeats++; repeats > 2 {
@@ -195,10 +196,11 @@ func (l *Log[R]) follow(appended []byte) error {
 	}
 }
 
-// successor opens the segment that the seal names, and returns it if it still
-// needs its INIT. Otherwise it moves on: to that segment, or to none if the trail ends.
+// successor opens the segment that the seal names, and returns it if it still needs its INIT.
+// Otherwise it returns nil, and makes that segment the open one, or leaves none open if it is gone.
 func (l *Log[R]) successor() (*segment, error) {
-	// Never create it. If it is gone, later segments have used its tokens.
+	// The successor is never created here. If it is gone, later segments have replaced it, and
+	// starting it again would repeat their tokens.
 	next, err := l.open(l.seg.seal.successor)
 	if errors.Is(err, fs.ErrNotExist) {
 		l.use(nil)

@@ -38,7 +38,8 @@ func (l *Log[R]) Outdate() {
 	}
 }
 
-// limit grows with the state, so that copying it is a fixed share of the work.
+// limit is the size at which a segment is full. It grows with the state, so that copying the state
+// into each new segment stays a fixed share of the work.
 func (l *Log[R]) limit() int64 {
 	const ordinaryInit = 4 << 10
 	return max(l.config.SegmentSize, 2*(l.seg.initSize-ordinaryInit))
@@ -71,8 +72,8 @@ func (l *Log[R]) sealSegment() error {
 		// again, or replaced with a copy, starts above every token of the old one.
 		seal.floor = max(seal.floor, time.Now().UnixMicro(), 1)
 	}
-	if l.config.Witness != nil {
-		if err := l.config.Witness.Register(); err != nil {
+	if l.config.BootChecker != nil {
+		if err := l.config.BootChecker.Register(); err != nil {
 			return err
 		}
 	}
@@ -82,7 +83,8 @@ func (l *Log[R]) sealSegment() error {
 	} else if err != nil {
 		return err
 	}
-	// A seal that outlived its successor's name would lead nowhere, for good.
+	// Make the successor's name durable first. If a power cut kept the seal and lost that name, the
+	// log could never go on.
 	err := l.dir.Sync()
 	if err == nil {
 		err = s.file.Append(l.codec.encode(record{kind: kindSeal, payload: seal.encode()}))
@@ -96,8 +98,9 @@ func (l *Log[R]) sealSegment() error {
 // startSuccessor is the second half of a rotation. Anyone who meets a seal does it.
 func (l *Log[R]) startSuccessor() error {
 	old := l.seg
-	// Others grant from the INIT as soon as they see it. If a power cut then loses
-	// it, the same one has to be computed again, from this seal and these records.
+	// Sync the old segment before writing the INIT. Others grant from the INIT as soon as they see
+	// it, so if a power cut loses it, the very same one must be computed again from this seal and
+	// these records.
 	if err := old.file.Sync(); err != nil {
 		return err
 	}
@@ -122,7 +125,8 @@ func (l *Log[R]) startSuccessor() error {
 	if err := next.file.Append(new(codec).encode(init)); err != nil {
 		return err
 	}
-	// The old segment is the only other record of the ceiling.
+	// Sync the INIT before the old segment is deleted, since nothing else records which tokens may
+	// have been used.
 	if err := next.file.Sync(); err != nil {
 		return err
 	}
@@ -134,11 +138,12 @@ func (l *Log[R]) startSuccessor() error {
 	return nil
 }
 
-// collect deletes what kept has replaced. The next rotation gets what it misses.
+// collect deletes the segments that kept has replaced. Whatever it misses, the next rotation
+// deletes.
 func (l *Log[R]) collect(kept string) {
 	names, _ := l.dir.List()
 	if !slices.Contains(names, kept) {
-		return // this may be a new store, whose generations are not ours to judge
+		return // the store may have been deleted and made anew, and these would be the new one's segments
 	}
 	for _, name := range names {
 		if g := generationOf(name); g > 0 && g <= generationOf(kept) && name != kept {

@@ -45,7 +45,8 @@ type segment struct {
 	spent    bool // this process is to append no more to it
 	// stamp is what the INIT says of the file, and found what the file shows.
 	stamp, found stamp
-	// Before the INIT these two remember what to do once it comes.
+	// sawCut and sawDamage record unreadable bytes. They are kept, because distrust can act on them
+	// only once the INIT has been read.
 	sawCut, sawDamage bool
 }
 
@@ -54,7 +55,8 @@ func (s *segment) isRoot() bool { return s.name == rootName }
 // isCopy reports whether the file is not the one to which its INIT was written.
 func (s *segment) isCopy() bool { return s.stamp.contradicts(s.found) }
 
-// lacksStamp reports whether an older version wrote the INIT, so that the file may be a copy.
+// lacksStamp reports whether the INIT is from a release that wrote no stamp, so that nothing shows
+// whether the file is a copy.
 func (s *segment) lacksStamp() bool { return s.stamp == 0 && s.found != 0 }
 
 // open opens and replays a segment. One without an INIT leaves the Machine alone.
@@ -71,8 +73,8 @@ func (l *Log[R]) open(name string) (*segment, error) {
 	return s, nil
 }
 
-// replay folds in what s has gained. If the caller has just appended a frame and
-// the file has grown by no more than that, there is nothing to read.
+// replay applies the records that s has gained. If the caller has just appended a frame and the
+// file has grown by no more than that, there is nothing to read.
 func (l *Log[R]) replay(s *segment, appended []byte) error {
 	size, named, err := s.file.Stat()
 	if err != nil {
@@ -86,7 +88,7 @@ func (l *Log[R]) replay(s *segment, appended []byte) error {
 			return err
 		}
 	} else if appended != nil && size == s.offset+int64(len(appended)) {
-		return l.fold(s, appended)
+		return l.applyAll(s, appended)
 	}
 	for want := int64(chunk); s.offset < size; {
 		n := min(want, size-s.offset)
@@ -96,7 +98,7 @@ func (l *Log[R]) replay(s *segment, appended []byte) error {
 			return err
 		}
 		before := s.offset
-		if err := l.fold(s, buf[:got]); err != nil {
+		if err := l.applyAll(s, buf[:got]); err != nil {
 			return err
 		}
 		if before+n == size || int64(got) < n {
@@ -119,7 +121,7 @@ func (l *Log[R]) buffer(n int64) []byte {
 	return l.buf[:n]
 }
 
-func (l *Log[R]) fold(s *segment, data []byte) error {
+func (l *Log[R]) applyAll(s *segment, data []byte) error {
 	for len(data) > 0 {
 		r, shape, n := l.codec.decode(data)
 		if shape == unfinished {
@@ -146,8 +148,9 @@ func (l *Log[R]) fold(s *segment, data []byte) error {
 	return nil
 }
 
-// distrust gives up what unreadable bytes may have changed. Even a cut costs the
-// segment's tokens, since truncating the file looks just like one.
+// distrust assumes the worst of unreadable bytes. Any of them may have been grants, so the rest of
+// the segment's tokens are skipped. That holds even for a record that is merely cut short, since a
+// truncated file looks the same. Garbled bytes may also have ended any lease, so all leases end.
 func (l *Log[R]) distrust(s *segment) {
 	if s.started && (s.sawCut || s.sawDamage) {
 		s.head.tokens.Next = s.head.tokens.Ceiling
@@ -180,7 +183,7 @@ func (l *Log[R]) apply(s *segment, r record, size int) error {
 		}
 		s.seal = &seal
 	case !s.started:
-		s.sawDamage = true // this record had an INIT before it once
+		s.sawDamage = true // no record is appended before the INIT, so the INIT has been lost
 	default:
 		s.now = max(s.now, r.now)
 		result, err := l.machine.Apply(r.payload, s.now, &s.head.tokens)

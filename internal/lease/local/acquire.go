@@ -49,8 +49,9 @@ func (s *Store) takeTurn(ctx context.Context, a *rules.Ask, w *wait) (backend.Le
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	over := ctx.Err()
-	// A sleeper has not watched for its holder's death, and must not time out on a free lock.
-	if w.id == 0 || over == nil || w.asleep && errors.Is(over, context.DeadlineExceeded) {
+	// Try once more when an idle waiter's deadline passes. It has not been watching for its
+	// holder's death, and must not time out on a lock that is free.
+	if w.id == 0 || over == nil || w.idle && errors.Is(over, context.DeadlineExceeded) {
 		queue := w
 		if over != nil && w.id == 0 {
 			queue = nil
@@ -67,7 +68,8 @@ func (s *Store) takeTurn(ctx context.Context, a *rules.Ask, w *wait) (backend.Le
 	if over == nil {
 		return backend.Lease{}, s.pause(a, w), nil
 	}
-	// The last look may be seconds old. If the way has cleared since, that look is the answer.
+	// The wait is over, so work out whom to name in the refusal. The last look may be seconds old,
+	// so look again. If nobody is in the way any more, name those from the last look.
 	if s.refresh() == nil {
 		if holders := s.state.Behind(rules.Held, a, s.now); len(holders) > 0 {
 			w.holders = holders
@@ -87,7 +89,7 @@ func (s *Store) attempt(a *rules.Ask, w *wait) (_ backend.Lease, holders []*rule
 	if err := s.refresh(); err != nil {
 		return backend.Lease{}, nil, err
 	}
-	if a.View, err = s.viewFor(a.Keys); err != nil {
+	if a.StorePathHash, err = s.pathHashFor(a.Keys); err != nil {
 		return backend.Lease{}, nil, err
 	}
 	if processIsDead(a.Process) {
@@ -96,8 +98,9 @@ func (s *Store) attempt(a *rules.Ask, w *wait) (_ backend.Lease, holders []*rule
 	if w == nil || w.id == 0 {
 		s.dismissLapsed()
 	}
-	s.buryExpired(a)
-	// Each further round follows a change in the log: a lost race, a death or a rotation.
+	s.reapExpired(a)
+	// Another round follows only a change in the log, such as a lost race, a death or a rotation. A
+	// lapse is a lease that was granted, but ended before this process could hand it over.
 	const maxLapses = 50
 	for lapses := 0; lapses < maxLapses; {
 		var id uint64
@@ -110,7 +113,7 @@ func (s *Store) attempt(a *rules.Ask, w *wait) (_ backend.Lease, holders []*rule
 		}
 		if o != rules.Accepted {
 			holders = s.state.Behind(o, a, s.now)
-			changed, err := s.buryDead(holders)
+			changed, err := s.reapDead(holders)
 			if len(holders) == 0 {
 				// One living waiter is reason enough to wait.
 				ahead := s.state.YieldsTo(&a.Scope, s.now, id)
@@ -138,7 +141,9 @@ func (s *Store) attempt(a *rules.Ask, w *wait) (_ backend.Lease, holders []*rule
 			}
 		}
 		if o == rules.Accepted && lapses == 0 && s.wouldDisplace(a) {
-			s.log.Outdate() // As for a break. It comes before the grant, so it costs none of the TTL.
+			// As for a break, no restored copy of the log may bring the displaced lease back. The
+			// rotation comes before the grant, so it uses up none of the TTL.
+			s.log.Outdate()
 		}
 		l, outcome, err := s.claim(a, id)
 		if err != nil || l.Left > 0 {
@@ -156,13 +161,14 @@ func (s *Store) wouldDisplace(a *rules.Ask) bool {
 	return slices.ContainsFunc(s.state.Overlapping(a.Keys), func(g *rules.Grant) bool { return !g.Live(s.now) && (!a.Shared || !g.Shared) })
 }
 
-// judge is the fold's judgement, once the sleepers that it concerns have been roused.
+// judge returns what the rules would make of a claim. It first reactivates the idle waiters that
+// the claim would otherwise overtake, since the rules count only active places.
 func (s *Store) judge(a *rules.Ask, id uint64) (rules.Outcome, error) {
 	o := s.state.Judge(a, id, s.now)
 	if o != rules.Accepted || !s.state.HasQueue() {
 		return o, nil
 	}
-	if err := s.rouseAhead(a, id); err != nil {
+	if err := s.reactivateAhead(a, id); err != nil {
 		return o, err
 	}
 	return s.state.Judge(a, id, s.now), nil
@@ -174,7 +180,7 @@ func (s *Store) claim(a *rules.Ask, placeID uint64) (backend.Lease, rules.Outcom
 	if n := len(s.state.Grants); n > 0 {
 		newest = s.state.Grants[n-1].Token
 	}
-	a.Beacon = s.holder
+	a.ClientID = s.clientID
 	v, err := s.append(&rules.Op{Kind: rules.OpClaim, ID: placeID, Ask: *a})
 	if err == nil && v.Outcome != rules.Accepted {
 		return backend.Lease{}, v.Outcome, nil
@@ -189,13 +195,14 @@ func (s *Store) claim(a *rules.Ask, placeID uint64) (backend.Lease, rules.Outcom
 	return l, v.Outcome, err
 }
 
-// withdraw releases what this Store was granted after a token. It searches, because an
-// append can fail after its record took effect. If it fails too, the TTL ends the lease.
+// withdraw releases the lease that this Store was granted after a token, if there is one. It has to
+// search, because an append can fail after its record took effect, and then the new token is not
+// known. If the release fails too, the TTL ends the lease.
 func (s *Store) withdraw(after rules.Token) {
 	if s.refresh() != nil {
 		return
 	}
-	i := slices.IndexFunc(s.state.Grants, func(g *rules.Grant) bool { return g.Token > after && g.Beacon == s.holder })
+	i := slices.IndexFunc(s.state.Grants, func(g *rules.Grant) bool { return g.Token > after && g.ClientID == s.clientID })
 	if i >= 0 {
 		_, _ = s.append(&rules.Op{Kind: rules.OpRelease, Token: s.state.Grants[i].Token})
 	}
@@ -221,7 +228,7 @@ func (s *Store) confirm(token rules.Token) (backend.Lease, error) {
 
 func (s *Store) refusal(o rules.Outcome, holders []*rules.Grant) error {
 	switch o {
-	case rules.OtherView:
+	case rules.OtherStorePath:
 		store, err := s.key()
 		if err != nil {
 			return err

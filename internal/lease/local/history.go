@@ -31,8 +31,8 @@ func (c cursor) Next(context.Context) ([]backend.Event, error) {
 	return c.reader.Next(open, unrecorded)
 }
 
-// recentEvents returns the open segment's events, and the ends that nobody has been
-// there to record. It writes nothing.
+// recentEvents returns the open segment's events, and the deaths and expiries that no record shows
+// yet. It writes nothing.
 func (s *Store) recentEvents() (history.Segment, []rules.Event, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -43,13 +43,14 @@ func (s *Store) recentEvents() (history.Segment, []rules.Event, error) {
 	for _, g := range s.state.Grants {
 		dead[g.Token] = s.lifeOf(g, known) == presence.Dead
 	}
-	// A holder may have released its lease between that refresh and its death.
+	// Read the log again. A holder that was just found dead may have released its lease after the
+	// first read, and must not be reported as having died with it.
 	if err := s.refresh(); err != nil {
 		return history.Segment{}, nil, err
 	}
 	var unrecorded []rules.Event
 	if s.log.Rebooted() {
-		unrecorded = s.folded.Dropped(true)
+		unrecorded = s.replayed.Dropped(true)
 	}
 	for _, g := range s.state.Grants {
 		if dead[g.Token] || !g.Renewable(s.now) {
@@ -73,29 +74,29 @@ func detached(events []rules.Event) []rules.Event {
 
 func (s *Store) openSegment() history.Segment {
 	last := s.log.LastUse()
-	return history.Segment{Name: last.Name, Boot: last.Boot, Started: s.started(last), Events: slices.Clip(s.folded.Events)}
+	return history.Segment{Name: last.Name, Boot: last.Boot, Started: s.started(last), Events: slices.Clip(s.replayed.Events)}
 }
 
 // started returns the date at which a segment's clock read zero.
 func (s *Store) started(last leaselog.LastUse) time.Time {
 	if s.log.Rebooted() {
-		if note, err := s.witness.describe(last); err == nil {
+		if note, err := s.bootChecker.describe(last); err == nil {
 			return note.Started
 		}
 	}
-	return time.Now().Round(0).Add(-s.witness.clock.Now())
+	return time.Now().Round(0).Add(-s.bootChecker.clock.Now())
 }
 
 // keepHistory is called before the open segment is replaced.
 func (s *Store) keepHistory(restarted bool) {
 	sealed := s.openSegment()
-	sealed.Events = append(sealed.Events, s.folded.Dropped(restarted)...)
+	sealed.Events = append(sealed.Events, s.replayed.Dropped(restarted)...)
 	_ = history.In(s.dir).Keep(sealed) // no lease depends on it
 }
 
 // previous returns how the lease before g ended, if it died, expired or was broken.
 func (s *Store) previous(g *rules.Grant) *backend.Event {
-	m := &s.folded
+	m := &s.replayed
 	if m.unfinished == nil {
 		m.unfinished, m.started = history.In(s.dir).Unfinished(), s.started(s.log.LastUse())
 	}
@@ -108,7 +109,7 @@ func (s *Store) previous(g *rules.Grant) *backend.Event {
 	earlier := rules.LiveAmong(s.state.Overlapping(g.Keys), s.now)
 	return m.unfinished.Before(g, slices.DeleteFunc(slices.Clone(g.Keys), func(key resource.Key) bool {
 		return slices.ContainsFunc(earlier, func(e *rules.Grant) bool {
-			return e.Token < g.Token && g.Slots == 0 && e.SameHolder(&g.Mode) && e.Covers(key, g.View)
+			return e.Token < g.Token && g.Slots == 0 && e.SameHolder(&g.Mode) && e.Covers(key, g.StorePathHash)
 		})
 	}))
 }

@@ -42,10 +42,11 @@ func (s *Store) revokeAmong(intents []rules.Intent, which func(*rules.Intent) bo
 // remedy says how to get past an intent that cannot be revoked.
 func (s *Store) remedy(in *rules.Intent) string {
 	remove := "remove " + backend.Quote(staged.Temp(in.Temp).Path())
-	if store, err := s.key(); err == nil && in.View == rules.ViewOf(store) {
+	if store, err := s.key(); err == nil && in.StorePathHash == rules.HashStorePath(store) {
 		return remove
 	}
-	// From here its absence may prove nothing, so removing it may not be enough.
+	// This process sees the store at another path than the writer did, so it may be unable to tell
+	// that the file is gone. Removing it may therefore not be enough.
 	return fmt.Sprintf("%s, or make any claim from where the store is at %s; if that place is gone, wait until no lease is in use and delete %s",
 		remove, backend.Quote(in.Store), backend.Quote(filepath.Join(s.dir, "log")))
 }
@@ -59,10 +60,11 @@ func (s *Store) revokeOne(in *rules.Intent) error {
 	if err := temp.CloseGate(s.dir); err != nil {
 		return err
 	}
-	if in.View == rules.ViewOf(store) {
+	if in.StorePathHash == rules.HashStorePath(store) {
 		return temp.Revoke()
 	}
-	// The writer has other names for files. Try the same way from the store, and then the same path.
+	// The writer has other names for files. Look for its directory at the same position relative to
+	// the store, and then at the same absolute path.
 	if way, err := filepath.Rel(in.Store, temp.Dir); err == nil && temp.RevokeIn(filepath.Join(store.Label, way)) == nil {
 		return nil
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,6 +15,8 @@ import (
 	"github.com/fencepost/fencepost/internal/lease/history"
 	"github.com/fencepost/fencepost/internal/lease/leaselog"
 	"github.com/fencepost/fencepost/internal/lease/presence"
+	"github.com/fencepost/fencepost/internal/lease/resolve"
+	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/wire"
 )
@@ -24,25 +27,25 @@ type Store struct {
 	dir  string
 	live presence.Dir
 
-	mu     sync.Mutex
-	closed bool
-	log    *leaselog.Log[rules.Verdict]
-	state  *rules.State  // as of the last refresh or append
-	now    time.Duration // likewise
-	folded machine       // what state points to, unless the log is from an earlier boot
-	record wire.Writer
-	holder uint64
-	beacon *presence.Beacon // lit by the first tied claim or wait
-	bell   *presence.Bell   // kept from one wait for the next
-	bells  int              // in use by waits
-	waits  map[uint64]*wait // by place
+	mu       sync.Mutex
+	closed   bool
+	log      *leaselog.Log[rules.Verdict]
+	state    *rules.State  // as of the last refresh or append
+	now      time.Duration // likewise
+	replayed machine       // what state points to, unless the log is from an earlier boot
+	record   wire.Writer
+	clientID uint64             // names this Store in the log, and names its lock file
+	lockFile *presence.LockFile // locked by the first tied claim or wait
+	waker    *presence.Waker    // kept from one wait for the next
+	wakers   int                // in use by waits
+	waits    map[uint64]*wait   // by place
 
-	witness witness
+	bootChecker bootChecker
 }
 
 var errClosed = fmt.Errorf("the lease store is closed: %w", fs.ErrClosed)
 
-// A machine lets the log fold its records by the rules.
+// A machine adapts the rules to the log's interface.
 type machine struct {
 	rules.State
 	// These are for the open segment, and are set by the first grant in it.
@@ -64,11 +67,11 @@ func Open(dir string) *Store { return New(dir, leaselog.System(filepath.Join(dir
 
 // New is Open for a log on another clock or disk.
 func New(dir string, config leaselog.Config) *Store {
-	s := &Store{dir: dir, live: presence.Dir(filepath.Join(dir, "live")), holder: presence.NewID()}
-	s.beacon = s.live.Beacon(s.holder)
-	s.witness = witness{store: s, clock: config.Clock}
-	config.Witness, config.Replacing = &s.witness, s.keepHistory
-	s.log, s.state = leaselog.New(config, &s.folded), &s.folded.State
+	s := &Store{dir: dir, live: presence.Dir(filepath.Join(dir, "live")), clientID: presence.NewID()}
+	s.lockFile = s.live.LockFile(s.clientID)
+	s.bootChecker = bootChecker{store: s, clock: config.Clock}
+	config.BootChecker, config.Replacing = &s.bootChecker, s.keepHistory
+	s.log, s.state = leaselog.New(config, &s.replayed), &s.replayed.State
 	return s
 }
 
@@ -79,14 +82,14 @@ func (s *Store) Close() (err error) {
 	if s.closed {
 		return nil
 	}
-	if s.beacon.Lit() {
+	if s.lockFile.Locked() {
 		s.releaseTied()
-		err = s.bury(s.holder)
+		err = s.reap(s.clientID)
 		// If the log does not say so, the unlocked file still shows that the leases ended.
-		s.beacon.Close(err == nil)
+		s.lockFile.Close(err == nil)
 	}
-	if s.bell != nil {
-		s.bell.Close()
+	if s.waker != nil {
+		s.waker.Close()
 	}
 	for _, w := range s.waits {
 		w.wake()
@@ -133,7 +136,9 @@ func (s *Store) append(o *rules.Op) (rules.Verdict, error) {
 		return rules.Verdict{}, errClosed
 	}
 	if o.Kind == rules.OpBreak || o.Kind == rules.OpDied {
-		s.log.Outdate() // No copy may give back a lease that was taken from its holder.
+		// Start a new segment, so that restoring an earlier copy of the log cannot bring back a
+		// lease that was taken from its holder.
+		s.log.Outdate()
 	}
 	s.record = s.record[:0]
 	o.Encode(&s.record)
@@ -146,7 +151,7 @@ func (s *Store) append(o *rules.Op) (rules.Verdict, error) {
 }
 
 func (s *Store) caughtUp(err error) error {
-	s.state, s.now = &s.folded.State, s.log.Now()
+	s.state, s.now = &s.replayed.State, s.log.Now()
 	if s.log.Rebooted() {
 		s.state = new(rules.State)
 	}
@@ -166,4 +171,24 @@ func (s *Store) heldError(holders []*rules.Grant, waiters []*rules.Place) *backe
 		e.Waiters = append(e.Waiters, p.Ask)
 	}
 	return &e
+}
+
+// key locates the store. It is never cached: if the project is moved and a link is
+// left in its place, the log is still found, but every file has a new name.
+func (s *Store) key() (resource.Key, error) {
+	key, err := resolve.Path(s.dir)
+	if err != nil {
+		return key, fmt.Errorf("locate the store: %w", err)
+	}
+	return key, nil
+}
+
+// pathHashFor returns the hash of the store's path as this process sees it, or 0 if there is no
+// file among keys.
+func (s *Store) pathHashFor(keys []resource.Key) (uint64, error) {
+	if !slices.ContainsFunc(keys, func(key resource.Key) bool { return key.Kind == resource.KindFile }) {
+		return 0, nil
+	}
+	store, err := s.key()
+	return rules.HashStorePath(store), err
 }

@@ -6,37 +6,38 @@ import (
 
 	"github.com/fencepost/fencepost/internal/lease/presence"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/sys/process"
 )
 
-// tie makes sure that others can tell when this process dies.
+// tie takes this Store's lock file, so that others can tell when this process dies.
 func (s *Store) tie() error {
-	if s.beacon.Visible() {
+	if s.lockFile.Visible() {
 		return nil
 	}
-	// Until the log has passed to this boot, the last one's beacons are the proof
-	// that its tied leases have ended.
+	// Do not sweep while the log is still another boot's. That boot's unlocked files are needed as
+	// proof that its tied leases have ended.
 	if !s.log.Rebooted() {
 		// A failure here is harmless, and the claim that follows reports its cause.
-		s.live.Sweep(s.bury)
+		s.live.Sweep(s.reap)
 	}
-	if err := s.beacon.Light(); err != nil {
+	if err := s.lockFile.Lock(); err != nil {
 		return fmt.Errorf("tie the lease to this process: %w", err)
 	}
 	return nil
 }
 
-// life probes a holder's beacon, and changes nothing.
-func (s *Store) life(holder uint64) presence.Life {
-	if holder == s.holder {
+// life probes a client's lock file, and changes nothing.
+func (s *Store) life(client uint64) presence.Life {
+	if client == s.clientID {
 		return presence.Alive
 	}
-	life, _ := s.live.Probe(holder, nil)
+	life, _ := s.live.Probe(client, nil)
 	return life
 }
 
 // lives remembers what one call has learnt, since many leases can have one holder.
 type lives struct {
-	beacons map[uint64]presence.Life
+	clients map[uint64]presence.Life
 	dead    map[rules.Process]bool
 }
 
@@ -53,20 +54,20 @@ func (s *Store) lifeOf(g *rules.Grant, known lives) presence.Life {
 	if !g.Tied {
 		return presence.Unknown
 	}
-	if _, ok := known.beacons[g.Beacon]; !ok {
-		known.beacons[g.Beacon] = s.life(g.Beacon)
+	if _, ok := known.clients[g.ClientID]; !ok {
+		known.clients[g.ClientID] = s.life(g.ClientID)
 	}
-	return known.beacons[g.Beacon]
+	return known.clients[g.ClientID]
 }
 
 // releaseTied releases this Store's tied leases, so that history does not take its
-// closing for a death. Whatever it misses ends when the holder is buried.
+// closing for a death. Whatever it misses ends when the holder is reaped.
 func (s *Store) releaseTied() {
 	if s.refresh() != nil {
 		return
 	}
 	for _, g := range slices.Clone(s.state.Grants) {
-		if !g.Tied || g.Beacon != s.holder {
+		if !g.Tied || g.ClientID != s.clientID {
 			continue
 		}
 		if _, err := s.append(&rules.Op{Kind: rules.OpRelease, Token: g.Token}); err != nil {
@@ -75,68 +76,71 @@ func (s *Store) releaseTied() {
 	}
 }
 
-// buryExpired probes the expired tied leases that a grant of a would evict, so that
+// reapExpired probes the expired tied leases that a grant of a would evict, so that
 // history tells a holder that died from one that froze.
-func (s *Store) buryExpired(a *rules.Ask) {
+func (s *Store) reapExpired(a *rules.Ask) {
 	expired := slices.DeleteFunc(s.state.Overlapping(a.Keys), func(g *rules.Grant) bool { return !g.Tied || g.Live(s.now) })
-	_, _ = s.buryDead(expired)
+	_, _ = s.reapDead(expired)
 }
 
-// processIsDead says no if there is no such tie, or any doubt.
-func processIsDead(p rules.Process) bool { return p.PID != 0 && presence.Process(p).Dead() }
+// processIsDead reports whether a lease's HolderPID is known to have ended. It is false for a lease
+// that has none.
+func processIsDead(p rules.Process) bool { return p.PID != 0 && process.Identity(p).Dead() }
 
-// bury ends the tied leases and the waits of a holder that is gone.
-func (s *Store) bury(holder uint64) error {
-	// It may have claimed more between our last look and its death.
+// reap ends the tied leases and the waits of a client that is gone.
+func (s *Store) reap(client uint64) error {
+	// Read the log again, since the client may have claimed more between our last look and its
+	// death.
 	if err := s.refresh(); err != nil {
 		return err
 	}
 	for _, p := range s.state.Places() {
-		if p.Beacon != holder {
+		if p.ClientID != client {
 			continue
 		}
-		if err := s.dismiss(p); err != nil {
+		s.live.RemoveWaker(p.ID)
+		if _, err := s.append(&rules.Op{Kind: rules.OpLeave, ID: p.ID}); err != nil {
 			return err
 		}
 	}
-	if !slices.ContainsFunc(s.state.Grants, func(g *rules.Grant) bool { return g.EndsWith(holder) }) {
+	if !slices.ContainsFunc(s.state.Grants, func(g *rules.Grant) bool { return g.EndsWith(client) }) {
 		return nil
 	}
-	_, err := s.append(&rules.Op{Kind: rules.OpDied, ID: holder})
+	_, err := s.append(&rules.Op{Kind: rules.OpDied, ID: client})
 	return err
 }
 
-// buryIfDead probes a holder, and buries it if it has died.
-func (s *Store) buryIfDead(holder uint64) error {
-	if holder == s.holder {
+// reapIfDead probes a client, and reaps it if it has died.
+func (s *Store) reapIfDead(client uint64) error {
+	if client == s.clientID {
 		return nil
 	}
-	life, err := s.live.Probe(holder, func() error { return s.bury(holder) })
+	life, err := s.live.Probe(client, func() error { return s.reap(client) })
 	if life == presence.Unknown {
-		err = s.refresh() // someone else may have buried it
+		err = s.refresh() // someone else may have reaped it
 	}
 	return err
 }
 
-// buryDead ends those of grants whose holders have died. It reports whether any
+// reapDead ends those of grants whose holders have died. It reports whether any
 // of grants is gone as a result, or turns out to be.
-func (s *Store) buryDead(grants []*rules.Grant) (changed bool, err error) {
+func (s *Store) reapDead(grants []*rules.Grant) (changed bool, err error) {
 	var probed []uint64
 	for _, g := range grants {
 		if g.Process.PID != 0 && !slices.Contains(probed, g.Process.ID()) {
 			probed = append(probed, g.Process.ID())
 			if processIsDead(g.Process) {
-				if err := s.bury(g.Process.ID()); err != nil {
+				if err := s.reap(g.Process.ID()); err != nil {
 					return false, err
 				}
 				changed = true
 			}
 		}
-		if !g.Tied || slices.Contains(probed, g.Beacon) {
+		if !g.Tied || slices.Contains(probed, g.ClientID) {
 			continue
 		}
-		probed = append(probed, g.Beacon)
-		if err := s.buryIfDead(g.Beacon); err != nil {
+		probed = append(probed, g.ClientID)
+		if err := s.reapIfDead(g.ClientID); err != nil {
 			return false, err
 		}
 		changed = changed || s.state.Find(g.Token) == nil
@@ -144,31 +148,14 @@ func (s *Store) buryDead(grants []*rules.Grant) (changed bool, err error) {
 	return changed, nil
 }
 
-// waiterIsDead changes nothing. A waiter of an older version has a bell, but may have no beacon.
-func (s *Store) waiterIsDead(p *rules.Place) bool {
-	life := s.life(p.Beacon)
-	return life == presence.Dead || life == presence.Unknown && s.live.Abandoned(p.ID)
-}
-
 // dismissDead takes those of places whose waiters have died out of the queue. It
 // reports whether any of places is gone as a result, or turns out to be.
 func (s *Store) dismissDead(places []*rules.Place) (changed bool, err error) {
 	for _, p := range places {
-		if err := s.buryIfDead(p.Beacon); err != nil {
+		if err := s.reapIfDead(p.ClientID); err != nil {
 			return false, err
-		}
-		if s.state.Place(p.ID) != nil && s.waiterIsDead(p) {
-			if err := s.dismiss(p); err != nil {
-				return false, err
-			}
 		}
 		changed = changed || s.state.Place(p.ID) == nil
 	}
 	return changed, nil
-}
-
-func (s *Store) dismiss(p *rules.Place) error {
-	s.live.RemoveBell(p.ID)
-	_, err := s.append(&rules.Op{Kind: rules.OpLeave, ID: p.ID})
-	return err
 }

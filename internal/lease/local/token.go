@@ -54,7 +54,8 @@ func (s *Store) Renew(_ context.Context, token rules.Token, ttl time.Duration) (
 		if err != nil {
 			return backend.Lease{}, err
 		}
-		// This process may have been frozen on either side of its append.
+		// This process may have been frozen just before or after its append, so check that the
+		// lease is live now.
 		g := s.state.Find(token)
 		if v.Outcome != rules.Accepted || g == nil || !g.Live(s.now) {
 			continue // the next round says why, or renews a tied lease again
@@ -120,11 +121,11 @@ func (s *Store) lookUp(token rules.Token, keys ...resource.Key) (*rules.Grant, e
 		return nil, err
 	}
 	if g := s.state.Find(token); g != nil && g.Tied {
-		switch s.life(g.Beacon) {
+		switch s.life(g.ClientID) {
 		case presence.Dead:
 			return nil, fmt.Errorf("%w %d: the process that it was tied to has ended", backend.ErrStale, token)
 		case presence.Unknown:
-			// A dead holder's beacon is removed once the log says that it died.
+			// A dead holder's lock file is removed once the log says that it died.
 			if err := s.refresh(); err != nil {
 				return nil, err
 			}
@@ -155,7 +156,7 @@ func (s *Store) lookUp(token rules.Token, keys ...resource.Key) (*rules.Grant, e
 	}
 }
 
-// authorize is Check for resolved resources.
+// authorize is Check for a caller that has s.mu.
 func (s *Store) authorize(token rules.Token, keys ...resource.Key) error {
 	g, err := s.lookUp(token, keys...)
 	if err != nil {
@@ -182,16 +183,16 @@ func (s *Store) authorizeWrite(token rules.Token, key resource.Key) error {
 }
 
 func (s *Store) checkCoverage(g *rules.Grant, keys []resource.Key) error {
-	view, err := s.viewFor(keys)
+	pathHash, err := s.pathHashFor(keys)
 	if err != nil {
 		return err
 	}
 	for _, key := range keys {
-		if g.Covers(key, view) {
+		if g.Covers(key, pathHash) {
 			continue
 		}
 		name := backend.List([]resource.Key{key})
-		if key.Kind == resource.KindFile && g.View != 0 && g.View != view {
+		if key.Kind == resource.KindFile && g.StorePathHash != 0 && g.StorePathHash != pathHash {
 			return fmt.Errorf("%s is %w by token %d, whose holder sees the store at a path other than %s", name, backend.ErrNotCovered, g.Token, s.dir)
 		}
 		return fmt.Errorf("%s is %w by token %d, which is for %s%s", name, backend.ErrNotCovered, g.Token, backend.List(g.Keys), s.holdersOf(key))

@@ -10,11 +10,11 @@ import (
 )
 
 const (
-	// maxBells bounds the waits of one Store that other processes can wake. Each costs
+	// maxWakers bounds the waits of one Store that other processes can wake. Each costs
 	// a descriptor and a thread, and Go ends a program that has too many threads.
-	maxBells = 64
-	// awakeInterval is the longest pause of a waiter that keeps its place active.
-	awakeInterval = rules.PlaceLife / 3
+	maxWakers = 64
+	// activeInterval is the longest pause of a waiter that keeps its place active.
+	activeInterval = rules.PlaceLife / 3
 	// A wait begins with quickLooks pauses of quickInterval, since most waits are short.
 	quickLooks    = 10
 	quickInterval = 20 * time.Millisecond
@@ -22,12 +22,12 @@ const (
 
 // A wait is one call's stay in the queue.
 type wait struct {
-	id     uint64 // 0 until it has to wait
-	bell   *presence.Bell
-	unrung bool          // the bell may be out of others' reach
-	nudge  chan struct{} // stands in for a bell, within this Store
-	quick  int           // quick looks that are left
-	asleep bool          // it has made its mark
+	id        uint64 // 0 until it has to wait
+	waker     *presence.Waker
+	unreached bool          // the waker may be out of others' reach
+	nudge     chan struct{} // stands in for a waker, within this Store
+	quick     int           // quick looks that are left
+	idle      bool          // it has marked itself idle
 	// These were in the way at the last look.
 	holders []*rules.Grant
 	waiters []*rules.Place
@@ -37,14 +37,14 @@ func (s *Store) beginWait(w *wait) {
 	if w.id != 0 {
 		return
 	}
-	_ = s.tie() // without a beacon, a place outlasts its waiter by rules.PlaceLife at most
-	w.bell, s.bell = s.bell, nil
-	if w.bell == nil && s.bells < maxBells {
-		w.bell, _ = s.live.NewBell() // the wait can do without
+	_ = s.tie() // without a lock file, a place outlasts its waiter by rules.PlaceLife at most
+	w.waker, s.waker = s.waker, nil
+	if w.waker == nil && s.wakers < maxWakers {
+		w.waker, _ = s.live.NewWaker() // without one, the wait polls
 	}
-	if w.bell != nil {
-		w.id = w.bell.ID
-		s.bells++
+	if w.waker != nil {
+		w.id = w.waker.ID
+		s.wakers++
 	} else {
 		w.id, w.nudge = presence.NewID(), make(chan struct{}, 1)
 	}
@@ -56,17 +56,19 @@ func (s *Store) beginWait(w *wait) {
 
 // pause returns how long a wait can do without a look at the log, unless it is woken.
 func (s *Store) pause(a *rules.Ask, w *wait) time.Duration {
-	if w.bell == nil {
-		// A crowd that looked more often would keep s.mu from the holder, and from each other.
-		return min(max(quickInterval, time.Duration(len(s.waits)-s.bells)*time.Millisecond), awakeInterval)
+	if w.waker == nil {
+		// These waits cannot be woken by other processes, so they poll. The more of them there are,
+		// the less often each looks, or they would keep s.mu from one another and from the holder.
+		return min(max(quickInterval, time.Duration(len(s.waits)-s.wakers)*time.Millisecond), activeInterval)
 	}
 	ahead, overlapping := s.state.Depth(&a.Scope, s.now, w.id)
-	pause := awakeInterval
-	if (overlapping >= nearFront || ahead >= mostAwake) && s.live.MarkAsleep(w.id) == nil {
-		w.asleep, pause = true, min(time.Duration(ahead)*sleepPerPlace, longestSleep)
+	pause := activeInterval
+	if (overlapping >= nearFront || ahead >= mostActive) && s.live.MarkIdle(w.id) == nil {
+		w.idle, pause = true, min(time.Duration(ahead)*sleepPerPlace, longestSleep)
 	} else {
-		s.stayAwake(w)
-		// Watches are scarce, and whoever sees a death rings the others.
+		s.stopIdling(w)
+		// A user may have only a few inotify instances, so only a waiter at the front watches its
+		// holders. Whoever sees a death wakes the others.
 		if w.quick == 0 && overlapping == 0 && ahead < nearFront && !s.watchHolders(w) {
 			w.quick = 1
 		}
@@ -80,30 +82,31 @@ func (s *Store) pause(a *rules.Ask, w *wait) time.Duration {
 	return pause
 }
 
-func (s *Store) stayAwake(w *wait) {
-	if w.asleep {
-		s.live.MarkAwake(w.id)
-		w.asleep = false
+func (s *Store) stopIdling(w *wait) {
+	if w.idle {
+		s.live.ClearIdle(w.id)
+		w.idle = false
 	}
 }
 
-// watchHolders reports whether w's bell will ring for the death of a tied lease's
-// holder at any time since the last look.
+// watchHolders asks for w to be woken if the holder of a tied lease in its way dies. It reports
+// whether every such death since the last look will wake it. If not, w has to look again soon.
 func (s *Store) watchHolders(w *wait) bool {
-	var beacons []uint64
+	var clients []uint64
 	for _, g := range w.holders {
-		if g.Tied && g.Beacon != s.holder {
-			beacons = append(beacons, g.Beacon)
+		if g.Tied && g.ClientID != s.clientID {
+			clients = append(clients, g.ClientID)
 		}
 	}
-	if len(beacons) == 0 {
+	if len(clients) == 0 {
 		return true
 	}
-	works, added := w.bell.Watch(s.live, beacons)
+	works, added := w.waker.Watch(s.live, clients)
 	return works && !added
 }
 
-// untilLapse returns the time until a lease or a place in w's way runs out, which rings no bell.
+// untilLapse returns the time until a lease or a place in w's way runs out. Nobody wakes w for
+// that.
 func (s *Store) untilLapse(w *wait) time.Duration {
 	soonest := longestSleep
 	for _, g := range w.holders {
@@ -117,10 +120,10 @@ func (s *Store) untilLapse(w *wait) time.Duration {
 	return max(soonest, time.Millisecond)
 }
 
-// wake needs the Store's mutex, which keeps the bell open and other senders out.
+// wake needs the Store's mutex, which keeps the waker open and other senders out.
 func (w *wait) wake() {
-	if w.bell != nil {
-		w.bell.Ring()
+	if w.waker != nil {
+		w.waker.Wake()
 	} else if len(w.nudge) == 0 {
 		w.nudge <- struct{}{}
 	}
@@ -138,16 +141,18 @@ func (s *Store) wakeWhenDone(ctx context.Context, w *wait) (stop func() bool) {
 }
 
 func (w *wait) sleep(pause time.Duration) {
-	if w.bell == nil {
+	if w.waker == nil {
 		select {
 		case <-w.nudge:
 		case <-time.After(pause):
 		}
 		return
 	}
-	w.unrung = !w.bell.Wait(pause)
-	if !w.unrung {
-		w.quick = max(w.quick, 1) // a watch reports a death just before its lock is dropped
+	w.unreached = !w.waker.Wait(pause)
+	if !w.unreached {
+		// The kernel reports that a lock file was closed just before it drops the lock, so the next
+		// probe may miss the death. Look once more soon after.
+		w.quick = max(w.quick, 1)
 	}
 }
 
@@ -158,26 +163,26 @@ func (s *Store) endWait(w *wait) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.waits, w.id)
-	s.stayAwake(w)
+	s.stopIdling(w)
 	var err error
 	if s.state.Place(w.id) != nil {
 		_, err = s.append(&rules.Op{Kind: rules.OpLeave, ID: w.id}) // otherwise the place lapses
 	}
-	if w.bell == nil {
+	if w.waker == nil {
 		return
 	}
-	s.bells--
-	w.bell.Unwatch()
-	if err != nil || w.unrung || s.closed || s.bell != nil {
-		w.bell.Close()
+	s.wakers--
+	w.waker.Unwatch()
+	if err != nil || w.unreached || s.closed || s.waker != nil {
+		w.waker.Close()
 	} else {
-		s.bell = w.bell
+		s.waker = w.waker
 	}
 }
 
 // keepPlace refreshes a place that has used a third of its life.
 func (s *Store) keepPlace(id uint64) (err error) {
-	if p := s.state.Place(id); p != nil && p.Until-s.now <= rules.PlaceLife-awakeInterval {
+	if p := s.state.Place(id); p != nil && p.Until-s.now <= rules.PlaceLife-activeInterval {
 		_, err = s.append(&rules.Op{Kind: rules.OpStay, ID: id})
 	}
 	return err
@@ -185,5 +190,5 @@ func (s *Store) keepPlace(id uint64) (err error) {
 
 // stillWaiting drops from places those whose waiters are dead or frozen.
 func (s *Store) stillWaiting(places []*rules.Place) []*rules.Place {
-	return slices.DeleteFunc(places, func(p *rules.Place) bool { return !s.isWaiting(p) || s.waiterIsDead(p) })
+	return slices.DeleteFunc(places, func(p *rules.Place) bool { return !s.isWaiting(p) || s.life(p.ClientID) == presence.Dead })
 }

@@ -48,16 +48,16 @@ func TestAReleaseRingsTheWaiterWhoseTurnItIs(t *testing.T) {
 		require.NoError(t, err)
 		defer waiter.endWait(stay)
 	}
-	require.False(t, first.bell.Wait(0))
+	require.False(t, first.waker.Wait(0))
 	require.NoError(t, s.Release(ctx, token))
-	require.True(t, first.bell.Wait(0))
-	require.False(t, second.bell.Wait(0))
+	require.True(t, first.waker.Wait(0))
+	require.False(t, second.waker.Wait(0))
 }
 
-func TestAWaiterWithoutABellIsWokenByItsOwnStore(t *testing.T) {
+func TestAWaiterWithoutAWakerIsWokenByItsOwnStore(t *testing.T) {
 	s := stillStore(t)()
 	token, a := claim(t, s, "a"), askFor("a")
-	s.bells = maxBells
+	s.wakers = maxWakers
 	var stay wait
 	_, _, err := s.takeTurn(ctx, &a, &stay)
 	require.NoError(t, err)

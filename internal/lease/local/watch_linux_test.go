@@ -18,9 +18,9 @@ func TestAHoldersDeathRingsTheFirstWaiter(t *testing.T) {
 	for range quickLooks + 1 {
 		first.look()
 	}
-	require.Equal(t, awakeInterval, first.pause, "it has a watch, and so need not look often")
-	require.False(t, first.wait.bell.Wait(0), "a probe is no death")
-	holder.beacon.Close(false)
-	testhelpers.Until(t, "the bell rings", func() bool { return first.wait.bell.Wait(0) })
+	require.Equal(t, activeInterval, first.pause, "it has a watch, and so need not look often")
+	require.False(t, first.wait.waker.Wait(0), "a probe is no death")
+	holder.lockFile.Close(false)
+	testhelpers.Until(t, "the waiter is woken", func() bool { return first.wait.waker.Wait(0) })
 	testhelpers.Until(t, "the lease is granted", func() bool { return first.look() != 0 })
 }

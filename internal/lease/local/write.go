@@ -133,7 +133,8 @@ func (s *Store) Write(ctx context.Context, w backend.Write) (backend.Written, er
 
 // fill copies the content into the temporary file, and makes that durable.
 func fill(ctx context.Context, w backend.Write, target resource.Key, f *staged.File) (backend.Written, error) {
-	// This spares the caller the making of content that would be refused. It proves nothing.
+	// Compare early, so that the caller need not produce content that would be refused. Only the
+	// comparison in land counts as proof.
 	if err := compare(ctx, w.IfSHA256, target, f); err != nil {
 		return backend.Written{}, err
 	}
@@ -152,7 +153,8 @@ func fill(ctx context.Context, w backend.Write, target resource.Key, f *staged.F
 	return backend.Written{Path: target.Label, Bytes: size, SHA256: hex.EncodeToString(sum.Sum(nil)), OwnerChanged: f.OwnerChanged}, nil
 }
 
-// addGate comes before the intent, like the file, or a rival would find no gate to close.
+// addGate makes the directory whose removal calls the write off. Like the temporary file it must
+// exist before the intent is logged, or a rival could find nothing to remove.
 func (s *Store) addGate(f *staged.File) error {
 	if err := storedir.EnsureSubdir(staged.Gates(s.dir)); err != nil {
 		return err
@@ -174,7 +176,8 @@ func (s *Store) land(ctx context.Context, w backend.Write, target resource.Key, 
 	}
 	err := f.Hold()
 	if err == nil {
-		// Those steps can be slow. On Windows, a rival that came meanwhile may also have found no file to remove.
+		// Check the token again, since the wait and the comparison can be slow. On Windows, a rival
+		// that came before Hold may also have missed the file, if it was moved away at that moment.
 		if err := s.checkKey(w.Token, target); err != nil {
 			return err
 		}
@@ -211,12 +214,12 @@ func (s *Store) logIntent(token rules.Token, target resource.Key, temp staged.Te
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// The log does not know if a tied holder has died during the copy.
+	// Probe the holder again, because no record shows it if a tied holder has died during the copy.
 	if err := s.authorizeWrite(token, target); err != nil {
 		return err
 	}
 	v, err := s.append(&rules.Op{Kind: rules.OpIntent, Intent: rules.Intent{
-		Token: token, Target: target, Temp: rules.Temp(temp), Store: store.Label, View: rules.ViewOf(store),
+		Token: token, Target: target, Temp: rules.Temp(temp), Store: store.Label, StorePathHash: rules.HashStorePath(store),
 	}})
 	if err == nil && v.Outcome != rules.Accepted {
 		err = s.stale(token, target)

@@ -19,48 +19,49 @@ import (
 // A Dir is the path of a directory in a store.
 type Dir string
 
-const bellSuffix = ".bell"
+const wakerSuffix = ".bell"
 
 // NewID returns a random id, which is never zero.
 func NewID() uint64 { return rand.Uint64() | 1 }
 
 func (d Dir) path(id uint64) string { return filepath.Join(string(d), fmt.Sprintf("%016x", id)) }
 
-// A Beacon is a file that this process keeps locked. The kernel drops the lock
+// A LockFile is a file that this process keeps locked. The kernel drops the lock
 // when the process dies, which proves its death from any PID namespace.
 //
 // The file holds the number of the device that it was locked on. A lock does not show
 // through a FUSE mount such as bindfs, where the same file has another device.
-type Beacon struct {
+type LockFile struct {
 	dir   Dir
 	id    uint64
-	locks []handle // one for each time it was lit
+	locks []handle // one for each call of Lock
 }
 
-// Beacon returns the beacon with that id, which is not yet lit.
-func (d Dir) Beacon(id uint64) *Beacon { return &Beacon{dir: d, id: id} }
+// LockFile returns the lock file with that id, which is not yet created or locked.
+func (d Dir) LockFile(id uint64) *LockFile { return &LockFile{dir: d, id: id} }
 
-// Lit reports whether Light has ever succeeded.
-func (b *Beacon) Lit() bool { return len(b.locks) > 0 }
+// Locked reports whether Lock has ever succeeded.
+func (l *LockFile) Locked() bool { return len(l.locks) > 0 }
 
-// Visible reports whether the beacon is lit, and its file is still there.
-func (b *Beacon) Visible() bool {
-	if !b.Lit() {
+// Visible reports whether the lock is held, and its file is still there for others to probe.
+func (l *LockFile) Visible() bool {
+	if !l.Locked() {
 		return false
 	}
-	_, err := os.Lstat(b.dir.path(b.id))
+	_, err := os.Lstat(l.dir.path(l.id))
 	return err == nil
 }
 
-// Light creates the beacon's file. If that is deleted, it may be called again.
-func (b *Beacon) Light() error {
-	if err := storedir.EnsureSubdir(string(b.dir)); err != nil {
+// Lock creates the file and locks it. It may be called again if the file has been deleted.
+func (l *LockFile) Lock() error {
+	if err := storedir.EnsureSubdir(string(l.dir)); err != nil {
 		return err
 	}
-	// An unlocked file would pass for a death, so it is locked under another name first.
-	// A sweep may take that one for dead. Then either the lock or the rename fails.
+	// Others would take an unlocked file for this process's death, so the file is locked under a
+	// temporary name and then renamed. If Sweep gets to the temporary file before it is locked,
+	// either the lock or the rename fails, and this tries again.
 	for range 100 {
-		draft := b.dir.path(NewID())
+		draft := l.dir.path(NewID())
 		h, err := create(draft)
 		if err != nil {
 			return err
@@ -71,10 +72,10 @@ func (b *Beacon) Light() error {
 			err = recordDevice(h)
 		}
 		if locked && err == nil {
-			err = os.Rename(draft, b.dir.path(b.id))
+			err = os.Rename(draft, l.dir.path(l.id))
 		}
 		if locked && err == nil {
-			b.locks = append(b.locks, h)
+			l.locks = append(l.locks, h)
 			return nil
 		}
 		_ = os.Remove(draft)
@@ -83,18 +84,18 @@ func (b *Beacon) Light() error {
 			return &fs.PathError{Op: "lock", Path: draft, Err: err}
 		}
 	}
-	return fmt.Errorf("cannot keep a locked file in %s", b.dir)
+	return fmt.Errorf("cannot keep a locked file in %s", l.dir)
 }
 
-// Close drops the lock. Unless the file is removed, others then see a death.
-func (b *Beacon) Close(remove bool) {
-	if remove && b.Lit() {
-		_ = os.Remove(b.dir.path(b.id))
+// Close drops the lock. If the file is not removed, others conclude that this process has died.
+func (l *LockFile) Close(remove bool) {
+	if remove && l.Locked() {
+		_ = os.Remove(l.dir.path(l.id))
 	}
-	for _, h := range b.locks {
+	for _, h := range l.locks {
 		closeHandle(h)
 	}
-	b.locks = nil
+	l.locks = nil
 }
 
 // A Life is what a probe learns.
@@ -107,15 +108,16 @@ const (
 	Dead
 )
 
-// Probe looks at a beacon. If its process is dead and bury is not nil, Probe
-// calls bury, and then removes the beacon unless bury failed.
-func (d Dir) Probe(id uint64, bury func() error) (Life, error) {
+// Probe looks at a lock file. If its process is dead and reap is not nil, Probe
+// calls reap, and then removes the lock file unless reap failed.
+func (d Dir) Probe(id uint64, reap func() error) (Life, error) {
 	h, err := open(d.path(id))
 	if err != nil {
 		return Unknown, nil
 	}
 	defer closeHandle(h)
-	// Shared, so that one prober does not look like the holder to another.
+	// Take a shared lock, or another process that probes at the same time would take this one for
+	// the file's owner.
 	switch locked, err := tryLock(h, false); {
 	case err != nil:
 		return Unknown, nil
@@ -123,46 +125,40 @@ func (d Dir) Probe(id uint64, bury func() error) (Life, error) {
 		return Alive, nil
 	case onOtherDevice(h):
 		return Unknown, nil
-	case bury == nil:
+	case reap == nil:
 		return Dead, nil
 	}
-	if err := bury(); err != nil {
+	if err := reap(); err != nil {
 		return Dead, err
 	}
 	_ = os.Remove(d.path(id))
 	return Dead, nil
 }
 
-// Sweep clears away a few of the files that killed processes left behind. Each
-// process adds one or two, so a few at a time keeps up.
-func (d Dir) Sweep(bury func(id uint64) error) {
+// Sweep removes a few of the files that killed processes left behind. Each process adds only one or
+// two, so removing a few at each start is enough.
+func (d Dir) Sweep(reap func(id uint64) error) {
 	const few = 8
 	entries, _ := os.ReadDir(string(d))
 	rand.Shuffle(len(entries), func(i, j int) { entries[i], entries[j] = entries[j], entries[i] })
 	for _, entry := range entries[:min(few, len(entries))] {
-		name, isBell := strings.CutSuffix(entry.Name(), bellSuffix)
-		name, isMark := strings.CutSuffix(name, asleepSuffix)
+		name, isWaker := strings.CutSuffix(entry.Name(), wakerSuffix)
 		id, err := strconv.ParseUint(name, 16, 64)
 		if err != nil {
 			continue
 		}
-		switch {
-		case isMark:
-			// Version 165fe8a removed a dead waiter's bell, and left its mark.
-			if olderThan(entry, time.Minute) {
-				d.MarkAwake(id)
-			}
-		case isBell:
-			// A new bell has no listener for a moment.
+		if isWaker {
+			// A waker's pipe is created before it is opened, so a young one may have no reader yet.
 			if olderThan(entry, time.Second) && d.Abandoned(id) {
-				d.RemoveBell(id)
+				d.RemoveWaker(id)
 			}
-		default:
-			// A device's number can change with a restart, and then no probe would ever
-			// tell. If the holder does live, its TTL applies until it claims again.
-			if life, _ := d.Probe(id, func() error { return bury(id) }); life == Unknown && olderThan(entry, 7*24*time.Hour) {
-				_ = os.Remove(d.path(id))
-			}
+			continue
+		}
+		// A device's number can change with a restart, and then every probe says Unknown, so
+		// such a file is removed by its age. If its owner does live, its leases go by their TTL
+		// until it claims again and makes a new file.
+		if life, _ := d.Probe(id, func() error { return reap(id) }); life == Unknown && olderThan(entry, 7*24*time.Hour) {
+			_ = os.Remove(d.path(id))
 		}
 	}
 }
@@ -172,8 +168,34 @@ func olderThan(entry fs.DirEntry, age time.Duration) bool {
 	return err == nil && time.Since(info.ModTime()) > age
 }
 
-// RemoveBell removes the bell and the mark of a waiter that is gone, if it had them.
-func (d Dir) RemoveBell(id uint64) {
-	d.MarkAwake(id)
-	_ = os.Remove(d.path(id) + bellSuffix)
+// RemoveWaker removes the waker and the mark of a waiter that is gone, if it had them.
+func (d Dir) RemoveWaker(id uint64) {
+	d.ClearIdle(id)
+	_ = os.Remove(d.path(id) + wakerSuffix)
 }
+
+const idleSuffix = ".asleep"
+
+// MarkIdle says that a waiter is about to let its place lapse on purpose. The mark is an empty
+// file, which the waiter makes sure of before each long sleep.
+func (d Dir) MarkIdle(id uint64) error {
+	// The mark is usually there from the last sleep, and to touch it is the cheapest check.
+	path := d.path(id) + idleSuffix
+	if os.Chtimes(path, time.Now(), time.Now()) == nil {
+		return nil
+	}
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	return f.Close()
+}
+
+// IsIdle reports whether a waiter has that mark.
+func (d Dir) IsIdle(id uint64) bool {
+	_, err := os.Lstat(d.path(id) + idleSuffix)
+	return err == nil
+}
+
+// ClearIdle removes the mark, if it is there.
+func (d Dir) ClearIdle(id uint64) { _ = os.Remove(d.path(id) + idleSuffix) }

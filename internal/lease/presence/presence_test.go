@@ -14,11 +14,11 @@ import (
 
 func newDir(t *testing.T) Dir { return Dir(filepath.Join(testhelpers.TempDir(t), "store", "live")) }
 
-func TestOnlyAnUnlockedBeaconProvesDeath(t *testing.T) {
+func TestOnlyAnUnlockedLockFileProvesDeath(t *testing.T) {
 	d := newDir(t)
 	id := NewID()
-	b := d.Beacon(id)
-	require.NoError(t, b.Light())
+	b := d.LockFile(id)
+	require.NoError(t, b.Lock())
 	probe := func() Life { life, _ := d.Probe(id, nil); return life }
 	d.Sweep(func(uint64) error { return nil })
 	require.Equal(t, Alive, probe())
@@ -36,14 +36,14 @@ func TestOnlyAnUnlockedBeaconProvesDeath(t *testing.T) {
 }
 
 func TestASweepRemovesWhatNobodyCanBeUsing(t *testing.T) {
-	testhelpers.SkipOnWindows(t, "a bell is not a file, and a beacon names no device")
+	testhelpers.SkipOnWindows(t, "a waker is not a file, and a lock file names no device")
 	d := newDir(t)
-	live, err := d.NewBell()
+	live, err := d.NewWaker()
 	require.NoError(t, err)
 	defer live.Close()
-	dead, err := d.NewBell()
+	dead, err := d.NewWaker()
 	require.NoError(t, err)
-	require.NoError(t, os.Link(d.path(dead.ID)+bellSuffix, d.path(1)+bellSuffix))
+	require.NoError(t, os.Link(d.path(dead.ID)+wakerSuffix, d.path(1)+wakerSuffix))
 	dead.Close()
 	require.NoError(t, os.WriteFile(d.path(3), []byte("another device\n"), 0o600))
 	sweep := func() int {
@@ -52,7 +52,7 @@ func TestASweepRemovesWhatNobodyCanBeUsing(t *testing.T) {
 		return len(entries)
 	}
 	age := func(by time.Duration) {
-		for _, path := range []string{d.path(live.ID) + bellSuffix, d.path(1) + bellSuffix, d.path(3)} {
+		for _, path := range []string{d.path(live.ID) + wakerSuffix, d.path(1) + wakerSuffix, d.path(3)} {
 			_ = os.Chtimes(path, time.Time{}, time.Now().Add(-by))
 		}
 	}
@@ -62,19 +62,19 @@ func TestASweepRemovesWhatNobodyCanBeUsing(t *testing.T) {
 	require.Equal(t, 2, sweep())
 	age(8 * 24 * time.Hour)
 	require.Equal(t, 1, sweep())
-	require.NoError(t, d.Ring(live.ID))
+	require.NoError(t, d.Wake(live.ID))
 }
 
-func TestABellRemembersOneRingAndNeverBlocksTheRinger(t *testing.T) {
+func TestAWakerRemembersOneRingAndNeverBlocksTheRinger(t *testing.T) {
 	d := newDir(t)
-	b, err := d.NewBell()
+	b, err := d.NewWaker()
 	require.NoError(t, err)
 	require.False(t, b.Wait(time.Millisecond))
-	require.NoError(t, errors.Join(d.Ring(b.ID), d.Ring(b.ID)))
+	require.NoError(t, errors.Join(d.Wake(b.ID), d.Wake(b.ID)))
 	require.True(t, b.Wait(testhelpers.Patience))
 	require.False(t, b.Wait(0))
 	b.Close()
-	require.Error(t, d.Ring(b.ID))
+	require.Error(t, d.Wake(b.ID))
 	entries, _ := os.ReadDir(string(d))
 	require.Empty(t, entries)
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/fencepost/fencepost/internal/storedir"
 )
 
-// A handle is a bare descriptor. An os.File would be closed by the collector,
-// and a living process would be taken for dead.
+// A handle is a bare descriptor. The garbage collector could close an os.File, which would drop its
+// lock and make this process look dead.
 type handle = int
 
 func openFlags(path string, flags int) (handle, error) {
@@ -60,54 +60,63 @@ func recordDevice(fd handle) error {
 	return err
 }
 
-// onOtherDevice says no for an empty file, which is what older versions leave.
+// onOtherDevice reports whether the file was locked on another device than the one it is seen on
+// here. The first release recorded no device, so an empty file counts as on this one.
 func onOtherDevice(fd handle) bool {
 	var recorded [32]byte
 	n, err := unix.Read(fd, recorded[:])
 	return err != nil || n > 0 && string(recorded[:n]) != deviceOf(fd)
 }
 
-// A Bell wakes one waiter sooner than its next look at the log. Nothing but
+// A Waker wakes one waiter sooner than its next look at the log. Nothing but
 // speed depends on it. Here it is a named pipe.
-type Bell struct {
+type Waker struct {
 	ID      uint64
 	path    string
 	fd      int
 	watcher watcher
 }
 
-// NewBell creates a Bell.
-func (d Dir) NewBell() (*Bell, error) {
+// A watcher is an inotify instance, so it is open only on Linux. Only its owner has a lock file open
+// for writing, so the closing of such a descriptor suggests its death. A probe still has to prove it.
+type watcher struct {
+	fd      int
+	open    bool
+	watched map[uint64]bool
+}
+
+// NewWaker creates a Waker.
+func (d Dir) NewWaker() (*Waker, error) {
 	if err := storedir.EnsureSubdir(string(d)); err != nil {
 		return nil, err
 	}
-	b := &Bell{ID: NewID()}
-	b.path = d.path(b.ID) + bellSuffix
-	if err := unix.Mkfifo(b.path, 0o600); err != nil {
-		return nil, &fs.PathError{Op: "mkfifo", Path: b.path, Err: err}
+	w := &Waker{ID: NewID()}
+	w.path = d.path(w.ID) + wakerSuffix
+	if err := unix.Mkfifo(w.path, 0o600); err != nil {
+		return nil, &fs.PathError{Op: "mkfifo", Path: w.path, Err: err}
 	}
-	storedir.Share(b.path)
+	storedir.Share(w.path)
 	// Open for writing too, so that the pipe never reads as closed.
 	var err error
-	if b.fd, err = openFlags(b.path, unix.O_RDWR); err != nil {
-		_ = os.Remove(b.path)
+	if w.fd, err = openFlags(w.path, unix.O_RDWR); err != nil {
+		_ = os.Remove(w.path)
 		return nil, err
 	}
-	return b, nil
+	return w, nil
 }
 
-// Abandoned reports whether a bell is there and nobody listens to it any more.
+// Abandoned reports whether a waker is there and nobody listens to it any more.
 func (d Dir) Abandoned(id uint64) bool {
-	fd, err := openFlags(d.path(id)+bellSuffix, unix.O_WRONLY)
+	fd, err := openFlags(d.path(id)+wakerSuffix, unix.O_WRONLY)
 	if err == nil {
 		closeHandle(fd)
 	}
 	return errors.Is(err, unix.ENXIO)
 }
 
-// Ring wakes the waiter on a bell of any process. It never blocks.
-func (d Dir) Ring(id uint64) error {
-	fd, err := openFlags(d.path(id)+bellSuffix, unix.O_WRONLY|unix.O_APPEND)
+// Wake wakes the waiter on a waker of any process. It never blocks.
+func (d Dir) Wake(id uint64) error {
+	fd, err := openFlags(d.path(id)+wakerSuffix, unix.O_WRONLY|unix.O_APPEND)
 	if err != nil {
 		return err
 	}
@@ -116,26 +125,26 @@ func (d Dir) Ring(id uint64) error {
 	return err
 }
 
-// Ring wakes the bell's own waiter, even if the bell's file is gone.
-func (b *Bell) Ring() { _, _ = unix.Write(b.fd, []byte{0}) }
+// Wake wakes the waker's own waiter, even if the waker's file is gone.
+func (w *Waker) Wake() { _, _ = unix.Write(w.fd, []byte{0}) }
 
-// Wait reports whether the bell has been rung, after at most d.
-func (b *Bell) Wait(d time.Duration) (rung bool) {
-	fds := []unix.PollFd{{Fd: int32(b.fd), Events: unix.POLLIN}}
-	if fd, ok := b.watcher.descriptor(); ok {
-		fds = append(fds, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN})
+// Wait blocks for at most d, and reports whether the waiter was woken.
+func (w *Waker) Wait(d time.Duration) (woken bool) {
+	fds := []unix.PollFd{{Fd: int32(w.fd), Events: unix.POLLIN}}
+	if w.watcher.open {
+		fds = append(fds, unix.PollFd{Fd: int32(w.watcher.fd), Events: unix.POLLIN})
 	}
 	_, _ = unix.Poll(fds, max(int((d+time.Millisecond-1)/time.Millisecond), 0))
-	var rings [512]byte
+	var wakeUps [512]byte
 	for _, fd := range fds {
-		n, _ := unix.Read(int(fd.Fd), rings[:])
-		rung = rung || n > 0
+		n, _ := unix.Read(int(fd.Fd), wakeUps[:])
+		woken = woken || n > 0
 	}
-	return rung
+	return woken
 }
 
-// Close removes the bell.
-func (b *Bell) Close() {
-	_ = os.Remove(b.path)
-	closeHandle(b.fd)
+// Close removes the waker.
+func (w *Waker) Close() {
+	_ = os.Remove(w.path)
+	closeHandle(w.fd)
 }

@@ -31,9 +31,9 @@ func recordDevice(handle) error { return nil }
 
 func onOtherDevice(handle) bool { return false }
 
-// A Bell wakes one waiter sooner than its next look at the log. Nothing but
+// A Waker wakes one waiter sooner than its next look at the log. Nothing but
 // speed depends on it. Here it is a named event.
-type Bell struct {
+type Waker struct {
 	ID    uint64
 	event windows.Handle
 }
@@ -43,21 +43,21 @@ func eventName(id uint64) *uint16 {
 	return name
 }
 
-// NewBell creates a Bell.
-func (Dir) NewBell() (*Bell, error) {
+// NewWaker creates a Waker.
+func (Dir) NewWaker() (*Waker, error) {
 	id := NewID()
 	event, err := windows.CreateEvent(nil, 0, 0, eventName(id))
 	if err != nil {
 		return nil, err
 	}
-	return &Bell{id, event}, nil
+	return &Waker{id, event}, nil
 }
 
 // Abandoned never says yes: an event of another login session looks like none at all.
 func (Dir) Abandoned(uint64) bool { return false }
 
-// Ring wakes the waiter on a bell of any process. It never blocks.
-func (Dir) Ring(id uint64) error {
+// Wake wakes the waiter on a waker of any process. It never blocks.
+func (Dir) Wake(id uint64) error {
 	event, err := windows.OpenEvent(windows.EVENT_MODIFY_STATE, false, eventName(id))
 	if err != nil {
 		return err
@@ -66,14 +66,14 @@ func (Dir) Ring(id uint64) error {
 	return windows.SetEvent(event)
 }
 
-// Ring wakes the bell's own waiter.
-func (b *Bell) Ring() { _ = windows.SetEvent(b.event) }
+// Wake wakes the waker's own waiter.
+func (w *Waker) Wake() { _ = windows.SetEvent(w.event) }
 
-// Wait reports whether the bell has been rung, after at most d.
-func (b *Bell) Wait(d time.Duration) bool {
-	event, _ := windows.WaitForSingleObject(b.event, uint32(max(d+time.Millisecond-1, 0)/time.Millisecond))
+// Wait blocks for at most d, and reports whether the waiter was woken.
+func (w *Waker) Wait(d time.Duration) bool {
+	event, _ := windows.WaitForSingleObject(w.event, uint32(max(d+time.Millisecond-1, 0)/time.Millisecond))
 	return event == windows.WAIT_OBJECT_0
 }
 
-// Close removes the bell.
-func (b *Bell) Close() { _ = windows.CloseHandle(b.event) }
+// Close removes the waker.
+func (w *Waker) Close() { _ = windows.CloseHandle(w.event) }

@@ -6,18 +6,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A watcher is an inotify instance. Only a beacon's holder has it open for writing, so
-// the closing of such a descriptor is a sign of its death. A probe still has to prove it.
-type watcher struct {
-	fd      int
-	open    bool
-	watched map[uint64]bool
-}
-
-// Watch makes the bell ring when the holder of one of the beacons ends. It reports
-// whether that works, and whether a beacon is new to it. The holder of a new one may
-// have ended just before.
-func (b *Bell) Watch(d Dir, beacons []uint64) (works, added bool) {
+// Watch makes Wait return when one of the clients closes its lock file, as it does when it dies.
+// works says whether that could be set up. added says that a client was not watched before, and so
+// may have died unnoticed just before this call.
+func (b *Waker) Watch(d Dir, clients []uint64) (works, added bool) {
 	w := &b.watcher
 	if !w.open {
 		fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
@@ -26,12 +18,12 @@ func (b *Bell) Watch(d Dir, beacons []uint64) (works, added bool) {
 		}
 		*w = watcher{fd: fd, open: true}
 	}
-	watched := make(map[uint64]bool, len(beacons))
-	for _, id := range beacons {
+	watched := make(map[uint64]bool, len(clients))
+	for _, id := range clients {
 		if !w.watched[id] {
 			_, err := unix.InotifyAddWatch(w.fd, d.path(id), unix.IN_CLOSE_WRITE|unix.IN_DONT_FOLLOW)
 			if errors.Is(err, unix.ENOENT) {
-				continue // a missing beacon can prove nothing
+				continue // a missing lock file can prove nothing
 			} else if err != nil {
 				return false, false
 			}
@@ -44,11 +36,9 @@ func (b *Bell) Watch(d Dir, beacons []uint64) (works, added bool) {
 }
 
 // Unwatch undoes Watch.
-func (b *Bell) Unwatch() {
+func (b *Waker) Unwatch() {
 	if b.watcher.open {
-		go closeHandle(b.watcher.fd) // the kernel takes milliseconds over it
+		go closeHandle(b.watcher.fd) // closing an inotify instance takes milliseconds
 	}
 	b.watcher = watcher{}
 }
-
-func (w *watcher) descriptor() (fd int, ok bool) { return w.fd, w.open }

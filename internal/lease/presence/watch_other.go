@@ -2,8 +2,8 @@
 
 package presence
 
-// Watch reports that a holder's end cannot ring a bell here.
-func (*Bell) Watch(Dir, []uint64) (works, added bool) { return false, false }
+// Watch reports that it does not work: only Linux can wake a waiter when a holder dies.
+func (*Waker) Watch(Dir, []uint64) (works, added bool) { return false, false }
 
 // Unwatch undoes Watch.
-func (*Bell) Unwatch() {}
+func (*Waker) Unwatch() {}

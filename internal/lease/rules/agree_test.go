@@ -44,21 +44,21 @@ func drawKeys(t *rapid.T) []resource.Key {
 
 func drawOp(t *rapid.T, keys []resource.Key, kinds []string, next int64) Op {
 	token := Token(next - rapid.Int64Range(1, 4).Draw(t, "age"))
-	view := rapid.SampledFrom([]uint64{1, 1, 1, 1, 1, 1, 1, 3}).Draw(t, "view")
+	pathHash := rapid.SampledFrom([]uint64{1, 1, 1, 1, 1, 1, 1, 3}).Draw(t, "view")
 	ask := Ask{
 		Scope: Scope{Keys: rapid.SliceOfNDistinct(rapid.SampledFrom(keys), 1, 2, rapid.ID).Draw(t, "wanted")},
 		TTL:   time.Duration(rapid.IntRange(1, 30).Draw(t, "ttl")) * 100 * time.Millisecond,
-		Tied:  rapid.Bool().Draw(t, "tied"), Beacon: rapid.Uint64Range(1, 3).Draw(t, "holder"),
+		Tied:  rapid.Bool().Draw(t, "tied"), ClientID: rapid.Uint64Range(1, 3).Draw(t, "holder"),
 	}
 	if slices.ContainsFunc(ask.Keys, func(key resource.Key) bool { return key.Kind == resource.KindFile }) {
-		ask.View = view
+		ask.StorePathHash = pathHash
 	}
 	target := ask.Keys[0]
 	drawMode(t, &ask, someKeys[0], kinds)
 	return Op{
 		Kind: rapid.SampledFrom([]byte{OpClaim, OpClaim, OpClaim, OpClaim, OpRelease, OpRelease, OpRenew, OpEvict, OpBreak, OpDied, OpStay, OpLeave, OpIntent, OpDone}).Draw(t, "kind"),
 		ID:   rapid.SampledFrom([]uint64{0, 1, 2, 3, someProcess.ID()}).Draw(t, "id"), Token: token, Ask: ask, Broken: Breakage{Token: token},
-		Intent: Intent{Token: token, Target: target, View: view, Temp: Temp{ID: ask.Beacon}},
+		Intent: Intent{Token: token, Target: target, StorePathHash: pathHash, Temp: Temp{ID: ask.ClientID}},
 	}
 }
 

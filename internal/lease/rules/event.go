@@ -31,7 +31,8 @@ func (k EventKind) Ends() bool { return k != Granted && k != Wrote }
 // GivenBack is the reason for breaking a lease that was never handed over. It is stored.
 const GivenBack = "its takeover from an earlier holder failed"
 
-// An Event is something that the fold did to a lease. No rule depends on events.
+// An Event is something that a record did to a lease. Events are only for history; no rule depends
+// on them.
 type Event struct {
 	Kind  EventKind
 	Clock time.Duration
@@ -97,7 +98,8 @@ func (s *State) evict(g *Grant) {
 	s.remove(g)
 }
 
-// endAll removes the doomed leases, whose processes are dead or else whose time is up.
+// endAll removes the leases that doomed picks. dead says that their processes have died; otherwise
+// their time is up.
 func (s *State) endAll(dead bool, doomed func(*Grant) bool) {
 	s.removeIf(func(g *Grant) bool {
 		if !doomed(g) {
@@ -108,8 +110,9 @@ func (s *State) endAll(dead bool, doomed func(*Grant) bool) {
 	})
 }
 
-// Landed returns the record which says that an intent's file has been renamed. It is
-// stored as the leaving of a place that nobody has.
+// Landed returns the record which says that an intent's file has been renamed into place. The
+// format has no kind of record for that, so it is an OpLeave with the intent's id, which matches no
+// place in the queue.
 func Landed(temp Temp) *Op { return &Op{Kind: OpLeave, ID: temp.ID} }
 
 // noteWrite reads the record that Landed returns.

@@ -21,7 +21,7 @@ func drawMode(t *rapid.T, a *Ask, lock resource.Key, kinds []string) {
 	case "shared":
 		a.Shared = true
 	case "slots", "three slots":
-		a.Keys, a.View, a.Slots = []resource.Key{lock}, 0, 3
+		a.Keys, a.StorePathHash, a.Slots = []resource.Key{lock}, 0, 3
 		if kind == "slots" {
 			a.Slots = rapid.IntRange(1, 4).Draw(t, "slots")
 		}
@@ -52,7 +52,7 @@ func friends(a, b Ask) bool { return a.Shared && b.Shared || reenter(a, b) }
 func rivals(a, b Ask) bool { return !friends(a, b) && a.Overlaps(b.Keys...) }
 
 func strangers(a, b Ask) bool {
-	return !friends(a, b) && a.View != 0 && b.View != 0 && a.View != b.View
+	return !friends(a, b) && a.StorePathHash != 0 && b.StorePathHash != 0 && a.StorePathHash != b.StorePathHash
 }
 
 // leasesThat returns the model's leases that pass a test.
@@ -98,7 +98,7 @@ func (m *trial) behind(a Ask, earlier []Place) bool {
 
 func (m *trial) expected(a Ask, id uint64) Outcome {
 	if m.Live(func(g Grant) bool { return strangers(a, g.Ask) }) {
-		return OtherView
+		return OtherStorePath
 	}
 	var earlier, next []Place
 	reserved := func(a Ask) bool { return slices.ContainsFunc(next, func(p Place) bool { return rivals(a, p.Ask) }) }
@@ -166,7 +166,7 @@ func requireWithinLimits(t require.TestingT, crowd, rest []*Grant) {
 func (m *trial) requireFenced(t *rapid.T, g *Grant) {
 	for _, in := range m.state.Intents {
 		writer, known := m.leases[in.Token]
-		switch target := (Ask{Scope: Scope{Keys: []resource.Key{in.Target}, View: in.View}}); {
+		switch target := (Ask{Scope: Scope{Keys: []resource.Key{in.Target}, StorePathHash: in.StorePathHash}}); {
 		case known && m.now < writer.Expires && in.Target.Folded && rivals(g.Ask, target):
 			// A target that ignores case can lie under two leases that do not, /a/b and /a/B. Either answer is safe.
 		case known && m.now < writer.Expires:

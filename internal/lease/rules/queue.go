@@ -15,7 +15,7 @@ const (
 	maxPlaces = 1000
 )
 
-// A Place is a waiter's position in the queue. Its id names the waiter's bell.
+// A Place is a waiter's position in the queue. Its id names the waiter's waker.
 type Place struct {
 	Ask
 	ID    uint64
@@ -79,11 +79,11 @@ func (s *State) leave(id uint64) {
 	}
 }
 
-// A Line is the queue at one time, with a choice of the places that count.
+// A Line is the queue at one time, together with a choice of which places count.
 type Line struct {
 	s      *State
 	now    time.Duration
-	counts func(*Place) bool // nil for the active places, which is the fold's choice
+	counts func(*Place) bool // nil for the active places, which are those that the rules count
 }
 
 // Line lets a caller ask what would be so if other places than the active ones counted.
@@ -131,8 +131,9 @@ func (s *State) Depth(a *Scope, now time.Duration, id uint64) (ahead, overlappin
 	return ahead, overlapping
 }
 
-// NextInLine yields those of Ahead whose turn has come. Against an exclusive claim a
-// waiter reserves nothing while any resource that it wants is held, which rules out deadlock.
+// NextInLine yields those of Ahead whose turn has come. As long as any resource that a waiter wants
+// is held, it keeps no exclusive claim from the others. So no waiter holds one thing while it waits
+// for another, and waiters cannot deadlock.
 func (l Line) NextInLine(id uint64) iter.Seq[*Place] {
 	s, now := l.s, l.now
 	return func(yield func(*Place) bool) {
@@ -153,7 +154,8 @@ func (l Line) NextInLine(id uint64) iter.Seq[*Place] {
 	}
 }
 
-// A group is a list of places that spares a crowd of readers from being compared with one another.
+// A group is a list of places, with the unshared ones also listed apart. A shared claim need only
+// be compared with those, which keeps a long queue of readers cheap.
 type group struct{ all, unshared []*Place }
 
 func (g *group) add(p *Place) {

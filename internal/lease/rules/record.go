@@ -14,7 +14,7 @@ const (
 	OpClaim   = 'c'
 	OpRenew   = 'n'
 	OpRelease = 'r'
-	OpEvict   = 'e' // end a lease if it has expired; only older versions write this
+	OpEvict   = 'e' // end a lease if it has expired; found only in logs of the first release
 	OpBreak   = 'b'
 	OpDied    = 'x' // a holder of tied leases is gone
 	OpStay    = 's' // a waiter keeps its place
@@ -43,7 +43,7 @@ type Ask struct {
 	TTL        time.Duration
 	Owner, Why string
 	Tied       bool
-	Beacon     uint64  // names the claimant's beacon, which it has if it is tied or waits
+	ClientID   uint64  // names the claimant's open store, and the lock file that it has if it is tied or waits
 	Process    Process // another process that the lease ends with, if any
 	Host       string  // set by a back end that several hosts share; the log does not keep it
 }
@@ -51,9 +51,9 @@ type Ask struct {
 // extended reports whether a is stored with further fields after its keys.
 func (a *Ask) extended() bool { return a.Mode != Mode{} || a.Process != Process{} }
 
-// EndsWith reports whether the death of that beacon or [Process.ID] ends the lease.
+// EndsWith reports whether the death of that lock file or [Process.ID] ends the lease.
 func (a *Ask) EndsWith(id uint64) bool {
-	return a.Tied && a.Beacon == id || a.Process.PID != 0 && a.Process.ID() == id
+	return a.Tied && a.ClientID == id || a.Process.PID != 0 && a.Process.ID() == id
 }
 
 // A Process is known by its pid and start time, which mean something only in one Space.
@@ -72,14 +72,16 @@ func (p Process) ID() uint64 {
 
 // An Intent is a write that may still land.
 type Intent struct {
-	Token  Token
-	Target resource.Key
-	Temp   Temp
-	Store  string // the store's path as the writer sees it
-	View   uint64
+	Token         Token
+	Target        resource.Key
+	Temp          Temp
+	Store         string // the store's path as the writer sees it
+	StorePathHash uint64
 }
 
-func (in *Intent) scope() Scope { return Scope{Keys: []resource.Key{in.Target}, View: in.View} }
+func (in *Intent) scope() Scope {
+	return Scope{Keys: []resource.Key{in.Target}, StorePathHash: in.StorePathHash}
+}
 
 // Conflicts reports whether the two writes may be to one file.
 func (in *Intent) Conflicts(other *Intent) bool { return in.scope().Conflicts(other.scope()) }
@@ -145,8 +147,8 @@ func (a *Ask) encode(w *wire.Writer) {
 	w.Text(a.Owner)
 	w.Text(a.Why)
 	w.Bool(a.Tied)
-	w.ID(a.Beacon)
-	w.OptionalID(a.View)
+	w.ID(a.ClientID)
+	w.OptionalID(a.StorePathHash)
 	w.Int(int64(len(a.Keys)))
 	for i := range a.Keys {
 		encodeKey(w, &a.Keys[i], flag(keyExtended, a.extended()))
@@ -165,7 +167,7 @@ func (a *Ask) encode(w *wire.Writer) {
 
 func (a *Ask) decode(r *wire.Reader) {
 	a.TTL, a.Owner, a.Why = time.Duration(r.Int()), r.Text(), r.Text()
-	a.Tied, a.Beacon, a.View = r.Bool(), r.ID(), r.OptionalID()
+	a.Tied, a.ClientID, a.StorePathHash = r.Bool(), r.ID(), r.OptionalID()
 	a.Keys = make([]resource.Key, r.Count())
 	var flags byte
 	for i := range a.Keys {
@@ -190,7 +192,7 @@ func (in *Intent) encode(w *wire.Writer) {
 	w.ID(in.Temp.DirIno)
 	w.ID(in.Temp.ID)
 	w.Text(in.Store)
-	w.ID(in.View)
+	w.ID(in.StorePathHash)
 }
 
 func (in *Intent) decode(r *wire.Reader) {
@@ -199,7 +201,7 @@ func (in *Intent) decode(r *wire.Reader) {
 		r.Fail()
 	}
 	in.Temp = Temp{Dir: r.Text(), DirIno: r.ID(), ID: r.ID()}
-	in.Store, in.View = r.Text(), r.ID()
+	in.Store, in.StorePathHash = r.Text(), r.ID()
 }
 
 func (b *Breakage) encode(w *wire.Writer) {

@@ -10,9 +10,11 @@ import (
 // A Scope is what a lease holds or a claim wants. It survives a round trip through JSON.
 type Scope struct {
 	Keys []resource.Key `json:"keys"`
-	// View tells apart processes that see the store at different paths, and so may
-	// have different names for any file. It is 0 if there is no file among Keys.
-	View uint64 `json:"view,string"`
+	// StorePathHash is a hash of the path at which the claimant sees the store. Two processes that
+	// see the store at different paths, as from inside and outside a container, may have different
+	// names for any file, so their paths cannot be compared. It is 0 if there is no file among
+	// Keys.
+	StorePathHash uint64 `json:"view,string"`
 	Mode
 }
 
@@ -24,8 +26,8 @@ type Mode struct {
 	Holder    string `json:"holder,omitempty"`
 	Reentrant bool   `json:"reentrant,omitempty"`
 
-	// The fold sets these two when it grants a slot. Disputed says that another
-	// holder of the lock had given a different number of slots.
+	// These two are set when a slot is granted. Disputed says that another holder of the lock had
+	// given a different number of slots.
 	Slot     int  `json:"slot,omitempty"`
 	Disputed bool `json:"disputed,omitempty"`
 }
@@ -42,8 +44,9 @@ func (m *Mode) reenters(other *Mode) bool {
 // tolerates reports whether the two never stand in each other's way.
 func (m *Mode) tolerates(other *Mode) bool { return m.Shared && other.Shared || m.reenters(other) }
 
-// ViewOf returns the view of a process that finds the store at this key.
-func ViewOf(store resource.Key) uint64 {
+// HashStorePath returns the StorePathHash of a process that finds the store at this key. It is
+// never 0.
+func HashStorePath(store resource.Key) uint64 {
 	sum := fnv.New64a()
 	_, _ = sum.Write([]byte(resource.Fold(store.Name)))
 	return sum.Sum64() | 1
@@ -52,20 +55,21 @@ func ViewOf(store resource.Key) uint64 {
 // Only returns the part of a that one of its keys makes up.
 func (a Scope) Only(key resource.Key) Scope {
 	if key.Kind != resource.KindFile {
-		a.View = 0
+		a.StorePathHash = 0
 	}
 	a.Keys = []resource.Key{key}
 	return a
 }
 
-// Conflicts reports whether a and b compete for something. Paths from different views
-// cannot be compared, so each file in one may be any file in the other. Claims for a
-// lock's slots compete too, though several of them can win.
+// Conflicts reports whether a and b compete for something. If they see the store at different
+// paths, each file in one may be any file in the other, so they do. Claims for a lock's slots
+// compete too, though several of them can win.
 func (a Scope) Conflicts(b Scope) bool {
-	return a.contends(&b) || a.inOtherView(b.View) && !a.tolerates(&b.Mode)
+	return a.contends(&b) || a.hasOtherStorePath(b.StorePathHash) && !a.tolerates(&b.Mode)
 }
 
-// contends is Conflicts without regard to views, which is how the queue compares.
+// contends is like Conflicts, but compares file names even across store paths. The queue goes by
+// this.
 func (a *Scope) contends(b *Scope) bool { return !a.tolerates(&b.Mode) && a.Overlaps(b.Keys...) }
 
 // Displaces reports whether the grant a leaves no room for old, a lease that has
@@ -78,7 +82,9 @@ func (a Scope) Displaces(old Scope) bool {
 	return !inAnotherSlot && a.Conflicts(old)
 }
 
-func (a Scope) inOtherView(view uint64) bool { return a.View != 0 && view != 0 && a.View != view }
+func (a Scope) hasOtherStorePath(pathHash uint64) bool {
+	return a.StorePathHash != 0 && pathHash != 0 && a.StorePathHash != pathHash
+}
 
 // Overlaps reports whether a has a resource in common with keys, in whatever mode.
 func (a Scope) Overlaps(keys ...resource.Key) bool {
@@ -92,9 +98,10 @@ func (a Scope) Overlaps(keys ...resource.Key) bool {
 	return false
 }
 
-// Covers reports whether a lease on a gives authority over key, as named in view.
-func (a Scope) Covers(key resource.Key, view uint64) bool {
-	if key.Kind == resource.KindFile && view != a.View {
+// Covers reports whether a lease on a gives authority over key, which was resolved by a process
+// with that hash of the store's path.
+func (a Scope) Covers(key resource.Key, pathHash uint64) bool {
+	if key.Kind == resource.KindFile && pathHash != a.StorePathHash {
 		return false
 	}
 	return slices.ContainsFunc(a.Keys, func(held resource.Key) bool { return resource.Covers(held, key) })

@@ -1,5 +1,5 @@
-// Package rules holds every rule of leases, as a fold over the records of a log.
-// It reads no clock and no file, so all processes agree on what each record did.
+// Package rules holds every rule of leases, as a state machine that applies the records of a log in
+// order. It reads no clock and no file, so all processes agree on what each record did.
 // docs/formats.md describes the records.
 package rules
 
@@ -17,7 +17,7 @@ type State struct {
 	now     time.Duration // of the latest record
 	table                 // the leases; all can be held at once, though some may have expired
 	queue   []*Place      // earliest first
-	Intents []Intent      // they outlive their leases
+	Intents []Intent      // writes in flight, which stay listed after their leases end
 	Broken  []Breakage    // the last few
 	// Events are what has happened to leases since the snapshot.
 	Events []Event
@@ -37,7 +37,8 @@ type Grant struct {
 // Live reports whether g has time left.
 func (g *Grant) Live(now time.Duration) bool { return now < g.Expires }
 
-// Renewable lets a tied lease come back, since a rival's grant would have evicted it.
+// Renewable reports whether g can still be renewed. A tied lease can even after it has expired: had
+// a rival been granted one of its resources, that grant would have removed it from the state.
 func (g *Grant) Renewable(now time.Duration) bool { return g.Tied || g.Live(now) }
 
 // An Outcome is what became of a record.
@@ -45,12 +46,12 @@ type Outcome byte
 
 // The outcomes.
 const (
-	Accepted    Outcome = iota
-	Refused             // no such lease or place, or no authority
-	Held                // by leases or by the queue
-	OtherView           // file leases are held under other names for the same files
-	Full                // the store holds too many resources
-	OutOfTokens         // try again after a rotation
+	Accepted       Outcome = iota
+	Refused                // no such lease or place, or no authority
+	Held                   // by leases or by the queue
+	OtherStorePath         // file leases are held under other names for the same files
+	Full                   // the store holds too many resources
+	OutOfTokens            // try again after a rotation
 )
 
 // A Verdict is what a record did.
@@ -64,8 +65,8 @@ type Verdict struct {
 
 // Judge decides a claim, and changes nothing. placeID is its place in the queue, or 0.
 func (s *State) Judge(a *Ask, placeID uint64, now time.Duration) Outcome {
-	if len(LiveAmong(s.inOtherViews(&a.Scope), now)) > 0 {
-		return OtherView
+	if len(LiveAmong(s.underOtherStorePaths(&a.Scope), now)) > 0 {
+		return OtherStorePath
 	}
 	if s.blocked(&a.Scope, now) || len(s.YieldsTo(&a.Scope, now, placeID)) > 0 {
 		return Held
@@ -83,11 +84,11 @@ func (s *State) Judge(a *Ask, placeID uint64, now time.Duration) Outcome {
 	return Accepted
 }
 
-// Behind returns the leases that are the reason for an outcome of Judge.
+// Behind returns the leases that caused Judge to give a claim the outcome o.
 func (s *State) Behind(o Outcome, a *Ask, now time.Duration) []*Grant {
 	switch o {
-	case OtherView:
-		return LiveAmong(s.inOtherViews(&a.Scope), now)
+	case OtherStorePath:
+		return LiveAmong(s.underOtherStorePaths(&a.Scope), now)
 	case Full:
 		return LiveAmong(slices.Clone(s.Grants), now)
 	}
@@ -102,7 +103,7 @@ func LiveAmong(grants []*Grant, now time.Duration) []*Grant {
 	return slices.DeleteFunc(grants, func(g *Grant) bool { return !g.Live(now) })
 }
 
-// Apply folds in one record.
+// Apply applies one record, and returns what it did.
 func (s *State) Apply(payload []byte, now time.Duration, tokens Tokens) (Verdict, error) {
 	var o Op
 	if err := o.decode(string(payload)); err != nil {
@@ -139,7 +140,7 @@ func (s *State) Apply(payload []byte, now time.Duration, tokens Tokens) (Verdict
 		s.noteWrite(o.ID)
 	case OpIntent:
 		g := s.Find(o.Intent.Token)
-		ok = g != nil && g.Live(now) && !g.Shared && g.Covers(o.Intent.Target, o.Intent.View)
+		ok = g != nil && g.Live(now) && !g.Shared && g.Covers(o.Intent.Target, o.Intent.StorePathHash)
 		if ok {
 			s.Intents = append(s.Intents, o.Intent)
 		}
@@ -169,8 +170,8 @@ func (s *State) claim(a *Ask, placeID uint64, tokens Tokens) Verdict {
 		granted.Slot, _ = s.freeSlot(&a.Scope, s.now)
 		granted.Disputed = slices.ContainsFunc(overlapping, func(g *Grant) bool { return g.Renewable(s.now) && g.Slots > 0 && g.Slots != a.Slots })
 	}
-	// Eviction is what keeps an expired tied lease from being renewed.
-	for _, g := range s.inOtherViews(&a.Scope) {
+	// Remove the expired leases that this one replaces, or a tied one could be renewed beside it.
+	for _, g := range s.underOtherStorePaths(&a.Scope) {
 		s.evict(g)
 	}
 	for _, g := range overlapping {
@@ -231,4 +232,27 @@ func (s *State) Damaged() {
 		s.note(Broken, g, &Breakage{Token: g.Token, Why: "the log was damaged"})
 	}
 	s.table = table{}
+}
+
+// Of returns the state in which these leases are held, oldest first, and these places
+// make up the queue, earliest first. It is for a back end that keeps no log: that one
+// asks [State.Judge], and stores the grant itself.
+func Of(grants []*Grant, places []*Place) *State {
+	s := new(State)
+	for _, g := range grants {
+		s.add(g)
+	}
+	for _, p := range places {
+		s.enqueue(p)
+	}
+	return s
+}
+
+// SlotFor returns the slot that a claim gets which [State.Judge] has accepted.
+func (s *State) SlotFor(a *Scope) int {
+	if a.Slots == 0 {
+		return 0
+	}
+	slot, _ := s.freeSlot(a, s.now)
+	return slot
 }

@@ -63,10 +63,10 @@ func (m *trial) claim(t *rapid.T) {
 	a := Ask{
 		Scope: Scope{Keys: rapid.SliceOfNDistinct(rapid.SampledFrom(someKeys), 1, 3, rapid.ID).Draw(t, "keys")},
 		TTL:   time.Duration(rapid.IntRange(1, 20).Draw(t, "ttl")) * 100 * time.Millisecond,
-		Tied:  rapid.Bool().Draw(t, "tied"), Beacon: rapid.Uint64Range(1, 3).Draw(t, "holder"),
+		Tied:  rapid.Bool().Draw(t, "tied"), ClientID: rapid.Uint64Range(1, 3).Draw(t, "holder"),
 	}
 	if slices.ContainsFunc(a.Keys, func(key resource.Key) bool { return key.Kind == resource.KindFile }) {
-		a.View = rapid.SampledFrom([]uint64{1, 1, 1, 1, 1, 2}).Draw(t, "view")
+		a.StorePathHash = rapid.SampledFrom([]uint64{1, 1, 1, 1, 1, 2}).Draw(t, "view")
 	}
 	drawMode(t, &a, someKeys[0], m.kinds)
 	id := rapid.Uint64Range(0, 4).Draw(t, "place")
@@ -98,9 +98,9 @@ func (m *trial) change(t *rapid.T) {
 }
 
 func (m *trial) intend(t *rapid.T) {
-	in := Intent{Token: m.someToken(t), Target: rapid.SampledFrom(someKeys[2:]).Draw(t, "target"), View: 1, Temp: Temp{ID: uint64(m.intents)}}
+	in := Intent{Token: m.someToken(t), Target: rapid.SampledFrom(someKeys[2:]).Draw(t, "target"), StorePathHash: 1, Temp: Temp{ID: uint64(m.intents)}}
 	ok := m.Live(func(g Grant) bool {
-		return g.Token == in.Token && !g.Shared && g.View == 1 && slices.ContainsFunc(g.Keys, func(key resource.Key) bool { return resource.Covers(key, in.Target) })
+		return g.Token == in.Token && !g.Shared && g.StorePathHash == 1 && slices.ContainsFunc(g.Keys, func(key resource.Key) bool { return resource.Covers(key, in.Target) })
 	})
 	require.Equal(t, ok, m.apply(t, Op{Kind: OpIntent, Intent: in}).Outcome == Accepted)
 	if ok {
@@ -140,7 +140,7 @@ func TestTheStateMachineKeepsTheRules(t *testing.T) {
 			"die": func(t *rapid.T) {
 				holder := rapid.Uint64Range(1, 3).Draw(t, "holder")
 				m.apply(t, Op{Kind: OpDied, ID: holder})
-				maps.DeleteFunc(m.leases, func(_ Token, g Grant) bool { return g.Tied && g.Beacon == holder })
+				maps.DeleteFunc(m.leases, func(_ Token, g Grant) bool { return g.Tied && g.ClientID == holder })
 			},
 			"a holder's process dies": func(t *rapid.T) {
 				m.apply(t, Op{Kind: OpDied, ID: someProcess.ID()})
@@ -174,12 +174,12 @@ func FuzzRecords(f *testing.F) {
 	var s State
 	tokens := leaselog.Counter{Next: 1, Ceiling: 9}
 	for i, o := range []Op{
-		{Kind: OpClaim, Ask: Ask{Scope: Scope{Keys: someKeys[3:], View: 1}, TTL: ttl, Owner: "o", Why: "w", Tied: true, Beacon: 1}},
-		{Kind: OpClaim, ID: 7, Ask: Ask{Scope: Scope{Keys: someKeys, View: 1}, TTL: ttl}},
+		{Kind: OpClaim, Ask: Ask{Scope: Scope{Keys: someKeys[3:], StorePathHash: 1}, TTL: ttl, Owner: "o", Why: "w", Tied: true, ClientID: 1}},
+		{Kind: OpClaim, ID: 7, Ask: Ask{Scope: Scope{Keys: someKeys, StorePathHash: 1}, TTL: ttl}},
 		{Kind: OpClaim, Ask: Ask{Scope: Scope{Keys: someKeys[:1], Mode: Mode{Slots: 2, Holder: "h", Reentrant: true}}, TTL: ttl, Process: someProcess}},
 		{Kind: OpClaim, ID: 8, Ask: Ask{Scope: Scope{Keys: someKeys[:2], Mode: Mode{Shared: true}}, TTL: ttl}},
 		{Kind: OpEvict, Token: 2},
-		{Kind: OpIntent, Intent: Intent{Token: 1, Target: someKeys[4], View: 1}},
+		{Kind: OpIntent, Intent: Intent{Token: 1, Target: someKeys[4], StorePathHash: 1}},
 		{Kind: OpRenew, Token: 1}, {Kind: OpStay, ID: 7}, {Kind: OpDied, ID: 2}, {Kind: OpBreak, Broken: Breakage{1, "by", "why"}}, {Kind: OpDone},
 	} {
 		var w wire.Writer

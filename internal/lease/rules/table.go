@@ -13,15 +13,15 @@ const scanLimit = 16
 
 // A table holds grants and finds them by token or by resource.
 type table struct {
-	Grants []*Grant // by token
-	held   int      // resources in all grants
-	views  []viewCount
-	index  *resource.Index[*Grant] // built on demand
+	Grants     []*Grant // by token
+	held       int      // resources in all grants
+	pathHashes []pathHashCount
+	index      *resource.Index[*Grant] // built on demand
 }
 
-type viewCount struct {
-	view   uint64
-	grants int
+type pathHashCount struct {
+	pathHash uint64
+	grants   int
 }
 
 func (t *table) position(token Token) (int, bool) {
@@ -40,7 +40,7 @@ func (t *table) Find(token Token) *Grant {
 func (t *table) add(g *Grant) {
 	t.Grants = append(t.Grants, g)
 	t.held += len(g.Keys)
-	t.countView(g.View, 1)
+	t.countPathHash(g.StorePathHash, 1)
 	if t.index != nil {
 		t.index.Add(g.Keys, g)
 	}
@@ -65,33 +65,34 @@ func (t *table) removeIf(doomed func(*Grant) bool) {
 
 func (t *table) forget(g *Grant) {
 	t.held -= len(g.Keys)
-	t.countView(g.View, -1)
+	t.countPathHash(g.StorePathHash, -1)
 	if t.index != nil {
 		t.index.Remove(g.Keys, g)
 	}
 }
 
-func (t *table) countView(view uint64, change int) {
-	if view == 0 {
+func (t *table) countPathHash(pathHash uint64, change int) {
+	if pathHash == 0 {
 		return
 	}
-	i := slices.IndexFunc(t.views, func(c viewCount) bool { return c.view == view })
+	i := slices.IndexFunc(t.pathHashes, func(c pathHashCount) bool { return c.pathHash == pathHash })
 	if i < 0 {
-		t.views = append(t.views, viewCount{view, change})
+		t.pathHashes = append(t.pathHashes, pathHashCount{pathHash, change})
 		return
 	}
-	t.views[i].grants += change
-	if t.views[i].grants == 0 {
-		t.views = slices.Delete(t.views, i, i+1)
+	t.pathHashes[i].grants += change
+	if t.pathHashes[i].grants == 0 {
+		t.pathHashes = slices.Delete(t.pathHashes, i, i+1)
 	}
 }
 
-// inOtherViews returns the file leases whose paths cannot be compared with a's, unless a tolerates them.
-func (t *table) inOtherViews(a *Scope) []*Grant {
-	if a.View == 0 || len(t.views) == 0 || len(t.views) == 1 && t.views[0].view == a.View {
+// underOtherStorePaths returns the file leases whose paths cannot be compared with a's, unless a
+// tolerates them.
+func (t *table) underOtherStorePaths(a *Scope) []*Grant {
+	if a.StorePathHash == 0 || len(t.pathHashes) == 0 || len(t.pathHashes) == 1 && t.pathHashes[0].pathHash == a.StorePathHash {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(t.Grants), func(g *Grant) bool { return !g.inOtherView(a.View) || a.tolerates(&g.Mode) })
+	return slices.DeleteFunc(slices.Clone(t.Grants), func(g *Grant) bool { return !g.hasOtherStorePath(a.StorePathHash) || a.tolerates(&g.Mode) })
 }
 
 // visit calls found, perhaps repeatedly, for each grant that overlaps keys, until it returns false.

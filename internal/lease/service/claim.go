@@ -8,11 +8,11 @@ import (
 	"unicode/utf8"
 
 	"github.com/fencepost/fencepost/internal/lease/backend"
-	"github.com/fencepost/fencepost/internal/lease/presence"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/redact"
+	"github.com/fencepost/fencepost/internal/sys/process"
 )
 
 // HolderVariable names the holder of a claim that gives none.
@@ -39,11 +39,11 @@ func (s *Store) TryAcquire(ctx context.Context, req Request, how Takeover) (Leas
 	if err := ctx.Err(); err != nil {
 		return Lease{}, err
 	}
-	process, err := req.Process()
+	holder, err := req.Process()
 	if err != nil {
 		return Lease{}, err
 	}
-	ask, err := req.Resolve(process)
+	ask, err := req.Resolve(holder)
 	if err != nil {
 		return Lease{}, err
 	}
@@ -56,12 +56,12 @@ func (s *Store) Acquire(ctx context.Context, req Request, how Takeover) (Lease, 
 	if err := ctx.Err(); errors.Is(err, context.Canceled) {
 		return Lease{}, err
 	}
-	process, err := req.Process()
+	holder, err := req.Process()
 	if err != nil {
 		return Lease{}, err
 	}
 	return s.grant(ctx, how, func() (Lease, error) {
-		return s.backend.Acquire(ctx, func() (rules.Ask, error) { return req.Resolve(process) })
+		return s.backend.Acquire(ctx, func() (rules.Ask, error) { return req.Resolve(holder) })
 	})
 }
 
@@ -103,9 +103,9 @@ func Advise(refusal error) string {
 	return held.Error() + "; use --wait to wait for it"
 }
 
-// Resolve validates a request, and gives its resources their canonical names. process is the
-// one that HolderPID names.
-func (r Request) Resolve(process rules.Process) (rules.Ask, error) {
+// Resolve validates a request, and gives its resources their canonical names. holder is the
+// process that HolderPID names.
+func (r Request) Resolve(holder rules.Process) (rules.Ask, error) {
 	if len(r.Resources) == 0 {
 		return rules.Ask{}, fmt.Errorf("%w: there is no resource to claim", ErrInvalidInput)
 	}
@@ -119,7 +119,7 @@ func (r Request) Resolve(process rules.Process) (rules.Ask, error) {
 		err = fmt.Errorf("%w: slots are for one lock and nothing else, but the claim is for %s", ErrInvalidInput, backend.List(keys))
 	}
 	mode := rules.Mode{Shared: r.Shared, Slots: r.Slots, Holder: r.Holder, Reentrant: r.Reentrant}
-	return rules.Ask{Scope: rules.Scope{Keys: keys, Mode: mode}, TTL: r.TTL, Owner: r.Owner, Why: redact.Text(r.Why), Tied: r.Tied, Process: process}, err
+	return rules.Ask{Scope: rules.Scope{Keys: keys, Mode: mode}, TTL: r.TTL, Owner: r.Owner, Why: redact.Text(r.Why), Tied: r.Tied, Process: holder}, err
 }
 
 func (r Request) checkMode() error {
@@ -146,7 +146,7 @@ func (r Request) Process() (rules.Process, error) {
 	if r.HolderPID == 0 {
 		return rules.Process{}, nil
 	}
-	p, ok := presence.FindProcess(r.HolderPID)
+	p, ok := process.Find(r.HolderPID)
 	if !ok {
 		return rules.Process{}, fmt.Errorf("%w: the holder's pid is %d, and there is no such process", ErrInvalidInput, r.HolderPID)
 	}

@@ -51,7 +51,8 @@ func (s *Store) predecessors(ctx context.Context, granted Lease) ([]predecessor,
 	}
 	var inTheWay []predecessor
 	for _, file := range files {
-		// The new holder has recorded nothing yet, so a record with its token is an older one's.
+		// The new holder has recorded nothing yet. So a record with its token is from before the
+		// store was restored, and always in the way.
 		if file.Token != granted.Token {
 			if p := readPredecessor(file); p.unreadable == nil && !granted.Displaces(p.record.Scope()) {
 				continue
@@ -62,7 +63,8 @@ func (s *Store) predecessors(ctx context.Context, granted Lease) ([]predecessor,
 				return nil, err
 			}
 		}
-		// Read it again. A command that has ended well meanwhile may leave its daemons running.
+		// Read the record again. If the command has ended normally meanwhile, the record is gone,
+		// and the daemons that it left must not be stopped.
 		if p := readPredecessor(file); !errors.Is(p.unreadable, trees.ErrNoTree) {
 			inTheWay = append(inTheWay, p)
 		} else if file.Token != granted.Token {
@@ -88,7 +90,7 @@ func (p predecessor) running() ([]childproc.Process, error) {
 	return alive, err
 }
 
-// ending says what p's record can of the end of its lease.
+// ending makes up the event of p's expiry from its record.
 func (p predecessor) ending(successor Lease) *Event {
 	ask := rules.Ask{Scope: p.record.Scope(), Tied: true}
 	if p.unreadable != nil {

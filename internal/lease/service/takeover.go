@@ -148,7 +148,7 @@ func (how Takeover) stopAll(ctx context.Context, inTheWay []predecessor) error {
 			how.warn(problem + "; going on, because its lease was broken")
 			how.forget(p)
 		case how.Lenient && errors.Is(left, childproc.ErrNoneFound):
-			// No later look would find more, so this is said once.
+			// No later scan could find more, so warn once and drop the record.
 			how.warn(fmt.Sprintf("nothing more of the command of token %d is found, but %v", p.file.Token, left))
 			how.forget(p)
 		case how.Lenient || refusal != nil:
@@ -176,8 +176,8 @@ func (how Takeover) await(ctx context.Context, outcome <-chan error) (left, canc
 	}
 }
 
-// beginStop returns a channel that gives nil once p stands for nothing that runs under
-// this store, or else the reason why it may.
+// beginStop starts to stop p's tree. The channel gives nil once nothing of it runs under this
+// store, or else the reason why something may.
 func (how Takeover) beginStop(p predecessor) <-chan error {
 	alive, err := p.running()
 	if len(alive) > 0 && how.Listener != nil {

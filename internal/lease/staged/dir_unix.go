@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/fencepost/fencepost/internal/sys/dirsync"
+	"github.com/fencepost/fencepost/internal/sys/fileaccess"
 )
 
 var errMountPoint = errors.New("it is a mount point, as a bind-mounted file is, and so cannot be replaced; mount its directory instead")
@@ -131,4 +132,27 @@ func inodeOf(path string) (uint64, error) {
 	var st unix.Stat_t
 	err := unix.Stat(path, &st)
 	return st.Ino, dir{}.fail("stat", path, err)
+}
+
+// IsReadOnly reports whether the file at path is marked read-only, or is not this
+// user's to write in place.
+func IsReadOnly(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && (info.Mode()&0o222 == 0 || errors.Is(unix.Access(path, unix.W_OK), unix.EACCES))
+}
+
+// copyAccess gives f the access of the file that it replaces, if there is one.
+func (d dir) copyAccess(name string, f *os.File) (ownerChanged bool, _ error) {
+	var old, own unix.Stat_t
+	if replaces, err := d.replaces(name, &old); !replaces {
+		return false, err
+	}
+	access, err := fileaccess.Read(d.fd, filepath.Join(d.path, name), &old)
+	if err == nil {
+		err = access.Apply(f)
+	}
+	if err == nil {
+		err = d.fail("stat", name, unix.Fstat(int(f.Fd()), &own))
+	}
+	return own.Uid != old.Uid, err
 }

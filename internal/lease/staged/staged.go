@@ -123,7 +123,7 @@ func Create(target string, guarded bool) (_ *File, err error) {
 		return nil, err
 	}
 
-	// Missing parents wait for Commit, so that a refused write leaves none.
+	// Missing parents are made only by Commit, so that a refused write leaves none behind.
 	parent := f.parent()
 	f.Temp = Temp{Dir: parent.path, ID: newID(guarded)}
 	if f.Temp.DirIno, err = inodeOf(parent.path); err != nil {
@@ -232,8 +232,9 @@ func (f *File) Commit() (err error) {
 		}
 		f.dirs = append(f.dirs, next)
 	}
-	// The source goes by path, as it does in Revoke. If its directory is moved,
-	// so that Revoke finds nothing to remove, the rename finds nothing either.
+	// The rename names its source by path, as Revoke does, and not through a pinned directory. So
+	// if the directory is moved and Revoke finds nothing to remove, the rename finds nothing
+	// either.
 	if err := f.Hold(); err != nil {
 		return err
 	}

@@ -10,15 +10,17 @@ import (
 	"github.com/fencepost/fencepost/internal/lease/presence"
 )
 
-// A container that is killed takes the keeper with it, so the record stays, and from the next
-// container no scan can show that the tree has gone. But when process 1 dies, the kernel kills
-// all the others. So a wrapper that is process 1 keeps a beacon, named by its tree's id.
+// When a container is killed, its keeper dies too and leaves its record behind, and a scan from the
+// next container cannot show that the tree has gone. But the kernel kills every process of a
+// container when process 1 dies. So a wrapper that is process 1 keeps a lock file here, named by
+// its tree's id, and an unlocked file proves that the tree is gone.
 const initsDir = "inits"
 
 func inits(store string) presence.Dir { return presence.Dir(filepath.Join(store, initsDir)) }
 
-// TieToContainer lights that beacon, if this process is process 1. It stays lit until the
-// process ends, and a later wrapper removes it. Without it there is only one proof fewer.
+// TieToContainer takes that lock, if this process is process 1. The lock is held until the process
+// ends, and a later wrapper removes the file. A failure is ignored, since it costs only this one
+// proof.
 func TieToContainer(store string, marks childproc.Marks) {
 	if os.Getpid() != 1 {
 		return
@@ -30,10 +32,11 @@ func TieToContainer(store string, marks childproc.Marks) {
 		}
 		return err
 	})
-	_ = inits(store).Beacon(marks.ID).Light()
+	_ = inits(store).LockFile(marks.ID).Lock()
 }
 
-// containerHasEnded is false in a copy of the store, where the beacon is only a copy too.
+// containerHasEnded reports whether that lock is free. It says no in a copy of the store, because a
+// copied lock file is never locked.
 func (f File) containerHasEnded(r Record) bool {
 	life, _ := inits(f.Store).Probe(r.Marks.ID, nil)
 	return life == presence.Dead && r.StoreInode == inodeOf(f.Store)

@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/fencepost/fencepost/internal/childproc"
-	"github.com/fencepost/fencepost/internal/lease/presence"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
+	"github.com/fencepost/fencepost/internal/sys/process"
 )
 
 const (
@@ -137,15 +137,15 @@ func (f File) Survivors(r Record) ([]childproc.Process, error) {
 	return alive, err
 }
 
-func keeperToRecord() (keeper presence.Process) {
+func keeperToRecord() (keeper process.Identity) {
 	if childproc.EndsWithKeeper {
-		keeper, _ = presence.FindProcess(os.Getpid())
+		keeper, _ = process.Find(os.Getpid())
 	}
 	return keeper
 }
 
-// WithRoster returns the marks of the tree whose record is at path, with the place where a
-// keeper on macOS lists its processes.
+// WithRoster returns the marks of the tree whose record is at path, with the path of the file in
+// which a keeper on macOS lists the tree's processes.
 func WithRoster(marks childproc.Marks, path string) childproc.Marks {
 	return marks.WithRoster(path + rosterSuffix)
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/lease/presence"
+	"github.com/fencepost/fencepost/internal/sys/process"
 )
 
 // keeperSample is a record from Windows. Every later version must read it.
@@ -17,7 +17,7 @@ var keeperSample string
 func TestStoredRecordNamesItsKeeper(t *testing.T) {
 	record, err := decode([]byte(keeperSample))
 	require.NoError(t, err)
-	require.Equal(t, presence.Process{PID: 4321, Started: 99, Space: "elsewhere"}, record.Keeper)
+	require.Equal(t, process.Identity{PID: 4321, Started: 99, Space: "elsewhere"}, record.Keeper)
 	_, err = File{}.Survivors(record)
 	require.Error(t, err, "another computer's keeper cannot be seen to have ended")
 }

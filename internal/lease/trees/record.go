@@ -12,17 +12,16 @@ import (
 	"slices"
 
 	"github.com/fencepost/fencepost/internal/childproc"
-	"github.com/fencepost/fencepost/internal/lease/presence"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/sys/process"
 )
 
 const format = "lease-tree/1"
 
-// A Record says that a command may be running under the token that is its file's
-// name. Its JSON, on one line, is a stored format. A record of version 165fe8a has
-// only the first four fields.
+// A Record says that a command may be running under the token that is its file's name. Its JSON, on
+// one line, is a stored format. A record of version 165fe8a has only the first four fields.
 type Record struct {
 	Format string `json:"format"`
 	// Store is the path at which the keeper had the store.
@@ -35,7 +34,7 @@ type Record struct {
 	// StoreInode tells the keeper's store from a later one at the same path.
 	StoreInode resource.Inode `json:"storeInode,omitzero"`
 	// Keeper is set where the system ends a tree with its keeper, as Windows does.
-	Keeper presence.Process `json:"keeper,omitzero"`
+	Keeper process.Identity `json:"keeper,omitzero"`
 }
 
 // checksumKey starts the last member of a record, a CRC-32 of all that precedes it.
@@ -72,9 +71,9 @@ func decode(line []byte) (Record, error) {
 
 // Scope returns what the tree's lease was for.
 //
-// A record of version 165fe8a has no view. Its files still have the names that it
-// gives, unless the store or one of their directories has moved. In that case, as
-// when two views differ, they may be any file.
+// A record of version 165fe8a has no hash of the store's path. Its files still have the names that
+// it gives, unless the store or one of their directories has moved. In that case it gets a hash
+// that matches no store, so that it conflicts with a claim on any file.
 func (r Record) Scope() rules.Scope {
 	if r.Granted != nil {
 		return *r.Granted
@@ -87,10 +86,10 @@ func (r Record) Scope() rules.Scope {
 		store, storeErr := resolve.Path(r.Store)
 		dir, dirErr := resolve.Path(filepath.Dir(key.Label))
 		if storeErr != nil || dirErr != nil || dir.Label != filepath.Dir(key.Label) {
-			scope.View = rules.ViewOf(resource.Key{}) // no store is at the empty path
+			scope.StorePathHash = rules.HashStorePath(resource.Key{}) // no store is at the empty path
 			break
 		}
-		scope.View = rules.ViewOf(store)
+		scope.StorePathHash = rules.HashStorePath(store)
 	}
 	return scope
 }

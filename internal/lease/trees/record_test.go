@@ -23,7 +23,7 @@ func TestStoredRecordGivesTheGrantsOwnScope(t *testing.T) {
 	record, err := decode([]byte(sample))
 	require.NoError(t, err)
 	key := resource.Key{Kind: resource.KindFile, Name: "/srv/app/out", Label: "/srv/app/out"}
-	require.Equal(t, rules.Scope{Keys: []resource.Key{key}, View: 77}, record.Scope())
+	require.Equal(t, rules.Scope{Keys: []resource.Key{key}, StorePathHash: 77}, record.Scope())
 	require.EqualValues(t, uint64(8176554578559643687), record.Marks.ID)
 }
 

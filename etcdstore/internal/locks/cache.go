@@ -15,43 +15,43 @@ import (
 	"github.com/fencepost/fencepost/internal/lease/rules"
 )
 
-// A view is what a claimant knows of the claims under one lock, or under all. It may be
+// A cache is what a claimant knows of the claims under one lock, or under all. It may be
 // out of date, so every write that follows from it is conditional.
-type view struct {
+type cache struct {
 	store *Store
-	// prefix is that of the keys in view.
+	// prefix is that of the keys in the cache.
 	prefix string
-	// revision is the one that the view is complete up to. At 0, the view is empty.
+	// revision is the one that the cache is complete up to. At 0, the cache is empty.
 	revision int64
-	claims   map[string]sighting // by key
-	renewals map[string]renewal  // by key
+	claims   map[string]cachedClaim // by key
+	renewals map[string]renewal     // by key
 }
 
-// A renewal is such a key, and since when it has been seen at that revision.
+// A renewal is a lease's renewal key, and since when it has been seen at that revision.
 type renewal struct {
 	*mvccpb.KeyValue
 	since time.Duration
 }
 
-// A sighting is a claim, and since when it has been seen at that revision.
-type sighting struct {
+// A cachedClaim is a claim, and since when it has been seen at that revision.
+type cachedClaim struct {
 	*claim
 	since time.Duration
 }
 
-func (s *Store) newView(locks []resource.Key) *view {
-	v := &view{store: s, prefix: s.cluster.Key(area) + "/"}
+func (s *Store) newCache(locks []resource.Key) *cache {
+	v := &cache{store: s, prefix: s.cluster.Key(area) + "/"}
 	if len(locks) == 1 {
 		v.prefix = s.cluster.Key(area, locks[0].Name) + "/"
 	}
 	return v
 }
 
-// widen takes in all locks if a claim in view is for another one too. The rules ask whether
+// widen takes in all locks if a claim in the cache is for another one too. The rules ask whether
 // such a waiter's turn has come, and such a lease may have its renewals under the other lock.
-// It reports whether the view must be read again.
-func (v *view) widen() bool {
-	all := v.store.newView(nil).prefix
+// It reports whether the cache must be read again.
+func (v *cache) widen() bool {
+	all := v.store.newCache(nil).prefix
 	if v.prefix == all || !slices.ContainsFunc(slices.Concat(v.inOrder(held), v.inOrder(waiting)), func(c *claim) bool { return len(c.Locks) > 1 }) {
 		return false
 	}
@@ -59,7 +59,7 @@ func (v *view) widen() bool {
 	return true
 }
 
-func (v *view) read(ctx context.Context) error {
+func (v *cache) read(ctx context.Context) error {
 	answer, err := v.store.cluster.Read(ctx, v.prefix, clientv3.WithPrefix())
 	if err != nil {
 		return err
@@ -67,18 +67,18 @@ func (v *view) read(ctx context.Context) error {
 	return v.replace(answer.Kvs, answer.Header.Revision)
 }
 
-// get is the operation that reads the view in a transaction, as its last.
-func (v *view) get() clientv3.Op { return clientv3.OpGet(v.prefix, clientv3.WithPrefix()) }
+// get is the operation that reads the cache in a transaction, as its last.
+func (v *cache) get() clientv3.Op { return clientv3.OpGet(v.prefix, clientv3.WithPrefix()) }
 
 // takeFrom takes the answer to get.
-func (v *view) takeFrom(answer *clientv3.TxnResponse) error {
+func (v *cache) takeFrom(answer *clientv3.TxnResponse) error {
 	last := answer.Responses[len(answer.Responses)-1].Response.(*etcdserverpb.ResponseOp_ResponseRange)
 	return v.replace(last.ResponseRange.Kvs, answer.Header.Revision)
 }
 
-func (v *view) replace(kvs []*mvccpb.KeyValue, revision int64) error {
+func (v *cache) replace(kvs []*mvccpb.KeyValue, revision int64) error {
 	before, renewals := v.claims, v.renewals
-	v.claims, v.renewals, v.revision = make(map[string]sighting, len(kvs)), map[string]renewal{}, revision
+	v.claims, v.renewals, v.revision = make(map[string]cachedClaim, len(kvs)), map[string]renewal{}, revision
 	for _, kv := range kvs {
 		if seen, ok := before[string(kv.Key)]; ok && seen.revision == kv.ModRevision {
 			v.claims[string(kv.Key)] = seen
@@ -91,8 +91,8 @@ func (v *view) replace(kvs []*mvccpb.KeyValue, revision int64) error {
 	return nil
 }
 
-// apply takes in the events of a watch, which may be older than the view.
-func (v *view) apply(events []*clientv3.Event) error {
+// apply takes in the events of a watch, which may be older than the cache.
+func (v *cache) apply(events []*clientv3.Event) error {
 	known := v.revision
 	for _, e := range events {
 		if e.Kv.ModRevision <= known {
@@ -109,29 +109,30 @@ func (v *view) apply(events []*clientv3.Event) error {
 	return nil
 }
 
-// add reads the clock after the claim has arrived, and so after its holder sent it.
-func (v *view) add(kv *mvccpb.KeyValue) error {
+// add stores a key that has just arrived. It reads the clock now, which is after the holder sent
+// the write, so the holder's own count of its TTL always ends first.
+func (v *cache) add(kv *mvccpb.KeyValue) error {
 	if isRenewal(kv) {
 		v.renewals[string(kv.Key)] = renewal{kv, v.store.now()}
 		return nil
 	}
 	c, err := decode(kv)
 	if err == nil {
-		v.claims[string(kv.Key)] = sighting{c, v.store.now()}
+		v.claims[string(kv.Key)] = cachedClaim{c, v.store.now()}
 	}
 	return err
 }
 
-// renewed adds its last renewal to a sighting, which then counts from the later of the two.
-func (v *view) renewed(seen sighting) sighting {
+// renewed adds its last renewal to a cachedClaim, which then counts from the later of the two.
+func (v *cache) renewed(seen cachedClaim) cachedClaim {
 	if r, ok := v.renewals[v.store.renewalKey(seen.claim)]; ok {
-		return sighting{seen.renewedBy(r.KeyValue), max(seen.since, r.since)}
+		return cachedClaim{seen.renewedBy(r.KeyValue), max(seen.since, r.since)}
 	}
 	return seen
 }
 
 // inOrder returns each claim with that role once, oldest first.
-func (v *view) inOrder(role string) (claims []*claim) {
+func (v *cache) inOrder(role string) (claims []*claim) {
 	for _, seen := range v.claims {
 		if seen.role == role {
 			claims = append(claims, v.renewed(seen).claim)
@@ -143,7 +144,7 @@ func (v *view) inOrder(role string) (claims []*claim) {
 
 // state is for the rules, at time 0. Every lease that is stored counts as live, unless
 // leftOut is true of it.
-func (v *view) state(leftOut func(*claim) bool) *rules.State {
+func (v *cache) state(leftOut func(*claim) bool) *rules.State {
 	var grants []*rules.Grant
 	for _, c := range v.inOrder(held) {
 		if leftOut == nil || !leftOut(c) {
@@ -158,8 +159,8 @@ func (v *view) state(leftOut func(*claim) bool) *rules.State {
 }
 
 // inTheWay returns the leases that leave no room for a, oldest first.
-func (v *view) inTheWay(state *rules.State, a *rules.Ask) (leases []sighting) {
-	byToken := map[rules.Token]sighting{}
+func (v *cache) inTheWay(state *rules.State, a *rules.Ask) (leases []cachedClaim) {
+	byToken := map[rules.Token]cachedClaim{}
 	for _, seen := range v.claims {
 		if seen.role == held {
 			byToken[seen.token()] = seen

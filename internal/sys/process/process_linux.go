@@ -1,4 +1,4 @@
-package presence
+package process
 
 import (
 	"errors"
@@ -27,21 +27,45 @@ func readSpace() string {
 	return strings.Join(append([]string{pids}, strings.Fields(string(offsets))...), " ")
 }
 
-// inspect returns the start time of a process that is Alive.
-func inspect(pid int) (started uint64, _ Life) {
+// inspect returns the start time of a process that is alive.
+func inspect(pid int) (started uint64, _ life) {
 	// A process that /proc does not list may only be hidden.
 	if errors.Is(unix.Kill(pid, 0), unix.ESRCH) {
-		return 0, Dead
+		return 0, dead
 	}
 	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
-		return 0, Unknown // this /proc is another namespace's
+		return 0, unknown // this /proc is another namespace's
 	}
 	switch stat, err := procfs.StatOf(pid); {
 	case err != nil:
-		return 0, Unknown
+		return 0, unknown
 	case stat.Dead:
-		return 0, Dead
+		return 0, dead
 	default:
-		return stat.Started, Alive
+		return stat.Started, alive
 	}
+}
+
+// Parent returns 0 if it cannot tell.
+func Parent(pid int) int {
+	stat, _ := procfs.StatOf(pid)
+	return stat.Parent
+}
+
+// Program prefers the executable to the process's name, which for a shell is its script's.
+func Program(pid int) string {
+	if path, err := os.Readlink(procfs.Path(pid, "exe")); err == nil {
+		return baseName(path)
+	}
+	name, _ := procfs.Read(pid, "comm")
+	return baseName(strings.TrimSpace(string(name)))
+}
+
+// Arguments returns nil if it cannot tell.
+func Arguments(pid int) []string {
+	data, _ := procfs.Read(pid, "cmdline")
+	if len(data) == 0 {
+		return nil
+	}
+	return strings.Split(strings.TrimSuffix(string(data), "\x00"), "\x00")
 }

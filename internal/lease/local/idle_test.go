@@ -63,7 +63,7 @@ func (g *stage) join(ask rules.Ask) *actor {
 	return a
 }
 
-// queue returns n waiters for the lock "a", after the sleepers' places have lapsed.
+// queue returns n waiters for the lock "a", after the idle waiters' places have lapsed.
 func (g *stage) queue(n int) (actors []*actor) {
 	for range n {
 		actors = append(actors, g.join(askFor("a")))
@@ -82,11 +82,11 @@ func TestOnlyWaitersNearTheFrontLookOften(t *testing.T) {
 	for range quickLooks {
 		actors[0].look()
 	}
-	require.Equal(t, awakeInterval, actors[0].pause)
+	require.Equal(t, activeInterval, actors[0].pause)
 	require.Equal(t, (nearFront+3)*sleepPerPlace, actors[nearFront+3].pause)
 }
 
-func TestSleepersAreCountedAndFrozenWaitersAreNot(t *testing.T) {
+func TestIdleWaitersAreCountedAndFrozenWaitersAreNot(t *testing.T) {
 	g := newStage(t)
 	s := g.open()
 	claim(t, s, "a")
@@ -108,18 +108,18 @@ func TestSleepersAreCountedAndFrozenWaitersAreNot(t *testing.T) {
 
 	g.pass(time.Second)
 	requireWaiting(4)
-	g.pass(overslept)
+	g.pass(longestIdle)
 	requireWaiting(0)
 }
 
-func TestSleepersAreRungAndServedInOrderThoughTheLastLooksFirst(t *testing.T) {
+func TestIdleWaitersAreRungAndServedInOrderThoughTheLastLooksFirst(t *testing.T) {
 	g := newStage(t)
 	s := g.open()
 	token, actors := claim(t, s, "a"), g.queue(2*nearFront)
 	last := actors[len(actors)-1]
 	for i, a := range actors {
 		require.NoError(t, s.Release(ctx, token))
-		require.True(t, a.wait.bell.Wait(0), i)
+		require.True(t, a.wait.waker.Wait(0), i)
 		if a != last {
 			require.Zero(t, last.look(), i)
 		}
@@ -128,7 +128,7 @@ func TestSleepersAreRungAndServedInOrderThoughTheLastLooksFirst(t *testing.T) {
 	}
 }
 
-func TestAFrozenSleeperDelaysANewcomerForOneLifeOfAPlace(t *testing.T) {
+func TestAFrozenIdleWaiterDelaysANewcomerForOneLifeOfAPlace(t *testing.T) {
 	g := newStage(t)
 	s := g.open()
 	token, actors := claim(t, s, "a"), g.queue(nearFront+1)
@@ -136,19 +136,19 @@ func TestAFrozenSleeperDelaysANewcomerForOneLifeOfAPlace(t *testing.T) {
 		require.NoError(t, a.store.Close())
 	}
 	require.NoError(t, s.Release(ctx, token))
-	require.True(t, actors[nearFront].wait.bell.Wait(0))
+	require.True(t, actors[nearFront].wait.waker.Wait(0))
 	_, err := s.TryAcquire(ctx, askFor("a"))
 	require.ErrorIs(t, err, backend.ErrHeld)
 	g.pass(rules.PlaceLife)
 	claim(t, s, "a")
 }
 
-func TestADeadSleeperDelaysNobodyAndLeavesNoFile(t *testing.T) {
+func TestADeadIdleWaiterDelaysNobodyAndLeavesNoFile(t *testing.T) {
 	g := newStage(t)
 	s := g.open()
 	token, actors := claim(t, s, "a"), g.queue(nearFront+6)
 	for _, a := range actors {
-		a.store.beacon.Close(false)
+		a.store.lockFile.Close(false)
 	}
 	require.NoError(t, s.Release(ctx, token))
 	claim(t, s, "a")
@@ -157,7 +157,7 @@ func TestADeadSleeperDelaysNobodyAndLeavesNoFile(t *testing.T) {
 	require.Empty(t, marks)
 }
 
-func TestAReaderStaysBehindAWriterThatIsAsleep(t *testing.T) {
+func TestAReaderStaysBehindAWriterThatIsIdle(t *testing.T) {
 	g := newStage(t)
 	s := g.open()
 	reading := askFor("a")
@@ -175,33 +175,33 @@ func TestAReaderStaysBehindAWriterThatIsAsleep(t *testing.T) {
 	require.NotZero(t, readers[0].look())
 }
 
-func TestASleeperIsWokenByItsContextAndByClose(t *testing.T) {
+func TestAnIdleWaiterIsWokenByItsContextAndByClose(t *testing.T) {
 	g := newStage(t)
 	claim(t, g.open(), "a")
 	a := g.join(askFor("a"))
 	waiting, cancel := context.WithCancel(ctx)
 	defer a.store.wakeWhenDone(waiting, &a.wait)()
 	cancel()
-	testhelpers.Until(t, "the bell rings", func() bool { return a.wait.bell.Wait(0) })
+	testhelpers.Until(t, "the waiter is woken", func() bool { return a.wait.waker.Wait(0) })
 	require.NoError(t, a.store.Close())
-	require.True(t, a.wait.bell.Wait(0))
+	require.True(t, a.wait.waker.Wait(0))
 }
 
-func TestASleeperLooksOnceMoreBeforeItTimesOut(t *testing.T) {
+func TestAnIdleWaiterLooksOnceMoreBeforeItTimesOut(t *testing.T) {
 	g := newStage(t)
 	s := g.open()
 	claim(t, s, "a")
 	token := claim(t, s, "b")
-	for range mostAwake {
+	for range mostActive {
 		g.join(askFor("a"))
 	}
-	sleeper := g.join(askFor("b"))
-	require.True(t, sleeper.wait.asleep)
+	idler := g.join(askFor("b"))
+	require.True(t, idler.wait.idle)
 	require.NoError(t, s.Release(ctx, token))
 
 	late, cancel := context.WithTimeout(ctx, 0)
 	defer cancel()
-	granted, _, err := sleeper.store.takeTurn(late, &sleeper.ask, &sleeper.wait)
+	granted, _, err := idler.store.takeTurn(late, &idler.ask, &idler.wait)
 	require.NoError(t, err)
 	require.Greater(t, granted.Token, token)
 }

@@ -1,48 +1,54 @@
 package local
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/fnv"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/childproc"
 	"github.com/fencepost/fencepost/internal/lease/leaselog"
 	"github.com/fencepost/fencepost/internal/lease/presence"
 	"github.com/fencepost/fencepost/internal/lease/trees"
+	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
+	"github.com/fencepost/fencepost/internal/sys/draft"
 )
 
 // dateSlack is how far two readings of one date may differ.
 const dateSlack = time.Second
 
-// A witness tells a restart from a container or another machine that shares the
+// A bootChecker tells a restart from a container or another machine that shares the
 // store. The log calls it with the store's mutex held, and only when it rotates or
 // meets another boot id.
-type witness struct {
+type bootChecker struct {
 	store *Store
 	clock bootclock.Clock
 	// outlasted is the boot whose leases the last check found to have run out.
 	outlasted *bootNote
 }
 
-func (w *witness) thisBoot() bootNote {
+func (w *bootChecker) thisBoot() bootNote {
 	return bootNote{
 		Boot: w.clock.Boot, Machine: bootclock.MachineID(), Masked: w.clock.Masked,
 		OwnDisk: bootclock.OnOwnDisk(w.store.dir), Started: time.Now().UTC().Add(-w.clock.Now()),
 	}
 }
 
-// Register implements [leaselog.Witness]. It writes once in each boot, and again
+// Register implements [leaselog.BootChecker]. It writes once in each boot, and again
 // after the date has been set.
-func (w *witness) Register() error {
+func (w *bootChecker) Register() error {
 	self := w.thisBoot()
 	if _, err := os.Stat(w.store.dir); err != nil {
 		return nil // the store was deleted, as the log is about to find out
 	}
-	// The seal is about to change the segment's date, so keep what that date told us.
+	// The seal is about to change the segment's modification time, from which the last boot's start
+	// was worked out. So note that boot too.
 	notes := []*bootNote{w.outlasted, &self}
 	w.outlasted = nil
 	for _, note := range notes {
@@ -56,8 +62,8 @@ func (w *witness) Register() error {
 	return nil
 }
 
-// Masked implements [leaselog.Witness].
-func (w *witness) Masked(boot string) bool {
+// Masked implements [leaselog.BootChecker].
+func (w *bootChecker) Masked(boot string) bool {
 	if boot == w.clock.Boot {
 		return w.clock.Masked
 	}
@@ -65,9 +71,9 @@ func (w *witness) Masked(boot string) bool {
 	return note != nil && note.Masked
 }
 
-// SharesClock implements [leaselog.Witness]. The log's boot is this one if the two clocks read
+// SharesClock implements [leaselog.BootChecker]. The log's boot is this one if the two clocks read
 // zero at the same date. The boot's note gives that date, and so does the segment's last record.
-func (w *witness) SharesClock(last leaselog.LastUse) bool {
+func (w *bootChecker) SharesClock(last leaselog.LastUse) bool {
 	started := time.Now().Add(-w.clock.Now())
 	agrees := func(zero, written time.Time) bool {
 		const drift = 10_000 // the date and the clock part by less than one in so many
@@ -80,24 +86,24 @@ func (w *witness) SharesClock(last leaselog.LastUse) bool {
 	return err == nil && agrees(info.ModTime().Add(-last.Clock), info.ModTime())
 }
 
-// CheckOver implements [leaselog.Witness].
-func (w *witness) CheckOver(last leaselog.LastUse) error {
-	sign, err := w.signOfLife(last)
+// CheckOver implements [leaselog.BootChecker].
+func (w *bootChecker) CheckOver(last leaselog.LastUse) error {
+	evidence, err := w.evidenceOfLife(last)
 	if err != nil {
 		return fmt.Errorf("cannot tell whether another boot still uses %s: %w", w.store.dir, err)
 	}
-	if sign != "" {
+	if evidence != "" {
 		return fmt.Errorf("%s is in use under another boot id: %s; use a store from one machine or container only, or once no lease is in use, delete %s",
-			w.store.dir, sign, filepath.Dir(last.Segment))
+			w.store.dir, evidence, filepath.Dir(last.Segment))
 	}
 	return nil
 }
 
-// signOfLife returns what shows, or leaves open, that the log's last boot is alive.
-func (w *witness) signOfLife(last leaselog.LastUse) (string, error) {
+// evidenceOfLife returns what shows, or leaves open, that the log's last boot is alive.
+func (w *bootChecker) evidenceOfLife(last leaselog.LastUse) (string, error) {
 	s, self := w.store, w.thisBoot()
-	for _, g := range s.folded.Grants {
-		if g.Tied && s.life(g.Beacon) == presence.Alive {
+	for _, g := range s.replayed.Grants {
+		if g.Tied && s.life(g.ClientID) == presence.Alive {
 			return fmt.Sprintf("the holder of token %d is running", g.Token), nil
 		}
 	}
@@ -114,15 +120,15 @@ func (w *witness) signOfLife(last leaselog.LastUse) (string, error) {
 		return "this process cannot read the boot id, and the dates show neither the same boot nor a restart (a claim from outside its sandbox brings them up to date)", nil
 	}
 
-	// One kernel has two ids only through a container, and its clock never goes back.
+	// A kernel shows two boot ids only if a container masks one, and its clock never goes back.
 	maybeThisKernel := (self.Boot == "" || self.Masked || other.Masked || self.Boot == other.Boot) && last.Clock <= w.clock.Now()+leaselog.ClockSlack
 	otherMachine := self.Machine != "" && other.Machine != "" && self.Machine != other.Machine
 	oneMachine := !otherMachine && self.OwnDisk && other.OwnDisk
 	if oneMachine && !maybeThisKernel {
 		return "", nil // a restart
 	}
-	// A container never takes the store from its host, even between two leases. The
-	// dates tell its host from an earlier boot, or from the source of a copy.
+	// A container must never take the store from its host, even between two leases. Only the dates
+	// can tell the host from an earlier boot, or from the machine that the store was copied from.
 	startedApart := otherMachine && other.Started.Sub(self.Started).Abs() > time.Minute
 	if maybeThisKernel && self.Masked && !other.Masked && !stoppedBeforeWeStarted && !startedApart {
 		return "the boot id here is a container's and not the kernel's, so it does not show a restart", nil
@@ -133,19 +139,20 @@ func (w *witness) signOfLife(last leaselog.LastUse) (string, error) {
 		now = min(now, w.clock.Now())
 	}
 	var left time.Duration
-	for _, g := range s.folded.Grants {
-		// Another machine's locks cannot be seen, so there an unlocked beacon proves nothing.
-		if dead := oneMachine && g.Tied && s.life(g.Beacon) == presence.Dead; !dead {
+	for _, g := range s.replayed.Grants {
+		// Another machine's locks cannot be seen, so there an unlocked lock file proves nothing.
+		if dead := oneMachine && g.Tied && s.life(g.ClientID) == presence.Dead; !dead {
 			left = max(left, g.Expires-now)
 		}
 	}
 	if left > 0 {
 		return fmt.Sprintf("another machine or container has leases that run for %v more", left.Truncate(time.Second)+time.Second), nil
 	}
-	// The next segment forgets that boot's writes in flight, and a writer may only be frozen.
-	// A failure to call them off does not matter in a copy of the store, which no such writer reaches.
+	// Call off that boot's writes in flight, since the next segment forgets them and a writer may
+	// only be frozen. In a copy of the store a failure does not matter, because no such writer can
+	// reach the copy.
 	copied := !maybeThisKernel && self.OwnDisk && other.OwnDisk
-	if err := s.revokeAmong(s.folded.Intents, everyIntent); err != nil && !copied {
+	if err := s.revokeAmong(s.replayed.Intents, everyIntent); err != nil && !copied {
 		return "", err
 	}
 	w.outlasted = &other
@@ -153,7 +160,7 @@ func (w *witness) signOfLife(last leaselog.LastUse) (string, error) {
 }
 
 // describe returns what is known of the log's last boot.
-func (w *witness) describe(last leaselog.LastUse) (bootNote, error) {
+func (w *bootChecker) describe(last leaselog.LastUse) (bootNote, error) {
 	note, err := readNote(w.store.dir, last.Boot)
 	if err != nil {
 		return bootNote{}, err
@@ -165,7 +172,8 @@ func (w *witness) describe(last leaselog.LastUse) (bootNote, error) {
 		started = info.ModTime().Add(-last.Clock)
 	}
 	if note == nil {
-		// Version 165fe8a left no note, and a power failure can lose one. Most likely this machine has restarted.
+		// The first release left no note, and a power failure can lose one. Most likely this
+		// machine has restarted.
 		return bootNote{Boot: last.Boot, OwnDisk: true, Started: started}, nil
 	}
 	if !last.Sealed && started.After(note.Started) && note.keptItsDate(w.store.dir) {
@@ -191,4 +199,81 @@ func markedProcesses(store, boot string) []childproc.Process {
 		}
 	}
 	return nil
+}
+
+// A bootNote says what the log cannot about a boot that has used the store. Its JSON
+// is a stored format, in boots/. It is not synced: a note that a power failure loses was
+// of a boot that is over.
+type bootNote struct {
+	Boot    string `json:"boot"`
+	Machine string `json:"machine"`
+	// Masked says that the boot id was a container's.
+	Masked bool `json:"masked"`
+	// OwnDisk is false if the store was in a folder that another kernel may share.
+	OwnDisk bool `json:"ownDisk"`
+	// Started is the date at which the boot's clock read zero.
+	Started time.Time `json:"started"`
+	Written time.Time `json:"written"`
+}
+
+func notePath(store, boot string) string {
+	sum := fnv.New64a()
+	_, _ = sum.Write([]byte(boot))
+	return filepath.Join(store, "boots", fmt.Sprintf("%016x", sum.Sum64()))
+}
+
+// readNote returns nil and no error if the boot left no whole note.
+func readNote(store, boot string) (*bootNote, error) {
+	data, err := os.ReadFile(notePath(store, boot))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var note bootNote
+	if json.Unmarshal(data, &note) != nil || note.Boot != boot {
+		return nil, nil
+	}
+	return &note, nil
+}
+
+func (n bootNote) isOnRecord(store string) bool {
+	stored, _ := readNote(store, n.Boot)
+	return stored != nil && stored.Started.Sub(n.Started).Abs() < dateSlack
+}
+
+func (n bootNote) write(store string) error {
+	path := notePath(store, n.Boot)
+	n.Written = time.Now().UTC()
+	data, err := json.Marshal(n)
+	if err != nil {
+		return err
+	}
+	dir := filepath.Dir(path)
+	if err := storedir.EnsureSubdir(dir); err != nil {
+		return err
+	}
+	pruneNotes(dir)
+	return storedir.ReplaceFile(draft.Name(filepath.Join(dir, "new-")), path, append(data, '\n'))
+}
+
+// pruneNotes keeps the newest files, and any that may be in use by a writer.
+func pruneNotes(dir string) {
+	const kept = 16
+	entries, _ := os.ReadDir(dir)
+	var files []fs.FileInfo
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > time.Hour {
+			files = append(files, info)
+		}
+	}
+	slices.SortFunc(files, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
+	for _, file := range files[min(kept, len(files)):] {
+		_ = os.Remove(filepath.Join(dir, file.Name()))
+	}
+}
+
+// keptItsDate reports whether the note's file has the date at which it was written.
+// If not, the store is a copy, and the dates of its files are those of the copying.
+func (n bootNote) keptItsDate(store string) bool {
+	info, err := os.Stat(notePath(store, n.Boot))
+	return err == nil && info.ModTime().Sub(n.Written).Abs() < dateSlack
 }

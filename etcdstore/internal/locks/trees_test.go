@@ -9,10 +9,10 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 )
 
-func TestANoticeIsReadOnlyIfItsMarkCannotBeABystanders(t *testing.T) {
+func TestASharedTreeIsReadOnlyIfItsMarkCannotBeABystanders(t *testing.T) {
 	sample, err := os.ReadFile("../../testdata/tree-1.json")
 	require.NoError(t, err)
-	n, err := decodeNotice(&mvccpb.KeyValue{Value: sample})
+	n, err := decodeTree(&mvccpb.KeyValue{Value: sample})
 	require.NoError(t, err)
 	require.EqualValues(t, 7, n.Token)
 	require.Equal(t, "db", n.Granted.Keys[0].Name)
@@ -20,7 +20,7 @@ func TestANoticeIsReadOnlyIfItsMarkCannotBeABystanders(t *testing.T) {
 	require.Empty(t, n.Marks.TempDir)
 
 	for _, common := range []string{"0", "1024", "18446744073709551615"} {
-		_, err := decodeNotice(&mvccpb.KeyValue{Value: bytes.Replace(sample, []byte("8817302295410338211"), []byte(common), 1)})
+		_, err := decodeTree(&mvccpb.KeyValue{Value: bytes.Replace(sample, []byte("8817302295410338211"), []byte(common), 1)})
 		require.ErrorContains(t, err, "damaged")
 	}
 }

@@ -1,0 +1,127 @@
+package local
+
+import (
+	"time"
+
+	"github.com/fencepost/fencepost/internal/lease/rules"
+)
+
+// A place lapses in under a second unless its waiter refreshes it, and every waiter reads what
+// every other appends. If all the waiters of a long queue kept their places active, that would fill
+// the processors. So a waiter that is far back goes idle: it sleeps for longer than its place
+// lasts. The place keeps its rank, and a mark file tells it from the place of a frozen waiter.
+// Others wake an idle waiter when its turn comes, and refresh its place for it before they would
+// overtake it. Package rules knows nothing of this.
+const (
+	// A waiter goes idle if nearFront others wait ahead of it for its resources, or if mostActive
+	// wait ahead of it for anything.
+	nearFront  = 16
+	mostActive = 64
+	// A sleep lasts sleepPerPlace for each waiter ahead, up to longestSleep.
+	sleepPerPlace = 30 * time.Millisecond
+	longestSleep  = 3 * time.Second
+	// longestIdle is how long after its place has lapsed an idle waiter is taken to be frozen.
+	longestIdle = 2 * longestSleep
+)
+
+// mayBeIdle reports whether a place is about to lapse, or lapsed only a short while ago. An active
+// waiter would have refreshed it by then.
+func (s *Store) mayBeIdle(p *rules.Place) bool {
+	return !p.Active(s.now+activeInterval) && p.Active(s.now-longestIdle)
+}
+
+// isWaiting reports whether a place is active, or its waiter is idle.
+func (s *Store) isWaiting(p *rules.Place) bool {
+	return p.Active(s.now) || s.mayBeIdle(p) && s.live.IsIdle(p.ID)
+}
+
+// line returns the queue with the recently lapsed places counted in, since their waiters may only
+// be idle. It leaves out the places in passed.
+func (s *Store) line(passed map[uint64]bool) rules.Line {
+	return s.state.Line(s.now, func(p *rules.Place) bool { return p.Active(s.now-longestIdle) && !passed[p.ID] })
+}
+
+// reactivate refreshes an idle waiter's place for it, and wakes it. It removes the mark, so that if
+// the waiter is in fact frozen, it delays others only until the place lapses again.
+func (s *Store) reactivate(p *rules.Place) error {
+	if !s.mayBeIdle(p) || !s.live.IsIdle(p.ID) {
+		return nil
+	}
+	if _, err := s.append(&rules.Op{Kind: rules.OpStay, ID: p.ID}); err != nil {
+		return err
+	}
+	s.live.ClearIdle(p.ID)
+	_ = s.live.Wake(p.ID)
+	return nil
+}
+
+// reactivateAhead reactivates an idle waiter that a claim would otherwise overtake, if there is
+// one.
+func (s *Store) reactivateAhead(a *rules.Ask, id uint64) error {
+	passed := map[uint64]bool{}
+	for {
+		ahead := s.line(passed).YieldsTo(&a.Scope, id)
+		if len(ahead) == 0 {
+			return nil
+		}
+		for _, p := range ahead {
+			if err := s.reactivate(p); err != nil {
+				return err
+			}
+			if current := s.state.Place(p.ID); current != nil && current.Active(s.now) {
+				return nil // one is reason enough to wait
+			}
+			passed[p.ID] = true
+		}
+	}
+}
+
+// wakeNext wakes the first few of the waiters whose turn has come. Each of them wakes more when it
+// is served, and one that is missed finds out at its next look.
+func (s *Store) wakeNext() {
+	const mostPassed = 4
+	var passed map[uint64]bool
+	for again := true; again && len(passed) <= mostPassed; {
+		again = false
+		woken := 0
+		for p := range s.line(passed).NextInLine(0) {
+			if !s.isWaiting(p) || !s.wake(p.ID) {
+				if passed == nil {
+					passed = map[uint64]bool{}
+				}
+				passed[p.ID], again = true, true
+				continue
+			}
+			woken++
+			if woken == nearFront {
+				return
+			}
+		}
+	}
+}
+
+// wake wakes a waiter, and reports false if it is known to be dead.
+func (s *Store) wake(id uint64) bool {
+	if w := s.waits[id]; w != nil {
+		w.wake()
+		return true
+	}
+	return s.live.Wake(id) == nil || !s.live.Abandoned(id)
+}
+
+// dismissLapsed clears away dead waiters whose places have lapsed. They delay nobody,
+// but their files would pile up. Of those that may be idle, it probes only a few.
+func (s *Store) dismissLapsed() {
+	few := 4
+	var probed []*rules.Place
+	for _, p := range s.state.Lapsed(s.now) {
+		if s.mayBeIdle(p) {
+			if few == 0 {
+				continue
+			}
+			few--
+		}
+		probed = append(probed, p)
+	}
+	_, _ = s.dismissDead(probed)
+}
