@@ -134,7 +134,8 @@ type Options struct {
 	// waits for an earlier attempt ends the wait.
 	Signals <-chan os.Signal
 	// OnStart is called once the command of each try runs, by the goroutine that called Run. The
-	// report is that of an open attempt, and its Processes has just the command.
+	// report is that of an open attempt, and its Processes has just the command. The attempt is
+	// not settled before OnStart returns, so that should be soon: one with Expire can be lost meanwhile.
 	OnStart func(Report)
 	// Logger gets warnings and, at level Info, what a call is waiting for. With nil,
 	// nothing is logged.

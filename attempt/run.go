@@ -52,7 +52,7 @@ func (s *Store) Run(ctx context.Context, runID string, cmd *exec.Cmd, opts Optio
 		return Report{RunID: runID}, err
 	}
 	retries := control.Retries{Count: opts.Retries, Backoff: orDefault(opts.Backoff, defaultBackoff)}
-	return exportResult(control.Run(ctx, l, runID, spec, retries, opts.started))
+	return exportResult(control.Run(ctx, l, runID, spec, retries))
 }
 
 // prepare checks the arguments of Run or Start, and turns them into what a controller runs.
@@ -69,7 +69,7 @@ func (s *Store) prepare(ctx context.Context, cmd *exec.Cmd, opts Options) (l led
 	spec = control.Spec{
 		Streams:  streams.Spec{Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr, ExtraFiles: cmd.ExtraFiles},
 		Recovery: opts.recovery(), Wait: opts.Wait, Once: opts.Once, OnceKey: opts.OnceKey, Expire: opts.Expire,
-		InWorkspace: opts.InWorkspace, WorkspaceRoot: opts.WorkspaceRoot, Publish: opts.Publish, Verify: opts.Verify,
+		InWorkspace: opts.InWorkspace, WorkspaceRoot: opts.WorkspaceRoot, Publish: opts.Publish, Verify: opts.Verify, OnStart: opts.started,
 	}
 	if opts.Log {
 		spec.LogLimit = cmp.Or(opts.LogLimit, defaultLogLimit)

@@ -7,7 +7,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/fencepost/fencepost/attempt"
-	"github.com/fencepost/fencepost/etcdstore/internal/cluster"
 	"github.com/fencepost/fencepost/etcdstore/internal/heads"
 	"github.com/fencepost/fencepost/internal/attempt/head"
 	"github.com/fencepost/fencepost/internal/attempt/ledger"
@@ -36,8 +35,8 @@ func init() { multihost.ServeKeeper(dialHeads) }
 //
 // An attempt's keeper is another process, and cannot use client. It connects as [Dial] does:
 // to the client's endpoints, with TLS if they begin with https://, and with the certificates
-// and the login that the ETCDCTL variables of this program's environment give. It connects
-// in only two cases:
+// and the login that the ETCDCTL variables of this program's environment give. If the client's
+// KV has a namespace, the keeper uses that too. It connects in only two cases:
 //
 //   - This program has died, and the keeper sends the verdict in its place. If it cannot
 //     connect, the run stays held until the next Run or Recover on this host.
@@ -63,11 +62,6 @@ func Attempts(ctx context.Context, client *clientv3.Client, prefix, localDir str
 }
 
 // dialHeads runs in a keeper, whose exit closes the client.
-func dialHeads(url string) (head.Store, error) {
-	client, prefix, err := Dial(context.Background(), url)
-	if err != nil {
-		return nil, err
-	}
-	c, err := cluster.New(client, prefix)
-	return heads.Open(c), err
+func dialHeads(address string) (head.Store, error) {
+	return heads.Dial(address, func(url string) (*clientv3.Client, string, error) { return Dial(context.Background(), url) })
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/namespace"
 
 	"github.com/fencepost/fencepost/attempt"
 	"github.com/fencepost/fencepost/etcdstore/internal/heads"
@@ -46,6 +47,16 @@ var attemptPromises = map[string]func(*site){
 		require.True(s, s.ann.mustRun(today).Skipped)
 		require.Equal(s, 2, s.ann.mustRun(plain).Epoch)
 		require.Equal(s, "1 2", s.ran())
+	},
+	"a keeper stays inside the namespace of its client": func(s *site) {
+		client, err := clientv3.New(clientv3.Config{Endpoints: s.client.Endpoints()})
+		require.NoError(s, err)
+		defer func() { _ = client.Close() }()
+		client.KV = namespace.NewKV(namespace.NewKV(client.KV, "outer #\xff/"), s.prefix)
+		tenant := s.hostOn(client)
+		tenant.mustRun(attempt.Options{Expire: time.Hour}) // It starts only once its keeper has renewed it.
+		require.Equal(s, []int{1}, tenant.epochs())
+		require.Empty(s, s.ann.epochs())
 	},
 	"a crowd on two hosts takes turns, and no epoch repeats": func(s *site) {
 		var crowd sync.WaitGroup

@@ -8,6 +8,8 @@ package heads
 import (
 	"context"
 	"fmt"
+	"net/url"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +17,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/namespace"
 
 	"github.com/fencepost/fencepost/etcdstore/internal/cluster"
 	"github.com/fencepost/fencepost/internal/attempt/head"
@@ -167,9 +170,43 @@ func (s Store) Remove(ctx context.Context, e head.Entry) error {
 // ID implements [head.Store].
 func (s Store) ID(ctx context.Context) (string, error) { return s.cluster.ID(ctx) }
 
-// Address returns a URL for etcdstore.Dial. That takes nothing but hosts and ports, so an
-// endpoint of another form, which might have a password in it, is left out.
-func (s Store) Address() string {
+// Address implements [head.Store]. It is the store's URL, and after a "#" the client's namespace.
+func (s Store) Address() string { return s.String() + "#" + url.PathEscape(namespaceOf(s.cluster.KV)) }
+
+// namespaceOf returns what a client's wrappers from package namespace put before every key. That
+// package has no way to ask, so this reads their fields, through any wrapper that embeds a KV.
+func namespaceOf(kv clientv3.KV) (prefix string) {
+	namespaced := reflect.TypeOf(namespace.NewKV(nil, "")).Elem()
+	for v := reflect.Indirect(reflect.ValueOf(kv)); v.Kind() == reflect.Struct; {
+		if v.Type() == namespaced {
+			prefix = v.FieldByName("pfx").String() + prefix
+		}
+		inner, ok := v.Type().FieldByName("KV")
+		if !ok || len(inner.Index) > 1 || inner.Type.Kind() != reflect.Interface {
+			break
+		}
+		v = reflect.Indirect(v.Field(inner.Index[0]).Elem())
+	}
+	return prefix
+}
+
+// Dial opens the store at an Address. connect is given its URL.
+func Dial(address string, connect func(url string) (client *clientv3.Client, prefix string, err error)) (head.Store, error) {
+	at := strings.LastIndex(address, "#")
+	client, prefix, err := connect(address[:at])
+	if err != nil {
+		return nil, err
+	}
+	if keys, _ := url.PathUnescape(address[at+1:]); keys != "" {
+		client.KV = namespace.NewKV(client.KV, keys)
+	}
+	c, err := cluster.New(client, prefix)
+	return Open(c), err
+}
+
+// String returns a URL for etcdstore.Dial. That takes nothing but hosts and ports, so an endpoint
+// of another form, which might have a password in it, is left out.
+func (s Store) String() string {
 	scheme := "etcd"
 	if slices.ContainsFunc(s.cluster.Endpoints(), func(endpoint string) bool { return strings.HasPrefix(endpoint, "https://") }) {
 		scheme = "etcds"
@@ -196,8 +233,6 @@ func (s Store) Endpoints() (members []string) {
 	}
 	return members
 }
-
-func (s Store) String() string { return s.Address() }
 
 func (s Store) key(e head.Entry) string {
 	if e.Earlier {

@@ -76,22 +76,31 @@ func startEpoch(starting, running context.Context, turn ledger.Turn, run journal
 	}
 
 	c.ordered = true
+	ended, announced := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(c.done)
 		defer c.letGo()
 		status, err := c.supervise(running)
+		close(ended)
+		<-announced // OnStart may count on the attempt being open.
 		c.final, c.err = c.conclude(running, status, err)
 	}()
+	keepStarting := context.AfterFunc(starting, func() { stop(whyEnded(starting)) })
 	select {
 	case <-c.started:
-		return c, c.first, nil
-	case <-c.done:
-	case <-starting.Done():
-		stop(whyEnded(starting))
-		<-c.done
+	case <-ended:
 	}
-	if c.err != nil && (c.first.State == "" || starting.Err() != nil) {
-		return nil, c.final, c.err
+	calledOff, runs := !keepStarting(), c.first.State != ""
+	func() {
+		defer close(announced) // even if OnStart panics
+		if runs {
+			spec.OnStart(c.first)
+		}
+	}()
+	if calledOff || !runs {
+		if <-c.done; c.err != nil {
+			return nil, c.final, c.err
+		}
 	}
 	return c, c.first, nil
 }

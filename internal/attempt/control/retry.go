@@ -31,10 +31,10 @@ type retry struct {
 }
 
 // Run starts an attempt and waits for it, and does so again after a failure that may be retried.
-// Each try begins with recovery, as any attempt does. onStart is called once each try's command runs.
-func Run(ctx context.Context, l ledger.Ledger, runID string, spec Spec, retries Retries, onStart func(report.Report)) (report.Report, error) {
+// Each try begins with recovery, as any attempt does.
+func Run(ctx context.Context, l ledger.Ledger, runID string, spec Spec, retries Retries) (report.Report, error) {
 	if retries.Count == 0 {
-		return runOnce(ctx, l, runID, spec, onStart)
+		return runOnce(ctx, l, runID, spec)
 	}
 	input, err := streams.MarkInput(spec.Streams)
 	if err != nil {
@@ -43,7 +43,7 @@ func Run(ctx context.Context, l ledger.Ledger, runID string, spec Spec, retries 
 	defer input.Close()
 	outputs, listener := streams.MarkOutputs(spec.Streams), spec.Recovery.Listener
 	spec.Streams.Stdin = input.Reader()
-	r, err := runOnce(ctx, l, runID, spec, onStart)
+	r, err := runOnce(ctx, l, runID, spec)
 
 	// Whatever holds the run from now on is a rival that began after us.
 	spec.Recovery = spec.Recovery.WithoutKill()
@@ -66,7 +66,7 @@ func Run(ctx context.Context, l ledger.Ledger, runID string, spec Spec, retries 
 		next, nextErr := r, ctx.Err()
 		if nextErr == nil {
 			spec.Streams.Stdin, spec.retry = input.Reader(), &retry{r.Epoch, outputs}
-			next, nextErr = runOnce(ctx, l, r.RunID, spec, onStart)
+			next, nextErr = runOnce(ctx, l, r.RunID, spec)
 		}
 		if _, began := errors.AsType[*Failure](nextErr); nextErr != nil && !began {
 			// The caller must hear of its own failure, and not that nothing was started.
@@ -81,13 +81,10 @@ func Run(ctx context.Context, l ledger.Ledger, runID string, spec Spec, retries 
 	return r, err
 }
 
-func runOnce(ctx context.Context, l ledger.Ledger, runID string, spec Spec, onStart func(report.Report)) (report.Report, error) {
+func runOnce(ctx context.Context, l ledger.Ledger, runID string, spec Spec) (report.Report, error) {
 	job, r, err := Start(ctx, ctx, l, runID, spec)
 	if err != nil {
 		return r, err
-	}
-	if !r.Skipped {
-		onStart(r)
 	}
 	return job.Wait(context.WithoutCancel(ctx)) // The end of ctx stops the job, and so ends the wait.
 }

@@ -44,6 +44,9 @@ type Spec struct {
 	InWorkspace                    bool
 	WorkspaceRoot, Publish, Verify string
 
+	// OnStart is called once the command runs, by the goroutine that called Start.
+	OnStart func(report.Report)
+
 	// retry is set by Run for every try but the first.
 	retry *retry
 }
