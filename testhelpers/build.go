@@ -6,6 +6,7 @@ import (
 	"path"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"sync"
 	"testing"
 
@@ -20,7 +21,7 @@ var builds struct {
 }
 
 // Binary returns the path of one of this module's commands, such as
-// "cmd/fencepost", built once per test binary and as it ships: without cgo.
+// "cmd/fencepost", built once and as it ships: without cgo.
 // Where there is no Go toolchain, as under Wine, FENCEPOST_TEST_BIN names a
 // directory of prebuilt commands. The test binary must run through Main.
 func Binary(t testing.TB, pkg string) string {
@@ -52,8 +53,14 @@ func buildOnce(t testing.TB, pkg, variant string, flags func() []string) string 
 	}
 	bin := filepath.Join(builds.dir, variant, programName(pkg))
 	if _, err := os.Stat(bin); err != nil {
-		args := append([]string{"build", "-buildvcs=false", "-ldflags=-s -w", "-o", bin}, flags()...)
-		cmd := exec.Command("go", append(args, module+"/"+pkg)...)
+		require.NoError(t, os.MkdirAll(filepath.Dir(bin), 0o755))
+		args := append([]string{"-buildvcs=false", "-ldflags=-s -w"}, flags()...)
+		// `go run` keeps what it links in the build cache, which `go build` does not, so all the
+		// test packages share one link. With -exec it runs `cp PROGRAM bin` and not the program.
+		cmd := exec.Command("go", slices.Concat([]string{"run", "-exec", "cp"}, args, []string{module + "/" + pkg, bin})...)
+		if runtime.GOOS == "windows" { // It has no cp.
+			cmd = exec.Command("go", slices.Concat([]string{"build", "-o", bin}, args, []string{module + "/" + pkg})...)
+		}
 		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 		out, err := cmd.CombinedOutput()
 		require.NoError(t, err, "%s", out)

@@ -17,6 +17,7 @@ import (
 )
 
 func TestTwoServersAndTheCommandLineContendAndSeeEachOther(t *testing.T) {
+	t.Parallel()
 	root := newProject(t)
 	alice := connect(t, builtServer(t, "--root", root, "--owner", "alice"))
 	bob := connect(t, builtServer(t, "--root", root, "--owner", "bob"))
@@ -53,6 +54,7 @@ func TestTwoServersAndTheCommandLineContendAndSeeEachOther(t *testing.T) {
 }
 
 func TestServersThatTakeTurnsLoseNoUpdate(t *testing.T) {
+	t.Parallel()
 	root, rounds := newProject(t), testhelpers.Size(5, 100)
 	counter := filepath.Join(root, "counter")
 	put(t, counter, "0")
@@ -74,6 +76,7 @@ func TestServersThatTakeTurnsLoseNoUpdate(t *testing.T) {
 }
 
 func TestStatusHasTheRowsOfTheCommandLine(t *testing.T) {
+	t.Parallel()
 	root := newProject(t)
 	a := startAgent(t, root, "alice")
 	a.claimWith(obj{"resources": []obj{file("src"), lock("DB")}, "why": "tidying"})
@@ -90,6 +93,7 @@ func TestStatusHasTheRowsOfTheCommandLine(t *testing.T) {
 }
 
 func TestAStaleWriterCannotHarmItsSuccessor(t *testing.T) {
+	t.Parallel()
 	root := newProject(t)
 	alice, bob := startAgent(t, root, "alice"), startAgent(t, root, "bob")
 	stale := alice.expired(file("plan.md"))
@@ -111,6 +115,7 @@ func TestAStaleWriterCannotHarmItsSuccessor(t *testing.T) {
 }
 
 func TestAnExpiredClaimWritesNothingUntilItIsRenewed(t *testing.T) {
+	t.Parallel()
 	root := newProject(t)
 	a := startAgent(t, root, "alice")
 	token := a.expired(file("a"))
@@ -122,6 +127,7 @@ func TestAnExpiredClaimWritesNothingUntilItIsRenewed(t *testing.T) {
 }
 
 func TestClaimsLastTenMinutesOrAsAsked(t *testing.T) {
+	t.Parallel()
 	a := startAgent(t, newProject(t), "alice")
 	granted := decode[claimResult](t, a.must("claim", obj{"resource": lock("a")}))
 	assert.WithinDuration(t, time.Now().Add(10*time.Minute), time.UnixMilli(granted.ExpiresAtMs), testhelpers.Patience)
@@ -135,6 +141,7 @@ func TestClaimsLastTenMinutesOrAsAsked(t *testing.T) {
 }
 
 func TestAClaimOfSeveralResourcesIsAllOrNothing(t *testing.T) {
+	t.Parallel()
 	root := newProject(t)
 	alice, bob := startAgent(t, root, "alice"), startAgent(t, root, "bob")
 	held := alice.claim(lock("db"))
@@ -147,6 +154,7 @@ func TestAClaimOfSeveralResourcesIsAllOrNothing(t *testing.T) {
 }
 
 func TestATokenNamedWithAnotherResourceDoesNothing(t *testing.T) {
+	t.Parallel()
 	root := newProject(t)
 	a := startAgent(t, root, "alice")
 	token := a.claim(file("a"))
@@ -163,6 +171,7 @@ func TestATokenNamedWithAnotherResourceDoesNothing(t *testing.T) {
 }
 
 func TestAStoreThatCannotBeReadAuthorizesNothing(t *testing.T) {
+	t.Parallel()
 	root := newProject(t)
 	a := startAgent(t, root, "alice")
 	token := a.claim(file("a"))

@@ -8,6 +8,7 @@ import (
 )
 
 func TestAWaitingClaimBlocksNoOtherCall(t *testing.T) {
+	t.Parallel()
 	root := newProject(t)
 	alice, bob := startAgent(t, root, "alice"), startAgent(t, root, "bob")
 	held := alice.claim(lock("db"))
@@ -28,6 +29,7 @@ func TestAWaitingClaimBlocksNoOtherCall(t *testing.T) {
 }
 
 func TestAWaitingClaimReportsProgress(t *testing.T) {
+	t.Parallel()
 	root := newProject(t)
 	alice, bob := startAgent(t, root, "alice"), startAgent(t, root, "bob")
 	held := alice.claimWith(obj{"resource": lock("db"), "why": "migrating"})
@@ -53,6 +55,7 @@ func TestAWaitingClaimReportsProgress(t *testing.T) {
 }
 
 func TestACancelledClaimLeavesTheQueue(t *testing.T) {
+	t.Parallel()
 	root := newProject(t)
 	alice, bob, carol := startAgent(t, root, "alice"), startAgent(t, root, "bob"), startAgent(t, root, "carol")
 	held := alice.claim(lock("db"))
@@ -74,6 +77,7 @@ func TestACancelledClaimLeavesTheQueue(t *testing.T) {
 }
 
 func TestAWaiterGetsTheClaimOfAnAgentThatWentQuiet(t *testing.T) {
+	t.Parallel()
 	root := newProject(t)
 	alice, bob := startAgent(t, root, "alice"), startAgent(t, root, "bob")
 	lost := alice.claimWith(obj{"resource": lock("db"), "ttlMs": 300})

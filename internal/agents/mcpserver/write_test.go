@@ -20,6 +20,7 @@ import (
 )
 
 func TestWriteStoresExactlyTheContent(t *testing.T) {
+	t.Parallel()
 	root := newProject(t)
 	a := startAgent(t, root, "alice")
 	token := a.claim(file("src"))
@@ -47,6 +48,7 @@ func wideToken(t *testing.T, root, dir string, flags ...string) service.Token {
 }
 
 func TestWriteStaysInsideTheRootAndOutOfTheStoreAndGit(t *testing.T) {
+	t.Parallel()
 	root := newProject(t)
 	top, store := filepath.Dir(root), filepath.Join(root, "store")
 	put(t, filepath.Join(top, "secret"), "outside")
@@ -100,6 +102,7 @@ func TestWriteStaysInsideTheRootAndOutOfTheStoreAndGit(t *testing.T) {
 }
 
 func TestWriteStaysInsideItsClaim(t *testing.T) {
+	t.Parallel()
 	root := newProject(t)
 	put(t, filepath.Join(root, "src", "a"), "claimed")
 	put(t, filepath.Join(root, "docs", "a"), "not claimed")
@@ -121,6 +124,7 @@ func TestWriteStaysInsideItsClaim(t *testing.T) {
 }
 
 func TestAClaimStaysInsideTheRoot(t *testing.T) {
+	t.Parallel()
 	root := newProject(t)
 	a := startAgent(t, root, "alice")
 	for _, path := range []string{"..", "../a", filepath.Dir(root), root + "2"} {
@@ -132,6 +136,7 @@ func TestAClaimStaysInsideTheRoot(t *testing.T) {
 }
 
 func TestARootThatIsSwappedForALinkStaysWhereItWas(t *testing.T) {
+	t.Parallel()
 	root := newProject(t)
 	outside, store := testhelpers.TempDir(t), testhelpers.TempDir(t)
 	a := startAgent(t, root, "alice", "--store", store)
@@ -159,6 +164,7 @@ func (s stepper) Err() error {
 }
 
 func TestALinkSwappedInAtAnyStepOfAWriteIsRefused(t *testing.T) {
+	t.Parallel()
 	testhelpers.SkipOnWindows(t, "a directory cannot be renamed there while a write holds it open")
 	for step := 1; ; step++ {
 		root := newProject(t)
@@ -190,6 +196,7 @@ func TestALinkSwappedInAtAnyStepOfAWriteIsRefused(t *testing.T) {
 }
 
 func TestWritesThatRaceWithALinkNeverFollowItOut(t *testing.T) {
+	t.Parallel()
 	testhelpers.SkipOnWindows(t, "a directory cannot be renamed there while a write holds it open")
 	root := newProject(t)
 	top := filepath.Dir(root)
@@ -229,6 +236,7 @@ func TestWritesThatRaceWithALinkNeverFollowItOut(t *testing.T) {
 }
 
 func TestContentOver16MiBIsRefusedAndTheServerGoesOn(t *testing.T) {
+	t.Parallel()
 	needsShippedServer(t)
 	root := newProject(t)
 	a := connect(t, builtServer(t, "--root", root))
