@@ -98,10 +98,11 @@ func EnsureSubdir(dir string) error {
 // EnsureInner creates a directory within one of a store's own, which must exist.
 func EnsureInner(dir string) error { return makeDir(dir, Share) }
 
-// ReplaceFile gives a file in a store new content in one step, by way of the free path name. The
-// file appears with the permissions that [Share] gives. It is not synced.
+// ReplaceFile gives a file in a store new content in one step, by way of a draft at name, which
+// must be this writer's alone. The file appears with the permissions that [Share] gives. It is
+// not synced.
 func ReplaceFile(name, path string, data []byte) error {
-	return draft.Replace(name, path, data, draft.Options{Prepare: func(f *os.File) error {
+	return draft.Replace(name, path, data, draft.Options{Overwrite: true, Prepare: func(f *os.File) error {
 		Share(f.Name())
 		return nil
 	}})

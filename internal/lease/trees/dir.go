@@ -72,10 +72,6 @@ func (f File) Write(granted rules.Scope, marks childproc.Marks) error {
 	if err == nil {
 		err = storedir.ReplaceFile(draft, f.Path(), line)
 	}
-	// A keeper that was killed may have left its draft, and a restored store gives its token out again.
-	if errors.Is(err, fs.ErrExist) && os.Remove(draft) == nil {
-		err = storedir.ReplaceFile(draft, f.Path(), line)
-	}
 	if err != nil {
 		return fmt.Errorf("record the command's processes: %w", err)
 	}

@@ -16,6 +16,9 @@ import (
 type Options struct {
 	// Sync makes the content durable before the file gets its name.
 	Sync bool
+	// Overwrite is for a name that only one writer can have at a time. It reuses a draft
+	// that an earlier writer left there.
+	Overwrite bool
 	// Prepare, if set, is called on the new file while it is still empty, as to set its permissions.
 	Prepare func(*os.File) error
 }
@@ -25,10 +28,14 @@ func Name(prefix string) string {
 	return fmt.Sprintf("%s%016x%016x", prefix, rand.Uint64(), rand.Uint64())
 }
 
-// Create writes a private file at name, which must be free, and closes it. If it fails after it
-// has made the file, it removes that.
+// Create writes a private file at name, and closes it. If it fails after it has opened the file,
+// it removes that.
 func Create(name string, data []byte, opts Options) error {
-	f, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	ifTaken := os.O_EXCL
+	if opts.Overwrite {
+		ifTaken = os.O_TRUNC
+	}
+	f, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|ifTaken, 0o600)
 	if err != nil {
 		return err
 	}

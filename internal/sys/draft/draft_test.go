@@ -39,10 +39,12 @@ func TestNoDraftIsLeftBehind(t *testing.T) {
 	requireFiles(t, dir, map[string]string{"file": "third"})
 }
 
-func TestAnotherWritersDraftIsLeftAlone(t *testing.T) {
+func TestAnotherWritersDraftIsOverwrittenOnlyOnRequest(t *testing.T) {
 	dir := t.TempDir()
 	name := filepath.Join(dir, "draft")
 	require.NoError(t, Create(name, []byte("theirs"), Options{}))
 	require.ErrorIs(t, Replace(name, filepath.Join(dir, "file"), []byte("ours"), Options{}), fs.ErrExist)
 	requireFiles(t, dir, map[string]string{"draft": "theirs"})
+	require.NoError(t, Replace(name, filepath.Join(dir, "file"), []byte("ours"), Options{Overwrite: true}))
+	requireFiles(t, dir, map[string]string{"file": "ours"})
 }
