@@ -10,12 +10,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fencepost/fencepost/internal/childproc/confine"
 	"github.com/fencepost/fencepost/internal/keeper"
 )
 
 // describe turns cmd into what a keeper runs, apart from its streams.
 func describe(cmd *exec.Cmd, opts Options) (keeper.Command, error) {
-	confinement, err := keeper.Confinement{Sandbox: opts.Sandbox, Writable: opts.AllowWrite, Isolate: opts.Isolate}.Checked()
+	confinement, err := confine.Confinement{Sandbox: opts.Sandbox, Writable: opts.AllowWrite, Isolate: opts.Isolate}.Checked()
 	if errors.Is(err, errors.ErrUnsupported) {
 		return keeper.Command{}, err
 	} else if err != nil {

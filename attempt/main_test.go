@@ -18,7 +18,7 @@ import (
 	"github.com/fencepost/fencepost/attemptfence"
 	"github.com/fencepost/fencepost/attemptworkspace"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
@@ -134,7 +134,7 @@ func (f *fixture) orphan(id string, epoch int, edit func(*journal.Setup)) orphan
 	ref, err := attemptworkspace.Provision(f.journal.Workspaces(), fence, hold)
 	require.NoError(f.t, err)
 	require.NoError(f.t, hold.Release())
-	setup := journal.Setup{Fence: fence, Marks: childproc.NewMarks(), WorkspaceRoot: f.journal.Workspaces()}
+	setup := journal.Setup{Fence: fence, Marks: proctree.NewMarks(), WorkspaceRoot: f.journal.Workspaces()}
 	if edit != nil {
 		edit(&setup)
 	}
@@ -162,7 +162,7 @@ var patient = Options{Wait: testhelpers.Patience, Grace: time.Minute}
 
 // bestProof is that of an attempt whose keeper saw it to its end.
 func bestProof() Proof {
-	if childproc.FollowsDescendants {
+	if proctree.FollowsDescendants {
 		return ProofTree
 	}
 	return ProofHolders

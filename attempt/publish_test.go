@@ -17,7 +17,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
@@ -127,7 +127,7 @@ func afterExit(last string) string {
 }
 
 func needLeftoversStatus(t *testing.T) {
-	if !childproc.FollowsDescendants {
+	if !proctree.FollowsDescendants {
 		t.Skip("only a keeper that adopts orphans learns how they end")
 	}
 }

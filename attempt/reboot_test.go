@@ -12,7 +12,7 @@ import (
 
 	"github.com/fencepost/fencepost/attemptfence"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 )
 
 func earlierBoot(s *journal.Setup) { s.Marks.Boot = "an earlier boot" }
@@ -20,7 +20,7 @@ func earlierBoot(s *journal.Setup) { s.Marks.Boot = "an earlier boot" }
 // rebooted returns a store on a machine that can tell a reboot from a stranger.
 func rebooted(t *testing.T) *fixture {
 	t.Parallel()
-	marks := childproc.NewMarks()
+	marks := proctree.NewMarks()
 	if marks.Boot = "an earlier boot"; !marks.EndedByReboot(os.TempDir()) {
 		t.Skip("this test needs a machine id and a local file system")
 	}
@@ -87,7 +87,7 @@ func TestAnotherMachineOrANamelessOneIsNoReboot(t *testing.T) {
 		f := newFixture(t)
 		o := f.orphan("job", 1, func(s *journal.Setup) { earlierBoot(s); s.Marks.Machine = machine })
 		assert.Equal(t, StateUnresolved, f.recover("job", Options{Strict: true}).State)
-		if childproc.FollowsDescendants {
+		if proctree.FollowsDescendants {
 			assert.Equal(t, StateUnresolved, f.recover("job", Options{}).State)
 		}
 		assert.DirExists(t, o.workspace)

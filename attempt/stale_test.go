@@ -61,7 +61,7 @@ func (l *staleLedger) Recover(ctx context.Context, _ journal.Run, how reconcile.
 
 func (t staleTurn) Epoch() (int, error) { return t.epoch, nil }
 
-func (t staleTurn) Keeper() (keeper.Duty[keep.Task], keep.Shared) {
+func (t staleTurn) Keeper() (keeper.Role[keep.Task], keep.Shared) {
 	t.taken()
 	return t.Turn.Keeper()
 }

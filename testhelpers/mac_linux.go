@@ -19,6 +19,7 @@ var macFiles = []string{
 	"attemptfence/*.go",
 	"internal/agents/holders/*.go",
 	"internal/childproc/*.go",
+	"internal/childproc/*/*.go",
 	"internal/lease/leaselog/append_*.go",
 	"internal/lease/presence/*.go",
 	"internal/sys/xnu/*.go",

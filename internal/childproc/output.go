@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"syscall"
 
+	"github.com/fencepost/fencepost/internal/childproc/signals"
 	"github.com/fencepost/fencepost/internal/redact"
 )
 
@@ -48,7 +49,7 @@ func (o *Output) Read(p []byte) (int, error) {
 }
 
 func (o *Output) start() error {
-	path, err := lookPath(o.args[0])
+	path, err := lookPath(o.args[0], os.Environ())
 	if err != nil {
 		return err
 	}
@@ -78,7 +79,7 @@ func (o *Output) wait() error {
 	err := o.cmd.Wait()
 	if err == nil {
 		// A command that catches Ctrl-C can exit with 0 before our own copy of the signal ends ctx.
-		AwaitSignals()
+		signals.Await()
 		return cmp.Or(o.ctx.Err(), io.EOF)
 	}
 	exit, ok := errors.AsType[*exec.ExitError](err)

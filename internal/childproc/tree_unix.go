@@ -3,69 +3,49 @@
 package childproc
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
-)
 
-// EndsWithKeeper reports whether the system ends a tree when its keeper dies.
-const EndsWithKeeper = false
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
+	"github.com/fencepost/fencepost/internal/childproc/signals"
+)
 
 // A Tree is a command and all that it starts. It reaps every child of this
 // process, so a process has one Tree at a time, and no other children.
 type Tree struct {
-	marks         Marks
-	group         int // the wrapper's
-	session       int // in which the command started
-	child         child
-	exit          Exit
-	exited, empty chan struct{}
-	suspended     atomic.Bool
-	follower      follower
-	initPid       int          // 0 unless the tree has a Namespace
-	killed        atomic.Bool  // see InitWasKilled
-	lateFailure   atomic.Int64 // see LeftoverFailure
-	dismissed     atomic.Bool  // see LeftoverDismissed
-	sparesDaemons atomic.Bool  // see SpareDaemons
+	marks    proctree.Marks
+	follower *proctree.Follower
+	command  *os.Process
+	initPid  int // 0 unless the tree has a Namespace
+	group    int // the wrapper's
+	session  int // in which the command started
 
-	helperMu    sync.Mutex
+	exit          Exit
+	exited        chan struct{}
+	suspended     atomic.Bool
+	sparesDaemons atomic.Bool // see SpareDaemons
+
+	mu          sync.Mutex
+	aftermath   Aftermath
 	helperSince map[int]time.Time // see isKnownHelper
 }
 
-// Start starts the command. This process then moves to a session of its own, and lets go
-// of the pipes that it inherited. A *StartError means that the command could not be executed.
-func Start(c Command) (*Tree, error) {
-	path, err := c.path()
-	if err != nil {
-		return nil, err
-	}
-	l := launch{path: path, dir: c.Dir, args: c.Args, env: c.environ(), writable: c.Writable, sandbox: c.Sandbox, share: c.Share}
-	t := newTree(c.Marks)
-	if c.Namespace != nil {
-		err = c.Namespace.start(t, l)
-	} else {
-		t.child, err = l.start()
-	}
-	if err != nil {
-		return nil, err
-	}
-	t.follow()
-	leaveJob()
-	if c.Namespace == nil {
-		go t.reap(t.suspended.Store)
-	}
-	return t, nil
-}
-
-func newTree(marks Marks) *Tree {
+// newTree must be called before the command can be reaped, so that pid is still the command's.
+func newTree(marks proctree.Marks, pid, initPid int) *Tree {
 	session, _ := unix.Getsid(0)
+	command, _ := os.FindProcess(pid) // which never fails on Unix
 	return &Tree{
-		marks: marks, group: wrapperGroup(), session: session, helperSince: map[int]time.Time{},
-		exited: make(chan struct{}), empty: make(chan struct{}),
+		marks: marks, follower: marks.Follow(pid, initPid), command: command, initPid: initPid,
+		group: wrapperGroup(), session: session, exited: make(chan struct{}), helperSince: map[int]time.Time{},
 	}
 }
 
@@ -85,7 +65,7 @@ func (t *Tree) reap(suspended func(bool)) {
 		pid, err := syscall.Wait4(-1, &status, options, nil)
 		switch {
 		case errors.Is(err, syscall.ECHILD):
-			t.noteChildless()
+			t.follower.NoteChildless()
 			if announce {
 				t.announceExit()
 			}
@@ -96,7 +76,7 @@ func (t *Tree) reap(suspended func(bool)) {
 			t.announceExit()
 		case announce || closed(t.exited):
 			t.noteLeftover(status)
-		case pid != t.child.pid:
+		case pid != t.command.Pid:
 		case status.Exited():
 			t.exit, announce = Exit{Status: status.ExitStatus()}, true
 		case status.Signaled():
@@ -117,55 +97,136 @@ func (t *Tree) noteLeftover(status syscall.WaitStatus) {
 	} else if status.Signaled() {
 		code = 128 + int(status.Signal())
 	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	switch syscall.Signal(code - 128) {
 	case syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGPIPE:
-		t.dismissed.Store(true)
+		t.aftermath.Dismissed = true
 	default:
-		t.lateFailure.CompareAndSwap(0, int64(code))
+		t.aftermath.Failure = cmp.Or(t.aftermath.Failure, code)
 	}
 }
 
-// LeftoverFailure returns the status of the first process that outlived both the command
-// and its own parent, and then failed, or 0. Nobody else can have seen that status. It is
-// final once Empty is closed.
-func (t *Tree) LeftoverFailure() int { return int(t.lateFailure.Load()) }
+// Aftermath says what has become so far of the processes that outlived the command.
+func (t *Tree) Aftermath() Aftermath {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.aftermath
+}
 
-// LeftoverDismissed reports whether such a process ended at TERM, INT, HUP or PIPE.
-func (t *Tree) LeftoverDismissed() bool { return t.dismissed.Load() }
+// Empty is closed when the keeper knows of no process that is left: on Linux, when the whole
+// tree is gone. If the command leaves nothing behind, it is closed before Exited.
+func (t *Tree) Empty() <-chan struct{} { return t.follower.Empty() }
+
+// IsProvenEmpty is IsEmpty for a caller that needs a proof.
+func (t *Tree) IsProvenEmpty() bool { return t.IsEmpty() && t.follower.Proves() }
 
 // Pid returns the command's process id.
-func (t *Tree) Pid() int { return t.child.pid }
+func (t *Tree) Pid() int { return t.command.Pid }
 
 // Suspended reports whether the command is stopped, as by Ctrl-Z.
 func (t *Tree) Suspended() bool { return t.isStopped() && !closed(t.exited) }
 
 // Forward passes a signal on to the command or, once that has ended, to what it left. It
 // reports whether one of those leftovers may get the signal.
-func (t *Tree) Forward(sig Signal) (toLeftovers bool) {
-	if sig.Number == syscall.SIGTERM && UnderNotice() {
-		t.afterStopper(func() { t.deliver(sig) })
-		return !t.IsEmpty()
+func (t *Tree) Forward(sig signals.Signal) (toLeftovers bool) {
+	if sig.Number != syscall.SIGTERM || !proctree.StoppedFromOutside() {
+		return t.deliver(sig)
 	}
-	return t.deliver(sig)
+	// Another process that stops the tree sends its own TERM, and ours would be a second one.
+	// So it is held back for as long as that process is at work.
+	go func() {
+		for proctree.OutsideStopGoesOn(t.Empty()) {
+			continue
+		}
+		if !t.IsEmpty() {
+			t.deliver(sig)
+		}
+	}()
+	return !t.IsEmpty()
 }
 
-func (t *Tree) deliver(sig Signal) (toLeftovers bool) {
+func (t *Tree) deliver(sig signals.Signal) (toLeftovers bool) {
+	list, served := proctree.Lister(t.follower.List), sig.Reached(t.group)
 	switch {
 	case closed(t.exited):
+		if t.sparesDaemons.Load() {
+			list = t.listWork
+		}
 		// A signal to the whole group also reaches those that the search misses.
 		toLeftovers = !t.IsEmpty()
-		return signalAll(t.signalled, sig, t.group) || toLeftovers
-	case t.child.hasEnded(): // Exited is closed a moment later, and the signal would be lost
-		return signalAll(t.members, sig, t.group)
-	case sig.missedBy(t.child.pid, t.group):
-		t.child.signal(sig.Number)
+		return list.Signal(sig.Number, served) || toLeftovers
+	case t.hasEnded(): // Exited is closed a moment later, and the signal would be lost
+		return list.Signal(sig.Number, served)
+	case !proctree.InGroup(t.Pid(), served):
+		_ = t.command.Signal(sig.Number)
 	}
 	return false
 }
 
-// InitWasKilled reports whether the tree is empty because its namespace was ended, and not
-// because each process had finished.
-func (t *Tree) InitWasKilled() bool { return t.killed.Load() }
+// Stop ends the tree, as [proctree.Stop] does. An error means that some of it may be left.
+func (t *Tree) Stop(grace time.Duration) error {
+	if t.IsEmpty() {
+		return nil
+	}
+	stop := proctree.Stop{Marks: t.marks, Ask: syscall.SIGTERM, Grace: grace}
+	stop.List = func(known []proctree.Process, found func(proctree.Process)) ([]proctree.Process, error) {
+		return t.listUntil(time.Now().Add(proctree.KillTime), known, found)
+	}
+	if proctree.OutsideStopGoesOn(t.Empty()) {
+		stop.Ask = 0 // Many programs take a second TERM as an order to skip their clean-up.
+	}
+	left, err := stop.Run()
+	if err != nil {
+		t.stopCommand(grace)
+	}
+	switch left = t.others(left); {
+	case t.IsEmpty():
+		return nil
+	case err != nil:
+		return fmt.Errorf("cannot stop what the command started: %w", err)
+	case len(left) > 0:
+		return fmt.Errorf("cannot stop %s", proctree.Describe(left))
+	}
+	return errors.New("cannot stop what the command started: the system hides it")
+}
+
+// stopCommand is all that can be done without a list of processes.
+func (t *Tree) stopCommand(grace time.Duration) {
+	if closed(t.exited) {
+		return
+	}
+	_ = t.command.Signal(syscall.SIGTERM)
+	_ = t.command.Signal(syscall.SIGCONT)
+	select {
+	case <-t.exited:
+	case <-time.After(grace):
+		_ = t.command.Signal(syscall.SIGKILL)
+		<-t.exited
+	}
+}
+
+// listUntil lists the tree, of which the keeper is a member. If it sees nobody
+// else, it looks again until the kernel agrees that there is no child left.
+func (t *Tree) listUntil(deadline time.Time, known []proctree.Process, found func(proctree.Process)) ([]proctree.Process, error) {
+	for !t.IsEmpty() {
+		members, err := t.follower.List(known, found)
+		if err != nil || len(t.others(members)) > 0 || t.IsEmpty() || time.Now().After(deadline) {
+			return members, err
+		}
+		time.Sleep(200 * time.Microsecond)
+	}
+	return nil, nil
+}
+
+// others returns a copy of procs without the keeper and its init.
+func (t *Tree) others(procs []proctree.Process) []proctree.Process {
+	procs = slices.DeleteFunc(slices.Clone(procs), func(p proctree.Process) bool { return p.Pid == os.Getpid() || p.Pid == t.initPid })
+	if len(procs) == 0 {
+		return nil
+	}
+	return procs
+}
 
 // Leave lets what the command left behind outlive the keeper, unless that has a Namespace.
 func (t *Tree) Leave() {}

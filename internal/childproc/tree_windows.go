@@ -6,27 +6,28 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"syscall"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/windows"
-)
 
-// EndsWithKeeper reports whether the system ends a tree when its keeper dies.
-const EndsWithKeeper = true
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
+	"github.com/fencepost/fencepost/internal/childproc/signals"
+)
 
 // A Tree is a command and all that it starts, kept together in a job object.
 type Tree struct {
 	job           windows.Handle
-	command       Process
+	command       proctree.Process
 	exit          Exit
 	exited, empty chan struct{}
 }
 
 // Start starts the command. A *StartError means that it could not be executed.
 func Start(c Command) (*Tree, error) {
-	path, err := c.path()
+	p, err := c.Program.locate()
 	if err != nil {
 		return nil, err
 	}
@@ -38,17 +39,17 @@ func Start(c Command) (*Tree, error) {
 		return nil, fmt.Errorf("create a job object: %w", err)
 	}
 	// The command starts suspended, so that it starts nothing outside the job.
-	process, err := os.StartProcess(path, c.Args, &os.ProcAttr{
-		Dir: c.Dir, Env: c.environ(), Files: []*os.File{os.Stdin, os.Stdout, os.Stderr},
+	process, err := os.StartProcess(p.Path, p.Args, &os.ProcAttr{
+		Dir: p.Dir, Env: p.Env, Files: c.Streams[:],
 		Sys: &syscall.SysProcAttr{CreationFlags: windows.CREATE_SUSPENDED},
 	})
 	if err != nil {
-		return nil, startError(c.Args[0], err)
+		return nil, startError(p.Args[0], err)
 	}
 	if err := t.enlist(process.Pid); err != nil {
 		return nil, errors.Join(fmt.Errorf("put the command in a job object: %w", err), process.Kill())
 	}
-	t.command = Process{Pid: process.Pid, Command: c.Args[0] + ", or what it started"}
+	t.command = proctree.Process{Pid: process.Pid, Command: p.Args[0] + ", or what it started"}
 	go func() {
 		t.exit = Exit{Status: 1, Signaled: true}
 		if state, err := process.Wait(); err == nil {
@@ -59,7 +60,8 @@ func Start(c Command) (*Tree, error) {
 	return t, nil
 }
 
-func lookPath(name string) (string, error) {
+// lookPath uses this process's own PATH.
+func lookPath(name string, _ []string) (string, error) {
 	path, err := exec.LookPath(name)
 	// The user's shell looks in the working directory too.
 	if err != nil && !errors.Is(err, exec.ErrDot) {
@@ -124,7 +126,7 @@ func (t *Tree) Pid() int { return t.command.Pid }
 func (t *Tree) Suspended() bool { return false }
 
 // Forward does nothing: the console gives its events to the command itself.
-func (t *Tree) Forward(Signal) (toLeftovers bool) { return false }
+func (t *Tree) Forward(signals.Signal) (toLeftovers bool) { return false }
 
 // Stop ends the job at once, since Windows has no TERM to grant a grace period to.
 // Unless it sees the job empty, its error names the command, to stand for what is left.
@@ -136,19 +138,83 @@ func (t *Tree) Stop(time.Duration) error {
 			return nil
 		}
 		if err != nil || stopErr != nil || time.Now().After(deadline) {
-			return fmt.Errorf("cannot stop %s", Describe([]Process{t.command}))
+			return fmt.Errorf("cannot stop %s", proctree.Describe([]proctree.Process{t.command}))
 		}
 	}
 }
 
-// InitWasKilled is false: Windows has no Namespace.
-func (t *Tree) InitWasKilled() bool { return false }
-
-// LeftoverFailure is 0: Windows hands no orphan to the keeper.
-func (t *Tree) LeftoverFailure() int { return 0 }
-
-// LeftoverDismissed is false, for the same reason.
-func (t *Tree) LeftoverDismissed() bool { return false }
-
 // Leave lets what the command left behind outlive the keeper.
 func (t *Tree) Leave() { _ = t.setLimits(0) }
+
+// Aftermath is empty: Windows hands no orphan to the keeper.
+func (*Tree) Aftermath() Aftermath { return Aftermath{} }
+
+// Empty is closed when no process of the job is left on the console.
+func (t *Tree) Empty() <-chan struct{} { return t.empty }
+
+// CloseShares has nothing to close: Windows shares no descriptor.
+func CloseShares() {}
+
+// Windows has no sessions of the Unix kind. A process that is still attached to the keeper's
+// console is the command's own work, and any other is not followed beyond the command's exit.
+
+var (
+	kernel32              = windows.NewLazySystemDLL("kernel32.dll")
+	getConsoleProcessList = kernel32.NewProc("GetConsoleProcessList")
+	isProcessInJob        = kernel32.NewProc("IsProcessInJob")
+)
+
+// Leftovers returns the processes of the job that are attached to this console.
+func (t *Tree) Leftovers() (alive []proctree.Process) {
+	pids := make([]uint32, 64)
+	for {
+		n, _, _ := getConsoleProcessList.Call(uintptr(unsafe.Pointer(&pids[0])), uintptr(len(pids)))
+		if int(n) <= len(pids) {
+			pids = pids[:n]
+			break
+		}
+		pids = make([]uint32, 2*n)
+	}
+	for _, pid := range slices.Backward(pids) {
+		if p, ok := t.member(pid); ok {
+			alive = append(alive, p)
+		}
+	}
+	return alive
+}
+
+func (t *Tree) member(pid uint32) (proctree.Process, bool) {
+	process, err := windows.OpenProcess(windows.PROCESS_QUERY_INFORMATION, false, pid)
+	if err != nil {
+		return proctree.Process{}, false
+	}
+	defer func() { _ = windows.CloseHandle(process) }()
+	var inJob int32
+	_, _, _ = isProcessInJob.Call(uintptr(process), uintptr(t.job), uintptr(unsafe.Pointer(&inJob)))
+	name, size := make([]uint16, windows.MAX_PATH), uint32(windows.MAX_PATH)
+	_ = windows.QueryFullProcessImageName(process, 0, &name[0], &size)
+	return proctree.Process{Pid: int(pid), Command: windows.UTF16ToString(name)}, inJob != 0 && int(pid) != t.command.Pid
+}
+
+// Remains takes every leftover for work.
+func (t *Tree) Remains() Remains { return Remains{Work: t.Leftovers()} }
+
+// followLeftovers is called once the command has ended. It closes Exited and Empty.
+func (t *Tree) followLeftovers() {
+	if len(t.Leftovers()) == 0 {
+		close(t.empty)
+		t.announceExit()
+		return
+	}
+	t.announceExit()
+	for len(t.Leftovers()) > 0 {
+		time.Sleep(20 * time.Millisecond)
+	}
+	close(t.empty)
+}
+
+// SpareDaemons does nothing, since Windows forwards no signal.
+func (*Tree) SpareDaemons() {}
+
+// StopWork reports false: only the whole job can be stopped.
+func (*Tree) StopWork(time.Duration) bool { return false }

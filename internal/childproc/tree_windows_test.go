@@ -2,6 +2,7 @@ package childproc
 
 import (
 	"errors"
+	"os"
 	"os/exec"
 	"testing"
 	"time"
@@ -28,7 +29,7 @@ func TestMain(m *testing.M) {
 // orphanedTree returns a tree whose command has exited and left a child.
 func orphanedTree(t *testing.T) *Tree {
 	t.Helper()
-	tree, err := Start(Command{Args: testhelpers.RoleArgs("leave a child")})
+	tree, err := Start(Command{Program: Program{Args: testhelpers.RoleArgs("leave a child"), Env: os.Environ()}, Streams: Streams{os.Stdin, os.Stdout, os.Stderr}})
 	require.NoError(t, err)
 	job := tree.job
 	t.Cleanup(func() { _ = windows.CloseHandle(job) })

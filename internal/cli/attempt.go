@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fencepost/fencepost/attempt"
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/termtext"
 )
@@ -77,7 +77,7 @@ func (a *app) isElsewhere(r attempt.Report) bool { return a.url != "" && r.Fence
 func advice(r attempt.Report, how attempt.Options) string {
 	abandon := fmt.Sprintf("`fencepost attempt abandon %s --why TEXT`", r.RunID)
 	switch {
-	case r.State == attempt.StateUnresolved && (how.Strict || strings.Contains(r.Reason, childproc.ErrOutOfSight.Error())):
+	case r.State == attempt.StateUnresolved && (how.Strict || strings.Contains(r.Reason, proctree.ErrOutOfSight.Error())):
 		return "recover it from where it ran, or make sure that nothing of it runs and use --strict=false or " + abandon
 	case r.State == attempt.StateUnresolved:
 		return "mend that and try again, or make sure that nothing of it runs and use " + abandon

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fencepost/fencepost/attempt"
+	"github.com/fencepost/fencepost/internal/childproc/confine"
 	"github.com/fencepost/fencepost/internal/keeper"
 )
 
@@ -50,7 +51,7 @@ the old file, so check its startedAt.`,
 	durationFlag(cmd, &opts.Expire, "expire", 0, "on etcd: let another host go on after this long without a renewal, and stop the command before that")
 	cmd.Flags().BoolVar(&opts.InWorkspace, "in-workspace", false, "run the command in the attempt's workspace")
 	cmd.Flags().StringVar(&opts.WorkspaceRoot, "workspace-root", "", "make the workspace under `DIR` (default: in the store)")
-	var confinement keeper.Confinement
+	var confinement confine.Confinement
 	confinementFlags(cmd, &confinement, "its workspace")
 	linger := lingerFlag(cmd)
 	job := newJobFlags(cmd, &opts)

@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fencepost/fencepost/attempt"
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/reexec"
 	"github.com/fencepost/fencepost/internal/lease/leaserun"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/buildinfo"
@@ -56,7 +56,7 @@ func (a *app) routeStore(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	status, err := childproc.Become(path, os.Args[1:])
+	status, err := reexec.Become(path, os.Args[1:])
 	if err != nil {
 		return fmt.Errorf("start %s: %w", path, err)
 	}

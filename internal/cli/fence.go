@@ -16,7 +16,7 @@ import (
 
 	"github.com/fencepost/fencepost/attemptfence"
 	"github.com/fencepost/fencepost/internal/attempt/hold"
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/signals"
 	"github.com/fencepost/fencepost/internal/keeper"
 )
 
@@ -77,7 +77,7 @@ fence is closed, start nothing and exit with 3. IDENTITY is a file, or - for std
 
 // readIdentityUnlessSignalled gives up at a signal that would have ended the command. The
 // identity may be coming from a terminal, or from a pipe that stays silent.
-func (a *app) readIdentityUnlessSignalled(name string, signals <-chan os.Signal) (attemptfence.Identity, error) {
+func (a *app) readIdentityUnlessSignalled(name string, caught <-chan os.Signal) (attemptfence.Identity, error) {
 	var id attemptfence.Identity
 	var err error
 	reading, done := context.WithCancel(context.Background())
@@ -85,7 +85,7 @@ func (a *app) readIdentityUnlessSignalled(name string, signals <-chan os.Signal)
 		defer done()
 		id, err = a.readIdentity(name)
 	}()
-	if sig, ok := childproc.AwaitFatal(reading, signals); ok {
+	if sig, ok := signals.AwaitFatal(reading, caught); ok {
 		return attemptfence.Identity{}, exitStatus(128 + int(sig.Number))
 	}
 	return id, err

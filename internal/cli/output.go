@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/signals"
 	"github.com/fencepost/fencepost/internal/termtext"
 )
 
@@ -23,7 +23,7 @@ func (a *app) Warn(message string) {
 // Waiting tells a person what the command waits for. A log has no use for it.
 func (a *app) Waiting(obstacle string) {
 	if a.hasReader() {
-		childproc.AwaitSignals() // a wrapper that has just started does not catch them all yet
+		signals.Await() // a wrapper that has just started does not catch them all yet
 		a.Warn("waiting: " + obstacle)
 	}
 }

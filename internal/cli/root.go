@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/signals"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/buildinfo"
 )
@@ -61,7 +61,7 @@ func Main(args []string, etcd Etcd) int {
 	if a.isRefusal(err) {
 		a.explainWait(cmd, time.Since(started))
 	}
-	childproc.EchoInterrupt(status)
+	signals.EchoInterrupt(status)
 	return status
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fencepost/fencepost/internal/childproc/confine"
 	"github.com/fencepost/fencepost/internal/keeper"
 	"github.com/fencepost/fencepost/internal/lease/leaserun"
 	"github.com/fencepost/fencepost/internal/renewloop"
@@ -33,7 +34,7 @@ run in another.`,
 	claimFlags(cmd, &named, &claim)
 	cmd.Flags().Var(portRange{&ports}, "port", "claim the first free TCP port of FIRST-LAST, and export it as PORT")
 	linger := lingerFlag(cmd)
-	var confinement keeper.Confinement
+	var confinement confine.Confinement
 	confinementFlags(cmd, &confinement, "the claimed paths, the store")
 	return a.wrapper(cmd, nil, func(_ []string, command keeper.Command) error {
 		if err := a.checkConfinement(&confinement); err != nil {

@@ -6,12 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/signals"
 	"github.com/fencepost/fencepost/internal/keeper"
 	"github.com/fencepost/fencepost/internal/sys/waitwrite"
 )
-
-func init() { childproc.ServeWitness() }
 
 // wrapper finishes a command that wraps another, which follows "--". before names
 // the wrapper's own arguments.
@@ -29,10 +27,10 @@ func (a *app) wrapper(cmd *cobra.Command, before []string, do func(args []string
 	}
 	return a.runs(cmd, func(args []string) error {
 		a.stderr = &impatientWriter{to: waitwrite.To(a.stderr)}
-		signals, done := childproc.StandIn()
+		caught, done := signals.StandIn()
 		defer done()
-		command.Args, command.Signals = args[len(before):], signals
-		command.Started = func(int) { childproc.StepBack() }
+		command.Args, command.Signals = args[len(before):], caught
+		command.Started = func(int) { signals.StepBack() }
 		return do(args[:len(before)], command)
 	})
 }

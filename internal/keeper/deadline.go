@@ -1,66 +1,235 @@
 package keeper
 
 import (
+	"cmp"
+	"context"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
 )
 
+// A tree must end on time even if its keeper is frozen or dead: when another host may take over,
+// nobody else can stop it. So its limits are known to three parties, and any one is enough. The
+// keeper and the wrapper both run deadline.watch. For an isolated tree the keeper also sets a
+// timer in the kernel, which kills the keeper, and with it the init and the tree. (A timer in the
+// init would not do: it is immune to signals from itself.) Any other command that has a time to
+// be killed at is tethered, and dies when both its keeper and its wrapper have.
+
 const (
 	never time.Duration = math.MaxInt64
-	// stopMargin is how long a keeper gets, beyond the grace, to stop a tree at its timeout.
+	// stopMargin is how long a keeper gets to act on its timeout before another party does.
 	stopMargin = 2 * time.Second
+	// searchAhead is how long before its end a tree is listed. A healthy lease has more left.
+	searchAhead = time.Second
+	// catchUp is how long a wrapper waits for a later time before it acts on the last one that it
+	// has heard. It may have been frozen itself, and not yet have read its keeper's reports.
+	catchUp = 100 * time.Millisecond
 )
 
-// A hardDeadline ends an isolated tree even if its keeper is frozen. The kernel kills the
-// keeper, and the init dies with that. A timer in the init would not do: it is immune to
-// signals from itself. Its times are on the boot clock.
-type hardDeadline struct {
-	mu             sync.Mutex
-	timer          *bootclock.KillTimer
-	endBy, timeout time.Duration
-	trees          int // each counts from just before its command's start until it is gone
+// limits are times on the boot clock, which runs while the machine sleeps. 0 means none.
+type limits struct {
+	Timeout time.Duration // the tree is stopped, with its grace
+	Kill    time.Duration // the tree is killed at once
 }
 
-// update makes a change, and sets the timer to match.
-func (d *hardDeadline) update(change func()) error {
+// A deadline is one party's copy of a tree's limits. Any goroutine may use it.
+type deadline struct {
+	mu     sync.Mutex
+	limits limits
+
+	// timedOut is closed by watch at the timeout.
+	timedOut chan struct{}
+	// killing is set before watch kills the tree, and killed after that.
+	killing, killed atomic.Bool
+}
+
+func (d *deadline) update(change func(*limits)) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	change()
-	if at := min(d.endBy, d.timeout); d.trees > 0 && at != never {
-		return d.timer.Set(at)
-	}
-	return d.timer.Clear()
+	change(&d.limits)
 }
 
-// EndBy has the kernel end an isolated tree at this time on the boot clock, with no grace
-// and whatever state the keeper is in. The keeper dies too, so the wrapper gets ErrKilled.
-// Each call replaces the last. It may come from any goroutine, and before the command has
-// started. It does nothing to a tree that is not isolated, or is gone.
-func (k *Keeper) EndBy(at time.Duration) {
-	if k.hard == nil {
-		return
-	}
-	if err := k.hard.update(func() { k.hard.endBy = at }); err != nil {
-		offer(k.Lost, Failure(ErrLost, "the command was stopped, because its deadline cannot be set: "+err.Error()))
+func (d *deadline) get() limits {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.limits
+}
+
+func (d *deadline) timeoutHasCome() bool { return until(d.get().Timeout) <= 0 }
+func (d *deadline) overdue() bool        { return d.killing.Load() || until(d.get().Kill) <= 0 }
+func (d *deadline) killIsPending() bool  { return d.get().Kill != 0 && !d.killed.Load() }
+
+// watch closes timedOut at the timeout. It reports whether the time to kill came before ctx ended,
+// and if so has killed the tree. A search takes too long on a busy machine, so it makes one ahead
+// of time. After that it waits at least settle for the time to be moved.
+func (d *deadline) watch(ctx context.Context, marks proctree.Marks, settle time.Duration) bool {
+	var known []proctree.Process
+	for searched := false; ; {
+		// Go's timers stand still while the machine sleeps, so none is set far ahead.
+		l, pause := d.get(), time.Second
+		if l.Kill != 0 {
+			pause = min(beat, until(l.Kill))
+		}
+		if !closed(d.timedOut) {
+			if pause = min(pause, until(l.Timeout)); until(l.Timeout) <= 0 {
+				close(d.timedOut)
+			}
+		}
+		switch left := until(l.Kill); {
+		case left > searchAhead, left > 0 && marks.Isolated: // the kernel needs no list
+			searched = false
+		case !searched:
+			known, _ = marks.Survivors() // without them, Kill has only its own search
+			searched, pause = true, settle
+		case left <= 0:
+			d.killing.Store(true)
+			marks.Kill(known)
+			d.killed.Store(true)
+			return true
+		}
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(pause):
+		}
 	}
 }
 
-// arm puts the deadline in force for a command that is about to start.
-func (k *Keeper) arm() error {
-	timeout := never
-	if k.timesOut != 0 {
-		timeout = later(later(k.timesOut, k.Grace), stopMargin)
+// backUpTimeout wakes the keeper from the timeout on, until ctx ends. If the keeper does not say
+// that it is awake, as when a debugger or a cgroup has frozen it, the wrapper stops the tree.
+func (w *Wrapper[T]) backUpTimeout(ctx context.Context, marks proctree.Marks) {
+	select {
+	case <-ctx.Done():
+	case <-w.deadline.timedOut:
 	}
-	return k.hard.update(func() { k.hard.trees, k.hard.timeout = k.hard.trees+1, timeout })
+	for beats := 0; ctx.Err() == nil; beats++ {
+		w.keeper.Resume()
+		if beats == int(stopMargin/beat) && !w.keeperAwake.Load() {
+			w.stoppedTree.Store(true)
+			_, _ = marks.Stop(w.Command.Grace) // what is left keeps its protection
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(beat):
+		}
+	}
 }
 
-// disarm lets the keeper finish its duty at its own pace.
-func (k *Keeper) disarm() { _ = k.hard.update(func() { k.hard.trees-- }) }
+// The rest of this file runs in the keeper.
 
-func now() time.Duration { return bootclock.System().Now() }
+// KillAt has the tree killed at this time on the boot clock, with no grace. Each call replaces
+// the last, unless that time has come: the wrapper may have killed the tree while this process
+// was frozen, and a late renewal must not hide why. The first call must come before Supervise;
+// the others may come from any goroutine.
+func (k *Keeper) KillAt(at time.Duration) {
+	if !k.Overdue() {
+		k.moveKillTime(max(at, 1))
+	}
+}
+
+// Spare undoes KillAt.
+func (k *Keeper) Spare() {
+	if k.deadline.get().Kill != 0 {
+		k.moveKillTime(0)
+	}
+}
+
+// Overdue reports whether the time of KillAt has come.
+func (k *Keeper) Overdue() bool { return k.deadline.overdue() }
+
+func (k *Keeper) moveKillTime(at time.Duration) {
+	k.deadline.update(func(l *limits) { l.Kill = at })
+	if err := k.setKernelTimer(0); err != nil {
+		k.Lose(Failure(ErrLost, "the command was stopped, because its deadline cannot be set: "+err.Error()))
+	}
+	offer(k.limitsMoved, struct{}{})
+}
+
+// beginLimits is for just before the start, so that the wrapper knows the limits whatever happens
+// to the keeper afterwards. It returns a function that enforces them, for just after the start.
+func (k *Keeper) beginLimits() (enforce func(), err error) {
+	if k.Overdue() {
+		return nil, Failure(ErrRefused, "the claim ran out before the command started, so nothing was started")
+	}
+	if k.settings.Timeout > 0 {
+		k.deadline.update(func(l *limits) { l.Timeout = later(bootclock.System().Now(), k.settings.Timeout) })
+	}
+	if k.deadline.get() == (limits{}) {
+		return func() {}, nil
+	}
+	k.link.send(report{Limits: new(k.deadline.get())})
+	go func() { // a frozen wrapper must not hold up the caller of KillAt
+		for timeout := k.deadline.timedOut; ; {
+			select {
+			case <-k.limitsMoved:
+				k.link.send(report{Limits: new(k.deadline.get())})
+			case <-timeout:
+				timeout = nil
+				k.link.send(report{Awake: true})
+			}
+		}
+	}()
+	return func() {
+		go func() {
+			k.deadline.watch(context.Background(), k.Marks, 0)
+			k.Lose(ErrOverdue)
+			// This cuts short a stop that is in its grace, which goes on to report what is left.
+			_ = k.tree.Load().Stop(0)
+		}()
+	}, nil
+}
+
+// A kernelTimer ends an isolated tree. It is set only while there is such a tree, so that the
+// keeper can finish its records at its own pace.
+type kernelTimer struct {
+	mu    sync.Mutex
+	timer *bootclock.KillTimer // nil unless the tree is isolated
+	trees int                  // each counts from just before its command's start until it is gone
+}
+
+// setKernelTimer adds to the number of isolated trees, and sets the timer to match the limits.
+func (k *Keeper) setKernelTimer(trees int) error {
+	t := &k.kernel
+	if t.timer == nil {
+		return nil
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	l := k.deadline.get()
+	at := cmp.Or(l.Kill, never)
+	if l.Timeout != 0 {
+		at = min(at, later(later(l.Timeout, k.settings.Grace), stopMargin))
+	}
+	if t.trees += trees; t.trees == 0 || at == never {
+		return t.timer.Clear()
+	}
+	return t.timer.Set(at)
+}
+
+// tether is for just after the start. It returns 0 if the command has no tether.
+func (k *Keeper) tether() int {
+	if k.deadline.get().Kill == 0 || k.Marks.Isolated {
+		return 0
+	}
+	fd, err := k.tree.Load().Tether()
+	if err != nil {
+		k.Warn("the command would outlive its keeper and its wrapper: " + err.Error())
+		return 0
+	}
+	return fd
+}
+
+// until returns the time that is left before a limit.
+func until(limit time.Duration) time.Duration {
+	if limit == 0 {
+		return never
+	}
+	return limit - bootclock.System().Now()
+}
 
 // later adds without overflow.
 func later(t, by time.Duration) time.Duration { return t + min(max(by, 0), never-max(t, 0)) }

@@ -2,13 +2,16 @@ package keeper_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"os"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 
 	"github.com/fencepost/fencepost/internal/keeper"
 	"github.com/fencepost/fencepost/testhelpers"
@@ -23,7 +26,7 @@ func TestReportsAndResultCrossUnchanged(t *testing.T) {
 	require.Equal(t, result{status: 7}, r.wait())
 	out, err := io.ReadAll(r.stdout)
 	require.NoError(t, err)
-	require.Equal(t, []string{"warning: " + odd, "waiting: " + odd, odd, odd}, []string{<-r.heard, <-r.heard, r.Note, string(out)})
+	require.Equal(t, []string{"warning: " + odd, "waiting: " + odd, odd, odd}, []string{<-r.heard, <-r.heard, r.note, string(out)})
 	require.True(t, endedUnasked(t, r.verdict))
 
 	err = start(t, keeper.Command{Args: sh("")}, task{Echo: odd, Refuse: true}).wait().err
@@ -148,4 +151,52 @@ func TestSignalThatComesWithTheExitIsNotMissed(t *testing.T) {
 		require.Equal(t, 0, wrapper.Wait())
 		require.False(t, endedUnasked(t, verdict), script)
 	}
+}
+
+func TestLeftoversAreTheLiveProcessesOfTheTreeWithoutItsKeeper(t *testing.T) {
+	// One process ends, one stays, and one stays without a parent or a variable.
+	r := start(t, keeper.Command{Args: sh(`(true); sleep 600 & echo $!; (env -i sleep 600 & echo $!)`)}, task{List: true})
+	child, orphan := r.pid(), r.pid()
+	require.Equal(t, result{}, r.wait())
+	require.Len(t, r.heard, 2)
+	require.ElementsMatch(t, []string{fmt.Sprint("warning: ", child), fmt.Sprint("warning: ", orphan)}, []string{<-r.heard, <-r.heard})
+	require.False(t, testhelpers.Alive(child) || testhelpers.Alive(orphan))
+}
+
+func TestWrapperStopsTheTreeOfAKilledKeeperThatItNeeded(t *testing.T) {
+	r := start(t, keeper.Command{Args: sh(`echo $PPID; echo $$; exec cat`), NeedsKeeper: true}, task{})
+	keeperPid, pid := r.pid(), r.pid()
+	send(t, keeperPid, syscall.SIGKILL)
+	require.ErrorIs(t, r.wait().err, keeper.ErrKilled)
+	require.False(t, testhelpers.Alive(pid))
+}
+
+func TestSignalReachesTheCommandUntilItHasEnded(t *testing.T) {
+	r := start(t, keeper.Command{Args: sh(`trap 'exit 0' TERM; echo $$; read _`)}, task{})
+	r.pid()
+	require.NoError(t, r.Signal(syscall.SIGTERM))
+	require.Equal(t, result{}, r.wait())
+	require.False(t, endedUnasked(t, r.verdict))
+	require.ErrorIs(t, r.Signal(syscall.SIGTERM), os.ErrProcessDone)
+}
+
+func TestDetachedKeeperCarriesOnAndLeavesNothingInItsWrapper(t *testing.T) {
+	descriptors := func() int {
+		entries, err := os.ReadDir("/proc/self/fd")
+		require.NoError(t, err)
+		return len(entries)
+	}
+	start(t, keeper.Command{Args: sh("")}, task{}).wait() // so that Go has opened its own
+	before, earlier := descriptors(), goleak.IgnoreCurrent()
+
+	r := start(t, keeper.Command{Args: sh(`echo $PPID; read _; exit 0`), Timeout: time.Hour}, task{})
+	keeperPid := r.pid()
+	r.Detach()
+	require.ErrorIs(t, r.wait().err, keeper.ErrDetached)
+	r.cancel() // which no longer reaches the command
+	require.NoError(t, errors.Join(r.stdin.Close(), r.stdout.Close()))
+	require.True(t, endedUnasked(t, r.verdict))
+	testhelpers.Until(t, "the keeper is reaped", func() bool { return syscall.Kill(keeperPid, 0) != nil })
+	goleak.VerifyNone(t, earlier)
+	require.LessOrEqual(t, descriptors(), before)
 }

@@ -11,64 +11,73 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
+	"github.com/fencepost/fencepost/internal/childproc/signals"
 	"github.com/fencepost/fencepost/internal/keeper"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
-const duty keeper.Duty[task] = "test"
+const role keeper.Role[task] = "test"
 
 type task struct {
 	// Echo comes back as a warning, an obstacle and a note.
-	Echo keeper.Text
+	Echo string
 	// Refuse makes the keeper start nothing, and Wait first waits for a reason not to.
 	Refuse, Wait bool
-	// Verdict is a file, to which the keeper writes the answer of EndedUnasked.
+	// List has the keeper warn of each leftover.
+	List bool
+	// Verdict is a file, to which the keeper writes whether the command ended unasked.
 	Verdict string
 }
 
 func init() {
-	duty.Serve(func(k *keeper.Keeper, t task) (int, error) {
-		if echo := string(t.Echo); echo != "" {
-			k.Warn(echo)
-			k.Waiting(echo)
-			k.Note(echo)
+	role.Serve(func(k *keeper.Keeper, t task) (int, error) {
+		if t.Echo != "" {
+			k.Warn(t.Echo)
+			k.Waiting(t.Echo)
+			k.Note(t.Echo)
 		}
 		if t.Refuse {
-			return 1, keeper.Failure(keeper.ErrRefused, string(t.Echo))
+			return 1, keeper.Failure(keeper.ErrRefused, t.Echo)
 		}
 		if t.Wait {
 			k.Waiting(fmt.Sprint(os.Getpid()))
 			<-k.Starting.Done()
 		}
-		if status, err := k.Start(nil, nil); err != nil {
-			return status, err
+		o := k.Supervise(keeper.Plan{Leftovers: keeper.StopAll, Conclude: func(o keeper.Outcome) error {
+			if t.List {
+				for _, p := range o.Leftovers {
+					k.Warn(fmt.Sprint(p.Pid))
+				}
+			}
+			return os.WriteFile(t.Verdict, fmt.Append(nil, !o.Interrupted), 0o600)
+		}})
+		if !o.ProvenEmpty {
+			return 1, errors.New("the tree is not gone")
 		}
-		k.Attend(k.Tree.Exited())
-		k.Linger()
-		err := os.WriteFile(t.Verdict, fmt.Append(nil, k.EndedUnasked()), 0o600)
-		k.StopTree(nil)
-		return k.Tree.Exit().Status, errors.Join(k.Stopped, err)
+		return o.Status, o.Err
 	})
 }
 
 const notAKeeper = "not a keeper"
 
 func TestMain(m *testing.M) {
-	if childproc.IsKeeper(os.Args) {
+	if proctree.IsKeeper(os.Args) {
 		testhelpers.Say(notAKeeper)
 		return
 	}
 	testhelpers.Main(m, map[string]testhelpers.Role{
-		// wrap takes the verdict's path and a script, and says how that ended.
+		// wrap takes the verdict's path and a script, and says how that ended. A third argument
+		// asks for a session of its own.
 		"wrap": func(args []string) error {
-			w, err := duty.Start(keeper.Command{Args: sh(args[1]), Signals: childproc.Catch()}, childproc.NewMarks(), make(heard, 8))
+			ctx := context.Background()
+			w, err := role.Start(ctx, keeper.Command{Args: sh(args[1]), Signals: signals.Catch(), OwnSession: len(args) > 2}, proctree.NewMarks(), make(heard, 8))
 			if err != nil {
 				return err
 			}
-			status, err := w.RunToEnd(context.Background(), task{Verdict: args[0]})
-			testhelpers.Say(fmt.Sprint(status, " asked to end: ", w.AskedToEnd()))
-			return err
+			result := w.Run(ctx, task{Verdict: args[0]})
+			testhelpers.Say(fmt.Sprint(result.Status, " asked to end: ", w.AskedToEnd()))
+			return result.Err
 		},
 	})
 }
@@ -99,7 +108,7 @@ type run struct {
 	signals       chan os.Signal
 	cancel        context.CancelFunc
 	stdin, stdout *os.File
-	verdict       string
+	verdict, note string
 	result        chan result
 }
 
@@ -116,15 +125,16 @@ func start(t *testing.T, command keeper.Command, job task) *run {
 	require.NoError(t, errors.Join(inErr, err, stdout.SetDeadline(time.Now().Add(testhelpers.Patience))))
 	r.stdin, r.stdout, job.Verdict = stdin, stdout, r.verdict
 	command.Files, command.Signals = []*os.File{in, out, out}, r.signals
-	r.Wrapper, err = duty.Start(command, childproc.NewMarks(), r.heard)
+	r.Wrapper, err = role.Start(t.Context(), command, command.NewMarks(), r.heard)
 	require.NoError(t, errors.Join(err, in.Close(), out.Close()))
 
 	ctx, cancel := context.WithCancel(t.Context())
 	r.cancel = cancel
 	t.Cleanup(func() { _, _ = stdin.Close(), stdout.Close() })
 	go func() {
-		status, err := r.RunToEnd(ctx, job)
-		r.result <- result{status, err}
+		got := r.Run(ctx, job)
+		r.note = got.Note
+		r.result <- result{got.Status, got.Err}
 	}()
 	return r
 }

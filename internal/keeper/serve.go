@@ -2,83 +2,209 @@ package keeper
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
+	"sync"
+	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/confine"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
+	"github.com/fencepost/fencepost/internal/childproc/reexec"
+	"github.com/fencepost/fencepost/internal/childproc/signals"
+	"github.com/fencepost/fencepost/internal/sys/bootclock"
 )
 
-// A Duty names what a keeper does around its command. T is the task that the
-// wrapper sends it, as JSON.
-type Duty[T any] string
+// The code in this file runs in the keeper. It hears the wrapper, and the keeper's own signals.
 
-// Serve belongs in an init function. If this process was started as a keeper for the
-// duty, Serve calls perform and exits. The wrapper gets perform's results.
-func (d Duty[T]) Serve(perform func(*Keeper, T) (status int, err error)) {
-	link, command, ok := childproc.JoinWrapper(string(d))
-	if !ok {
-		return
-	}
-	caught := childproc.Catch()
-	down := json.NewDecoder(link.In)
-	k := &Keeper{
-		command: command, up: json.NewEncoder(link.Out),
-		Lost: make(chan error, 1), signals: make(chan childproc.Signal, 64), cancelled: make(chan struct{}, 1),
-		flushed: make(chan struct{}, 1), wrapperGone: make(chan struct{}),
-	}
-	var o order[T]
-	if k.prepare(down) != nil || down.Decode(&o) != nil {
-		k.endConfinement()
-		syscall.Exit(1)
-	}
-	k.settings = o.settings
-	k.Starting, k.doNotStart = context.WithCancel(context.Background())
-	k.askedToEnd, k.noteAskedToEnd = context.WithCancel(context.Background())
-	go k.hearWrapper(down)
-	go k.hearSignals(caught)
+// flushWait is how long a wrapper gets to pass on its last signals. It may be frozen.
+const flushWait = time.Second
 
-	status, err := 1, k.unprepared
-	if err == nil {
-		status, err = perform(k, o.Task)
-	}
-	k.endConfinement()
-	if number := k.firstFatal.Load(); k.Tree == nil && number != 0 {
-		status, err = 128+int(number), nil
-	}
-	if errors.Is(err, ErrLost) {
-		// A store that hangs can keep this process from exiting. Readers of the
-		// command's output must not wait for that.
-		_, _, _ = os.Stdin.Close(), os.Stdout.Close(), os.Stderr.Close()
-	}
-	k.tell(report{Result: resultOf(status, err)})
-	syscall.Exit(0) // under the race detector, os.Exit would first sleep for a second
+// A Keeper is the state of the keeper process. Its fields and Supervise belong to the goroutine
+// that Serve calls; the other methods may be called from any.
+type Keeper struct {
+	// Marks are those that this process and its tree carry.
+	Marks proctree.Marks
+	// Streams are the command's. They may be replaced before Supervise.
+	Streams childproc.Streams
+	// Starting ends with a fatal signal, a cancellation or the wrapper's death. Each is
+	// a reason not to start the command.
+	Starting context.Context
+
+	link       *link
+	settings   settings
+	credential *confine.Credential
+	namespace  *childproc.Namespace // nil unless the tree is isolated, and has yet to start
+	tempDir    string               // of a sandbox, once it is made
+	// tree is nil until the command has started. It is the check's while that runs.
+	tree atomic.Pointer[childproc.Tree]
+
+	deadline    deadline
+	kernel      kernelTimer
+	limitsMoved chan struct{}
+
+	// Events, which Supervise acts on.
+	signals   chan signals.Signal
+	cancelled chan struct{}
+	lost      chan error
+
+	flushing             sync.Mutex // so that each Flush gets its own answer
+	flushed, wrapperGone chan struct{}
+	firstFatal           atomic.Int32 // a signal's number
+	gotTerm              atomic.Bool
+	// askedToEnd ends with the first signal or request that asks the command to end.
+	askedToEnd                 context.Context
+	noteAskedToEnd, doNotStart context.CancelFunc
 }
 
-// prepare reads the marks and puts them on. It returns an error only if the wrapper is gone.
-func (k *Keeper) prepare(down *json.Decoder) error {
-	if err := down.Decode(&k.Marks); err != nil {
+// Serve belongs in an init function. If this process was started as a keeper for the role, Serve
+// calls perform and exits. The wrapper gets perform's results.
+func (r Role[T]) Serve(perform func(*Keeper, T) (status int, err error)) {
+	reexec.Serve(string(r), func(files []*os.File) int {
+		caught := signals.Catch()
+		k := newKeeper(files)
+		_, _ = k.link.out.WriteString(greeting[T]())
+		var p preparation
+		if k.link.decoder.Decode(&p) != nil {
+			return 1
+		}
+		err := k.prepare(p)
+		k.link.send(report{Result: resultOf(1, err)})
+		var o order[T]
+		if err != nil || k.link.decoder.Decode(&o) != nil {
+			k.cleanUp()
+			return 1
+		}
+		k.settings = o.Settings
+		go k.hearWrapper()
+		go k.hearSignals(caught)
+
+		status, err := perform(k, o.Task)
+		k.cleanUp()
+		if number := k.firstFatal.Load(); k.tree.Load() == nil && number != 0 {
+			status, err = 128+int(number), nil
+		}
+		// A store that hangs can keep this process from exiting. Readers of the
+		// command's output must not wait for that.
+		if errors.Is(err, ErrLost) {
+			for _, stream := range k.Streams {
+				_ = stream.Close()
+			}
+		}
+		k.link.send(report{Result: resultOf(status, err)})
+		return 0
+	})
+}
+
+// newKeeper takes the two pipes and then the command's streams, unless those are its own.
+func newKeeper(files []*os.File) *Keeper {
+	k := &Keeper{
+		Streams: childproc.Streams{os.Stdin, os.Stdout, os.Stderr}, link: newLink(files[0], files[1]),
+		signals: make(chan signals.Signal, 64), cancelled: make(chan struct{}, 1), lost: make(chan error, 1),
+		flushed: make(chan struct{}, 1), wrapperGone: make(chan struct{}), limitsMoved: make(chan struct{}, 1),
+	}
+	copy(k.Streams[:], files[2:])
+	k.deadline.timedOut = make(chan struct{})
+	k.Starting, k.doNotStart = context.WithCancel(context.Background())
+	k.askedToEnd, k.noteAskedToEnd = context.WithCancel(context.Background())
+	return k
+}
+
+// prepare puts on the marks, and makes the namespace. That comes before the order, so that a
+// refusal comes before the role has changed anything.
+func (k *Keeper) prepare(p preparation) (err error) {
+	k.Marks, k.credential = p.Marks, p.Credential
+	if err := p.Setting.Restore(); err != nil {
+		return fmt.Errorf("the keeper cannot return to its wrapper's directory: %w", err)
+	}
+	if err := k.Marks.Apply(); err != nil || !k.Marks.Isolated {
 		return err
 	}
-	k.unprepared = k.Marks.Apply()
-	if k.Marks.Isolated {
-		if k.unprepared == nil {
-			k.unprepared = k.isolate()
-		}
-		k.tell(report{Result: resultOf(1, k.unprepared)})
+	if k.kernel.timer, err = bootclock.NewKillTimer(); err != nil {
+		return Failure(errors.ErrUnsupported, "cannot isolate the command: "+err.Error())
 	}
-	return nil
+	k.namespace, err = childproc.NewNamespace(k.Marks, k.credential)
+	return err
+}
+
+// cleanUp removes what was made for the tree.
+func (k *Keeper) cleanUp() {
+	if k.namespace != nil {
+		k.namespace.Close()
+	}
+	if k.tempDir != "" {
+		if err := k.Marks.RemoveTempDir(); err != nil {
+			k.Warn(err.Error())
+		}
+	}
+}
+
+// Warn passes a warning to the wrapper's Listener. That the wrapper may be gone changes nothing.
+func (k *Keeper) Warn(message string) { k.link.send(report{Warning: message}) }
+
+// Waiting passes an obstacle to the wrapper's Listener.
+func (k *Keeper) Waiting(obstacle string) { k.link.send(report{Waiting: obstacle}) }
+
+// Note sets the Note of the wrapper's Result, in case the keeper is killed. The wrapper also
+// learns of the roster in Marks.
+func (k *Keeper) Note(text string) { k.link.send(report{Note: &note{text, k.Marks.Roster}}) }
+
+// Lose makes the keeper stop the tree. It does not block, and the first reason stands.
+func (k *Keeper) Lose(why error) { offer(k.lost, why) }
+
+// LoseOutput is Lose for a failure of the Plan's Log.
+func (k *Keeper) LoseOutput(cause error) { k.Lose(outputLost(cause)) }
+
+func outputLost(cause error) error { return fmt.Errorf("%w; %w", cause, ErrOutputLost) }
+
+// Grace returns that of the wrapper's Command.
+func (k *Keeper) Grace() time.Duration { return k.settings.Grace }
+
+// Writable returns the paths that the wrapper lets the command write to, and whether there is a
+// sandbox that keeps it to them.
+func (k *Keeper) Writable() (paths []string, sandbox bool) {
+	return k.settings.Program.Writable, k.settings.Program.Sandbox
+}
+
+// Suspended reports whether the command is stopped, as by Ctrl-Z.
+func (k *Keeper) Suspended() bool {
+	tree := k.tree.Load()
+	return tree != nil && tree.Suspended()
+}
+
+// Orphaned reports whether the wrapper has died or detached.
+func (k *Keeper) Orphaned() bool { return closed(k.wrapperGone) }
+
+// WrapperLives asks the wrapper, so unlike Orphaned it knows of a death that is still under way.
+func (k *Keeper) WrapperLives() bool {
+	k.flushSignals()
+	return !k.Orphaned()
+}
+
+// flushSignals has the wrapper and the keeper handle every signal that has been sent to them.
+func (k *Keeper) flushSignals() {
+	k.flushing.Lock()
+	defer k.flushing.Unlock()
+	k.link.send(report{Flush: true})
+	signals.Await()
+	select {
+	case <-k.flushed:
+	case <-k.wrapperGone:
+	case <-time.After(flushWait):
+	}
 }
 
 // hearWrapper acts on the wrapper's requests until the wrapper is gone.
-func (k *Keeper) hearWrapper(down *json.Decoder) {
+func (k *Keeper) hearWrapper() {
 	defer k.doNotStart()
 	defer close(k.wrapperGone)
 	for {
 		var r request
 		switch {
-		case down.Decode(&r) != nil:
+		case k.link.decoder.Decode(&r) != nil:
 			return
 		case r.Signal != nil:
 			k.accept(*r.Signal)
@@ -97,26 +223,23 @@ func (k *Keeper) hearWrapper(down *json.Decoder) {
 // still evidence: a service manager signals the command along with the keeper.
 func (k *Keeper) hearSignals(caught <-chan os.Signal) {
 	for received := range caught {
-		sig := childproc.Received(received)
-		select {
-		case <-k.wrapperGone:
+		sig := signals.Received(received)
+		if k.Orphaned() {
 			k.accept(sig)
-		default:
-			if sig.AsksToEnd() {
-				k.note(sig)
-			}
+		} else if sig.AsksToEnd() {
+			k.note(sig)
 		}
 	}
 }
 
 // accept queues a signal for the command.
-func (k *Keeper) accept(sig childproc.Signal) {
+func (k *Keeper) accept(sig signals.Signal) {
 	k.note(sig)
 	offer(k.signals, sig)
 }
 
 // note records what a signal means for the command's start and for its outcome.
-func (k *Keeper) note(sig childproc.Signal) {
+func (k *Keeper) note(sig signals.Signal) {
 	if sig.Number == syscall.SIGTERM {
 		k.gotTerm.Store(true)
 	}
@@ -126,13 +249,5 @@ func (k *Keeper) note(sig childproc.Signal) {
 	if sig.Fatal() {
 		k.firstFatal.CompareAndSwap(0, int32(sig.Number))
 		k.doNotStart()
-	}
-}
-
-// offer drops the value if the channel is full, as the kernel does a repeated signal.
-func offer[T any](c chan<- T, value T) {
-	select {
-	case c <- value:
-	default:
 	}
 }

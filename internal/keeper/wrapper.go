@@ -3,163 +3,325 @@ package keeper
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
+	"github.com/fencepost/fencepost/internal/childproc/reexec"
+	"github.com/fencepost/fencepost/internal/childproc/signals"
 )
 
-// exitWait is how long Run waits for a keeper that has reported its result to exit.
-const exitWait = time.Second
+// The code in this file runs in the wrapper.
+
+const (
+	// readyWait is how long a keeper gets to start. An init function of the program can block.
+	readyWait = 10 * time.Second
+	// exitWait is how long the keeper of a lease gets to exit once it has reported its result.
+	exitWait = time.Second
+	// beat is the pause by which some waits are counted. A deadline would not do for them: it also
+	// passes while the wrapper is frozen along with its keeper.
+	beat = 100 * time.Millisecond
+)
 
 // A Wrapper is the handle on a keeper that waits for its order. It takes one.
 type Wrapper[T any] struct {
-	// Command may be changed until Run, but for its Args and Files.
+	// Command may be changed until Run, but for its Args, Files, Credential, OwnSession and Keeper.
 	Command Command
-	// Note is what the keeper wanted known in case it is killed.
-	Note string
-	// Unseen says that RunToEnd has returned without having seen the tree end.
-	Unseen bool
 
-	marks      childproc.Marks
-	listener   Listener
-	keeper     *childproc.Keeper
-	deadline   <-chan time.Time
-	askedToEnd bool
-	up         *json.Decoder
-	timesOut   time.Duration // see report
-	signalled  bool
-	kill       alarm
-	standDown  context.CancelFunc
-	untether   func()
-	// watchTimeout is set while the wrapper talks with a keeper that has an order.
-	watchTimeout func()
-	// These belong to backUpTimeout.
+	marks    proctree.Marks
+	listener Listener
+	keeper   *reexec.Child
+	link     *link
+	environ  []string // the wrapper's own, with the marks
+
+	// sent has the signals given to Signal.
+	sent               chan os.Signal
+	detached, finished chan struct{}
+	detach             func()
+
+	askedToEnd, signalled bool
+	deadline              deadline
+	// keeperAwake and stoppedTree belong to backUpTimeout.
 	keeperAwake, stoppedTree atomic.Bool
 }
 
-// Start starts a keeper, which starts nothing until it gets an order. The marks must come
-// from command.NewMarks. If the command cannot be isolated as asked, the error matches
-// [errors.ErrUnsupported].
-func (d Duty[T]) Start(command Command, marks childproc.Marks, listener Listener) (*Wrapper[T], error) {
-	k, err := childproc.StartKeeper(string(d), command.Args, command.Files, marks)
-	if err != nil {
+// A Result is how a keeper's work ended.
+type Result struct {
+	// Status is the one to exit with, unless Err is of a kind that this package names.
+	Status int
+	Err    error
+	// KeeperDied says that the keeper gave no result. Err then matches ErrKilled, unless the
+	// timeout, the time of KillAt or a cancellation explains the end of the tree.
+	KeeperDied bool
+	// Unseen says that the tree was not seen to end after that.
+	Unseen bool
+	// Note is what the keeper last gave to [Keeper.Note].
+	Note string
+}
+
+// Start starts a keeper, and returns once that is ready for an order. ctx covers only this call.
+// The marks must be new. If the system cannot run the command as asked, or Command.Keeper is of
+// another release, the error matches [errors.ErrUnsupported].
+func (r Role[T]) Start(ctx context.Context, command Command, marks proctree.Marks, listener Listener) (*Wrapper[T], error) {
+	if err := command.Credential.Check(); err != nil {
 		return nil, err
 	}
-	w := &Wrapper[T]{Command: command, marks: marks, listener: listener, keeper: k, up: json.NewDecoder(k.In)}
-	// A keeper that cannot be written to is dead, as the next read shows.
-	_ = json.NewEncoder(k.Out).Encode(marks)
-	if marks.Isolated {
-		if _, err := w.hearKeeper(nil); err != nil {
-			w.Dismiss()
-			return nil, err
-		}
+	w := &Wrapper[T]{
+		Command: command, marks: marks, listener: listener, environ: childproc.WithVariables(os.Environ(), marks.Variables()),
+		sent: make(chan os.Signal), detached: make(chan struct{}), finished: make(chan struct{}),
+	}
+	w.deadline.timedOut = make(chan struct{})
+	if err := w.spawn(string(r)); err != nil {
+		return nil, fmt.Errorf("start the keeper: %w", err)
+	}
+	w.detach = sync.OnceFunc(func() {
+		close(w.detached)
+		w.link.close()
+	})
+	if err := w.awaitReady(ctx); err != nil {
+		return nil, err
 	}
 	return w, nil
 }
 
-// Dismiss ends a keeper that has had no order.
-func (w *Wrapper[T]) Dismiss() { w.keeper.Wait() }
+func (w *Wrapper[T]) spawn(role string) error {
+	theirIn, ourOut, downErr := os.Pipe()
+	ourIn, theirOut, upErr := os.Pipe()
+	defer func() { _, _ = theirIn.Close(), theirOut.Close() }()
+	w.link = newLink(ourIn, ourOut)
 
-// Run gives the order, and returns the keeper's result. If ctx ends first, the keeper
-// stops the tree, and the error matches context.Canceled. Unless the error is of a
-// kind that this package names, status is the one to exit with.
-func (w *Wrapper[T]) Run(ctx context.Context, task T) (status int, err error) {
-	status, err = w.converse(ctx, task)
-	// A keeper with a file open in a store that hangs cannot finish exiting.
-	exited := make(chan struct{})
-	go func() {
-		w.keeper.Wait()
-		close(exited)
-	}()
-	select {
-	case <-exited:
-	case <-time.After(exitWait):
+	c := w.Command
+	spec := reexec.Spec{
+		Role: role, Program: c.Keeper, Shown: c.Args, Env: w.environ, NewSession: c.OwnSession,
+		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr}, Link: []*os.File{theirIn, theirOut},
 	}
-	return status, err
+	if c.Files != nil {
+		spec.Files = slices.Clone(c.Files)
+	}
+	// In a program that is not ours, an init function may print or read. So the keeper gets the
+	// command's streams beside its own, which lead nowhere. Our commands save the descriptors.
+	if !signals.StandsIn() && runtime.GOOS != "windows" {
+		// Where there is no null device, as in a bare chroot, the keeper shares the streams.
+		null, _ := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+		defer func() { _ = null.Close() }()
+		for i, stream := range spec.Files[:len(childproc.Streams{})] {
+			if stream.Fd() == ^uintptr(0) { // nil or closed
+				stream = null
+			}
+			spec.Link, spec.Files[i] = append(spec.Link, stream), cmp.Or(null, stream)
+		}
+	}
+	err := errors.Join(downErr, upErr)
+	if err == nil {
+		w.keeper, err = reexec.Start(spec)
+	}
+	if err != nil {
+		w.link.close()
+		if c.Keeper != "" {
+			return fmt.Errorf("%s: %w", c.Keeper, err)
+		}
+	}
+	return err
 }
 
-// converse gives the order, and talks with the keeper until that has a result or dies.
-func (w *Wrapper[T]) converse(ctx context.Context, task T) (status int, err error) {
-	c := w.Command
-	if c.Timeout > 0 {
-		w.deadline = time.After(c.Timeout)
+// awaitReady ends the keeper unless it returns nil.
+func (w *Wrapper[T]) awaitReady(ctx context.Context) (err error) {
+	answer := make(chan error, 1)
+	go func() { answer <- w.prepare() }()
+	for beats := readyWait / beat; err == nil; beats-- {
+		select {
+		case err = <-answer:
+			if err == nil {
+				return nil
+			}
+		case <-ctx.Done():
+			err = ctx.Err()
+		case <-time.After(beat):
+			if beats == 1 {
+				err = fmt.Errorf("the keeper was not ready after %v, so nothing was started; an init function of the program may be blocked", readyWait)
+			}
+		}
 	}
-	down := json.NewEncoder(w.keeper.Out)
-	_ = down.Encode(order[T]{Task: task, settings: settings{
-		Timeout: c.Timeout, Grace: c.Grace, LingerFor: c.Linger,
-		Path: Text(c.Path), Dir: Text(c.Dir), Env: Convert[Text](c.Env), ClearEnv: c.ClearEnv,
-		Sandbox: c.Sandbox, Writable: Convert[Text](c.Writable),
-	}})
+	w.keeper.Signal(syscall.SIGKILL)
+	w.Dismiss()
+	if w.marks.Isolated { // an init that is blocked too has not yet asked to die with the keeper
+		w.marks.Kill(nil)
+	}
+	return err
+}
+
+// prepare returns the keeper's answer to its preparation.
+func (w *Wrapper[T]) prepare() error {
+	w.link.send(preparation{w.marks, reexec.CurrentSetting(), w.Command.Credential})
+	line, _ := w.link.reader.ReadSlice('\n')
+	theirs, ours := string(line), greeting[T]()
+	version := func(greeting string) string { return strings.TrimSpace(strings.TrimPrefix(greeting, greetingPrefix)) }
+	var r report
+	switch {
+	case theirs != ours && strings.HasPrefix(theirs, greetingPrefix):
+		return fmt.Errorf("%w: the keeper %s speaks protocol %s, and this program %s; use the fencepost of the release that this program was built with",
+			errors.ErrUnsupported, cmp.Or(w.Command.Keeper, "that was started"), version(theirs), version(ours))
+	case theirs != ours && w.Command.Keeper != "":
+		return fmt.Errorf("%w: %s does not answer as a keeper of protocol %s; use the fencepost, or for etcd the fencepost-etcd, of the release that this program was built with",
+			errors.ErrUnsupported, w.Command.Keeper, version(ours))
+	case theirs != ours || w.link.decoder.Decode(&r) != nil || r.Result == nil:
+		return fmt.Errorf("%w before it started the command; try again", ErrKilled)
+	}
+	return r.Result.err()
+}
+
+// Dismiss ends a keeper that has had no order, or has given its result.
+func (w *Wrapper[T]) Dismiss() {
+	w.link.close()
+	w.keeper.Wait()
+}
+
+// Signal has the keeper forward a signal. It is for another goroutine than that of Run, and waits
+// for Run to be called. Once Run has returned, the error is [os.ErrProcessDone].
+func (w *Wrapper[T]) Signal(sig os.Signal) error {
+	number, ok := sig.(syscall.Signal)
+	if !ok {
+		return fmt.Errorf("%w: %v is no signal of this system", errors.ErrUnsupported, sig)
+	}
+	select {
+	case w.sent <- signals.Signal{Number: number}:
+		return nil
+	case <-w.finished:
+		return os.ErrProcessDone
+	}
+}
+
+// Detach lets go of the keeper, which carries on exactly as if this process had died. Run then
+// returns ErrDetached. One goroutine stays until the keeper exits, to reap it.
+func (w *Wrapper[T]) Detach() { w.detach() }
+
+// Run gives the order, and returns once the keeper has exited or, if it was killed, once the tree
+// is gone. If ctx ends first the tree is stopped, and the error matches [context.Canceled].
+func (w *Wrapper[T]) Run(ctx context.Context, task T) Result {
+	defer close(w.finished)
+	// The wrapper watches the deadlines, and holds its end of the tether, until Run returns.
+	watching, standDown := context.WithCancel(context.Background())
+	defer standDown()
+
+	r := w.converse(ctx, watching, task)
+	if !r.KeeperDied {
+		standDown()
+	}
+	exited := make(chan struct{})
+	go func() {
+		w.Dismiss()
+		close(exited)
+	}()
+	// A keeper with a file open in a store that hangs cannot finish exiting. One that holds a
+	// fence must be waited for all the same.
+	var tooLong <-chan time.Time
+	if w.Command.NeedsKeeper {
+		tooLong = time.After(exitWait)
+	}
+	select {
+	case <-exited:
+	case <-w.detached:
+	case <-tooLong:
+	}
+	if r.KeeperDied {
+		r.Unseen, r.Err = w.standInForKeeper(ctx)
+	}
+	return r
+}
+
+// converse gives the order, and talks with the keeper until that has a result or is gone.
+func (w *Wrapper[T]) converse(ctx, watching context.Context, task T) (result Result) {
+	c, env := w.Command, slices.Clone(w.environ)
+	if c.ClearEnv {
+		env = slices.DeleteFunc(env, func(v string) bool { return !strings.HasPrefix(v, proctree.VariablePrefix) })
+	}
+	w.link.send(order[T]{Task: task, Settings: settings{Timeout: c.Timeout, Grace: c.Grace, Linger: c.Linger, Program: childproc.Program{
+		Path: c.Path, Args: c.Args, Dir: c.Dir, Env: childproc.WithVariables(env, c.Env),
+		Sandbox: c.Confinement.Sandbox, Writable: c.Confinement.Writable,
+	}}})
 
 	var helpers sync.WaitGroup
 	flush := make(chan struct{})
 	talking, hangUp := context.WithCancel(context.Background())
-	helpers.Go(func() { w.relay(ctx, down, flush) })
-	w.watchTimeout = func() { helpers.Go(func() { w.backUpTimeout(talking) }) }
-	status, err = w.hearKeeper(flush)
-	close(flush)
-	hangUp()
-	helpers.Wait()
-	return status, err
-}
+	defer func() {
+		close(flush)
+		hangUp()
+		helpers.Wait()
+	}()
+	helpers.Go(func() { w.relay(ctx, flush) })
+	// Only a keeper that is about to start its command reports limits, so the marks are final by then.
+	watch := sync.OnceFunc(func() {
+		marks := w.marks
+		helpers.Go(func() { w.backUpTimeout(talking, marks) })
+		go func() {
+			if w.deadline.watch(watching, marks, catchUp) {
+				_, _ = marks.Stop(0) // which also wakes the keeper, or ends it
+			}
+		}()
+	})
 
-// hearKeeper acts on the keeper's reports, and returns its result.
-func (w *Wrapper[T]) hearKeeper(flush chan<- struct{}) (status int, err error) {
-	for {
+	for result.Status = 1; ; {
 		var r report
-		switch {
-		case w.up.Decode(&r) != nil:
-			return 1, ErrKilled
+		switch gone := w.link.decoder.Decode(&r) != nil; {
+		case gone && closed(w.detached):
+			result.Err = ErrDetached
+			return result
+		case gone:
+			result.KeeperDied = true
+			return result
 		case r.Warning != "":
-			w.listener.Warn(string(r.Warning))
+			w.listener.Warn(r.Warning)
 		case r.Waiting != "":
-			w.listener.Waiting(string(r.Waiting))
-		case r.Note != "":
-			w.Note = string(r.Note)
-		case r.Started != 0:
-			if r.Tether != 0 {
-				w.untether = w.keeper.ShareTether(r.Tether, r.Started)
+			w.listener.Waiting(r.Waiting)
+		case r.Note != nil:
+			result.Note, w.marks.Roster = r.Note.Text, r.Note.Roster
+		case r.Limits != nil:
+			w.deadline.update(func(l *limits) { *l = *r.Limits })
+			watch()
+		case r.Started != nil:
+			if r.Started.Tether != 0 {
+				context.AfterFunc(watching, childproc.ShareTether(w.keeper.Pid, r.Started.Tether, r.Started.Pid))
 			}
-			if w.Command.Started != nil {
-				w.Command.Started(r.Started)
+			if c.Started != nil {
+				c.Started(r.Started.Pid)
 			}
-		case r.TimesOut != 0:
-			w.timesOut = r.TimesOut
-			w.watchTimeout()
 		case r.Awake:
 			w.keeperAwake.Store(true)
-		case r.KillAt != 0:
-			w.backUp(r.KillAt)
 		case r.Flush:
 			flush <- struct{}{}
 		case r.Result != nil:
-			w.StandDown()
-			if w.kill.rang.Load() && r.Result.Error == "" { // the keeper woke too late to know why
-				return r.Result.Status, ErrOverdue
+			result.Status, result.Err = r.Result.Status, r.Result.err()
+			if result.Err == nil && w.deadline.killing.Load() { // the keeper woke too late to know why
+				result.Err = ErrOverdue
 			} else if w.stoppedTree.Load() {
-				return r.Result.Status, timedOut(w.Command.Timeout)
+				result.Err = timedOut(c.Timeout)
 			}
-			return r.Result.Status, r.Result.err()
+			return result
 		}
 	}
 }
 
 // relay sends signals and the end of ctx down to the keeper, until flush is closed.
-func (w *Wrapper[T]) relay(ctx context.Context, down *json.Encoder, flush <-chan struct{}) {
-	forward := func(sig childproc.Signal) { _ = down.Encode(request{Signal: &sig}) }
+func (w *Wrapper[T]) relay(ctx context.Context, flush <-chan struct{}) {
+	forward := func(sig signals.Signal) { w.link.send(request{Signal: &sig}) }
 	for cancelled := ctx.Done(); ; {
 		select {
 		case sig, open := <-w.Command.Signals:
 			w.receive(sig, open, forward)
+		case sig := <-w.sent:
+			w.receive(sig, true, forward)
 		case <-cancelled:
 			cancelled = nil
-			_ = down.Encode(request{Cancel: true})
+			w.link.send(request{Cancel: true})
 			w.keeper.Resume()
 		case _, open := <-flush:
 			if !open {
@@ -167,30 +329,31 @@ func (w *Wrapper[T]) relay(ctx context.Context, down *json.Encoder, flush <-chan
 			}
 			// A program can learn of a signal through either, as with signal.NotifyContext.
 			if w.Command.Signals != nil || cancelled != nil {
-				childproc.AwaitSignals()
+				signals.Await()
 			}
 			w.drainSignals(forward)
 			if ctx.Err() != nil {
-				_ = down.Encode(request{Cancel: true})
+				w.link.send(request{Cancel: true})
 			}
-			_ = down.Encode(request{Flushed: true})
+			w.link.send(request{Flushed: true})
 		}
 	}
 }
 
 // receive takes the result of a receive from Command.Signals.
-func (w *Wrapper[T]) receive(received os.Signal, open bool, forward func(childproc.Signal)) {
+func (w *Wrapper[T]) receive(received os.Signal, open bool, forward func(signals.Signal)) {
 	if !open {
 		w.Command.Signals = nil
 		return
 	}
-	sig := childproc.Received(received)
+	sig := signals.Received(received)
+	sig.FromTerminal = sig.FromTerminal && !w.Command.OwnSession // no terminal reaches another session
 	w.askedToEnd = w.askedToEnd || sig.AsksToEnd()
 	w.signalled = w.signalled || sig.Fatal()
 	forward(sig)
 }
 
-func (w *Wrapper[T]) drainSignals(forward func(childproc.Signal)) {
+func (w *Wrapper[T]) drainSignals(forward func(signals.Signal)) {
 	for {
 		select {
 		case sig, open := <-w.Command.Signals:
@@ -204,7 +367,7 @@ func (w *Wrapper[T]) drainSignals(forward func(childproc.Signal)) {
 // AskedToEnd is for after Run. It reports whether a signal has asked the command to
 // end, even one that came too late for the keeper to hear of it.
 func (w *Wrapper[T]) AskedToEnd() bool {
-	w.drainSignals(func(childproc.Signal) {})
+	w.drainSignals(func(signals.Signal) {})
 	return w.askedToEnd
 }
 
@@ -212,47 +375,59 @@ func (w *Wrapper[T]) AskedToEnd() bool {
 // command which does not handle it.
 func (w *Wrapper[T]) Signalled() bool { return w.signalled }
 
-// RunToEnd is Run, but returns only once the keeper has exited. If the keeper is killed,
-// it stands in for it, as far as the marks allow, until the tree is gone.
-func (w *Wrapper[T]) RunToEnd(ctx context.Context, task T) (status int, err error) {
-	status, err = w.converse(ctx, task)
-	w.keeper.Wait()
-	defer w.StandDown()
-	if errors.Is(err, ErrKilled) {
-		return 1, w.outliveTree(ctx)
+// standInForKeeper is what a wrapper does when its keeper has died. It knows the tree only by its
+// marks, and returns when that is gone, or cannot be seen or stopped. why is never nil.
+func (w *Wrapper[T]) standInForKeeper(ctx context.Context) (unseen bool, why error) {
+	// The wrapper kills a keeper that is frozen at its timeout and, if it is isolated, so does the kernel.
+	if w.stoppedTree.Load() || w.marks.Isolated && w.deadline.timeoutHasCome() {
+		why = timedOut(w.Command.Timeout)
 	}
-	return status, err
-}
+	if w.Command.NeedsKeeper {
+		why = cmp.Or(why, w.whyKilled())
+		left, err := w.marks.Stop(w.Command.Grace)
+		return len(left) > 0 || isBlind(err), why
+	}
 
-func (w *Wrapper[T]) outliveTree(ctx context.Context) error {
-	outcome := fmt.Errorf("%w, so the command's exit status is unknown; check what it wrote", ErrKilled)
-	outcome = cmp.Or(w.TimedOut(), outcome)
-	cancelled := ctx.Done()
-	for pause, first := time.Millisecond, true; ; pause, first = min(2*pause, 100*time.Millisecond), false {
+	cancelled, timeout := ctx.Done(), (<-chan struct{})(w.deadline.timedOut)
+	forward := func(sig signals.Signal) { w.marks.Signal(sig.Number, sig.Reached(signals.OwnGroup())) }
+	for pause, first := time.Millisecond, true; ; pause, first = min(2*pause, beat), false {
 		alive, err := w.marks.Survivors()
-		blind := err != nil && !errors.Is(err, childproc.ErrNoneFound)
-		// Where another host counts on us to end the tree, a scan that failed is tried again.
-		mustGoOn := blind && w.kill.isPending()
-		if blind && !mustGoOn {
-			w.Unseen = true
+		switch {
+		case isBlind(err) && w.deadline.killIsPending(): // another host counts on us, so the scan is tried again
+		case isBlind(err):
 			w.listener.Warn(fmt.Sprintf("the command may still run: %v", err))
-		}
-		if len(alive) == 0 && !mustGoOn {
-			return outcome
-		}
-		if first && len(alive) > 0 && !w.marks.Isolated { // an isolated tree is about to end
-			w.listener.Warn(fmt.Sprintf("%v; waiting for %s", ErrKilled, childproc.Describe(alive)))
+			return true, cmp.Or(why, w.whyKilled())
+		case len(alive) == 0:
+			return false, cmp.Or(why, w.whyKilled())
+		case first && !w.marks.Isolated: // an isolated tree is about to end
+			w.listener.Warn(fmt.Sprintf("%v; waiting for %s", ErrKilled, proctree.Describe(alive)))
 		}
 		select {
 		case <-time.After(pause):
+		case <-w.detached:
+			return true, ErrDetached
 		case sig, open := <-w.Command.Signals:
-			w.receive(sig, open, w.marks.Signal)
+			w.receive(sig, open, forward)
+		case sig := <-w.sent:
+			w.receive(sig, true, forward)
 		case <-cancelled:
-			cancelled, outcome = nil, context.Canceled
-			_, _ = w.marks.Stop(w.Command.Grace)
-		case <-w.deadline:
-			outcome = timedOut(w.Command.Timeout)
+			cancelled, why = nil, context.Canceled
+			_, _ = w.marks.Stop(w.Command.Grace) // the next scan finds what is left
+		case <-timeout:
+			timeout, why = nil, timedOut(w.Command.Timeout)
 			_, _ = w.marks.Stop(w.Command.Grace)
 		}
 	}
+}
+
+func (w *Wrapper[T]) whyKilled() error {
+	if w.deadline.overdue() {
+		return ErrOverdue
+	}
+	return fmt.Errorf("%w, so the command's exit status is unknown; check what it wrote", ErrKilled)
+}
+
+// isBlind reports whether a scan has failed to do all that this system can.
+func isBlind(scanErr error) bool {
+	return scanErr != nil && !errors.Is(scanErr, proctree.ErrNoneFound) && !proctree.EndsWithKeeper
 }

@@ -15,7 +15,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/fencepost/fencepost/etcdstore/internal/cluster"
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/trees"
 	"github.com/fencepost/fencepost/internal/storedir"
@@ -66,9 +66,9 @@ type sharedTree struct {
 	Format string      `json:"format"`
 	Token  rules.Token `json:"token"`
 	// Claim is the key of the lease.
-	Claim   string          `json:"claim"`
-	Granted rules.Scope     `json:"granted"`
-	Marks   childproc.Marks `json:"marks"`
+	Claim   string         `json:"claim"`
+	Granted rules.Scope    `json:"granted"`
+	Marks   proctree.Marks `json:"marks"`
 	// Dirs has the id of each directory that has had a record of the tree. If the record is gone
 	// from such a directory, its user has dealt with the tree, and it is not imported there again.
 	Dirs []string `json:"dirs"`
@@ -135,7 +135,7 @@ func (s *Store) shareTree(ctx context.Context, c *claim) error {
 
 // sharesTrees is false where a tree cannot outlive its keeper, or where there is no boot id to tell
 // this host's trees from those of others.
-func sharesTrees() bool { return !childproc.EndsWithKeeper && bootclock.System().Boot != "" }
+func sharesTrees() bool { return !proctree.EndsWithKeeper && bootclock.System().Boot != "" }
 
 // importTrees makes sure that dirs have a record of every tree that may have outlived its lease in
 // this boot, and deletes the copies in etcd that are no longer needed.
@@ -184,7 +184,7 @@ func (s *Store) importTree(ctx context.Context, kv *mvccpb.KeyValue, dirs []stri
 	write := clientv3.OpDelete(key)
 	switch {
 	case len(alive) == 0 && unsure == nil:
-	case len(alive) == 0 && n.Marks.PIDNamespace != childproc.NewMarks().PIDNamespace:
+	case len(alive) == 0 && n.Marks.PIDNamespace != proctree.NewMarks().PIDNamespace:
 		return nil // Another container counts as another host, unless its processes are seen.
 	case !dealtWith:
 		dir, err := n.recordIn(dirs)

@@ -7,7 +7,7 @@ import (
 	"runtime"
 
 	"github.com/fencepost/fencepost/attempt"
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/sys/landlock"
 )
 
@@ -49,7 +49,7 @@ func finding[Name ~string](name Name, err error) Finding {
 func examinePlatform(ctx context.Context, storeDir string, problems *Problems) Platform {
 	trial, unwritable := beginTrial(storeDir)
 	defer trial.end()
-	subreaper, claim, scan := childproc.CheckSubreaper(), tryClaim(ctx, storeDir), tryScan()
+	subreaper, claim, scan := proctree.CheckSubreaper(), tryClaim(ctx, storeDir), tryScan()
 	proof, plain := trial.attempt(ctx, "plain", attempt.Options{})
 	_, isolated := trial.attempt(ctx, "isolated", attempt.Options{Isolate: true})
 	tree := plain
@@ -61,7 +61,7 @@ func examinePlatform(ctx context.Context, storeDir string, problems *Problems) P
 	case errors.Is(plain, errors.ErrUnsupported):
 	case plain != nil:
 		problems.add(Error, "platform", "no attempt can run here: "+plain.Error(), "run attempts outside this sandbox, or "+useAnotherStore)
-	case scan != nil && childproc.FollowsDescendants:
+	case scan != nil && proctree.FollowsDescendants:
 		problems.add(Warning, "platform", "once a keeper is killed, nothing can prove that its tree has ended: "+scan.Error(),
 			"check for leftover processes yourself, or run jobs outside this sandbox; docs/troubleshooting.md has more")
 	}
@@ -70,8 +70,8 @@ func examinePlatform(ctx context.Context, storeDir string, problems *Problems) P
 		Name: runtime.GOOS + "/" + runtime.GOARCH,
 		Guarantees: []Guarantee{
 			{"leases", claim == nil, "a write with a stale token is refused"},
-			{"stop-tree", subreaper == nil || childproc.EndsWithKeeper, "a lost lease stops all that its command started, orphans too"},
-			{"takeover", scan == nil || errors.Is(scan, childproc.ErrNoneFound), "a takeover stops the earlier holder's command"},
+			{"stop-tree", subreaper == nil || proctree.EndsWithKeeper, "a lost lease stops all that its command started, orphans too"},
+			{"takeover", scan == nil || errors.Is(scan, proctree.ErrNoneFound), "a takeover stops the earlier holder's command"},
 			{"fences", plain == nil, "an attempt is retried only after its fence has closed"},
 			{"tree-proof", tree == nil, "that proof also covers processes that do not hold the fence"},
 		},
@@ -80,9 +80,9 @@ func examinePlatform(ctx context.Context, storeDir string, problems *Problems) P
 			finding("store-file-system", claim),
 			finding("guard", trial.guard()),
 			finding("subreaper", subreaper),
-			finding("limit-mark", childproc.CheckLimitMark()),
-			finding("pidfd", childproc.CheckPidfd()),
-			finding("proc", childproc.CheckProc()),
+			finding("limit-mark", proctree.CheckLimitMark()),
+			finding("pidfd", proctree.CheckPidfd()),
+			finding("proc", proctree.CheckProc()),
 			finding("boot-id", checkBootID()),
 			finding("landlock", landlock.Check()),
 			finding("pid-namespace", isolated),

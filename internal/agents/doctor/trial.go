@@ -10,7 +10,7 @@ import (
 
 	"github.com/fencepost/fencepost/attempt"
 	"github.com/fencepost/fencepost/attemptfence"
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
 )
@@ -69,7 +69,7 @@ func (t trial) guard() error {
 
 // tryScan returns nil if a scan can prove the absence of a tree that never started.
 func tryScan() error {
-	_, err := childproc.NewMarks().Survivors()
+	_, err := proctree.NewMarks().Survivors()
 	return err
 }
 
@@ -91,7 +91,7 @@ func tryReboot(storeDir string) error {
 	if err != nil {
 		return err
 	}
-	marks := childproc.NewMarks().StoredIn(place.Existing)
+	marks := proctree.NewMarks().StoredIn(place.Existing)
 	marks.Boot = "an earlier boot"
 	if !marks.EndedByReboot(place.Existing) {
 		return errors.New("that needs the kernel's own boot id, a machine id, and a store on this machine's own disk")

@@ -140,7 +140,7 @@ func (c *controller) release(warn bool) {
 	c.hold = nil
 	// Others take the end of process 1's hold for the end of its container. So unless it has
 	// seen the tree end, the hold must last as long as the process.
-	if hold == nil || c.ordered && c.keeper.Unseen && c.setup.Controller.Pid == 1 {
+	if hold == nil || c.unseen && c.setup.Controller.Pid == 1 {
 		return
 	}
 	if err := hold.Release(); err != nil && warn {

@@ -13,13 +13,14 @@ import (
 
 	"github.com/fencepost/fencepost/attemptfence"
 	"github.com/fencepost/fencepost/attemptworkspace"
+	"github.com/fencepost/fencepost/internal/attempt/hold"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attempt/keep"
 	"github.com/fencepost/fencepost/internal/attempt/ledger"
 	"github.com/fencepost/fencepost/internal/attempt/publish"
 	"github.com/fencepost/fencepost/internal/attempt/report"
 	"github.com/fencepost/fencepost/internal/attempt/streams"
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/keeper"
 )
 
@@ -40,6 +41,8 @@ type controller struct {
 	task    keep.Task
 	// ordered says that the keeper has been told to start the command.
 	ordered bool
+	// unseen says that the keeper died, and the tree was not seen to end.
+	unseen bool
 	// stop has the keeper stop the command.
 	stop context.CancelCauseFunc
 
@@ -142,13 +145,13 @@ func (c *controller) prepare(ctx context.Context, prepared func()) error {
 	a, spec, command := c.attempt, c.spec, c.spec.Command
 	command.Files = c.streams.Files
 	c.setup.Marks = command.NewMarks().StoredIn(a.Dir).WithRoster(a.RosterPath())
-	c.setup.Controller, c.setup.WorkspaceRoot, c.setup.About = childproc.Self(), spec.WorkspaceRoot, spec.about()
+	c.setup.Controller, c.setup.WorkspaceRoot, c.setup.About = proctree.Self(), spec.WorkspaceRoot, spec.about()
 
 	// The keeper starts up while we wait for the disk. It does nothing without an order.
 	role, shared := c.turn.Keeper()
 	var keeperStart errgroup.Group
 	keeperStart.Go(func() (err error) {
-		c.keeper, err = role.Start(command, c.setup.Marks, spec.Recovery.Listener)
+		c.keeper, err = role.Start(ctx, command, c.setup.Marks, spec.Recovery.Listener)
 		return err
 	})
 	err := cmp.Or(c.holdNewFence(), keeperStart.Wait())
@@ -170,8 +173,8 @@ func (c *controller) prepare(ctx context.Context, prepared func()) error {
 	}
 	shared.Expire, shared.Strict = spec.Expire, spec.Recovery.Strict
 	c.task = keep.Task{
-		Fence: c.setup.Fence, Dir: keeper.Text(a.Dir), LogLimit: spec.LogLimit, Shared: shared,
-		Verify: keeper.Text(spec.Verify), Relayed: c.streams.CanLoseData(spec.LogLimit > 0),
+		ID: hold.Identity{Fence: c.setup.Fence}, Dir: a.Dir, LogLimit: spec.LogLimit, Shared: shared,
+		Verify: spec.Verify, Relayed: c.streams.CanLoseData(spec.LogLimit > 0),
 	}
 	if err := cmp.Or(c.completeCommand(workspace), ctx.Err()); err != nil || spec.retry == nil {
 		return err
@@ -235,7 +238,7 @@ func (c *controller) completeCommand(ref attemptworkspace.Ref) error {
 	if err != nil {
 		return err
 	}
-	command.Writable = append(slices.Clip(command.Writable), workspace)
+	command.Confinement.Writable = append(slices.Clip(command.Confinement.Writable), workspace)
 	command.Env = append(slices.Clip(command.Env),
 		"FENCEPOST_RUN_ID="+c.attempt.RunID,
 		"FENCEPOST_EPOCH="+strconv.Itoa(c.attempt.Epoch),
@@ -250,11 +253,11 @@ func (c *controller) completeCommand(ref attemptworkspace.Ref) error {
 		if err := publication.Prepare(); err != nil {
 			return fmt.Errorf("the output cannot be given the access that files get in %s: %w; use a new workspace root in that directory", filepath.Dir(c.spec.Publish), err)
 		}
-		command.Env, c.task.Output = append(command.Env, "FENCEPOST_OUTPUT="+publication.Output()), keeper.Text(publication.Output())
+		command.Env, c.task.Output = append(command.Env, "FENCEPOST_OUTPUT="+publication.Output()), publication.Output()
 	}
 	command.Started = func(pid int) {
 		c.first = report.Of(c.attempt, journal.Records{Identity: &journal.Identity{Setup: new(c.setup)}, Workspace: &journal.Workspace{Ref: ref}}, nil)
-		c.first.Processes = []childproc.Process{{Pid: pid, Command: childproc.CommandLine(command.Args)}}
+		c.first.Processes = []proctree.Process{{Pid: pid, Command: proctree.CommandLine(command.Args)}}
 		close(c.started)
 	}
 	return nil
@@ -263,10 +266,8 @@ func (c *controller) completeCommand(ref attemptworkspace.Ref) error {
 // supervise has the keeper run the command, and returns once its tree is gone and its output delivered.
 func (c *controller) supervise(ctx context.Context) (status int, err error) {
 	c.streams.Begin()
-	status, err = c.keeper.RunToEnd(ctx, c.task)
-	if errors.Is(err, keeper.ErrKilled) && c.keeper.Overdue() {
-		err = keeper.ErrOverdue
-	}
+	result := c.keeper.Run(ctx, c.task)
+	status, err, c.unseen = result.Status, result.Err, result.Unseen
 	c.turn.KeepOpen(c.streams.Finish)
 	if c.task.Relayed && !c.streams.Failed() {
 		err = cmp.Or(err, c.confirmStreams())

@@ -14,7 +14,7 @@ import (
 	"github.com/fencepost/fencepost/internal/attempt/report"
 	"github.com/fencepost/fencepost/internal/attempt/streams"
 	"github.com/fencepost/fencepost/internal/attempt/verdict"
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/signals"
 )
 
 // Retries are as in attempt.Options.
@@ -115,25 +115,25 @@ func backoff(first time.Duration, n int) time.Duration {
 
 // pauseUnlessSignalled returns after the pause, at the end of ctx, or with a signal that would
 // have ended the command.
-func pauseUnlessSignalled(ctx context.Context, pause time.Duration, signals <-chan os.Signal) (_ childproc.Signal, signalled bool) {
+func pauseUnlessSignalled(ctx context.Context, pause time.Duration, caught <-chan os.Signal) (_ signals.Signal, signalled bool) {
 	waiting, cancel := context.WithTimeout(ctx, pause)
 	defer cancel()
-	if sig, ok := childproc.AwaitFatal(waiting, signals); ok {
+	if sig, ok := signals.AwaitFatal(waiting, caught); ok {
 		return sig, true
 	}
 	<-waiting.Done() // The channel may have been closed.
 	// Ctrl-C can end the command, and a short pause too, before our own copy of it arrives.
-	if signals != nil {
-		childproc.AwaitSignals()
+	if caught != nil {
+		signals.Await()
 	}
 	for {
 		select {
-		case received, open := <-signals:
-			if sig := childproc.Received(received); !open || sig.Fatal() {
+		case received, open := <-caught:
+			if sig := signals.Received(received); !open || sig.Fatal() {
 				return sig, open
 			}
 		default:
-			return childproc.Signal{}, false
+			return signals.Signal{}, false
 		}
 	}
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/fencepost/fencepost/internal/attempt/reconcile"
 	"github.com/fencepost/fencepost/internal/attempt/report"
 	"github.com/fencepost/fencepost/internal/attempt/streams"
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/signals"
 	"github.com/fencepost/fencepost/internal/keeper"
 	"github.com/fencepost/fencepost/internal/redact"
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
@@ -114,10 +114,10 @@ func recoverUnlessSignalled(ctx context.Context, l ledger.Ledger, run journal.Ru
 		return l.Recover(ctx, run, spec.Recovery)
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	fatal := make(chan childproc.Signal, 1)
+	fatal := make(chan signals.Signal, 1)
 	go func() {
 		defer close(fatal)
-		if sig, ok := childproc.AwaitFatal(ctx, spec.Command.Signals); ok {
+		if sig, ok := signals.AwaitFatal(ctx, spec.Command.Signals); ok {
 			fatal <- sig
 			cancel()
 		}

@@ -3,54 +3,64 @@ package hold
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"time"
 
 	"github.com/fencepost/fencepost/attemptfence"
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/keeper"
 )
 
 // fencerWait is how long Enter waits for a fencer to succeed or give up.
 const fencerWait = 2 * time.Second
 
-const duty keeper.Duty[attemptfence.Identity] = "hold"
+const role keeper.Role[Identity] = "hold"
 
-func init() { duty.Serve(keep) }
+func init() { role.Serve(keep) }
+
+// An Identity is a fence's on its way to a keeper.
+type Identity struct{ Fence attemptfence.Identity }
+
+// GobEncode uses the JSON, since the fields of a fence's identity are private.
+func (id Identity) GobEncode() ([]byte, error) { return json.Marshal(id.Fence) }
+
+// GobDecode undoes GobEncode.
+func (id *Identity) GobDecode(data []byte) error { return json.Unmarshal(data, &id.Fence) }
 
 // Run runs the command under a hold on the fence, and returns when the whole tree
-// is gone. Its results are those of [keeper.Wrapper.Run].
+// is gone. Its results are those of a [keeper.Result].
 func Run(command keeper.Command, id attemptfence.Identity, listener keeper.Listener) (status int, err error) {
-	w, err := duty.Start(command, childproc.NewMarks(), listener)
+	ctx := context.Background()
+	w, err := role.Start(ctx, command, proctree.NewMarks(), listener)
 	if err != nil {
 		return 1, err
 	}
 	// The wrapper holds too, in case the keeper is killed and some of the tree has
 	// closed the shared descriptor.
-	if _, err := Enter(context.Background(), id); err != nil {
+	if _, err := Enter(ctx, id); err != nil {
 		w.Dismiss()
 		return 1, err
 	}
-	return w.RunToEnd(context.Background(), id)
+	result := w.Run(ctx, Identity{id})
+	return result.Status, result.Err
 }
 
 // keep runs in the keeper, whose exit alone ends its hold.
-func keep(k *keeper.Keeper, id attemptfence.Identity) (status int, err error) {
-	share, err := Enter(k.Starting, id)
+func keep(k *keeper.Keeper, id Identity) (status int, err error) {
+	share, err := Enter(k.Starting, id.Fence)
 	if err != nil {
 		return 1, err
 	}
-	if status, err := k.Start(nil, share); err != nil {
-		return status, err
-	}
-	k.Attend(k.Tree.Exited())
-	if !k.Tree.IsEmpty() {
-		k.Waiting("the command has exited, and left processes that keep the fence held")
-	}
-	k.Attend(k.Tree.Empty())
-	return k.Tree.Exit().Status, k.Stopped
+	o := k.Supervise(keeper.Plan{Share: share, Leftovers: keeper.AwaitAll, Conclude: func(o keeper.Outcome) error {
+		if !o.Empty {
+			k.Waiting("the command has exited, and left processes that keep the fence held")
+		}
+		return nil
+	}})
+	return o.Status, o.Err
 }
 
 // Enter takes a hold for the rest of this process's life. It returns a descriptor

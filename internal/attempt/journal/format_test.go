@@ -17,7 +17,7 @@ import (
 
 	"github.com/fencepost/fencepost/attemptfence"
 	"github.com/fencepost/fencepost/attemptworkspace"
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 )
 
 // The store in testdata is the stored format. Never write it again to mend a test:
@@ -37,8 +37,8 @@ func sample(t *testing.T) []Records {
 			`{"protocol":"attempt-workspace/1","path":"/store/workspaces/job.%d.%s","fenceNonce":%q,%s}`, epoch, nonce, nonce, owner))
 		require.NoError(t, err)
 		setup := Setup{
-			Fence: fence, Controller: childproc.Process{Pid: 42, Started: 1234}, WorkspaceRoot: "/store/workspaces",
-			Marks: childproc.Marks{ID: 1<<62 + 1, Sticky: true, Machine: "a machine", Boot: "a boot", PIDNamespace: "pid:[1]"},
+			Fence: fence, Controller: proctree.Process{Pid: 42, Started: 1234}, WorkspaceRoot: "/store/workspaces",
+			Marks: proctree.Marks{ID: 1<<62 + 1, Sticky: true, Machine: "a machine", Boot: "a boot", PIDNamespace: "pid:[1]"},
 		}
 		return Records{Identity: &Identity{&setup}, Workspace: &Workspace{ref, setup}}
 	}

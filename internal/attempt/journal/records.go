@@ -5,7 +5,7 @@ import (
 
 	"github.com/fencepost/fencepost/attemptfence"
 	"github.com/fencepost/fencepost/attemptworkspace"
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 )
 
 // The JSON of these types is a stored format. They stand in the order of writing.
@@ -15,8 +15,8 @@ type record interface{ name() string }
 // Setup is what a reconciler needs to find an attempt's fence, tree and workspace.
 type Setup struct {
 	Fence         attemptfence.Identity `json:"fence"`
-	Marks         childproc.Marks       `json:"marks"`
-	Controller    childproc.Process     `json:"controller"`
+	Marks         proctree.Marks        `json:"marks"`
+	Controller    proctree.Process      `json:"controller"`
 	WorkspaceRoot string                `json:"workspaceRoot"`
 	// About is nil in the records of earlier versions.
 	About *About `json:"about,omitempty"`

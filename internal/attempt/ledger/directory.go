@@ -217,7 +217,7 @@ func (t directoryTurn) FindKey(ctx context.Context, key Key) (report.Report, err
 
 func (t directoryTurn) Epoch() (int, error) { return t.last.Epoch + 1, nil }
 
-func (directoryTurn) Keeper() (keeper.Duty[keep.Task], keep.Shared) { return keep.Local, keep.Shared{} }
+func (directoryTurn) Keeper() (keeper.Role[keep.Task], keep.Shared) { return keep.Local, keep.Shared{} }
 
 func (directoryTurn) Begin(context.Context, journal.Setup, time.Duration) error { return nil }
 

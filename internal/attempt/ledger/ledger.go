@@ -48,7 +48,7 @@ type Turn interface {
 	// Epoch returns the number of the new attempt.
 	Epoch() (int, error)
 	// Keeper returns the kind of keeper that the attempt needs, and what to tell that of the ledger.
-	Keeper() (keeper.Duty[keep.Task], keep.Shared)
+	Keeper() (keeper.Role[keep.Task], keep.Shared)
 	// Begin makes the attempt its run's last, or returns [ErrOvertaken]. The caller holds its fence.
 	Begin(ctx context.Context, setup journal.Setup, expire time.Duration) error
 	// KeepOpen calls wait, and keeps the attempt from expiring meanwhile. It is for after the keeper's exit.

@@ -18,15 +18,15 @@ import (
 
 // The code in this file runs in the keeper's process.
 
-const keeperRole keeper.Duty[keep.Task] = "shared-attempt"
+const keeperRole keeper.Role[keep.Task] = "shared-attempt"
 
 // ServeKeeper belongs in an init function of a package that imports all that dial needs, since a
 // keeper runs inside that call. dial is given a [head.Store.Address].
 func ServeKeeper(dial func(address string) (head.Store, error)) {
 	keeperRole.Serve(func(k *keeper.Keeper, t keep.Task) (int, error) {
 		// Most attempts never need it, and must start even if it fails.
-		connect := sync.OnceValues(func() (head.Store, error) { return dial(string(t.Shared.Address)) })
-		held, share, err := hold.Take(k.Starting, t.Fence)
+		connect := sync.OnceValues(func() (head.Store, error) { return dial(t.Shared.Address) })
+		held, share, err := hold.Take(k.Starting, t.ID.Fence)
 		if err != nil {
 			return 1, err
 		}
@@ -36,8 +36,8 @@ func ServeKeeper(dial func(address string) (head.Store, error)) {
 			status, err = keep.Held(k, t, share)
 			stopRenewing()
 			if status == 0 && err == nil && t.Shared.Expire > 0 {
-				heads, _ := connect()          // It has renewed the attempt, so it has connected.
-				_ = stopExpiry(heads, t.Fence) // If the attempt does expire, its verdict's swap finds that.
+				heads, _ := connect()             // It has renewed the attempt, so it has connected.
+				_ = stopExpiry(heads, t.ID.Fence) // If the attempt does expire, its verdict's swap finds that.
 			}
 		} else {
 			_ = t.Attempt().Publish(journal.Drained{}) // without it, recovery scans
@@ -62,7 +62,7 @@ func standIn(t keep.Task, connect func() (head.Store, error)) {
 	if err != nil {
 		return
 	}
-	if e, err := heads.Read(ctx, r.RunID); err == nil && e.Nonce == t.Fence.Nonce() {
+	if e, err := heads.Read(ctx, r.RunID); err == nil && e.Nonce == t.ID.Fence.Nonce() {
 		_, _ = sendVerdict(ctx, heads, e, verdictOf(r))
 	}
 }
@@ -76,7 +76,7 @@ func keepRenewed(k *keeper.Keeper, t keep.Task, connect func() (head.Store, erro
 	var mu sync.Mutex
 	stopped := false
 	holder := renewloop.Holder{
-		Grace: k.Grace,
+		Grace: k.Grace(),
 		Lost: func(err error) {
 			k.Lose(keeper.Failure(keeper.ErrLost, fmt.Sprintf("%v; the command was stopped, so check what it wrote", err)))
 		},
@@ -91,7 +91,7 @@ func keepRenewed(k *keeper.Keeper, t keep.Task, connect func() (head.Store, erro
 	var stopRenewing func()
 	heads, err := connect()
 	if err == nil {
-		stopRenewing, err = startRenewing(k.Starting, heads, t.Fence, t.Shared.Expire, holder)
+		stopRenewing, err = startRenewing(k.Starting, heads, t.ID.Fence, t.Shared.Expire, holder)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the command was not started, because its keeper cannot renew the attempt: %w", err)

@@ -51,8 +51,8 @@ func (t *turn) Epoch() (int, error) {
 	return epoch, nil
 }
 
-func (t *turn) Keeper() (keeper.Duty[keep.Task], keep.Shared) {
-	return keeperRole, keep.Shared{Address: keeper.Text(t.ledger.heads.Address())}
+func (t *turn) Keeper() (keeper.Role[keep.Task], keep.Shared) {
+	return keeperRole, keep.Shared{Address: t.ledger.heads.Address()}
 }
 
 // Begin takes the head. The fence is on record and held by now, so whatever becomes of the swap,

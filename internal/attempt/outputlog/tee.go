@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/reexec"
 	"github.com/fencepost/fencepost/internal/sys/waitwrite"
 )
 
@@ -20,7 +22,7 @@ const (
 	largestPipe = 1 << 20
 )
 
-// A Tee stands between this process's stdout and stderr and where they led.
+// A Tee stands between a command's stdout and stderr and where they led.
 type Tee struct {
 	warn     func(string)
 	fail     func(error)
@@ -44,12 +46,12 @@ type stream struct {
 	cutOff atomic.Bool
 }
 
-// Start puts pipes in the place of this process's stdout and stderr, for the command to
-// inherit, and copies from them to file, which gets at most limit bytes. warn hears what a
+// Start puts pipes in the place of the stdout and stderr that a command is to get,
+// and copies from them to file, which gets at most limit bytes. warn hears what a
 // user should know. fail hears of the first output that is lost, other than by the limit. A
 // reader that goes away is such a loss only if attended is true, and it is no terminal.
-func Start(file *os.File, limit int64, warn func(string), fail func(error), attended func() bool) (*Tee, error) {
-	streams, err := divert()
+func Start(command *childproc.Streams, file *os.File, limit int64, warn func(string), fail func(error), attended func() bool) (*Tee, error) {
+	streams, err := divert(&command[1], &command[2])
 	if err != nil {
 		return nil, err
 	}
@@ -59,6 +61,36 @@ func Start(file *os.File, limit int64, warn func(string), fail func(error), atte
 		go t.copy(s)
 	}
 	return t, nil
+}
+
+// divert replaces stdout and stderr with pipes. If both lead to one place they share a
+// pipe, which keeps the order of their lines.
+func divert(stdout, stderr **os.File) ([]*stream, error) {
+	out, outErr := (*stdout).Stat()
+	errs, errErr := (*stderr).Stat()
+	if err := errors.Join(outErr, errErr); err != nil {
+		return nil, err
+	}
+	if os.SameFile(out, errs) {
+		reexec.ReleasePipe(*stderr)
+		both, err := divertOne("output", stdout)
+		*stderr = *stdout
+		return []*stream{both}, err
+	}
+	first, outErr := divertOne("stdout", stdout)
+	second, errErr := divertOne("stderr", stderr)
+	return []*stream{first, second}, errors.Join(outErr, errErr)
+}
+
+// divertOne makes f the write end of a new pipe. The stream leads to where f led.
+func divertOne(name string, f **os.File) (s *stream, err error) {
+	s = &stream{name: name}
+	if s.to, err = duplicate(*f, name); err != nil {
+		return nil, err
+	}
+	reexec.ReleasePipe(*f)
+	s.pipe, *f, err = os.Pipe()
+	return s, err
 }
 
 func (t *Tee) copy(s *stream) {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attempt/report"
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/pin"
 )
 
@@ -37,7 +37,7 @@ func (k *killer) stop(ctx context.Context) bool {
 		return false
 	}
 	alive, err := setup.Marks.Survivors()
-	if err != nil && !errors.Is(err, childproc.ErrNoneFound) {
+	if err != nil && !errors.Is(err, proctree.ErrNoneFound) {
 		return cannot(err)
 	}
 	if _, controlled := setup.Marks.Find(setup.Controller); len(alive) == 0 && !controlled {
@@ -58,7 +58,7 @@ func (k *killer) stop(ctx context.Context) bool {
 	go func() {
 		left, err := setup.Marks.Stop(k.how.Grace)
 		if err == nil && len(left) > 0 {
-			err = fmt.Errorf("%s refused or outlasted the signals, or this command runs beneath it", childproc.Describe(left))
+			err = fmt.Errorf("%s refused or outlasted the signals, or this command runs beneath it", proctree.Describe(left))
 		}
 		stopped <- err
 	}()
@@ -67,21 +67,21 @@ func (k *killer) stop(ctx context.Context) bool {
 		return false
 	case err := <-stopped:
 		// ErrOutOfSight here means that all that could be seen has ended.
-		return err == nil || errors.Is(err, childproc.ErrOutOfSight) || cannot(err)
+		return err == nil || errors.Is(err, proctree.ErrOutOfSight) || cannot(err)
 	}
 }
 
 // recordStop keeps a command that exits with 0 when it is told to stop from passing for a
 // success. A full or failing disk is no reason to leave it running, so then its keeper is told
 // directly. An error means that the attempt is not ours to stop.
-func (k *killer) recordStop(r report.Report, alive []childproc.Process) error {
+func (k *killer) recordStop(r report.Report, alive []proctree.Process) error {
 	err := k.attempt.PublishBesideTree(journal.Exit{})
 	if err == nil || errors.Is(err, journal.ErrTaken) {
 		return nil
 	} else if pin.Refused(err) {
 		return err
 	}
-	childproc.ForestallSuccess(alive)
+	proctree.ForestallSuccess(alive)
 	if !k.warnedUnrecorded {
 		k.warnedUnrecorded = true
 		k.how.Listener.Warn(fmt.Sprintf("cannot record that %s is being stopped: %v; stopping it anyway", r.Name(), err))

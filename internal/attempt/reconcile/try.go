@@ -13,7 +13,7 @@ import (
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attempt/report"
 	"github.com/fencepost/fencepost/internal/attempt/verdict"
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
 )
 
@@ -89,7 +89,7 @@ func prove(r report.Report, how Options) report.Report {
 	case fence == verdict.FenceHeld:
 		return nameHolders(r)
 	case v.State == verdict.Held:
-		return r.Held(r.Processes, "its fence is closed, but "+childproc.Describe(r.Processes)+" can still write")
+		return r.Held(r.Processes, "its fence is closed, but "+proctree.Describe(r.Processes)+" can still write")
 	case v.Proof == "" && fenceErr != nil:
 		r.Processes, _ = setup.Marks.Survivors()
 		return r.Unresolved(fenceErr)
@@ -101,7 +101,7 @@ func prove(r report.Report, how Options) report.Report {
 		if err := setup.Marks.RemoveTempDir(); err != nil {
 			how.Listener.Warn(err.Error())
 		}
-	case !errors.Is(searchErr, childproc.ErrNoneFound) || v.ExitCode == nil:
+	case !errors.Is(searchErr, proctree.ErrNoneFound) || v.ExitCode == nil:
 		// That leaves out only the usual case on macOS, where the keeper followed the tree to its end.
 		how.Listener.Warn(fmt.Sprintf("%s is fenced, but %v; the proof covers only processes that held the fence", r.Name(), searchErr))
 	}
@@ -111,7 +111,7 @@ func prove(r report.Report, how Options) report.Report {
 // observation returns what the options and the records contribute to a verdict.
 func (o Options) observation(r report.Report, fence verdict.Fence) verdict.Observation {
 	seen := verdict.Observation{
-		Records: r.Records, Fence: fence, Boot: bootclock.System().Boot, HoldersIsBest: !childproc.FollowsDescendants,
+		Records: r.Records, Fence: fence, Boot: bootclock.System().Boot, HoldersIsBest: !proctree.FollowsDescendants,
 	}
 	seen.AcceptHolders = !o.Strict && (o.Lenient || seen.HoldersIsBest)
 	if o.Interruption != nil {
@@ -210,7 +210,7 @@ func isHeld(fenceErr error) bool {
 
 // searchTree looks for the processes of an attempt whose fence is closed. The error says why
 // the search was not complete.
-func searchTree(r report.Report) (verdict.Tree, []childproc.Process, error) {
+func searchTree(r report.Report) (verdict.Tree, []proctree.Process, error) {
 	setup := r.Setup()
 	if r.Records.Workspace != nil && setup.Marks.EndedByReboot(r.Attempt.Dir) {
 		return verdict.TreeRebooted, nil, nil
@@ -221,7 +221,7 @@ func searchTree(r report.Report) (verdict.Tree, []childproc.Process, error) {
 		return verdict.TreeAlive, alive, err
 	case err == nil:
 		return verdict.TreeNotFound, nil, nil
-	case !errors.Is(err, childproc.ErrOutOfSight):
+	case !errors.Is(err, proctree.ErrOutOfSight):
 		return verdict.TreeUnknown, nil, err
 	}
 	// A controller that is process 1 keeps its hold until it has seen the tree end, or dies. And
@@ -241,8 +241,8 @@ func nameHolders(r report.Report) report.Report {
 	}
 	switch {
 	case len(alive) > 0:
-		return r.Held(alive, childproc.Describe(alive)+" can still write")
-	case errors.Is(err, childproc.ErrNoneFound):
+		return r.Held(alive, proctree.Describe(alive)+" can still write")
+	case errors.Is(err, proctree.ErrNoneFound):
 		return r.Held(nil, "a process that no scan finds has a lock on "+setup.Fence.Path())
 	case err != nil:
 		return r.Held(nil, fmt.Sprintf("something holds its fence, and %v", err))

@@ -14,7 +14,7 @@ import (
 	"github.com/fencepost/fencepost/attemptworkspace"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attempt/verdict"
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/keeper"
 	"github.com/fencepost/fencepost/internal/storedir"
 )
@@ -38,7 +38,7 @@ type Report struct {
 	About       journal.About
 	EndedAt     time.Time
 	Stopped     []journal.Leftover
-	Processes   []childproc.Process
+	Processes   []proctree.Process
 	Workspace   *journal.Disposal
 	Publication *Publication
 	Alive       *bool
@@ -111,11 +111,11 @@ func (r Report) whyInterrupted() string {
 	switch exit := r.Records.Exit; {
 	case r.State != verdict.Interrupted || exit == nil:
 	case r.Cause == verdict.CauseLeftovers:
-		var stopped []childproc.Process
+		var stopped []proctree.Process
 		for _, p := range exit.Stopped {
-			stopped = append(stopped, childproc.Process{Pid: p.Pid, Command: p.Command})
+			stopped = append(stopped, proctree.Process{Pid: p.Pid, Command: p.Command})
 		}
-		return "the command left detached processes, which had to be stopped: " + childproc.Describe(stopped)
+		return "the command left detached processes, which had to be stopped: " + proctree.Describe(stopped)
 	case r.Refusal != "" || r.Cause == verdict.CauseUnpublished && exit.Unverified != "":
 		return fmt.Sprintf("%v: %s", ErrNotPublished, cmp.Or(r.Refusal, exit.Unverified))
 	}
@@ -182,7 +182,7 @@ func (r Report) Unresolved(failure error) Report {
 }
 
 // Held returns the report of an attempt that can still write.
-func (r Report) Held(by []childproc.Process, reason string) Report {
+func (r Report) Held(by []proctree.Process, reason string) Report {
 	r.State, r.Reason, r.Processes = verdict.Held, reason, by
 	return r
 }
@@ -249,7 +249,7 @@ func (r Report) WithAlive() Report {
 		r.Alive = new(false)
 	} else if _, controlled := setup.Marks.Find(setup.Controller); controlled && r.Records.Workspace == nil {
 		r.Alive = new(true)
-	} else if alive, err := setup.Marks.Survivors(); len(alive) > 0 || err == nil || errors.Is(err, childproc.ErrNoneFound) || setup.Marks.EndedByReboot(r.Attempt.Dir) {
+	} else if alive, err := setup.Marks.Survivors(); len(alive) > 0 || err == nil || errors.Is(err, proctree.ErrNoneFound) || setup.Marks.EndedByReboot(r.Attempt.Dir) {
 		r.Alive = new(len(alive) > 0)
 	}
 	return r

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/reexec"
 )
 
 // An extraInput is a descriptor beyond Stdin from which the command can read, such as
@@ -41,7 +41,7 @@ func markExtraInputs(files []*os.File) (inputs []extraInput) {
 
 // extraDescriptors returns those that the command gets beyond its standard streams.
 func extraDescriptors(extraFiles []*os.File) []int {
-	fds := childproc.Inherited()
+	fds := reexec.Inherited()
 	for _, f := range extraFiles {
 		if f != nil {
 			fds = append(fds, int(f.Fd()))

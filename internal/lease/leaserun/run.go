@@ -8,21 +8,19 @@ import (
 	"fmt"
 	"path/filepath"
 	"strconv"
-	"sync/atomic"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/keeper"
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/lease/trees"
 	"github.com/fencepost/fencepost/internal/renewloop"
 )
 
-const duty keeper.Duty[task] = "lease"
+const localRole keeper.Role[task] = "lease"
 
 func init() {
-	duty.Serve(func(k *keeper.Keeper, o task) (int, error) { return keepLease(k, o, nil) })
+	localRole.Serve(func(k *keeper.Keeper, t task) (int, error) { return keepLease(k, t, nil) })
 }
 
 // A Claim is the lease that a command is to run under.
@@ -53,74 +51,76 @@ func (c *claimant) acquire(ctx context.Context, req service.Request, wait time.D
 
 // A task is a Claim on its way to the keeper.
 type task struct {
-	Store                     keeper.Text
-	Resources                 [][2]keeper.Text // kind and target
-	Owner, Why, Holder        keeper.Text
-	TTL, Wait                 time.Duration
-	Strict, Shared, Reentrant bool
-	Slots, HolderPID          int
-	Ports                     PortRange
+	Store   string
+	Request service.Request
+	Wait    time.Duration
+	Strict  bool
+	Ports   PortRange
 }
 
 // Run runs the command under a tied lease, which the keeper renews and releases.
-// Its results are those of [keeper.Wrapper.Run].
+// Its results are those of a [keeper.Result].
 func Run(command keeper.Command, claim Claim, ports PortRange, listener keeper.Listener) (status int, err error) {
-	marks, kind := command.NewMarks(), duty
+	command.NeedsKeeper = true
+	marks, role := command.NewMarks(), localRole
 	if claim.Remote != nil {
-		kind = claim.Remote.duty
+		role = claim.Remote.role
 	} else {
 		trees.TieToContainer(claim.Store, marks)
 	}
-	w, err := kind.Start(command, marks, listener)
+	w, err := role.Start(context.Background(), command, marks, listener)
 	if err != nil {
 		return 1, err
 	}
-	req := claim.Request
-	t := task{
-		Store: keeper.Text(claim.Store), Owner: keeper.Text(req.Owner), Why: keeper.Text(req.Why), TTL: req.TTL, Wait: claim.Wait, Strict: claim.Strict, Ports: ports,
-		Holder: keeper.Text(req.Holder), Shared: req.Shared, Reentrant: req.Reentrant, Slots: req.Slots, HolderPID: req.HolderPID,
+	result := w.Run(context.Background(), task{claim.Store, claim.Request, claim.Wait, claim.Strict, ports})
+	if result.KeeperDied {
+		return 1, claim.afterKeeper(result, marks, listener)
 	}
-	for _, r := range req.Resources {
-		t.Resources = append(t.Resources, [2]keeper.Text{keeper.Text(r.Kind), keeper.Text(r.Target)})
+	return result.Status, result.Err
+}
+
+// afterKeeper tidies up after a keeper that was killed, whose tree the wrapper has tried to stop.
+// It returns what to tell the user. The keeper's note is the path of the tree's record.
+func (c Claim) afterKeeper(result keeper.Result, marks proctree.Marks, listener keeper.Listener) error {
+	token, err := strconv.ParseInt(filepath.Base(result.Note), 10, 64)
+	lost := func(what string) error { return keeper.Failure(keeper.ErrLost, keeper.ErrKilled.Error()+what) }
+	switch {
+	case err != nil:
+		return fmt.Errorf("%w before it started the command; try again", keeper.ErrKilled)
+	case result.Unseen && c.Remote != nil:
+		return lost(" and its lease is running out, but the command may still run; stop it yourself")
+	case result.Unseen:
+		return lost(fmt.Sprintf(" and its lease has ended, but the command may still run; stop it yourself, then run `fencepost break %d --why TEXT`", token))
 	}
-	status, err = w.Run(context.Background(), t)
-	if !errors.Is(err, keeper.ErrKilled) {
-		return status, err
+	if err := marks.RemoveTempDir(); err != nil {
+		listener.Warn(err.Error())
 	}
-	if claim.Remote != nil {
-		return 1, claim.Remote.afterKeeper(w, marks, claim.Store, listener)
-	}
-	if w.Note == "" {
-		return 1, fmt.Errorf("%w before it started the command; try again", err)
-	}
-	left, err := trees.WithRoster(marks, w.Note).Stop(command.Grace)
+	_ = trees.Remove(result.Note)
 	caveat := ""
-	if errors.Is(err, childproc.ErrNoneFound) {
-		caveat, err = " ("+err.Error()+")", nil
+	if !proctree.FollowsDescendants && !proctree.EndsWithKeeper {
+		caveat = " (" + proctree.ErrNoneFound.Error() + ")"
 	}
-	if (err != nil || len(left) > 0) && !childproc.EndsWithKeeper {
-		return 1, keeper.Failure(keeper.ErrLost, fmt.Sprintf("%v and its lease has ended, but the command may still run; stop it yourself, then run `fencepost break %s --why TEXT`", keeper.ErrKilled, filepath.Base(w.Note)))
+	if c.Remote != nil {
+		c.Remote.evict(c.Store, service.Token(token))
 	}
-	removeTempDir(marks, listener)
-	_ = trees.Remove(w.Note)
-	if command.Isolate {
-		return 1, cmp.Or(w.TimedOut(), errNamespaceEnded)
+	switch {
+	case errors.Is(result.Err, keeper.ErrTimedOut), errors.Is(result.Err, keeper.ErrLost) && c.Remote != nil:
+		return result.Err
+	case c.Remote != nil:
+		return lost(", so the command was stopped" + caveat + "; check what it wrote")
+	case marks.Isolated: // The wrapper cannot tell whether the keeper's own deadline killed it.
+		return keeper.Failure(keeper.ErrLost, "the command was killed, because its lease was not renewed in time, as after Ctrl-Z, or its keeper was killed; check what it wrote")
 	}
-	return 1, cmp.Or(w.TimedOut(), keeper.Failure(keeper.ErrLost, fmt.Sprintf("%v and its lease has ended, so the command was stopped%s; check what it wrote", keeper.ErrKilled, caveat)))
+	return lost(" and its lease has ended, so the command was stopped" + caveat + "; check what it wrote")
 }
 
 // keepLease runs the command under a lease that also ends with this process.
 func keepLease(k *keeper.Keeper, o task, remote *Remote) (status int, err error) {
-	req := service.Request{
-		Owner: string(o.Owner), Why: string(o.Why), TTL: o.TTL, Tied: true,
-		Holder: string(o.Holder), Shared: o.Shared, Reentrant: o.Reentrant, Slots: o.Slots, HolderPID: o.HolderPID,
-	}
-	for _, r := range o.Resources {
-		req.Resources = append(req.Resources, service.Resource{Kind: resource.Kind(r[0]), Target: string(r[1])})
-	}
+	req := o.Request
+	req.Tied = true
 	c := &claimant{
-		Claim:    Claim{Store: string(o.Store), Remote: remote, Request: req, Wait: o.Wait},
-		takeover: service.Takeover{Grace: k.Grace, Lenient: !o.Strict, Listener: k},
+		Claim:    Claim{Store: o.Store, Remote: remote, Request: req, Wait: o.Wait},
+		takeover: service.Takeover{Grace: k.Grace(), Lenient: !o.Strict, Listener: k},
 	}
 	if remote == nil {
 		c.store = service.Local(c.Store)
@@ -169,15 +169,17 @@ func (c *claimant) runLeased(k *keeper.Keeper, token service.Token, env []string
 	if err != nil {
 		return 1, notStarted(err)
 	}
-	var tree atomic.Pointer[childproc.Tree]
-	suspended := func() bool { return tree.Load() != nil && tree.Load().Suspended() }
-	holder := renewloop.Holder{Paused: suspended, Lost: func(err error) { k.Lose(asLoss(err)) }, Grace: k.Grace, MustStopBy: endBefore(k, own.TTL)}
+	holder := renewloop.Holder{Paused: k.Suspended, Lost: func(err error) { k.Lose(asLoss(err)) }, Grace: k.Grace()}
 	if c.Remote != nil {
 		holder.MustStopBy = k.KillAt
+	} else if k.Marks.Isolated {
+		// The kernel takes a few milliseconds to end a namespace.
+		holder.MustStopBy = func(leaseEnd time.Duration) { k.KillAt(leaseEnd - min(own.TTL/10, 100*time.Millisecond)) }
 	}
 	loop := c.store.KeepRenewed(own, holder)
+	var o keeper.Outcome
 	defer func() {
-		if c.Remote != nil && k.Unstoppable {
+		if c.Remote != nil && o.Unstoppable {
 			c.hung = true // no successor elsewhere could stop what is left, so the lease is not given up early
 			return
 		}
@@ -199,34 +201,61 @@ func (c *claimant) runLeased(k *keeper.Keeper, token service.Token, env []string
 	if stale := loop.Confirm(); stale != nil {
 		err = notStarted(stale)
 	}
+	plan := keeper.Plan{Env: env, Leftovers: keeper.KeepDaemons, Conclude: func(o keeper.Outcome) error { return c.conclude(k, o, loop) }}
 	if err == nil {
-		err = c.allowClaimed(k, own.Scope)
+		plan.Writable, err = c.claimedPaths(k, own.Scope)
 	}
-	status = 1
-	if err == nil {
-		status, err = k.Start(env, nil)
+	if o = (keeper.Outcome{Status: 1, Err: err}); err == nil {
+		o = k.Supervise(plan)
 	}
-	if err != nil {
+	if !o.Started {
 		_ = loop.Stop()
 		_ = loop.Bounded(unrecord)
-		return status, err
+		return o.Status, o.Err
 	}
-	tree.Store(k.Tree)
-	seeToEnd(k, loop)
 	k.Spare()
 
 	// What could not be stopped stays on record, for the next holder to hear of.
-	if !k.Unstoppable {
-		if err := loop.Bounded(unrecord); err != nil && k.Stopped == nil {
+	if !o.Unstoppable {
+		if err := loop.Bounded(unrecord); err != nil && o.Err == nil {
 			k.Warn(fmt.Sprintf("%v; the next holder will stop what the command left running", err))
 		}
 	}
-	return k.Tree.Exit().Status, k.Stopped
+	return o.Status, o.Err
+}
+
+// conclude stops the renewals once the lease has done its work. A command that ended well may
+// still have run its last moments unprotected, and then it returns why.
+func (c *claimant) conclude(k *keeper.Keeper, o keeper.Outcome, loop *renewloop.Loop) error {
+	overdue := c.Remote != nil && k.Overdue()
+	if !o.Unstoppable {
+		k.Spare()
+	}
+	lost := loop.Stop()
+	if c.Remote != nil {
+		// In a remote store nobody is granted the lease before the time of KillAt. So a store
+		// that is silent changes nothing, and only its word that the lease was broken counts.
+		if lost = loop.Confirm(); !errors.Is(lost, service.ErrStale) {
+			lost = nil
+		}
+	} else if lost == nil {
+		lost = loop.Confirm()
+	}
+	switch {
+	case errors.Is(o.Err, keeper.ErrLost):
+	case lost != nil:
+		return asLoss(lost)
+	case overdue:
+		return keeper.ErrOverdue
+	case o.Err == nil && proctree.StoppedFromOutside():
+		return keeper.Failure(keeper.ErrLost, "another fencepost process stopped the command; check what it wrote")
+	}
+	return nil
 }
 
 // record puts the tree on record in the first of the store's directories that takes it, and
 // sends the file. It goes on by itself if the caller gives up on a store that hangs.
-func (c *claimant) record(own service.Lease, marks childproc.Marks, recorded chan<- trees.File) error {
+func (c *claimant) record(own service.Lease, marks proctree.Marks, recorded chan<- trees.File) error {
 	dirs, err := c.store.TreeDirs(context.Background())
 	for _, dir := range dirs {
 		file := trees.File{Store: dir, Token: own.Token}

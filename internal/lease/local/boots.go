@@ -11,7 +11,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/lease/leaselog"
 	"github.com/fencepost/fencepost/internal/lease/presence"
 	"github.com/fencepost/fencepost/internal/lease/trees"
@@ -108,7 +108,7 @@ func (w *bootChecker) evidenceOfLife(last leaselog.LastUse) (string, error) {
 		}
 	}
 	if alive := markedProcesses(s.dir, last.Boot); len(alive) > 0 {
-		return fmt.Sprintf("%q is running", childproc.Describe(alive)), nil
+		return fmt.Sprintf("%q is running", proctree.Describe(alive)), nil
 	}
 	other, err := w.describe(last)
 	if err != nil {
@@ -184,7 +184,7 @@ func (w *bootChecker) describe(last leaselog.LastUse) (bootNote, error) {
 
 // markedProcesses returns what is left of the commands that ran under a boot's leases.
 // A record that cannot be read is for the takeover to report.
-func markedProcesses(store, boot string) []childproc.Process {
+func markedProcesses(store, boot string) []proctree.Process {
 	files, _ := trees.List(store)
 	for _, file := range files {
 		record, err := file.Read()

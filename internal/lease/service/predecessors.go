@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/trees"
 )
@@ -76,7 +76,7 @@ func (s *Store) predecessors(ctx context.Context, granted Lease) ([]predecessor,
 
 // running returns the tree's processes, unless they belong to another store. No process
 // and no error is proof that there is none.
-func (p predecessor) running() ([]childproc.Process, error) {
+func (p predecessor) running() ([]proctree.Process, error) {
 	if p.unreadable != nil {
 		return nil, p.unreadable
 	}

@@ -10,7 +10,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/trees"
 	"github.com/fencepost/fencepost/internal/renewloop"
@@ -147,7 +147,7 @@ func (how Takeover) stopAll(ctx context.Context, inTheWay []predecessor) error {
 		case p.file.IsWaived():
 			how.warn(problem + "; going on, because its lease was broken")
 			how.forget(p)
-		case how.Lenient && errors.Is(left, childproc.ErrNoneFound):
+		case how.Lenient && errors.Is(left, proctree.ErrNoneFound):
 			// No later scan could find more, so warn once and drop the record.
 			how.warn(fmt.Sprintf("nothing more of the command of token %d is found, but %v", p.file.Token, left))
 			how.forget(p)
@@ -181,13 +181,13 @@ func (how Takeover) await(ctx context.Context, outcome <-chan error) (left, canc
 func (how Takeover) beginStop(p predecessor) <-chan error {
 	alive, err := p.running()
 	if len(alive) > 0 && how.Listener != nil {
-		how.Listener.Waiting("stopping an earlier holder's " + childproc.Describe(alive))
+		how.Listener.Waiting("stopping an earlier holder's " + proctree.Describe(alive))
 	}
 	outcome := make(chan error, 1)
 	go func() {
 		if len(alive) > 0 {
 			if alive, err = p.record.Marks.Stop(how.Grace); len(alive) > 0 {
-				err = fmt.Errorf("cannot stop %s", childproc.Describe(alive))
+				err = fmt.Errorf("cannot stop %s", proctree.Describe(alive))
 			}
 		}
 		if err != nil && !how.Lenient && p.unreadable == nil && !p.file.IsWaived() && p.endsWithin(keeperPatience) {

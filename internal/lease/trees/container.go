@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/lease/presence"
 )
 
@@ -21,7 +21,7 @@ func inits(store string) presence.Dir { return presence.Dir(filepath.Join(store,
 // TieToContainer takes that lock, if this process is process 1. The lock is held until the process
 // ends, and a later wrapper removes the file. A failure is ignored, since it costs only this one
 // proof.
-func TieToContainer(store string, marks childproc.Marks) {
+func TieToContainer(store string, marks proctree.Marks) {
 	if os.Getpid() != 1 {
 		return
 	}

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
@@ -63,7 +63,7 @@ func List(store string) ([]File, error) {
 // Write records a tree. The record appears whole and with its final permissions, so
 // one that cannot be read is never merely unfinished. It is not synced: a power
 // failure ends the tree too.
-func (f File) Write(granted rules.Scope, marks childproc.Marks) error {
+func (f File) Write(granted rules.Scope, marks proctree.Marks) error {
 	draft := File{f.Store, f.Token, true}.Path()
 	line, err := Record{format, f.Store, marks, granted.Keys, &granted, inodeOf(f.Store), keeperToRecord()}.encode()
 	if err == nil {
@@ -122,19 +122,19 @@ func (f File) IsWaived() bool {
 
 // Survivors returns what is left of the tree that r, the file's record, describes. No process
 // and no error is proof that nothing is.
-func (f File) Survivors(r Record) ([]childproc.Process, error) {
+func (f File) Survivors(r Record) ([]proctree.Process, error) {
 	if r.Keeper.Dead() || r.Marks.BootIsOver() {
 		return nil, nil
 	}
 	alive, err := r.Marks.Survivors()
-	if errors.Is(err, childproc.ErrOutOfSight) && f.containerHasEnded(r) {
+	if errors.Is(err, proctree.ErrOutOfSight) && f.containerHasEnded(r) {
 		return nil, nil
 	}
 	return alive, err
 }
 
 func keeperToRecord() (keeper process.Identity) {
-	if childproc.EndsWithKeeper {
+	if proctree.EndsWithKeeper {
 		keeper, _ = process.Find(os.Getpid())
 	}
 	return keeper
@@ -142,14 +142,14 @@ func keeperToRecord() (keeper process.Identity) {
 
 // WithRoster returns the marks of the tree whose record is at path, with the path of the file in
 // which a keeper on macOS lists the tree's processes.
-func WithRoster(marks childproc.Marks, path string) childproc.Marks {
+func WithRoster(marks proctree.Marks, path string) proctree.Marks {
 	return marks.WithRoster(path + rosterSuffix)
 }
 
 // Remove deletes the record at path, its roster and its waiver, if they are there.
 func Remove(path string) error {
 	_ = os.Remove(path + waiverSuffix)
-	if !childproc.FollowsDescendants {
+	if !proctree.FollowsDescendants {
 		_ = os.Remove(path + rosterSuffix) // without a record it means nothing
 	}
 	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {

@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
@@ -25,9 +25,9 @@ const format = "lease-tree/1"
 type Record struct {
 	Format string `json:"format"`
 	// Store is the path at which the keeper had the store.
-	Store     string          `json:"store"`
-	Marks     childproc.Marks `json:"marks"`
-	Resources []resource.Key  `json:"resources"`
+	Store     string         `json:"store"`
+	Marks     proctree.Marks `json:"marks"`
+	Resources []resource.Key `json:"resources"`
 
 	// Granted is what the lease was for, as the store's log has it.
 	Granted *rules.Scope `json:"granted,omitempty"`

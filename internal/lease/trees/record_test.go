@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/testhelpers"
@@ -51,7 +51,7 @@ func TestResourceNamedLikeTheChecksumIsReadBack(t *testing.T) {
 	key, err := resource.Lock(checksumKey + `"00000000"}`)
 	require.NoError(t, err)
 	granted := rules.Scope{Keys: []resource.Key{key}}
-	require.NoError(t, file.Write(granted, childproc.Marks{ID: 1}))
+	require.NoError(t, file.Write(granted, proctree.Marks{ID: 1}))
 	record, err := file.Read()
 	require.NoError(t, err)
 	require.Equal(t, granted, record.Scope())
@@ -59,7 +59,7 @@ func TestResourceNamedLikeTheChecksumIsReadBack(t *testing.T) {
 
 func TestDraftOfAKilledKeeperStandsForNoTree(t *testing.T) {
 	file := File{Store: testhelpers.TempDir(t), Token: 5}
-	require.NoError(t, file.Write(rules.Scope{}, childproc.Marks{}))
+	require.NoError(t, file.Write(rules.Scope{}, proctree.Marks{}))
 	require.NoError(t, os.Rename(file.Path(), file.Path()+draftSuffix))
 	files, err := List(file.Store)
 	require.NoError(t, err)

@@ -27,14 +27,14 @@ var samples = map[string]string{
 	"journal":           "internal/attempt/journal/testdata/store*",
 	"lease store":       "lease/testdata/v[0-9]*",
 	"lease tree grant":  "internal/lease/trees/testdata/*.json",
-	"roster":            "internal/childproc/testdata/roster",
+	"roster":            "internal/childproc/proctree/testdata/roster",
 	"boot note":         "internal/lease/local/testdata/boots",
 	"lease tree record": "internal/tests/e2e/testdata/lease-tree-*.json",
 }
 
 // pinnedAs gives a sample the name that it had when it was pinned, so that moving
 // a package changes no pin.
-var pinnedAs = strings.NewReplacer("internal/attempt/journal/", "internal/journal/", "internal/tests/e2e/", "internal/e2e/")
+var pinnedAs = strings.NewReplacer("internal/attempt/journal/", "internal/journal/", "internal/tests/e2e/", "internal/e2e/", "childproc/proctree/", "childproc/")
 
 func TestEveryStoredFormatKeepsItsSamples(t *testing.T) {
 	t.Parallel()

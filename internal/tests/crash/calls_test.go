@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 )
 
 // An op is a kind of system call.
@@ -148,7 +148,7 @@ func (known callers) of(c call, binary string) string {
 func (c call) caller(binary string) string {
 	cmdline, _ := os.ReadFile(procPath(c.tid, "cmdline"))
 	switch args := strings.Split(string(cmdline), "\x00"); {
-	case childproc.IsKeeper(args):
+	case proctree.IsKeeper(args):
 		return byKeeper
 	case args[0] == binary:
 		return byMain

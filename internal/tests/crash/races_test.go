@@ -99,7 +99,7 @@ func TestNoCommandStartsOrSucceedsOnAFenceThatWasRemoved(t *testing.T) {
 		r, steps := w.try(during(opLink, record, func() { require.NoError(t, os.Remove(w.attempt(1).FencePath())) }), w.job(tidy)...)
 		assert.Equal(t, 1, r.status, "%s", r)
 		assert.Equal(t, ran, w.ran(runID))
-		sent := slices.DeleteFunc(steps, func(s step) bool { return s.op != opSend }) // the first is only the marks
+		sent := slices.DeleteFunc(steps, func(s step) bool { return s.op != opSend || s.by != byMain }) // the first only prepares the keeper
 		assert.Equal(t, ran != nil, len(sent) > 1, "whether the keeper had its order")
 	}
 }

@@ -1,0 +1,127 @@
+// Package proctree finds and stops the processes of a tree: a command and all that it started.
+//
+// Every process of a tree carries its [Marks], which are also stored, so the tree can be found
+// by any process, even after its keeper has died. stop_unix.go says how a tree is stopped. Only
+// Linux has all of this; see each function for the other systems.
+package proctree
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/fencepost/fencepost/internal/redact"
+)
+
+// Marks identify one process tree, and say from where it can be seen. They are
+// stored in journals and tree records, so their JSON is a stable format.
+type Marks struct {
+	// ID is the random number that every process of the tree carries, in the
+	// name of an environment variable and as its soft RLIMIT_LOCKS. On macOS it is
+	// the offset of a descriptor instead of that limit.
+	ID uint64 `json:"id,string"`
+	// Sticky is false if the tree carries only the variable, which `env -i` drops.
+	Sticky bool `json:"sticky"`
+
+	Machine      string `json:"machine"`
+	Boot         string `json:"boot"`
+	PIDNamespace string `json:"pidNamespace"`
+
+	// Isolated says that the tree has a PID namespace of its own. PIDNamespace is still its keeper's.
+	Isolated bool `json:"isolated,omitempty"`
+	// TempDir is the private temporary directory of a tree that runs in a sandbox.
+	TempDir string `json:"tempDir,omitempty"`
+
+	// Roster is set by WithRoster, and only on macOS.
+	Roster string `json:"-"`
+}
+
+// WithTempDirIn returns marks that name a temporary directory in parent, which must be an
+// absolute path without links.
+func (m Marks) WithTempDirIn(parent string) Marks {
+	m.TempDir = filepath.Join(parent, m.tempName())
+	return m
+}
+
+// tempName is short, because the path of a socket in there may have only 107 bytes.
+func (m Marks) tempName() string { return fmt.Sprintf("fencepost-%016x", m.ID) }
+
+// ErrOutOfSight means that a tree's processes, if it has any, cannot all be
+// seen from here.
+var ErrOutOfSight = errors.New("its processes cannot be seen from here")
+
+// ErrNoneFound is the ErrOutOfSight of macOS, where a scan that has looked at every process
+// and found none is still no proof.
+var ErrNoneFound error = noneFound{}
+
+type noneFound struct{}
+
+func (noneFound) Error() string {
+	return "macOS cannot rule out a process that has left its parent and closed its descriptors"
+}
+
+func (noneFound) Unwrap() error { return ErrOutOfSight }
+
+// VariablePrefix starts the name of each variable that marks a tree.
+const VariablePrefix = "FENCEPOST_TREE_"
+
+// markVariable gives each tree a variable of its own, so a nested tree keeps the outer marks.
+func markVariable(id uint64) string {
+	return fmt.Sprintf("%s%016X=1", VariablePrefix, id)
+}
+
+// A Process is one process of a tree.
+type Process struct {
+	Pid int `json:"pid"`
+	// Started tells this process from a later one with the same pid.
+	Started uint64 `json:"started,string"`
+	Command string `json:"-"`
+
+	parent int //nolint:unused,nolintlint // Windows has no scan to fill it in.
+	args   []string
+	keeper bool //nolint:unused,nolintlint // The same.
+	init   bool //nolint:unused,nolintlint // The same. An init counts as a keeper too.
+}
+
+// Args returns the command line that the process had when it was found. Unlike Command,
+// it may hold secrets.
+func (p Process) Args() []string { return p.args }
+
+// KeeperArg is the first argument of a keeper, and of the init of an isolated tree. It is how
+// whoever stops a tree tells them from the command's processes, those of earlier releases too.
+const KeeperArg = "__keeper"
+
+// InitArg stands in an init's command line where a keeper's has the command.
+const InitArg = "__init"
+
+// IsKeeper reports whether args is the command line of a keeper or an init.
+func IsKeeper(args []string) bool { return len(args) > 4 && args[1] == KeeperArg }
+
+// Describe lists processes for a message. The text is not escaped.
+func Describe(procs []Process) string {
+	const most = 8
+	var names []string
+	for _, p := range procs[:min(len(procs), most)] {
+		if p.Pid == 0 { // it stands for several
+			names = append(names, p.Command)
+		} else {
+			names = append(names, fmt.Sprintf("pid %d (%s)", p.Pid, p.Command))
+		}
+	}
+	if len(procs) > most {
+		names = append(names, fmt.Sprintf("and %d more", len(procs)-most))
+	}
+	return strings.Join(names, ", ")
+}
+
+// CommandLine returns the start of a command line, without its secrets.
+func CommandLine(args []string) string {
+	const longest = 200
+	// Later arguments cannot show: each one takes at least a space.
+	line := strings.Join(redact.Args(args[:min(len(args), longest+2)]), " ")
+	if len(line) > longest {
+		return strings.ToValidUTF8(line[:longest], "") + "..."
+	}
+	return line
+}

@@ -1,0 +1,30 @@
+//go:build !linux
+
+package proctree
+
+import (
+	"errors"
+)
+
+var errNotLinux = errors.New("only Linux has it")
+
+// CheckSubreaper returns an error: no process can adopt orphans here.
+func CheckSubreaper() error { return errNotLinux }
+
+// CheckLimitMark returns an error: there is no limit on file locks to put a mark in.
+func CheckLimitMark() error { return errNotLinux }
+
+// CheckPidfd returns an error: there are no pidfds.
+func CheckPidfd() error { return errNotLinux }
+
+// CheckProc returns an error: there is no /proc.
+func CheckProc() error { return errNotLinux }
+
+// CheckNamespaceEnded returns an error: there are no PID namespaces.
+func (Marks) CheckNamespaceEnded(Process) error { return errNotLinux }
+
+// IsWriting is false: only on Linux are another process's open files looked at.
+func (Process) IsWriting(string) bool { return false }
+
+// RemoveTempDir has nothing to remove: only a sandbox has such a directory.
+func (Marks) RemoveTempDir() error { return nil }
