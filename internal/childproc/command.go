@@ -23,12 +23,12 @@ import (
 
 // A Program is what to start, and as whom.
 type Program struct {
-	// Path is relative to Dir. If it is empty, Args[0] is looked up from the keeper's own
-	// directory, in the PATH of Env.
-	Path string
-	Args []string
-	Dir  string
-	Env  []string // the whole environment
+	// Path is relative to Dir. If it is empty, Args[0] is looked up in SearchPath, from the
+	// keeper's own directory.
+	Path, SearchPath string
+	Args             []string
+	Dir              string
+	Env              []string // the whole environment
 	// Sandbox lets the program write only to Writable, and to what it inherits open.
 	Sandbox    bool
 	Writable   []string
@@ -104,12 +104,20 @@ func startError(name string, err error) *StartError {
 	return startFailure(statusCannotExecute, name, "cannot execute: "+err.Error())
 }
 
+// SearchPath returns the directories in which this process looks for programs.
+func SearchPath() string {
+	if dirs, set := os.LookupEnv("PATH"); set {
+		return dirs
+	}
+	return "/bin:/usr/bin" // where execvp looks after `env -i`
+}
+
 // locate returns p with its Path filled in.
 func (p Program) locate() (_ Program, err error) {
 	if p.Path != "" {
 		return p, nil
 	}
-	if p.Path, err = lookPath(p.Args[0], p.Env); err == nil && p.Dir != "" {
+	if p.Path, err = lookPath(p.Args[0], p.SearchPath); err == nil && p.Dir != "" {
 		p.Path, err = filepath.Abs(p.Path)
 	}
 	return p, err

@@ -87,14 +87,16 @@ func (n *Namespace) startInit(marks proctree.Marks, user *confine.Credential) er
 	}
 	n.socket = os.NewFile(uintptr(ends[0]), "init")
 	theirs := os.NewFile(uintptr(ends[1]), "keeper")
-	err = confine.InNamespace(user, func(sys syscall.SysProcAttr) (err error) {
+	err = confine.InNamespace(user, func(sys syscall.SysProcAttr) error {
 		n.inUserNamespace = sys.UidMappings != nil
-		// Its command line is a keeper's, so whoever stops the tree leaves it the time to report.
-		n.init, err = reexec.Start(reexec.Spec{
-			Role: initRole, Shown: []string{proctree.InitArg}, Env: os.Environ(), Sys: sys,
-			Files: []*os.File{os.Stdin, os.Stdout, os.Stderr}, Link: []*os.File{theirs},
+		return marks.StartInCgroup(&sys, func() (err error) {
+			// Its command line is a keeper's, so whoever stops the tree leaves it the time to report.
+			n.init, err = reexec.Start(reexec.Spec{
+				Role: initRole, Shown: []string{proctree.InitArg}, Env: os.Environ(), Sys: sys,
+				Files: []*os.File{os.Stdin, os.Stdout, os.Stderr}, Link: []*os.File{theirs},
+			})
+			return err
 		})
-		return err
 	})
 	if _ = theirs.Close(); err != nil {
 		return err

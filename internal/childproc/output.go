@@ -49,7 +49,7 @@ func (o *Output) Read(p []byte) (int, error) {
 }
 
 func (o *Output) start() error {
-	path, err := lookPath(o.args[0], os.Environ())
+	path, err := lookPath(o.args[0], SearchPath())
 	if err != nil {
 		return err
 	}

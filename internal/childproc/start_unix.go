@@ -74,12 +74,12 @@ func (c Command) start(beforeFork func() error) (*Tree, error) {
 		pid, err = execute(p.Path, p.Args, attr)
 		return err
 	}
-	var err error
-	if p.Sandbox {
-		err = confine.InSandbox(p.Writable, append(streams, reexec.Inherited()...), fork)
-	} else {
-		err = fork()
-	}
+	err := c.Marks.StartInCgroup(attr.Sys, func() error {
+		if p.Sandbox {
+			return confine.InSandbox(p.Writable, append(streams, reexec.Inherited()...), fork)
+		}
+		return fork()
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -124,16 +124,12 @@ func leaveJob(keep ...int) {
 
 // lookPath finds a program as a shell does. If there is only a file or a directory of that
 // name that cannot be executed, the error names it.
-func lookPath(name string, env []string) (string, error) {
+func lookPath(name, dirs string) (string, error) {
 	if strings.Contains(name, "/") {
 		if _, err := exec.LookPath(name); err != nil {
 			return "", startError(name, err)
 		}
 		return name, nil
-	}
-	dirs := "/bin:/usr/bin" // where execvp looks after `env -i`
-	if i := slices.IndexFunc(env, func(v string) bool { return strings.HasPrefix(v, "PATH=") }); i >= 0 {
-		dirs = strings.TrimPrefix(env[i], "PATH=")
 	}
 	failure := startError(name, exec.ErrNotFound)
 	for dir := range strings.SplitSeq(dirs, ":") {

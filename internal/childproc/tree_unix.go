@@ -229,4 +229,8 @@ func (t *Tree) others(procs []proctree.Process) []proctree.Process {
 }
 
 // Leave lets what the command left behind outlive the keeper, unless that has a Namespace.
-func (t *Tree) Leave() {}
+func (t *Tree) Leave() {
+	if !t.IsEmpty() {
+		t.marks.LeaveCgroup()
+	}
+}

@@ -61,7 +61,7 @@ func Start(c Command) (*Tree, error) {
 }
 
 // lookPath uses this process's own PATH.
-func lookPath(name string, _ []string) (string, error) {
+func lookPath(name, _ string) (string, error) {
 	path, err := exec.LookPath(name)
 	// The user's shell looks in the working directory too.
 	if err != nil && !errors.Is(err, exec.ErrDot) {

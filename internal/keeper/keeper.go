@@ -59,8 +59,11 @@ type Command struct {
 // kind. See [childproc.Remains].
 const ByKind time.Duration = -1
 
-// NewMarks returns the marks for the command's tree.
-func (c Command) NewMarks() proctree.Marks { return c.Confinement.NewMarks() }
+// NewMarks returns the marks for the command's tree, with a control group where one can be had.
+func (c Command) NewMarks() proctree.Marks {
+	marks, _ := c.Confinement.NewMarks().WithCgroup()
+	return marks
+}
 
 // A Listener hears what a user may want to know while a command runs.
 type Listener interface {

@@ -135,6 +135,7 @@ func (k *Keeper) cleanUp() {
 	if k.namespace != nil {
 		k.namespace.Close()
 	}
+	k.Marks.RemoveCgroup()
 	if k.tempDir != "" {
 		if err := k.Marks.RemoveTempDir(); err != nil {
 			k.Warn(err.Error())

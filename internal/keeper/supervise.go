@@ -324,6 +324,7 @@ func (s *supervisor) startCheck() error {
 	}
 	defer func() { _ = null.Close() }()
 	defer reexec.ReleasePipe(k.Streams[stderr])
+	k.Marks.RemoveCgroup() // Some kernels kill a process that starts in a group which was once killed.
 	if k.Marks.Isolated {
 		if k.namespace, err = childproc.NewNamespace(k.Marks, k.credential); err != nil {
 			return err

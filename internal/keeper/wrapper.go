@@ -71,7 +71,12 @@ type Result struct {
 // Start starts a keeper, and returns once that is ready for an order. ctx covers only this call.
 // The marks must be new. If the system cannot run the command as asked, or Command.Keeper is of
 // another release, the error matches [errors.ErrUnsupported].
-func (r Role[T]) Start(ctx context.Context, command Command, marks proctree.Marks, listener Listener) (*Wrapper[T], error) {
+func (r Role[T]) Start(ctx context.Context, command Command, marks proctree.Marks, listener Listener) (_ *Wrapper[T], err error) {
+	defer func() {
+		if err != nil {
+			marks.RemoveCgroup()
+		}
+	}()
 	if err := command.Credential.Check(); err != nil {
 		return nil, err
 	}
@@ -245,7 +250,7 @@ func (w *Wrapper[T]) converse(ctx, watching context.Context, task T) (result Res
 		env = slices.DeleteFunc(env, func(v string) bool { return !strings.HasPrefix(v, proctree.VariablePrefix) })
 	}
 	w.link.send(order[T]{Task: task, Settings: settings{Timeout: c.Timeout, Grace: c.Grace, Linger: c.Linger, Program: childproc.Program{
-		Path: c.Path, Args: c.Args, Dir: c.Dir, Env: childproc.WithVariables(env, c.Env),
+		Path: c.Path, SearchPath: childproc.SearchPath(), Args: c.Args, Dir: c.Dir, Env: childproc.WithVariables(env, c.Env),
 		Sandbox: c.Confinement.Sandbox, Writable: c.Confinement.Writable,
 	}}})
 

@@ -81,6 +81,7 @@ func examinePlatform(ctx context.Context, storeDir string, problems *Problems) P
 			finding("guard", trial.guard()),
 			finding("subreaper", subreaper),
 			finding("limit-mark", proctree.CheckLimitMark()),
+			finding("cgroup", proctree.CheckCgroup()),
 			finding("pidfd", proctree.CheckPidfd()),
 			finding("proc", proctree.CheckProc()),
 			finding("boot-id", checkBootID()),

@@ -101,3 +101,6 @@ func ForestallSuccess(procs []Process) {
 		}
 	}
 }
+
+func (Marks) cgroupKill() string   { return "" }
+func (Marks) hasInCgroup(int) bool { return false }

@@ -161,7 +161,7 @@ func (m Marks) RemoveTempDir() error {
 }
 
 func (m Marks) removeTempDir() error {
-	if filepath.Base(m.TempDir) != m.tempName() {
+	if filepath.Base(m.TempDir) != m.name() {
 		return errors.New("it is not named after the command")
 	}
 	parent, err := pin.Open(filepath.Dir(m.TempDir), unix.O_PATH|unix.O_DIRECTORY)
@@ -170,13 +170,13 @@ func (m Marks) removeTempDir() error {
 	}
 	defer func() { _ = unix.Close(parent) }()
 	var stat unix.Stat_t
-	if err := unix.Fstatat(parent, m.tempName(), &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+	if err := unix.Fstatat(parent, m.name(), &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return err
 	}
 	if int(stat.Uid) != os.Geteuid() {
 		return errors.New("it belongs to another user")
 	}
-	return pin.RemoveTree(parent, m.tempName(), nil)
+	return pin.RemoveTree(parent, m.name(), nil)
 }
 
 // WithRoster returns m: only on macOS does a keeper list its tree in a file.

@@ -20,8 +20,9 @@ type Lister func(known []Process, found func(Process)) ([]Process, error)
 
 func ignore(Process) {}
 
-// Survivors returns the live processes that carry the marks or are on the roster, and their
-// descendants. No process and no error is proof that there is none. macOS never gives that
+// Survivors returns the live processes that carry the marks, are in the control group or are on
+// the roster, and their descendants. A control group that is seen to have processes is reported
+// even with an error. No process and no error is proof that there is none. macOS never gives that
 // proof: see [ErrNoneFound].
 func (m Marks) Survivors() ([]Process, error) { return m.newScan().list(nil, ignore) }
 

@@ -32,20 +32,33 @@ type Marks struct {
 	Isolated bool `json:"isolated,omitempty"`
 	// TempDir is the private temporary directory of a tree that runs in a sandbox.
 	TempDir string `json:"tempDir,omitempty"`
+	// Cgroup is zero unless the command starts in a control group of its own.
+	Cgroup Cgroup `json:"cgroup,omitzero"`
 
 	// Roster is set by WithRoster, and only on macOS.
 	Roster string `json:"-"`
 }
 
+// A Cgroup says where a tree's control group is. The group's own name comes from the tree's ID.
+type Cgroup struct {
+	// Top is the inode of the group at which the wrapper's mount of the hierarchy starts.
+	Top uint64 `json:"top,string"`
+	// Parent is the path from there to the wrapper's own group.
+	Parent string `json:"parent"`
+}
+
 // WithTempDirIn returns marks that name a temporary directory in parent, which must be an
 // absolute path without links.
 func (m Marks) WithTempDirIn(parent string) Marks {
-	m.TempDir = filepath.Join(parent, m.tempName())
+	m.TempDir = filepath.Join(parent, m.name())
 	return m
 }
 
-// tempName is short, because the path of a socket in there may have only 107 bytes.
-func (m Marks) tempName() string { return fmt.Sprintf("fencepost-%016x", m.ID) }
+const namePrefix = "fencepost-"
+
+// name is that of the tree's temporary directory and its control group. It is short, because the
+// path of a socket in that directory may have only 107 bytes.
+func (m Marks) name() string { return fmt.Sprintf("%s%016x", namePrefix, m.ID) }
 
 // ErrOutOfSight means that a tree's processes, if it has any, cannot all be
 // seen from here.

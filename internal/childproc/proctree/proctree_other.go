@@ -4,6 +4,7 @@ package proctree
 
 import (
 	"errors"
+	"syscall"
 )
 
 var errNotLinux = errors.New("only Linux has it")
@@ -28,3 +29,21 @@ func (Process) IsWriting(string) bool { return false }
 
 // RemoveTempDir has nothing to remove: only a sandbox has such a directory.
 func (Marks) RemoveTempDir() error { return nil }
+
+// CheckCgroup returns an error: there are no control groups.
+func CheckCgroup() error { return errNotLinux }
+
+// WithCgroup returns m, and the error of CheckCgroup.
+func (m Marks) WithCgroup() (Marks, error) { return m, errNotLinux }
+
+// StartInCgroup only calls fork.
+func (Marks) StartInCgroup(_ *syscall.SysProcAttr, fork func() error) error { return fork() }
+
+// CgroupIsEmpty is false: no tree has a control group.
+func (Marks) CgroupIsEmpty() bool { return false }
+
+// RemoveCgroup has nothing to remove.
+func (Marks) RemoveCgroup() {}
+
+// LeaveCgroup has nothing to leave.
+func (Marks) LeaveCgroup() {}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,7 +23,9 @@ type scan struct {
 	marks    Marks
 	reader   markReader
 	unmarked map[int]Process
-	lastPid  int // the last one that the kernel had handed out when we asked, or 0
+	// hasCgroups is false where /proc tells of none, and a missing file would pass for an exit.
+	hasCgroups bool
+	lastPid    int // the last one that the kernel had handed out when we asked, or 0
 
 	// These belong to the current search.
 	known   map[int]Process
@@ -32,7 +35,8 @@ type scan struct {
 }
 
 func (m Marks) newScan() *scan {
-	return &scan{marks: m, reader: newMarkReader(m.ID), unmarked: map[int]Process{}}
+	_, err := cgroupOf(os.Getpid())
+	return &scan{hasCgroups: err == nil, marks: m, reader: newMarkReader(m.ID), unmarked: map[int]Process{}}
 }
 
 // list is a Lister.
@@ -40,11 +44,14 @@ func (s *scan) list(known []Process, found func(Process)) ([]Process, error) {
 	elsewhere := s.marks.inSight()
 	// A boot id can differ on one kernel or be hidden, and then the marked processes are right here.
 	if elsewhere != nil && (s.marks.fromThisBoot() || pidNamespace() == "") {
-		return nil, elsewhere
+		return s.marks.unseenInCgroup(elsewhere), elsewhere
 	}
 	tree, err := s.search(known, found)
 	if err != nil || len(tree) > 0 {
 		return tree, err
+	}
+	if unseen := s.marks.unseenInCgroup(elsewhere); unseen != nil {
+		return unseen, elsewhere
 	}
 	return nil, cmp.Or(elsewhere, s.marks.conclusive())
 }
@@ -175,6 +182,11 @@ func (s *scan) look(pid int) error {
 	inTree := stat.process().is(s.known[pid]) || hasParent && stat.process().mayDescendFrom(parent)
 	if !inTree {
 		inTree, err = s.reader.carriedBy(stat)
+	}
+	if !inTree && !stat.Kernel && s.hasCgroups {
+		var cgroupErr error
+		inTree, cgroupErr = s.marks.inCgroup(pid)
+		err = cmp.Or(err, cgroupErr)
 	}
 	switch {
 	case inTree:

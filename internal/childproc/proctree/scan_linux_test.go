@@ -19,7 +19,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testhelpers.Main(m, map[string]testhelpers.Role{"wear": wear, "headless": headless, "idle": idle, "unmap": unmap})
+	testhelpers.Main(m, map[string]testhelpers.Role{"wear": wear, "headless": headless, "idle": idle, "unmap": unmap, "kill": killTree})
 }
 
 // init keeps TestMain on the first thread, which headless needs.

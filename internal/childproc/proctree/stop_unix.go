@@ -4,6 +4,7 @@ package proctree
 
 import (
 	"errors"
+	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -14,7 +15,8 @@ import (
 //  1. List the tree.
 //  2. Flag each keeper in it, so that none takes an exit with 0 for a success.
 //  3. Send TERM and CONT to the other processes, and wait for the grace.
-//  4. Freeze what is left with STOP, until a search finds nothing new. Then send KILL.
+//  4. Freeze what is left with STOP, until a search finds nothing new. Then send KILL, and
+//     kill the tree's control group, which also reaches what we cannot see or may not signal.
 //  5. Give the keepers two seconds to record how their commands ended, and kill them too.
 //
 // The tree is listed again after each pause, and the stop ends as soon as nothing is left. This
@@ -54,7 +56,7 @@ type Stop struct {
 // Run returns the processes that remain: this one and its ancestors, and those that refuse or
 // outlast the signals.
 func (how Stop) Run() ([]Process, error) {
-	s := stopper{list: how.Marks.remarking(how.List), spared: lineage()}
+	s := stopper{list: how.Marks.remarking(how.List), marks: how.Marks, spared: lineage()}
 	asked := map[int]Process{}
 	killAt, lastWork := time.Now().Add(how.Grace), time.Now()
 	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
@@ -76,6 +78,11 @@ func (how Stop) Run() ([]Process, error) {
 			return s.alive, nil
 		}
 
+		// The keeper of a nested tree is in the control group, and gets its time first.
+		isNested := func(p Process) bool { return how.Marks.hasInCgroup(p.Pid) }
+		if killing && (time.Since(killAt) > keeperExitTime && len(work) > 0 || !slices.ContainsFunc(keepers, isNested)) {
+			s.killCgroup()
+		}
 		switch {
 		case len(work) > 0:
 			lastWork = time.Now()
@@ -105,19 +112,21 @@ func (how Stop) Run() ([]Process, error) {
 	}
 }
 
-// Kill ends the tree but for its keepers, with no TERM. It freezes the processes that are
+// Kill ends the tree but for its own keeper, with no TERM. It freezes the processes that are
 // known before it searches for the rest, so they stop at once however long that takes.
 func (m Marks) Kill(known []Process) {
-	s := stopper{list: m.newScan().list, alive: known, spared: lineage()}
+	s := stopper{list: m.newScan().list, marks: m, alive: known, spared: lineage()}
 	work, _ := s.sort()
 	s.send(syscall.SIGSTOP, work...)
 	_ = s.kill()
 	s.send(syscall.SIGKILL, work...) // even if the search has failed
+	s.killCgroup()
 }
 
 // A stopper is the state of one stop.
 type stopper struct {
 	list   Lister
+	marks  Marks
 	alive  []Process
 	spared []int // this process, its ancestors, and those that we may not signal
 }
@@ -150,6 +159,12 @@ func (s *stopper) kill() (err error) {
 	return err
 }
 
+func (s *stopper) killCgroup() {
+	if path := s.marks.cgroupKill(); path != "" {
+		_ = os.WriteFile(path, []byte("1"), 0) // the next listing shows what it has done
+	}
+}
+
 // sort splits the processes that we may signal into keepers and the rest.
 func (s *stopper) sort() (work, keepers []Process) {
 	for _, p := range s.alive {
@@ -164,9 +179,10 @@ func (s *stopper) sort() (work, keepers []Process) {
 	return work, keepers
 }
 
+// send gives up on a process that we may not signal, unless killCgroup will reach it.
 func (s *stopper) send(sig syscall.Signal, procs ...Process) {
 	for _, p := range procs {
-		if errors.Is(p.Signal(sig), syscall.EPERM) {
+		if errors.Is(p.Signal(sig), syscall.EPERM) && (!s.marks.hasInCgroup(p.Pid) || s.marks.cgroupKill() == "") {
 			s.spared = append(s.spared, p.Pid)
 		}
 	}

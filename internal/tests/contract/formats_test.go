@@ -28,6 +28,7 @@ var samples = map[string]string{
 	"lease store":       "lease/testdata/v[0-9]*",
 	"lease tree grant":  "internal/lease/trees/testdata/*.json",
 	"roster":            "internal/childproc/proctree/testdata/roster",
+	"cgroup in marks":   "internal/childproc/proctree/testdata/marks-*.json",
 	"boot note":         "internal/lease/local/testdata/boots",
 	"lease tree record": "internal/tests/e2e/testdata/lease-tree-*.json",
 }

@@ -99,8 +99,9 @@ func TestNoCommandStartsOrSucceedsOnAFenceThatWasRemoved(t *testing.T) {
 		r, steps := w.try(during(opLink, record, func() { require.NoError(t, os.Remove(w.attempt(1).FencePath())) }), w.job(tidy)...)
 		assert.Equal(t, 1, r.status, "%s", r)
 		assert.Equal(t, ran, w.ran(runID))
-		sent := slices.DeleteFunc(steps, func(s step) bool { return s.op != opSend || s.by != byMain }) // the first only prepares the keeper
-		assert.Equal(t, ran != nil, len(sent) > 1, "whether the keeper had its order")
+		provisioned := slices.IndexFunc(steps, func(s step) bool { return s.is(opLink, "/workspace") })
+		ordered := slices.ContainsFunc(steps[provisioned:], func(s step) bool { return s.op == opSend })
+		assert.Equal(t, ran != nil, ordered, "whether the keeper had its order")
 	}
 }
 

@@ -195,7 +195,7 @@ func TestWhatTheCommandLeavesIsStoppedBeforeTheProof(t *testing.T) {
 }
 
 func TestControllerStandsInForAKilledKeeper(t *testing.T) {
-	b := newBox(t)
+	b := newBox(t).withoutCgroups()
 	job := b.startWorker(runJob)
 	kill(t, job.keeper)
 	testhelpers.Until(t, "the controller notices", func() bool { return strings.Contains(job.Stderr(), "waiting for pid") })
@@ -249,7 +249,7 @@ func TestControllerReportsAFenceLostUnderIt(t *testing.T) {
 }
 
 func TestAbandonPrefersAProof(t *testing.T) {
-	b := newBox(t)
+	b := newBox(t).withoutCgroups()
 	b.run("attempt abandon job --why x").refused(1, "no attempt")
 	job := b.startWorker(runJob)
 	b.run("attempt abandon job --why x").refused(3, "is held")

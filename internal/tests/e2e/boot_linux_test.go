@@ -95,7 +95,7 @@ func TestAttemptOfAnotherBootIDIsHeldWhileItsProcessLives(t *testing.T) {
 	const unheld = `for fd in /proc/$$/fd/*; do n=${fd##*/}; [ $n -lt 100 ] || eval "exec $n<&-"; done; ` + announce + `read x`
 	for name, newcomerIsGuest := range map[string]bool{"seen from a container": true, "seen from the host": false} {
 		t.Run(name, func(t *testing.T) {
-			first := newBox(t)
+			first := newBox(t).withoutCgroups()
 			newcomer := first.container(anotherBoot)
 			if !newcomerIsGuest {
 				first, newcomer = newcomer, first

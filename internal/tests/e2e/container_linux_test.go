@@ -52,7 +52,7 @@ func TestAReadOnlyGitDirectoryIsNamedWithItsRemedy(t *testing.T) {
 func TestTheHostClearsTheTreeOfAKilledSandbox(t *testing.T) {
 	for name, flags := range map[string][]string{"with its own proc": {"--proc", "/proc"}, "with the host's proc": nil} {
 		t.Run(name, func(t *testing.T) {
-			host := newBox(t)
+			host := newBox(t).withoutCgroups()
 			needFirstPIDNamespace(t)
 			b := host.inBubblewrap(flags...)
 			for _, wrap := range []string{"run --lock job --ttl 1h", "attempt run --run-id job"} {
@@ -68,7 +68,7 @@ func TestTheHostClearsTheTreeOfAKilledSandbox(t *testing.T) {
 }
 
 func TestASandboxThatLivesOnIsNeverTakenForDead(t *testing.T) {
-	host := newBox(t)
+	host := newBox(t).withoutCgroups()
 	needFirstPIDNamespace(t)
 	// The command drops its hold and kills its keeper and wrapper. The shell keeps the namespace alive.
 	const escape = closeDescriptors + `read -r _ _ _ wrapper _ </proc/$PPID/stat
@@ -82,7 +82,7 @@ func TestASandboxThatLivesOnIsNeverTakenForDead(t *testing.T) {
 }
 
 func TestAttemptsWorkOnBindfs(t *testing.T) {
-	b := newBox(t)
+	b := newBox(t).withoutCgroups()
 	bindfs, unmount := testhelpers.Need(t, "bindfs"), testhelpers.Need(t, "fusermount3")
 	direct, mounted := b.in("direct").dir, b.in("mounted").dir
 	if exec.Command(bindfs, "--no-allow-other", direct, mounted).Run() != nil {

@@ -69,7 +69,7 @@ var attemptsOnEtcd = map[string]func(t *testing.T, ann, bob *box){
 		}
 	},
 	"a command that outlives both is held until its owner stops it": func(t *testing.T, ann, bob *box) {
-		w := ann.startWorker(runJobOnEtcd + " --")
+		w := ann.withoutCgroups().startWorker(runJobOnEtcd + " --")
 		w.orphan(t)
 		bob.recoverJob(3)
 		ann.run("attempt abandon job --why impatient").exits(3, "--kill")
@@ -100,7 +100,7 @@ var attemptsOnEtcd = map[string]func(t *testing.T, ann, bob *box){
 	"a controller whose keeper was killed goes on looking for a command that it cannot see": func(t *testing.T, ann, _ *box) {
 		// With no limit to mark it, this command is out of sight until it gets a line.
 		const hides = `exec env -i sh -c '` + announce + `read _; exec env "$0" sleep 600' "$(env | grep ^FENCEPOST_TREE_)"`
-		w := ann.greet(ann.refusing("set-limit").start(runJobOnEtcd+" --expire 5s --", sh(hides)...))
+		w := ann.greet(ann.withoutCgroups().refusing("set-limit").start(runJobOnEtcd+" --expire 5s --", sh(hides)...))
 		kill(t, w.keeper)
 		awaitScans(t, w.Child)
 		w.Send("")

@@ -33,7 +33,7 @@ func newOldMount(t *testing.T) oldMount {
 	if os.Geteuid() != 0 {
 		t.Skip("this test needs root, to see into the namespaces of other tests")
 	}
-	words := slices.Concat(unshare(t, "--mount"), sh(mountOverlay+`echo mounted; while read -r line; do eval "$line"; done; kill -9 $container $worker`))
+	words := slices.Concat(noCgroups(t), unshare(t, "--mount"), sh(mountOverlay+`echo mounted; while read -r line; do eval "$line"; done; kill -9 $container $worker`))
 	shell := testhelpers.StartCmd(t, b.command(words[0], words[1:]...))
 	if line, _ := shell.Next(); line != "mounted" {
 		t.Skipf("this test needs an overlay, which this system refuses: %s", shell.Stderr())

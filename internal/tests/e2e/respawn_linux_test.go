@@ -70,7 +70,7 @@ func TestRespawningWorkerIsStoppedInACrowd(t *testing.T) {
 			// The outer run keeps the cases apart, so that each is timed alone.
 			t.Run(name+" "+pace, func(t *testing.T) {
 				t.Run("alone", func(t *testing.T) {
-					b := newBox(t)
+					b := newBox(t).withoutCgroups()
 					took := time.Since(stop(b, pause))
 					require.NoError(t, b.command(successor[0], successor[1:]...).Run(), "the worker is still running")
 					t.Logf("stopped in %v beside %d idle processes", took, crowd)

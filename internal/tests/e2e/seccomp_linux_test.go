@@ -22,6 +22,7 @@ var refusals = map[string][]refusal{
 	// As under gVisor, the limit can still be read: see the role.
 	"set-limit":         {{unix.SYS_PRLIMIT64, 2, unix.RLIMIT_LOCKS}, {unix.SYS_SETRLIMIT, 1, unix.RLIMIT_LOCKS}},
 	"pidfd_send_signal": {{call: unix.SYS_PIDFD_SEND_SIGNAL}},
+	"clone3":            {{call: unix.SYS_CLONE3}},
 	"pidfd_open":        {{call: unix.SYS_PIDFD_OPEN}},
 	"subreaper":         {{unix.SYS_PRCTL, 1, unix.PR_SET_CHILD_SUBREAPER}},
 	"ofd-lock":          {{unix.SYS_FCNTL, 2, unix.F_OFD_SETLK}},
@@ -123,7 +124,7 @@ func TestWithoutTheLimitMarkKillStillStopsWhatCarriesTheVariable(t *testing.T) {
 func TestSignalsArriveWherePidfdsAreRefused(t *testing.T) {
 	for _, names := range []string{"pidfd_send_signal", "pidfd_open,pidfd_send_signal"} {
 		t.Run(names, func(t *testing.T) {
-			b := newBox(t).refusing(names)
+			b := newBox(t).withoutCgroups().refusing(names)
 			for _, wrap := range []string{"attempt run --run-id job", "run --lock job"} {
 				w := b.startDetached(true, wrap, role("work")...)
 				w.Signal(syscall.SIGTERM)

@@ -241,7 +241,7 @@ func TestSignalDuringATakeoverLeavesNoLease(t *testing.T) {
 }
 
 func TestAProcessThatShedItsMarksIsStillFoundAfterAStopHasEndedItsParent(t *testing.T) {
-	b := newBox(t)
+	b := newBox(t).withoutCgroups()
 	const shed = `echo $PPID; env -i bash -c 'ulimit -Sx unlimited && exec sh -c "$0"' "$1"; exit`
 	job := b.start("run --lock job --", sh(shed, stubborn)...)
 	keeper := b.adopt(job.Line())

@@ -27,7 +27,7 @@ func TestTakeoverStopsTheOldTreeBeforeTheNewCommandStarts(t *testing.T) {
 	t.Parallel()
 	for _, fate := range []string{"frozen", "killed"} {
 		t.Run(fate, func(t *testing.T) {
-			b := newBox(t)
+			b := newBox(t).withoutCgroups()
 			old := b.greet(b.start("run --file src --ttl 1s --", sh(announce+`setsid env -i /bin/sh -c "$1" & wait`, writer)...))
 			writerPid := b.adopt(old.Line())
 			if fate == "killed" {

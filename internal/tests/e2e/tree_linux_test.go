@@ -51,7 +51,7 @@ const fates = "-kf"
 
 func TestNoAttemptIsSettledWhileItsWriterLives(t *testing.T) {
 	t.Parallel()
-	eachTreeCase(t, testhelpers.Size(13, 1), func(b *box) *box { return b })
+	eachTreeCase(t, testhelpers.Size(13, 1), (*box).withoutCgroups)
 }
 
 // eachTreeCase runs one in every so many cases, in the box that prepare returns.
@@ -155,7 +155,7 @@ func TestEachLayerAloneKeepsTheAttemptHeld(t *testing.T) {
 	t.Parallel()
 	for _, layer := range []string{"keeper", "descriptor", "variable", "limit"} {
 		t.Run(layer, func(t *testing.T) {
-			b := newBox(t)
+			b := newBox(t).withoutCgroups()
 			job := b.greet(b.start(runJob, shed(t, layer != "descriptor", layer != "variable", layer != "limit")...))
 			if layer == "keeper" {
 				job.Kill()
@@ -183,7 +183,7 @@ func TestKeeperOutlivesAKillOfTheWholeJob(t *testing.T) {
 }
 
 func TestUnmarkedChildOfAMarkedProcessIsFoundAndStopped(t *testing.T) {
-	b := newBox(t)
+	b := newBox(t).withoutCgroups()
 	job := b.greet(b.start(runJob, sh(announce+`"$@"; exit`, shed(t, true, true, true)...)...))
 	child := b.greet(job.Child)
 	job.orphan(t)
@@ -196,7 +196,7 @@ func TestNestedTreeKeepsTheOuterMarks(t *testing.T) {
 	t.Parallel()
 	for name, cleared := range map[string]bool{"variable": false, "limit": true} {
 		t.Run(name, func(t *testing.T) {
-			b := newBox(t)
+			b := newBox(t).withoutCgroups()
 			nest := announce + `exec env -i "$(command -v fencepost)" attempt run --store store --run-id inner -- "$@"`
 			outer := b.greet(b.start(runJob, sh(nest, shed(t, true, cleared, !cleared)...)...))
 			inner := b.greet(outer.Child)
