@@ -20,7 +20,7 @@ var macFiles = []string{
 	"internal/agents/holders/*.go",
 	"internal/childproc/*.go",
 	"internal/childproc/*/*.go",
-	"internal/lease/leaselog/append_*.go",
+	"internal/lease/leaselog/file_*.go",
 	"internal/lease/presence/*.go",
 	"internal/sys/xnu/*.go",
 	"testhelpers/threads_*.go",
