@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/service"
 )
@@ -13,14 +11,14 @@ import (
 var (
 	// ErrHeld means that someone else has a resource, or is next in line for it.
 	// The error is a [*HeldError].
-	ErrHeld = backend.ErrHeld
+	ErrHeld = service.ErrHeld
 	// ErrStale means that a token's lease has ended, or never began.
-	ErrStale = backend.ErrStale
+	ErrStale = service.ErrStale
 	// ErrNotCovered means that a token is current, but not for that resource or path,
 	// or that it is shared and so cannot write.
-	ErrNotCovered = backend.ErrNotCovered
+	ErrNotCovered = service.ErrNotCovered
 	// ErrInvalidInput means that an argument can never be accepted. Nothing was changed.
-	ErrInvalidInput = resource.ErrInvalid
+	ErrInvalidInput = service.ErrInvalidInput
 )
 
 // A HeldError says who stands in a claim's way. It matches [ErrHeld].
@@ -49,14 +47,14 @@ func (e *HeldError) Error() string {
 	ask := func(owner, why string, claims []Claim, mode rules.Mode) rules.Ask {
 		a := rules.Ask{Scope: rules.Scope{Mode: mode}, Owner: owner, Why: why}
 		for _, c := range claims {
-			a.Keys = append(a.Keys, resource.Key{Kind: resource.Kind(c.Kind), Label: c.Label})
+			a.Keys = append(a.Keys, rules.Key{Kind: rules.Kind(c.Kind), Label: c.Label})
 		}
 		return a
 	}
-	held := backend.HeldError{Holder: e.Holder, Behind: e.Behind, QueueFull: e.QueueFull, Unstopped: e.Unstopped}
+	held := service.HeldError{Holder: e.Holder, Behind: e.Behind, QueueFull: e.QueueFull, Unstopped: e.Unstopped}
 	for _, l := range e.Holders {
 		mode := rules.Mode{Shared: l.Shared, Slots: l.Slots, Slot: l.Slot, Holder: l.Holder}
-		holder := backend.Lease{Ask: ask(l.Owner, l.Why, l.Claims, mode), Token: rules.Token(l.Token), Left: l.Remaining}
+		holder := service.Lease{Ask: ask(l.Owner, l.Why, l.Claims, mode), Token: rules.Token(l.Token), Left: l.Remaining}
 		holder.Host = l.Host
 		held.Holders = append(held.Holders, holder)
 	}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 )
 
@@ -38,11 +37,11 @@ func TestAStoreOfFormatOneStillOpens(t *testing.T) {
 	require.ErrorContains(t, s.Check(ctx, first+2), `broken by "dee" ("before the rotation")`)
 	require.ErrorContains(t, s.Check(ctx, first+5), `broken by "dee" ("after it")`)
 	state := w.rawLog().read()
-	linked := resource.Key{Kind: resource.KindFile, Name: "/y", Label: "/y", Inode: resource.Inode{Dev: 1, Ino: 2}, Linked: true}
+	linked := rules.Key{Kind: rules.KindFile, Name: "/y", Label: "/y", Inode: rules.Inode{Dev: 1, Ino: 2}, Linked: true}
 	require.Equal(t, linked, state.Find(rules.Token(first + 1)).Keys[1])
 	require.Equal(t, []rules.Intent{{
 		Token:  rules.Token(first + 1),
-		Target: resource.Key{Kind: resource.KindFile, Name: "/a/b/c", Label: "/a/B/C", Folded: true},
+		Target: rules.Key{Kind: rules.KindFile, Name: "/a/b/c", Label: "/a/B/C", Folded: true},
 		Temp:   rules.Temp{Dir: "/a/B", DirIno: 8, ID: 9}, Store: "/store", StorePathHash: 5,
 	}}, state.Intents)
 	require.GreaterOrEqual(t, w.claim(s, request(Lock("new"))), first+6)

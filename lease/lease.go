@@ -20,7 +20,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/service"
 )
@@ -155,7 +154,7 @@ func (r Request) internal() service.Request {
 
 func internalResources(resources []Resource) []service.Resource {
 	return convert(resources, func(r Resource) service.Resource {
-		return service.Resource{Kind: resource.Kind(r.Kind), Target: r.Target}
+		return service.Resource{Kind: rules.Kind(r.Kind), Target: r.Target}
 	})
 }
 
@@ -179,8 +178,8 @@ func waiterOf(w rules.Ask) Waiter {
 	return Waiter{Owner: w.Owner, Why: w.Why, Claims: claimsOf(w.Keys), Holder: w.Holder, Shared: w.Shared, Slots: w.Slots}
 }
 
-func claimsOf(keys []resource.Key) []Claim {
-	return convert(keys, func(key resource.Key) Claim { return Claim{Kind(key.Kind), key.Name, key.Label} })
+func claimsOf(keys []rules.Key) []Claim {
+	return convert(keys, func(key rules.Key) Claim { return Claim{Kind(key.Kind), key.Name, key.Label} })
 }
 
 // convert returns nil for an empty list.

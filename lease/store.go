@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/fencepost/fencepost/internal/lease/local"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
 )
@@ -30,12 +31,12 @@ func Open(dir string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return (*Store)(service.Local(dir)), nil
+	return (*Store)(local.Open(dir)), nil
 }
 
 func choose(opts storedir.Options) (string, error) {
 	opts.KeepLinks = true
-	choice, err := service.Choose(opts)
+	choice, err := local.Choose(opts)
 	if err == nil {
 		err = choice.CheckIdle()
 	}

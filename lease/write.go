@@ -5,12 +5,11 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 // ErrChanged means that a file's content is not what a write expected. Nothing was written.
-var ErrChanged = backend.ErrChanged
+var ErrChanged = service.ErrChanged
 
 // Write replaces the file at path with what r yields, atomically and durably, and
 // returns its size. The token must be current and hold the file or a directory
@@ -75,6 +74,6 @@ type Written struct {
 // WriteWith is [Store.Write] with options. It reads nothing from r if the token or
 // the file's content is refused from the start, and changes nothing if r fails.
 func (s *Store) WriteWith(ctx context.Context, token Token, path string, r io.Reader, opts WriteOptions) (Written, error) {
-	written, err := s.service().Write(ctx, backend.Write{Token: service.Token(token), Root: opts.Root, Path: path, Content: r, IfSHA256: opts.IfSHA256})
+	written, err := s.service().Write(ctx, service.Write{Token: service.Token(token), Root: opts.Root, Path: path, Content: r, IfSHA256: opts.IfSHA256})
 	return Written(written), err
 }

@@ -13,9 +13,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/lease/staged"
 	"github.com/fencepost/fencepost/testhelpers"
 )
@@ -260,9 +260,9 @@ func TestAGrantIsWithheldWhileAnOldWriteCannotBeCalledOff(t *testing.T) {
 		// Not even root can unlink a directory.
 		temp := w.pendingTemp()
 		require.NoError(t, errors.Join(os.Remove(temp), os.Mkdir(temp, 0o755), os.WriteFile(filepath.Join(temp, "x"), nil, 0o644)))
-		require.ErrorContains(t, s.Release(ctx, token), "remove "+backend.Quote(temp))
+		require.ErrorContains(t, s.Release(ctx, token), "remove "+service.Quote(temp))
 		_, err := s.TryAcquire(ctx, request(w.file("target")))
-		require.ErrorContains(t, err, "remove "+backend.Quote(temp))
+		require.ErrorContains(t, err, "remove "+service.Quote(temp))
 		require.Empty(t, w.status().Leases)
 		w.claim(s, request(w.file("unrelated")))
 
@@ -315,7 +315,7 @@ func TestAWriteLostInAMovedTreeIsAnErrorWhoseRemedyWorks(t *testing.T) {
 	require.NoError(t, os.Rename(w.path("dir"), w.path("aside")))
 	s := w.open()
 	_, err := s.TryAcquire(ctx, request(w.file("b")))
-	require.ErrorContains(t, err, "delete "+backend.Quote(filepath.Join(w.Dir, "log")))
+	require.ErrorContains(t, err, "delete "+service.Quote(filepath.Join(w.Dir, "log")))
 	w.deleteStore()
 	w.claim(s, request(w.file("b")))
 }

@@ -14,9 +14,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fencepost/fencepost/internal/childproc/confine"
+	"github.com/fencepost/fencepost/internal/keeper"
 	"github.com/fencepost/fencepost/internal/lease/leaserun"
-	"github.com/fencepost/fencepost/internal/lease/report"
 	"github.com/fencepost/fencepost/internal/lease/service"
+	"github.com/fencepost/fencepost/internal/renewloop"
 )
 
 const defaultTTL = 30 * time.Second
@@ -124,24 +126,24 @@ func (a *app) complete(claim *leaserun.Claim, named selection, port bool) (err e
 }
 
 type grantJSON struct {
-	OK          bool          `json:"ok"`
-	Token       service.Token `json:"token"`
-	ExpiresAtMs int64         `json:"expiresAtMs"`
-	HolderID    string        `json:"holderId"`
-	Holder      string        `json:"holder,omitempty"`
-	Slot        *int          `json:"slot,omitempty"`
-	Previous    *report.Event `json:"previous,omitempty"`
+	OK          bool               `json:"ok"`
+	Token       service.Token      `json:"token"`
+	ExpiresAtMs int64              `json:"expiresAtMs"`
+	HolderID    string             `json:"holderId"`
+	Holder      string             `json:"holder,omitempty"`
+	Slot        *int               `json:"slot,omitempty"`
+	Previous    *service.EventJSON `json:"previous,omitempty"`
 }
 
 func grantOf(l service.Lease) grantJSON {
-	return grantJSON{true, l.Token, l.ExpiresAt().UnixMilli(), l.HolderID(), l.Holder, report.Slot(l), report.EventOf(l.Previous)}
+	return grantJSON{true, l.Token, l.ExpiresAt().UnixMilli(), l.HolderID(), l.Holder, l.SlotJSON(), l.Previous.JSON()}
 }
 
 type refusalJSON struct {
-	OK      bool         `json:"ok"`
-	HeldBy  string       `json:"heldBy"`
-	Reason  string       `json:"reason"`
-	Holders []report.Row `json:"holders"`
+	OK      bool          `json:"ok"`
+	HeldBy  string        `json:"heldBy"`
+	Reason  string        `json:"reason"`
+	Holders []service.Row `json:"holders"`
 }
 
 func (a *app) claim() *cobra.Command {
@@ -223,9 +225,9 @@ func (a *app) claimAndPrint(ctx context.Context, claim leaserun.Claim, takeover 
 }
 
 func (a *app) refuseClaim(err error) error {
-	refusal := refusalJSON{Reason: service.Advise(err), Holders: []report.Row{}}
+	refusal := refusalJSON{Reason: service.Advise(err), Holders: []service.Row{}}
 	if held, ok := errors.AsType[*service.HeldError](err); ok {
-		refusal.Holders = report.Rows(held.Holders...)
+		refusal.Holders = service.RowsOf(held.Holders...)
 		if len(held.Holders) > 0 {
 			refusal.HeldBy = held.Holders[0].Owner
 		} else if len(held.Waiters) > 0 {
@@ -240,4 +242,48 @@ func (a *app) refuse(value any, text, reason string) error {
 	a.result(value, text)
 	a.Warn(reason)
 	return exitStatus(exitHeld)
+}
+
+func (a *app) run() *cobra.Command {
+	var named selection
+	var claim leaserun.Claim
+	var ports leaserun.PortRange
+	cmd := &cobra.Command{
+		Use: "run (--lock NAME | --file PATH | --port RANGE)... [flags] -- COMMAND...", Short: "Run a command under a lease",
+		Long: `Claim the resources, keep the lease renewed while COMMAND and its background
+work run, and release it. A daemon that has detached itself is left alone. Exit
+with 3, and start nothing, if a resource is held. If the lease is lost, stop
+COMMAND's processes and exit with 4.
+
+COMMAND sees FENCEPOST_TOKEN and, where they apply, FENCEPOST_HOLDER,
+FENCEPOST_SLOT (from 0) and PORT. A port is claimed as the lock port:N, and must
+be free to bind. For a port beside --shared, --slots or --reentrant, nest one
+run in another.`,
+		Example: `  fencepost run --lock db:migrations -- npx prisma migrate deploy
+  fencepost run --lock gpu --slots 4 --wait 1h -- ./train
+  fencepost run --port 3000-3099 -- npm start`,
+	}
+	claimFlags(cmd, &named, &claim)
+	cmd.Flags().Var(portRange{&ports}, "port", "claim the first free TCP port of FIRST-LAST, and export it as PORT")
+	linger := lingerFlag(cmd)
+	var confinement confine.Confinement
+	confinementFlags(cmd, &confinement, "the claimed paths, the store")
+	return a.wrapper(cmd, nil, func(_ []string, command keeper.Command) error {
+		if err := a.checkConfinement(&confinement); err != nil {
+			return err
+		}
+		command.Confinement = confinement
+		if err := a.complete(&claim, named, ports.First != 0); err != nil {
+			return err
+		}
+		if claim.Remote != nil && claim.Request.TTL < renewloop.LeastRemoteTTL {
+			return usageError{fmt.Errorf("--ttl is %v, and on etcd must be at least %v, so that the command can be stopped in time", claim.Request.TTL, renewloop.LeastRemoteTTL)}
+		}
+		// The command must find this store, whichever directory it is in.
+		if a.store != "" || a.cwd != "" || os.Getenv(storeVariable) != "" {
+			command.Env = append(command.Env, storeVariable+"="+claim.Store)
+		}
+		command.Linger = linger()
+		return passOn(leaserun.Run(command, claim, ports, a))
+	})
 }

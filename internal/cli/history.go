@@ -8,8 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
-	"github.com/fencepost/fencepost/internal/lease/report"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/termtext"
@@ -62,10 +60,10 @@ func (a *app) showHistory(store *service.Store, filter service.HistoryFilter) er
 	if err != nil {
 		return err
 	}
-	views, lines := make([]*report.Event, len(events)), make([]string, len(events))
+	views, lines := make([]*service.EventJSON, len(events)), make([]string, len(events))
 	for i := range events {
 		if a.json {
-			views[i] = report.EventOf(&events[i])
+			views[i] = events[i].JSON()
 		} else {
 			lines[i] = eventLine(&events[i])
 		}
@@ -82,7 +80,7 @@ func (a *app) showHistory(store *service.Store, filter service.HistoryFilter) er
 // followHistory ends only with an error, or once stdout has failed.
 func (a *app) followHistory(store *service.Store, filter service.HistoryFilter) error {
 	err := store.FollowHistory(context.Background(), filter, func(e service.Event) error {
-		a.result(report.EventOf(&e), eventLine(&e))
+		a.result(e.JSON(), eventLine(&e))
 		return a.broken
 	})
 	if a.broken != nil {
@@ -93,16 +91,16 @@ func (a *app) followHistory(store *service.Store, filter service.HistoryFilter) 
 
 // eventLine needs no other line for its layout, so --follow can print it at once.
 func eventLine(e *service.Event) string {
-	line := fmt.Sprintf("%s  %-8s  %d  %s", e.Date.Format(time.DateTime), e.Kind, e.Token, backend.List(e.Keys))
+	line := fmt.Sprintf("%s  %-8s  %d  %s", e.Date.Format(time.DateTime), e.Kind, e.Token, service.List(e.Keys))
 	if e.Shared {
 		line += ", shared"
 	}
-	line += "  " + backend.Who(e.Owner, e.Why)
+	line += "  " + service.Who(e.Owner, e.Why)
 	if e.Holder != "" {
-		line += ", holder " + backend.Quote(e.Holder)
+		line += ", holder " + service.Quote(e.Holder)
 	}
 	if e.Kind == rules.Broken {
-		line += ", broken by " + backend.Who(e.Breakage.By, e.Breakage.Why)
+		line += ", broken by " + service.Who(e.Breakage.By, e.Breakage.Why)
 	}
 	return termtext.Escape(line)
 }

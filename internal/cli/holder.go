@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fencepost/fencepost/internal/agents/holders"
-	"github.com/fencepost/fencepost/internal/lease/report"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/termtext"
 )
@@ -71,12 +70,12 @@ func (c holderCall) noLease() string {
 // that a clean-up can always run.
 func (a *app) releaseByHolder(c holderCall) error {
 	type result struct {
-		Released bool         `json:"released"`
-		Leases   []report.Row `json:"leases"`
+		Released bool          `json:"released"`
+		Leases   []service.Row `json:"leases"`
 		reason
 	}
 	released, err := c.store.ReleaseHolder(c.ctx, c.holder, c.resources...)
-	rows := report.Rows(released...)
+	rows := service.RowsOf(released...)
 	switch {
 	case err != nil:
 		return partly("released", released, err)
@@ -95,12 +94,12 @@ func (a *app) releaseByHolder(c holderCall) error {
 // since the caller believes that it holds that.
 func (a *app) renewByHolder(c holderCall, ttl time.Duration) error {
 	type result struct {
-		Renewed bool         `json:"renewed"`
-		Leases  []report.Row `json:"leases"`
+		Renewed bool          `json:"renewed"`
+		Leases  []service.Row `json:"leases"`
 		reason
 	}
 	renewed, err := c.store.RenewHolder(c.ctx, c.holder, ttl, c.resources...)
-	rows := report.Rows(renewed...)
+	rows := service.RowsOf(renewed...)
 	switch {
 	case err != nil:
 		return partly("renewed", renewed, err)
@@ -108,11 +107,11 @@ func (a *app) renewByHolder(c holderCall, ttl time.Duration) error {
 		return a.refuse(result{false, rows, reason{c.noLease()}}, "", c.noLease())
 	}
 	for _, named := range c.resources {
-		held, err := report.Status(c.ctx, c.store, c.holder, named)
+		held, err := c.store.Rows(c.ctx, c.holder, named)
 		if err != nil {
 			return partly("renewed", renewed, err)
 		}
-		if !slices.ContainsFunc(held, func(row report.Row) bool { return row.Live }) {
+		if !slices.ContainsFunc(held, func(row service.Row) bool { return row.Live }) {
 			why := fmt.Sprintf("holder %q has no current lease on %s %q", c.holder, named.Kind, named.Target)
 			return a.refuse(result{false, rows, reason{why}}, "", why)
 		}
@@ -134,7 +133,7 @@ func partly(verb string, done []service.Lease, err error) error {
 }
 
 // actedOn has a line for each resource, with the token before the name, which may have spaces.
-func actedOn(verb string, rows []report.Row) string {
+func actedOn(verb string, rows []service.Row) string {
 	lines := make([]string, len(rows))
 	for i, row := range rows {
 		lines[i] = fmt.Sprintf("%s %d %s %s", verb, row.Token, row.Kind, termtext.Escape(row.Label))

@@ -1,12 +1,18 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
+	"io"
+	"log/slog"
 	"os"
 	"strings"
+	"sync"
 	"text/tabwriter"
+	"time"
 	"unicode"
 
 	"golang.org/x/term"
@@ -75,4 +81,58 @@ func table(heading []string, rows [][]string) string {
 	}
 	_ = w.Flush()
 	return strings.TrimSuffix(out.String(), "\n")
+}
+
+// messageWait is how long a wrapper waits for stderr to take a message.
+const messageWait = time.Second
+
+// An impatientWriter is a wrapper's stderr. The command may have filled that pipe, and nobody
+// may be reading it, which must keep the wrapper neither from its work nor from its exit. So a
+// message that is not taken in time goes out later, in order, if the wrapper still runs.
+type impatientWriter struct {
+	to io.Writer
+
+	mu sync.Mutex
+	// last is closed once the latest message is out. It is nil before the first.
+	last chan struct{}
+}
+
+func (w *impatientWriter) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	message, earlier, written := bytes.Clone(p), w.last, make(chan struct{})
+	w.last = written
+	go func() {
+		defer close(written)
+		if earlier != nil {
+			<-earlier
+		}
+		_, _ = w.to.Write(message) // a message that cannot be written changes no status
+	}()
+	select {
+	case <-written:
+	case <-time.After(messageWait):
+	}
+	return len(p), nil
+}
+
+// logger prints what package attempt logs, as the command's own messages.
+func (a *app) logger() *slog.Logger { return slog.New(messages{a}) }
+
+type messages struct{ *app }
+
+func (messages) Enabled(context.Context, slog.Level) bool { return true }
+func (m messages) WithAttrs([]slog.Attr) slog.Handler     { return m }
+func (m messages) WithGroup(string) slog.Handler          { return m }
+
+func (m messages) Handle(_ context.Context, record slog.Record) error {
+	if record.Level >= slog.LevelWarn {
+		m.Warn(record.Message)
+		return nil
+	}
+	record.Attrs(func(obstacle slog.Attr) bool {
+		m.Waiting(obstacle.Value.String())
+		return false
+	})
+	return nil
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fencepost/fencepost/internal/lease/report"
 	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
@@ -64,9 +63,9 @@ host where they apply.`,
 }
 
 // statusOf opens the store for each look, so that a watch outlasts the store's removal.
-func (a *app) statusOf(dir string, filter selection) (rows []report.Row, err error) {
+func (a *app) statusOf(dir string, filter selection) (rows []service.Row, err error) {
 	err = a.withStore(dir, func(store *service.Store) (err error) {
-		rows, err = report.Status(context.Background(), store, filter.holder, filter.resources()...)
+		rows, err = store.Rows(context.Background(), filter.holder, filter.resources()...)
 		return err
 	})
 	return rows, err
@@ -74,7 +73,7 @@ func (a *app) statusOf(dir string, filter selection) (rows []report.Row, err err
 
 // watchStatus prints the rows whenever they differ from those shown. It ends only with
 // an error, or once stdout has failed.
-func (a *app) watchStatus(dir string, filter selection, shown []report.Row) error {
+func (a *app) watchStatus(dir string, filter selection, shown []service.Row) error {
 	for a.broken == nil {
 		time.Sleep(watchInterval)
 		rows, err := a.statusOf(dir, filter)
@@ -89,20 +88,20 @@ func (a *app) watchStatus(dir string, filter selection, shown []report.Row) erro
 	return nil
 }
 
-func sameButForTime(a, b report.Row) bool {
+func sameButForTime(a, b service.Row) bool {
 	a.ExpiresAtMs, a.RemainingMs, a.TTLMs = b.ExpiresAtMs, b.RemainingMs, b.TTLMs
 	return reflect.DeepEqual(a, b)
 }
 
 // statusTable has the columns MODE, HOLDER and HOST only if a row uses them, and has them
 // last, since scripts count the columns.
-func statusTable(claims []report.Row) string {
+func statusTable(claims []service.Row) string {
 	if len(claims) == 0 {
 		return "no claims"
 	}
 	heading := []string{"KIND", "RESOURCE", "TOKEN", "OWNER", "LEFT", "WHY", "WAITERS"}
-	hasMode := slices.ContainsFunc(claims, func(c report.Row) bool { return modeText(c) != "" })
-	hasHolder := slices.ContainsFunc(claims, func(c report.Row) bool { return c.Holder != "" })
+	hasMode := slices.ContainsFunc(claims, func(c service.Row) bool { return modeText(c) != "" })
+	hasHolder := slices.ContainsFunc(claims, func(c service.Row) bool { return c.Holder != "" })
 	extend := func(row []string, mode, holder, host string) []string {
 		if hasMode {
 			row = append(row, mode)
@@ -127,7 +126,7 @@ func statusTable(claims []report.Row) string {
 	return table(extend(heading, "MODE", "HOLDER", "HOST"), rows)
 }
 
-func modeText(c report.Row) string {
+func modeText(c service.Row) string {
 	switch {
 	case c.Shared:
 		return "shared"

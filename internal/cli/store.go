@@ -15,6 +15,7 @@ import (
 
 	"github.com/fencepost/fencepost/attempt"
 	"github.com/fencepost/fencepost/internal/agents/doctor"
+	"github.com/fencepost/fencepost/internal/lease/local"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/termtext"
@@ -87,7 +88,7 @@ func (a *app) chooseStore() (err error) {
 			return err
 		}
 	}
-	a.chosen, err = service.Choose(storedir.Options{Path: a.store, Workdir: a.cwd})
+	a.chosen, err = local.Choose(storedir.Options{Path: a.store, Workdir: a.cwd})
 	return err
 }
 
@@ -111,7 +112,7 @@ func (a *app) openLeases(dir string) (*service.Store, error) {
 	if a.url != "" {
 		return a.etcd.Leases.Open(dir)
 	}
-	return service.Local(dir), nil
+	return local.Open(dir), nil
 }
 
 func (a *app) withStore(dir string, do func(*service.Store) error) error {
@@ -131,7 +132,7 @@ func (a *app) withProject(do func(service.Project) error) error {
 	if err := a.chooseStore(); err != nil {
 		return err
 	}
-	pool := service.Pool{}
+	pool := local.Pool{}
 	defer func() { _ = pool.Close() }()
 	return do(pool.Project(a.chosen))
 }

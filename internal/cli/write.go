@@ -10,14 +10,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fencepost/fencepost/internal/childproc"
-	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/lease/staged"
 )
 
 func (a *app) write() *cobra.Command {
 	var named selection
-	var opts backend.Write
+	var opts service.Write
 	cmd := &cobra.Command{
 		Use: "write --file PATH TOKEN [flags] [-- COMMAND [ARG...]]", Short: "Replace a file, if the token is current",
 		Long: `Replace the file with what stdin gives, atomically and durably, and create
@@ -46,7 +45,7 @@ security label cannot be kept, nothing is written.`,
 	cmd.Flags().StringVar(&opts.IfSHA256, "if-sha256", "", "exit with 3 unless the file has this SHA-256, in `HEX`; \"none\" if it must not exist")
 	var command []string
 	a.tokenVerb(cmd, &named, func(c tokenCall) error {
-		switch badSum := backend.CheckSHA256(opts.IfSHA256); {
+		switch badSum := service.CheckSHA256(opts.IfSHA256); {
 		case len(named.files) != 1:
 			return usageError{errors.New("write takes exactly one --file PATH")}
 		case badSum != nil && cmd.Flags().Changed("if-sha256"):
@@ -70,7 +69,7 @@ security label cannot be kept, nothing is written.`,
 	return cmd
 }
 
-func (a *app) writeOutput(c tokenCall, path string, opts backend.Write, command []string) error {
+func (a *app) writeOutput(c tokenCall, path string, opts service.Write, command []string) error {
 	c.ctx = untilSignal()
 	output := childproc.NewOutput(c.ctx, command)
 	err := a.writeFrom(c, path, opts, output)
@@ -89,7 +88,7 @@ type commandFailure struct{ error }
 
 func (f commandFailure) Error() string { return f.error.Error() + "; the file is unchanged" }
 
-func (a *app) writeFrom(c tokenCall, path string, opts backend.Write, content io.Reader) error {
+func (a *app) writeFrom(c tokenCall, path string, opts service.Write, content io.Reader) error {
 	type result struct {
 		Written      bool   `json:"written"`
 		Bytes        int64  `json:"bytes"`
@@ -101,7 +100,7 @@ func (a *app) writeFrom(c tokenCall, path string, opts backend.Write, content io
 	}
 	readOnly := staged.IsReadOnly(path)
 	opts.Token, opts.Path, opts.Content = c.token, path, content
-	var w backend.Written
+	var w service.Written
 	err := c.checkProject()
 	if err == nil {
 		w, err = c.store.Write(c.ctx, opts)

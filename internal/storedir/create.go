@@ -130,3 +130,24 @@ func CheckVolume(dir string) error {
 }
 
 const sandboxMount = "a gVisor sandbox's mount of a host directory"
+
+// ErrNotRegular means that a path in a store leads to a directory, a pipe or the like.
+var ErrNotRegular = errors.New("not a regular file")
+
+// OpenRegular opens a regular file in a store, and returns its size. It follows no link, and does
+// not block on a named pipe.
+func OpenRegular(path string, flags int) (*os.File, int64, error) {
+	f, err := os.OpenFile(path, flags|noFollow, 0o600)
+	if err != nil {
+		return nil, 0, err
+	}
+	info, err := f.Stat()
+	if err == nil && !info.Mode().IsRegular() {
+		err = ErrNotRegular
+	}
+	if err != nil {
+		_ = f.Close()
+		return nil, 0, err
+	}
+	return f, info.Size(), nil
+}

@@ -55,6 +55,9 @@ type Choice struct {
 	hasLeases func(store string) bool
 }
 
+// Dirs returns the chosen store, and then the former ones.
+func (c Choice) Dirs() []string { return append([]string{c.Dir}, c.Former...) }
+
 // Options say which store to open.
 type Options struct {
 	// Path is the store as a user wrote it. If it is empty, the store is the one that

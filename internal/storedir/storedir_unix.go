@@ -84,3 +84,15 @@ func planted(entry, start string) bool {
 	// Some volumes show every directory as open to all, but none as sticky.
 	return from.Mode&unix.S_IWOTH != 0 && dir.Mode&unix.S_ISVTX != 0
 }
+
+const noFollow = unix.O_NOFOLLOW | unix.O_NONBLOCK
+
+// Inode returns the numbers that tell a store from a later one at the same path, or zeros if the
+// store cannot be looked at.
+func Inode(dir string) (dev, ino uint64) {
+	var st unix.Stat_t
+	if unix.Stat(dir, &st) != nil {
+		return 0, 0
+	}
+	return uint64(st.Dev), st.Ino //nolint:unconvert,nolintlint // Dev is narrower on macOS.
+}

@@ -41,3 +41,9 @@ func ownerOf(fs.FileInfo) int { return os.Geteuid() }
 // Only Linux can lock a byte of a directory, so here a deleted store goes unnoticed.
 func occupy(string)          {}
 func isOccupied(string) bool { return false }
+
+// noFollow adds nothing on Windows, where no pipe can have a file's name.
+const noFollow = 0
+
+// Inode returns zeros. It is needed only to stop a tree from outside, which nobody does on Windows.
+func Inode(string) (dev, ino uint64) { return 0, 0 }

@@ -13,21 +13,21 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/fencepost/fencepost/etcdstore/internal/cluster"
-	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
-// TryAcquire implements [backend.Backend]. If only overdue leases are in the way, it takes
+// TryAcquire implements [service.Backend]. If only overdue leases are in the way, it takes
 // the time that is needed to displace them.
-func (s *Store) TryAcquire(ctx context.Context, a rules.Ask) (backend.Lease, error) {
+func (s *Store) TryAcquire(ctx context.Context, a rules.Ask) (service.Lease, error) {
 	return s.acquire(ctx, a, false)
 }
 
-// Acquire implements [backend.Backend]. A lock's name cannot change during a wait, so it asks once.
-func (s *Store) Acquire(ctx context.Context, ask func() (rules.Ask, error)) (backend.Lease, error) {
+// Acquire implements [service.Backend]. A lock's name cannot change during a wait, so it asks once.
+func (s *Store) Acquire(ctx context.Context, ask func() (rules.Ask, error)) (service.Lease, error) {
 	a, err := ask()
 	if err != nil {
-		return backend.Lease{}, err
+		return service.Lease{}, err
 	}
 	return s.acquire(ctx, a, true)
 }
@@ -44,12 +44,12 @@ type claimant struct {
 	waits, calls context.Context
 	wait
 	// previous is the end of the last lease that this claimant displaced, if any.
-	previous *backend.Event
+	previous *service.Event
 }
 
-func (s *Store) acquire(ctx context.Context, a rules.Ask, queues bool) (backend.Lease, error) {
+func (s *Store) acquire(ctx context.Context, a rules.Ask, queues bool) (service.Lease, error) {
 	if err := checkAsk(a); err != nil {
-		return backend.Lease{}, err
+		return service.Lease{}, err
 	}
 	calls, cancel := context.WithCancel(s.open)
 	defer cancel()
@@ -68,7 +68,7 @@ func (s *Store) acquire(ctx context.Context, a rules.Ask, queues bool) (backend.
 }
 
 // run begins with an empty cache, so a free lock takes one transaction.
-func (c *claimant) run() (backend.Lease, error) {
+func (c *claimant) run() (service.Lease, error) {
 	for lookedAgain := false; ; {
 		state := c.cache.state(nil)
 		outcome := state.Judge(&c.ask, c.rank(), 0)
@@ -79,7 +79,7 @@ func (c *claimant) run() (backend.Lease, error) {
 		case outcome == rules.Accepted:
 			l, err := c.tryGrant(state.SlotFor(&c.ask.Scope))
 			if err != nil {
-				return backend.Lease{}, err
+				return service.Lease{}, err
 			} else if l.Token != 0 {
 				l.Previous = c.previous
 				return l, nil
@@ -93,7 +93,7 @@ func (c *claimant) run() (backend.Lease, error) {
 		case len(expired) > 0 && c.isNextAfter(expired):
 			err = c.displace(expired[0])
 		case !c.queues && !c.onlyOverdueInTheWay(), lookedAgain, errors.Is(c.waits.Err(), context.Canceled):
-			return backend.Lease{}, c.refusal(state, leases)
+			return service.Lease{}, c.refusal(state, leases)
 		case c.waits.Err() != nil:
 			// The wait is over. Read once more before refusing, so that a cluster which has stopped
 			// answering is reported as such, and not as a held lock.
@@ -104,7 +104,7 @@ func (c *claimant) run() (backend.Lease, error) {
 			err = c.awaitChange(nextExpiry)
 		}
 		if err != nil {
-			return backend.Lease{}, err
+			return service.Lease{}, err
 		}
 	}
 }
@@ -162,7 +162,7 @@ func (c *claimant) onlyOverdueInTheWay() bool {
 }
 
 func (c *claimant) refusal(state *rules.State, leases []cachedClaim) error {
-	held := &backend.HeldError{Holder: c.ask.Holder, Ended: c.waits.Err()}
+	held := &service.HeldError{Holder: c.ask.Holder, Ended: c.waits.Err()}
 	for _, seen := range leases {
 		held.Holders = append(held.Holders, c.describe(seen.claim))
 	}
@@ -185,21 +185,21 @@ func (c *claimant) newClaim(role string) *claim {
 
 // tryGrant stores the lease, unless a rival has come since the cache. In that case it returns
 // no token, and the cache is newer. An error leaves no lease, if etcd can still be reached.
-func (c *claimant) tryGrant(slot int) (_ backend.Lease, err error) {
+func (c *claimant) tryGrant(slot int) (_ service.Lease, err error) {
 	n := c.newClaim(held)
 	n.Slot = slot
 	if !n.Tied {
 		if n.timer, n.TTL, err = c.cluster.Timer(c.calls, n.TTL); err != nil {
-			return backend.Lease{}, err
+			return service.Lease{}, err
 		}
 	}
 	sent := c.now()
 	granted, err := c.commitGrant(n)
 	if err != nil {
-		return backend.Lease{}, c.withdraw(n, err)
+		return service.Lease{}, c.withdraw(n, err)
 	} else if granted == nil {
 		c.cluster.EndTimer(n.timer)
-		return backend.Lease{}, nil
+		return service.Lease{}, nil
 	}
 	c.place = nil // the grant has removed it
 	l, err := c.handOver(granted, sent)
@@ -207,11 +207,11 @@ func (c *claimant) tryGrant(slot int) (_ backend.Lease, err error) {
 		return l, nil
 	}
 	c.forget(granted.token())
-	if errors.Is(err, backend.ErrStale) {
+	if errors.Is(err, service.ErrStale) {
 		_, _, err = c.evict(c.calls, granted)
-		return backend.Lease{}, cmp.Or(err, c.cache.read(c.calls))
+		return service.Lease{}, cmp.Or(err, c.cache.read(c.calls))
 	}
-	return backend.Lease{}, c.withdraw(n, err)
+	return service.Lease{}, c.withdraw(n, err)
 }
 
 // commitGrant returns n as it is stored, or nil if it is not and never will be.
@@ -251,19 +251,19 @@ func (c *claimant) commitGrant(n *claim) (*claim, error) {
 }
 
 // handOver renews a lease whose grant took long, so that its holder starts with most of its time.
-func (c *claimant) handOver(granted *claim, sent time.Duration) (backend.Lease, error) {
+func (c *claimant) handOver(granted *claim, sent time.Duration) (service.Lease, error) {
 	if granted.Ended != nil {
-		return backend.Lease{}, backend.ErrStale
+		return service.Lease{}, service.ErrStale
 	}
 	if !c.noteGranted(granted, sent) {
-		return backend.Lease{}, errClosed
+		return service.Lease{}, errClosed
 	}
 	if l := c.describe(granted); l.Left > l.TTL*4/5 {
 		return l, nil
 	}
 	l, err := c.Renew(c.calls, granted.token(), 0)
 	if err == nil && l.Left <= 0 {
-		return backend.Lease{}, fmt.Errorf("etcd takes longer to answer than the lease lasts; ask for a TTL longer than %v", l.TTL)
+		return service.Lease{}, fmt.Errorf("etcd takes longer to answer than the lease lasts; ask for a TTL longer than %v", l.TTL)
 	}
 	return l, err
 }

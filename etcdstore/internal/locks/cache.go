@@ -11,7 +11,6 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 )
 
@@ -39,7 +38,7 @@ type cachedClaim struct {
 	since time.Duration
 }
 
-func (s *Store) newCache(locks []resource.Key) *cache {
+func (s *Store) newCache(locks []rules.Key) *cache {
 	v := &cache{store: s, prefix: s.cluster.Key(area) + "/"}
 	if len(locks) == 1 {
 		v.prefix = s.cluster.Key(area, locks[0].Name) + "/"

@@ -11,9 +11,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/fencepost/fencepost/etcdstore/internal/cluster"
-	"github.com/fencepost/fencepost/internal/lease/backend"
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 const (
@@ -68,7 +67,7 @@ type ending struct {
 
 func (e *ending) String() string {
 	if e.Broken {
-		return "its lease was broken by " + backend.Who(e.By, e.Why)
+		return "its lease was broken by " + service.Who(e.By, e.Why)
 	}
 	return "its lease was released"
 }
@@ -117,19 +116,19 @@ func (c *claim) token() rules.Token { return rules.Token(c.created) }
 func (c *claim) ask() rules.Ask {
 	a := rules.Ask{Scope: rules.Scope{Mode: c.Mode}, TTL: c.TTL, Owner: c.Owner, Why: c.Why, Tied: c.Tied, ClientID: c.HolderID, Host: c.Host}
 	for _, l := range c.Locks {
-		a.Keys = append(a.Keys, resource.Key{Kind: resource.KindLock, Name: l.Name, Label: l.Label})
+		a.Keys = append(a.Keys, rules.Key{Kind: rules.KindLock, Name: l.Name, Label: l.Label})
 	}
 	return a
 }
 
 // displacement is the event of c's removal by a successor.
-func (c *claim) displacement() *backend.Event {
+func (c *claim) displacement() *service.Event {
 	ask := c.ask()
 	event := rules.Event{Kind: rules.Expired, Token: c.token(), Ask: &ask}
 	if c.Ended != nil && c.Ended.Broken {
 		event.Kind, event.Breakage = rules.Broken, &rules.Breakage{Token: c.token(), By: c.Ended.By, Why: c.Ended.Why}
 	}
-	return &backend.Event{Event: event, Date: time.Now()}
+	return &service.Event{Event: event, Date: time.Now()}
 }
 
 // leftByTheDate guesses how long a lease has. It may refuse a token or start a wait, but

@@ -24,9 +24,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/fencepost/fencepost/etcdstore/internal/cluster"
-	"github.com/fencepost/fencepost/internal/lease/backend"
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
 )
 
@@ -35,7 +34,7 @@ const mostLocks = 50
 
 var errClosed = fmt.Errorf("the lease store is closed: %w", fs.ErrClosed)
 
-var _ backend.Remote = (*Store)(nil)
+var _ service.Remote = (*Store)(nil)
 
 // A Store is a handle on the leases under one prefix.
 type Store struct {
@@ -68,7 +67,7 @@ func Open(c cluster.Cluster) *Store {
 	return s
 }
 
-// Close implements [backend.Backend].
+// Close implements [service.Backend].
 func (s *Store) Close() (err error) {
 	s.mu.Lock()
 	s.close()
@@ -84,8 +83,8 @@ func (s *Store) Close() (err error) {
 	return err
 }
 
-// Status implements [backend.Backend].
-func (s *Store) Status(ctx context.Context) (leases []backend.Lease, waiters []rules.Ask, err error) {
+// Status implements [service.Backend].
+func (s *Store) Status(ctx context.Context) (leases []service.Lease, waiters []rules.Ask, err error) {
 	if s.open.Err() != nil {
 		return nil, nil, errClosed
 	}
@@ -115,17 +114,17 @@ func (s *Store) NeverCompacted(ctx context.Context) (bool, error) {
 	return err == nil, err
 }
 
-// Write implements [backend.Backend].
-func (s *Store) Write(context.Context, backend.Write) (backend.Written, error) {
-	return backend.Written{}, unsupported("a write", "a file belongs to one host; hand the token to the system that receives the change")
+// Write implements [service.Backend].
+func (s *Store) Write(context.Context, service.Write) (service.Written, error) {
+	return service.Written{}, unsupported("a write", "a file belongs to one host; hand the token to the system that receives the change")
 }
 
-// History implements [backend.Backend].
-func (s *Store) History(backend.Filter) backend.Cursor { return noHistory{} }
+// History implements [service.Backend].
+func (s *Store) History(service.Filter) service.Cursor { return noHistory{} }
 
 type noHistory struct{}
 
-func (noHistory) Next(context.Context) ([]backend.Event, error) {
+func (noHistory) Next(context.Context) ([]service.Event, error) {
 	return nil, unsupported("history", "it keeps only the present claims")
 }
 
@@ -139,8 +138,8 @@ type notSupported struct{}
 func (notSupported) Error() string { return "not supported" }
 func (notSupported) Unwrap() error { return errors.ErrUnsupported }
 
-func onlyLocks(keys []resource.Key) error {
-	if slices.ContainsFunc(keys, func(key resource.Key) bool { return key.Kind != resource.KindLock }) {
+func onlyLocks(keys []rules.Key) error {
+	if slices.ContainsFunc(keys, func(key rules.Key) bool { return key.Kind != rules.KindLock }) {
 		return unsupported("a claim on a file", "a path means something else on each host; use a named lock")
 	}
 	return nil
@@ -151,7 +150,7 @@ func checkAsk(a rules.Ask) error {
 	case a.Process.PID != 0:
 		return unsupported("a lease that ends with another process", "other hosts cannot see it")
 	case len(a.Keys) > mostLocks:
-		return fmt.Errorf("%w: the claim is for %d locks; the limit on etcd is %d", resource.ErrInvalid, len(a.Keys), mostLocks)
+		return fmt.Errorf("%w: the claim is for %d locks; the limit on etcd is %d", service.ErrInvalidInput, len(a.Keys), mostLocks)
 	}
 	return onlyLocks(a.Keys)
 }
@@ -159,8 +158,8 @@ func checkAsk(a rules.Ask) error {
 // describe returns c as a lease. For this Store's own leases, the time left comes from its own
 // clock, and the TTL is the one which that time was counted with, even if somebody else has
 // lengthened it since.
-func (s *Store) describe(c *claim) backend.Lease {
-	l := backend.Lease{Ask: c.ask(), Token: c.token(), Left: c.leftByTheDate(), Seen: time.Now()}
+func (s *Store) describe(c *claim) service.Lease {
+	l := service.Lease{Ask: c.ask(), Token: c.token(), Left: c.leftByTheDate(), Seen: time.Now()}
 	if own, ok := s.owned(c.token()); ok {
 		l.TTL, l.Until, l.Left = own.TTL, own.safeUntil, own.safeUntil-s.now()
 	}

@@ -14,42 +14,41 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/fencepost/fencepost/etcdstore/internal/cluster"
-	"github.com/fencepost/fencepost/internal/lease/backend"
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
 )
 
-// Find implements [backend.Backend].
-func (s *Store) Find(ctx context.Context, token rules.Token) (backend.Lease, error) {
+// Find implements [service.Backend].
+func (s *Store) Find(ctx context.Context, token rules.Token) (service.Lease, error) {
 	c, err := s.current(ctx, token)
 	if err == nil {
 		err = s.shareTree(ctx, c)
 	}
 	if err != nil {
-		return backend.Lease{}, err
+		return service.Lease{}, err
 	}
 	return s.describe(c), nil
 }
 
-// Covers implements [backend.Backend].
-func (s *Store) Covers(ctx context.Context, token rules.Token, keys []resource.Key) error {
+// Covers implements [service.Backend].
+func (s *Store) Covers(ctx context.Context, token rules.Token, keys []rules.Key) error {
 	_, err := s.covering(ctx, token, keys)
 	return err
 }
 
-// Check implements [backend.Backend].
-func (s *Store) Check(ctx context.Context, token rules.Token, keys []resource.Key) error {
+// Check implements [service.Backend].
+func (s *Store) Check(ctx context.Context, token rules.Token, keys []rules.Key) error {
 	l, err := s.covering(ctx, token, keys)
 	if err == nil && l.Left <= 0 {
-		return stale(token, fmt.Sprintf("its lease expired %v ago", backend.Brief(-l.Left)))
+		return stale(token, fmt.Sprintf("its lease expired %v ago", service.Brief(-l.Left)))
 	}
 	return err
 }
 
-func (s *Store) covering(ctx context.Context, token rules.Token, keys []resource.Key) (backend.Lease, error) {
+func (s *Store) covering(ctx context.Context, token rules.Token, keys []rules.Key) (service.Lease, error) {
 	if err := onlyLocks(keys); err != nil {
-		return backend.Lease{}, err
+		return service.Lease{}, err
 	}
 	l, err := s.Find(ctx, token)
 	if err != nil {
@@ -57,33 +56,33 @@ func (s *Store) covering(ctx context.Context, token rules.Token, keys []resource
 	}
 	for _, key := range keys {
 		if !l.Covers(key, 0) {
-			return l, fmt.Errorf("%s is %w by token %d, which is for %s", backend.List([]resource.Key{key}), backend.ErrNotCovered, token, backend.List(l.Keys))
+			return l, fmt.Errorf("%s is %w by token %d, which is for %s", service.List([]rules.Key{key}), service.ErrNotCovered, token, service.List(l.Keys))
 		}
 	}
 	return l, nil
 }
 
-// Renew implements [backend.Backend].
-func (s *Store) Renew(ctx context.Context, token rules.Token, ttl time.Duration) (backend.Lease, error) {
+// Renew implements [service.Backend].
+func (s *Store) Renew(ctx context.Context, token rules.Token, ttl time.Duration) (service.Lease, error) {
 	for c, err := s.lastKnown(ctx, token); ; c, err = s.current(ctx, token) {
 		if err != nil {
-			return backend.Lease{}, err
+			return service.Lease{}, err
 		}
 		renewed := *c
 		renewed.TTL, renewed.RenewedAt = cmp.Or(ttl, c.TTL), time.Now().UTC()
 		if c.Tied && renewed.TTL < c.TTL {
 			// A successor would go by the new TTL, and the holder, who may not hear of it, by the old.
-			return backend.Lease{}, fmt.Errorf("%w: the TTL of a tied lease on etcd cannot be shortened; it is %v", resource.ErrInvalid, c.TTL)
+			return service.Lease{}, fmt.Errorf("%w: the TTL of a tied lease on etcd cannot be shortened; it is %v", service.ErrInvalidInput, c.TTL)
 		}
 		if !c.Tied {
 			if renewed.timer, renewed.TTL, err = s.timerFor(ctx, c, renewed.TTL); err != nil {
-				return backend.Lease{}, err
+				return service.Lease{}, err
 			}
 		}
 		sent := s.now()
 		stored, err := s.commitRenewal(ctx, c, renewed)
 		if err != nil {
-			return backend.Lease{}, err
+			return service.Lease{}, err
 		} else if stored != nil {
 			s.noteWritten(stored, sent)
 			if stored.timer != c.timer {
@@ -140,7 +139,7 @@ func (s *Store) commitRenewal(ctx context.Context, old *claim, renewed claim) (*
 	return stored, nil
 }
 
-// Release implements [backend.Backend].
+// Release implements [service.Backend].
 func (s *Store) Release(ctx context.Context, token rules.Token) error {
 	ctx = context.WithoutCancel(ctx)
 	own, ok := s.owned(token)
@@ -162,12 +161,12 @@ func (s *Store) Release(ctx context.Context, token rules.Token) error {
 	return nil
 }
 
-// Break implements [backend.Backend].
+// Break implements [service.Backend].
 func (s *Store) Break(ctx context.Context, broken rules.Breakage) error {
 	return s.end(ctx, broken.Token, ending{Broken: true, By: broken.By, Why: broken.Why})
 }
 
-// Evict implements [backend.Remote].
+// Evict implements [service.Remote].
 func (s *Store) Evict(ctx context.Context, token rules.Token) error {
 	c, err := s.lookUp(ctx, token)
 	if c != nil {
@@ -309,5 +308,5 @@ func (s *Store) whyStale(ctx context.Context, token rules.Token, c *claim) error
 }
 
 func stale(token rules.Token, cause string) error {
-	return fmt.Errorf("%w %d: %s", backend.ErrStale, token, cause)
+	return fmt.Errorf("%w %d: %s", service.ErrStale, token, cause)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fencepost/fencepost/attempt"
+	"github.com/fencepost/fencepost/internal/lease/local"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
@@ -59,7 +60,7 @@ func remedyFor(err error, otherwise string) string {
 }
 
 func countLeases(ctx context.Context, dir string) (int, error) {
-	store := service.Local(dir)
+	store := local.Open(dir)
 	defer func() { _ = store.Close() }()
 	leases, _, err := store.Status(ctx)
 	return len(leases), err
@@ -73,7 +74,7 @@ func tryClaim(ctx context.Context, dir string) error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(scratch) }()
-	store := service.Local(scratch)
+	store := local.Open(scratch)
 	defer func() { _ = store.Close() }()
 	_, err = store.Acquire(ctx, service.Request{Resources: []service.Resource{service.Lock("doctor")}, Owner: "doctor", TTL: time.Minute}, service.DefaultTakeover)
 	return err

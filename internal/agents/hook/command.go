@@ -7,17 +7,16 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fencepost/fencepost/internal/agents/shell"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
-	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/storedir"
 )
 
 // maxWatched bounds the files that are looked at around each command.
 const maxWatched = 2000
 
-func (c *call) effects() (shell.Effects, error) {
-	return shell.Read(c.Command, absolute(c.Dir, cmp.Or(c.CommandDir, ".")))
+func (c *call) effects() (shellEffects, error) {
+	return readShell(c.Command, absolute(c.Dir, cmp.Or(c.CommandDir, ".")))
 }
 
 func (c *call) beforeCommand() error {
@@ -26,7 +25,7 @@ func (c *call) beforeCommand() error {
 		c.warnIf(fmt.Errorf("not all of this command was checked against claims: %w", err))
 	}
 	var failure error
-	for _, sweep := range effects.Sweeps {
+	for _, sweep := range effects.Git {
 		clauses, err := c.swept(sweep)
 		failure = cmp.Or(failure, err)
 		if len(clauses) == 0 {
@@ -59,13 +58,13 @@ func (c *call) beforeCommand() error {
 }
 
 // removedWorktrees finds working trees as git does, by the end of their paths.
-func (c *call) removedWorktrees(removals []shell.WorktreeRemoval) (changes []shell.Change) {
+func (c *call) removedWorktrees(removals []worktreeRemoval) (changes []pathChange) {
 	for _, removal := range removals {
 		// If git cannot list them, it removes none either.
 		list, _ := (&repository{ctx: c.ctx, root: removal.Dir}).git("worktree", "list", "--porcelain")
 		for line := range strings.SplitSeq(list, "\n") {
 			if path, ok := strings.CutPrefix(line, "worktree "); ok && strings.HasSuffix(path, "/"+removal.Name) {
-				changes = append(changes, shell.Change{Path: path, Beneath: true})
+				changes = append(changes, pathChange{Path: path, Beneath: true})
 			}
 		}
 	}
@@ -73,7 +72,7 @@ func (c *call) removedWorktrees(removals []shell.WorktreeRemoval) (changes []she
 }
 
 // heldChanges describes the claims of others on the paths that a command plainly changes.
-func (c *call) heldChanges(changes []shell.Change) (clauses []string) {
+func (c *call) heldChanges(changes []pathChange) (clauses []string) {
 	for _, change := range changes {
 		f, err := c.locate(change.Path)
 		if err != nil {
@@ -84,8 +83,8 @@ func (c *call) heldChanges(changes []shell.Change) (clauses []string) {
 			c.warnIf(err)
 		}
 		for _, l := range leases {
-			hasFile(&l, func(held resource.Key) bool {
-				reaches := resource.Covers(held, f.key) || change.Beneath && resource.Covers(f.key, held)
+			hasFile(&l, func(held rules.Key) bool {
+				reaches := rules.Covers(held, f.key) || change.Beneath && rules.Covers(f.key, held)
 				if !reaches || isOwn(&l, c.self.ID()) || c.waives(&l, held, f.tree) {
 					return false
 				}
@@ -99,7 +98,7 @@ func (c *call) heldChanges(changes []shell.Change) (clauses []string) {
 }
 
 // swept describes the claims and the uncommitted edits of others that a command reaches.
-func (c *call) swept(sweep shell.Sweep) (clauses []string, err error) {
+func (c *call) swept(sweep gitEffect) (clauses []string, err error) {
 	dir, err := resolve.Path(sweep.Dir)
 	if err != nil {
 		return nil, err
@@ -112,7 +111,7 @@ func (c *call) swept(sweep shell.Sweep) (clauses []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	var reach []resource.Key
+	var reach []rules.Key
 	if len(sweep.Paths) == 0 {
 		sweep.Paths = []string{tree.Root}
 	}
@@ -121,12 +120,12 @@ func (c *call) swept(sweep shell.Sweep) (clauses []string, err error) {
 			reach = append(reach, key)
 		}
 	}
-	reaches := func(key resource.Key) bool {
-		if !slices.ContainsFunc(reach, func(r resource.Key) bool { return resource.Overlaps(r, key) }) {
+	reaches := func(key rules.Key) bool {
+		if !slices.ContainsFunc(reach, func(r rules.Key) bool { return rules.Overlaps(r, key) }) {
 			return false
 		}
 		// git does not go into a working tree that lies within its own, unless it is forced to.
-		return sweep.Nested || resource.Covers(key, resource.File(tree.Root, key.Folded)) || storedir.WorktreeOf(nearestDir(key.Label)).Root == tree.Root
+		return sweep.Nested || rules.Covers(key, rules.FileKey(tree.Root, key.Folded)) || storedir.WorktreeOf(nearestDir(key.Label)).Root == tree.Root
 	}
 	leases, err := s.live()
 	for _, l := range leases {
@@ -134,7 +133,7 @@ func (c *call) swept(sweep shell.Sweep) (clauses []string, err error) {
 			continue
 		}
 		// Name only one file of each lease.
-		hasFile(&l, func(key resource.Key) bool {
+		hasFile(&l, func(key rules.Key) bool {
 			if c.waives(&l, key, tree) || !reaches(key) {
 				return false
 			}
@@ -148,10 +147,10 @@ func (c *call) swept(sweep shell.Sweep) (clauses []string, err error) {
 	if len(clauses) > 0 {
 		return clauses, nil
 	}
-	clauses, gitErr := c.uncommitted(s, tree, sweep, func(key resource.Key) bool {
+	clauses, gitErr := c.uncommitted(s, tree, sweep, func(key rules.Key) bool {
 		// Let a command stage or commit a file that it names, even if another has edited it too.
 		// Otherwise neither of two agents could commit a file that both have edited.
-		isNamed := slices.ContainsFunc(reach, func(r resource.Key) bool { return r.Name == key.Name })
+		isNamed := slices.ContainsFunc(reach, func(r rules.Key) bool { return r.Name == key.Name })
 		return reaches(key) && (sweep.Discards || !isNamed)
 	})
 	return clauses, cmp.Or(err, gitErr)
@@ -159,7 +158,7 @@ func (c *call) swept(sweep shell.Sweep) (clauses []string, err error) {
 
 // uncommitted describes the edits of other living conversations that git does not have yet.
 // An untracked file that only a command wrote counts only if the sweep goes for such files.
-func (c *call) uncommitted(s *store, tree storedir.Worktree, sweep shell.Sweep, reaches func(resource.Key) bool) (clauses []string, err error) {
+func (c *call) uncommitted(s *store, tree storedir.Worktree, sweep gitEffect, reaches func(rules.Key) bool) (clauses []string, err error) {
 	repo := repository{ctx: c.ctx, root: tree.Root}
 	for _, e := range s.register.All() {
 		if e.ID() == c.self.ID() {
@@ -182,12 +181,12 @@ func (c *call) uncommitted(s *store, tree storedir.Worktree, sweep shell.Sweep, 
 
 // watch notes the state of the files that a command plainly changes or shows, of the claimed
 // files, and of the named ones in claimed directories.
-func (c *call) watch(effects shell.Effects) error {
+func (c *call) watch(effects shellEffects) error {
 	leases, err := c.home.live()
 	if err != nil || len(leases)+len(effects.Changes)+len(effects.Shown) == 0 {
 		return err
 	}
-	var namedKeys []resource.Key
+	var namedKeys []rules.Key
 	for _, path := range effects.Named {
 		if key, err := resolve.Path(path); err == nil {
 			namedKeys = append(namedKeys, key)
@@ -203,10 +202,10 @@ func (c *call) watch(effects shell.Effects) error {
 		}
 	}
 	for _, l := range slices.Backward(leases) {
-		hasFile(&l, func(held resource.Key) bool {
+		hasFile(&l, func(held rules.Key) bool {
 			stamps[held.Label] = stampOf(held.Label)
 			for _, key := range namedKeys {
-				if resource.Covers(held, key) {
+				if rules.Covers(held, key) {
 					stamps[key.Label] = stampOf(key.Label)
 				}
 			}
@@ -220,7 +219,7 @@ func (c *call) watch(effects shell.Effects) error {
 }
 
 // changedPaths returns the paths of a command's changes, with their links resolved.
-func changedPaths(effects shell.Effects) (paths []string) {
+func changedPaths(effects shellEffects) (paths []string) {
 	for _, change := range effects.Changes {
 		if key, err := resolve.Path(change.Path); err == nil {
 			paths = append(paths, key.Label)
@@ -258,7 +257,7 @@ func (c *call) isCommandsChange(f file, meant bool) bool {
 	}
 	leases, _ := f.store.live()
 	for _, l := range leases {
-		if hasFile(&l, func(key resource.Key) bool { return resource.Covers(key, f.key) && !c.waives(&l, key, f.tree) }) {
+		if hasFile(&l, func(key rules.Key) bool { return rules.Covers(key, f.key) && !c.waives(&l, key, f.tree) }) {
 			c.note("a file changed while your command ran, and " + heldBy(f.key.Label, l.Owner, l.Why, l.Left) +
 				". If your command changed it, tell the user, and leave the file alone.")
 			return false

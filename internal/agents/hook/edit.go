@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/fencepost/fencepost/internal/lease/resolve"
-	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
 )
@@ -136,7 +136,7 @@ func (c *call) wrapperToken() int64 {
 
 // waives reports whether another's claim on held does not count against the holder in a
 // working tree: it lies around that tree, or it is the one that the agent was started under.
-func (c *call) waives(l *service.Lease, held resource.Key, tree storedir.Worktree) bool {
+func (c *call) waives(l *service.Lease, held rules.Key, tree storedir.Worktree) bool {
 	return isAround(held, tree) || !l.Shared && int64(l.Token) == c.wrapperToken()
 }
 
@@ -145,7 +145,7 @@ func (c *call) isUnderWaivedClaimsOnly(f file) bool {
 	waived, id := false, c.self.ID()
 	for i := range leases {
 		for _, key := range leases[i].Keys {
-			if leases[i].Holder == id || !resource.Overlaps(key, f.key) {
+			if leases[i].Holder == id || !rules.Overlaps(key, f.key) {
 				continue
 			} else if !c.waives(&leases[i], key, f.tree) {
 				return false
@@ -177,10 +177,10 @@ func (c *call) refuseHeld(held *service.HeldError, files []file) {
 }
 
 // pathInTheWay picks, from the keys of a lease, one that touches the files.
-func pathInTheWay(keys []resource.Key, files []file) string {
+func pathInTheWay(keys []rules.Key, files []file) string {
 	for _, key := range keys {
 		path := strings.TrimPrefix(key.Label, standInPrefix)
-		if slices.ContainsFunc(files, func(f file) bool { return resource.Overlaps(resource.File(path, f.key.Folded), f.key) }) {
+		if slices.ContainsFunc(files, func(f file) bool { return rules.Overlaps(rules.FileKey(path, f.key.Folded), f.key) }) {
 			return path
 		}
 	}
@@ -224,7 +224,7 @@ func (c *call) noteOtherWorktrees(f file, leases []service.Lease) {
 	}
 	suffix, id := string(filepath.Separator)+inTree, c.self.ID()
 	for _, l := range leases {
-		isTwin := func(key resource.Key) bool {
+		isTwin := func(key rules.Key) bool {
 			root, ok := strings.CutSuffix(key.Label, suffix)
 			return ok && root != f.tree.Root && storedir.WorktreeOf(root).Root == root
 		}

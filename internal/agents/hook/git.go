@@ -10,7 +10,7 @@ import (
 
 	"github.com/fencepost/fencepost/internal/agents/holders"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
-	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
@@ -131,7 +131,7 @@ func (s *session) heldAmong(root, harm string, sharedToo bool, files func() ([]s
 		}
 		key := keys[len(keys)-1]
 		i := slices.IndexFunc(leases, func(l service.Lease) bool {
-			return hasFile(&l, func(held resource.Key) bool { return resource.Covers(held, key) && !isAround(held, tree) })
+			return hasFile(&l, func(held rules.Key) bool { return rules.Covers(held, key) && !isAround(held, tree) })
 		})
 		if i >= 0 {
 			clauses = append(clauses, heldBy(path, leases[i].Owner, leases[i].Why, leases[i].Left))

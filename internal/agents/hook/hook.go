@@ -15,7 +15,7 @@ import (
 
 	"github.com/fencepost/fencepost/internal/agents/dialect"
 	"github.com/fencepost/fencepost/internal/agents/holders"
-	"github.com/fencepost/fencepost/internal/lease/backend"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/termtext"
 )
 
@@ -276,7 +276,7 @@ func who(owner, why string) string {
 }
 
 func heldBy(path, owner, why string, left time.Duration) string {
-	return fmt.Sprintf("%s is held by %s, for %v more unless that is renewed", quote(path), who(owner, why), backend.Brief(left))
+	return fmt.Sprintf("%s is held by %s, for %v more unless that is renewed", quote(path), who(owner, why), service.Brief(left))
 }
 
 func join(clauses []string) string {

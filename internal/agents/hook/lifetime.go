@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/fencepost/fencepost/internal/agents/holders"
+	"github.com/fencepost/fencepost/internal/lease/local"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
 )
@@ -41,7 +42,7 @@ func (c *call) storesOf(h holders.Holder) []*store {
 	stores := []*store{c.home}
 	for i := 0; i < len(stores); i++ {
 		for _, dir := range stores[i].register.Entry(h).Linked() {
-			choice, err := service.Choose(storedir.Options{Path: dir, Named: true})
+			choice, err := local.Choose(storedir.Options{Path: dir, Named: true})
 			if err != nil {
 				continue
 			}

@@ -10,7 +10,6 @@ import (
 	"syscall"
 
 	"github.com/fencepost/fencepost/internal/agents/holders"
-	"github.com/fencepost/fencepost/internal/agents/shell"
 )
 
 // maxHashed is the size beyond which a file is known by its stamp alone.
@@ -110,7 +109,7 @@ func (c *call) checkStale(files []file) {
 
 // overwritten describes the edits of others that a command would replace unread. Only
 // those by edit tools count here, since any other may be to a log that each run replaces.
-func (c *call) overwritten(changes []shell.Change) (clauses []string) {
+func (c *call) overwritten(changes []pathChange) (clauses []string) {
 	for _, change := range changes {
 		f, err := c.locate(change.Path)
 		if err != nil || !change.Whole || f.tree.Root == "" {

@@ -9,8 +9,9 @@ import (
 	"strings"
 
 	"github.com/fencepost/fencepost/internal/agents/holders"
+	"github.com/fencepost/fencepost/internal/lease/local"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
-	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
@@ -66,11 +67,11 @@ func (s *session) storeFor(dirs ...string) (_ *store, err error) {
 
 func (s *session) choose(dir string) (storedir.Choice, error) {
 	if s.Store != "" {
-		return service.Choose(storedir.Options{Path: s.Store})
+		return local.Choose(storedir.Options{Path: s.Store})
 	}
-	choice, err := service.Choose(storedir.Options{Workdir: dir})
+	choice, err := local.Choose(storedir.Options{Workdir: dir})
 	if err != nil && isMissing(dir) {
-		return service.Choose(storedir.Options{Workdir: nearestDir(dir)})
+		return local.Choose(storedir.Options{Workdir: nearestDir(dir)})
 	}
 	return choice, err
 }
@@ -90,7 +91,7 @@ func nearestDir(path string) string {
 
 func (s *session) open(choice storedir.Choice) *store {
 	if s.stores[choice.Dir] == nil {
-		s.stores[choice.Dir] = &store{choice: choice, leases: service.Local(choice.Dir), register: holders.In(choice.Dir)}
+		s.stores[choice.Dir] = &store{choice: choice, leases: local.Open(choice.Dir), register: holders.In(choice.Dir)}
 	}
 	return s.stores[choice.Dir]
 }
@@ -109,7 +110,7 @@ func (s *store) live() ([]service.Lease, error) {
 type file struct {
 	// path is absolute, and may have links in it, unlike key.Label.
 	path  string
-	key   resource.Key
+	key   rules.Key
 	store *store
 	tree  storedir.Worktree
 	whole bool
@@ -133,7 +134,7 @@ func (c *call) locate(path string) (f file, err error) {
 		return f, err
 	}
 	dir := filepath.Dir(f.key.Label)
-	if f.key.Inode == (resource.Inode{}) {
+	if f.key.Inode == (rules.Inode{}) {
 		dir = nearestDir(f.key.Label)
 	}
 	if f.store, err = c.storeFor(dir); err != nil {
@@ -152,14 +153,14 @@ func (c *call) locate(path string) (f file, err error) {
 const standInPrefix = "editing:"
 
 // standIn returns the lock for a file, unless its path is too long for a lock's name.
-func standIn(key resource.Key) (resource.Key, bool) {
-	lock, err := resource.Lock(standInPrefix + key.Label)
+func standIn(key rules.Key) (rules.Key, bool) {
+	lock, err := rules.LockKey(standInPrefix + key.Label)
 	return lock, err == nil
 }
 
 // fileOf returns the file that a lease's key is, or stands in for.
-func fileOf(key resource.Key) (resource.Key, bool) {
-	if key.Kind == resource.KindFile {
+func fileOf(key rules.Key) (rules.Key, bool) {
+	if key.Kind == rules.KindFile {
 		return key, true
 	}
 	path, ok := strings.CutPrefix(key.Label, standInPrefix)
@@ -171,22 +172,22 @@ func fileOf(key resource.Key) (resource.Key, bool) {
 }
 
 // hasFile reports whether test passes for one of a lease's files.
-func hasFile(l *service.Lease, test func(resource.Key) bool) bool {
-	return slices.ContainsFunc(l.Keys, func(key resource.Key) bool {
+func hasFile(l *service.Lease, test func(rules.Key) bool) bool {
+	return slices.ContainsFunc(l.Keys, func(key rules.Key) bool {
 		file, ok := fileOf(key)
 		return ok && test(file)
 	})
 }
 
-func covers(l *service.Lease, key resource.Key) bool {
-	return !l.Shared && hasFile(l, func(held resource.Key) bool { return resource.Covers(held, key) })
+func covers(l *service.Lease, key rules.Key) bool {
+	return !l.Shared && hasFile(l, func(held rules.Key) bool { return rules.Covers(held, key) })
 }
 
 // isAround reports whether a claim is on a directory of the main working tree that has a
 // nested one beneath it. Such a claim is not meant for the nested one.
-func isAround(held resource.Key, tree storedir.Worktree) bool {
+func isAround(held rules.Key, tree storedir.Worktree) bool {
 	return tree.IsNested() && held.Label != tree.Root &&
-		resource.Covers(held, resource.File(tree.Root, held.Folded)) && resource.Covers(resource.File(tree.Main, held.Folded), held)
+		rules.Covers(held, rules.FileKey(tree.Root, held.Folded)) && rules.Covers(rules.FileKey(tree.Main, held.Folded), held)
 }
 
 // inheritedToken is that of the `fencepost run` that this process is under, or 0.

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
@@ -65,7 +65,7 @@ func TestEverySpellingOfATokenIsReadExactly(t *testing.T) {
 
 func TestLooseButPlainClaimsAreAccepted(t *testing.T) {
 	const db = `{"kind":"lock","target":"db"}`
-	want := claimArgs{Resources: []resourceArg{{resource.KindLock, "db"}}, TTLMs: 600_000}
+	want := claimArgs{Resources: []resourceArg{{rules.KindLock, "db"}}, TTLMs: 600_000}
 	for _, raw := range []string{
 		`{"resources":[` + db + `]}`,
 		`{"resources":` + db + `}`,

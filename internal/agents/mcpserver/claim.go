@@ -10,7 +10,6 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/fencepost/fencepost/internal/lease/report"
 	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
@@ -29,13 +28,13 @@ type claimArgs struct {
 }
 
 type claimResult struct {
-	Token       service.Token `json:"token" jsonschema:"For write, assert, renew and release. Copy it digit for digit, or leave it out there."`
-	ExpiresAtMs int64         `json:"expiresAtMs" jsonschema:"When the claim expires, in Unix milliseconds. Advisory."`
-	HolderID    string        `json:"holderId" jsonschema:"An opaque name for this server as a holder."`
-	Holder      string        `json:"holder,omitempty" jsonschema:"The id of the holder that the claim belongs to, if there is one."`
-	Slot        *int          `json:"slot,omitempty" jsonschema:"With slots: your slot's number, from 0. No other holder has it."`
-	Previous    *report.Event `json:"previous,omitempty" jsonschema:"How the claim before yours ended, if it died, expired or was broken. Its files may be half changed."`
-	Note        string        `json:"note,omitempty" jsonschema:"The same in words."`
+	Token       service.Token      `json:"token" jsonschema:"For write, assert, renew and release. Copy it digit for digit, or leave it out there."`
+	ExpiresAtMs int64              `json:"expiresAtMs" jsonschema:"When the claim expires, in Unix milliseconds. Advisory."`
+	HolderID    string             `json:"holderId" jsonschema:"An opaque name for this server as a holder."`
+	Holder      string             `json:"holder,omitempty" jsonschema:"The id of the holder that the claim belongs to, if there is one."`
+	Slot        *int               `json:"slot,omitempty" jsonschema:"With slots: your slot's number, from 0. No other holder has it."`
+	Previous    *service.EventJSON `json:"previous,omitempty" jsonschema:"How the claim before yours ended, if it died, expired or was broken. Its files may be half changed."`
+	Note        string             `json:"note,omitempty" jsonschema:"The same in words."`
 }
 
 func (s *server) claim(ctx context.Context, c call, args claimArgs) (claimResult, error) {
@@ -73,8 +72,8 @@ func (s *server) claim(ctx context.Context, c call, args claimArgs) (claimResult
 	}
 	return claimResult{
 		Token: granted.Token, ExpiresAtMs: granted.ExpiresAt().UnixMilli(), HolderID: granted.HolderID(),
-		Holder: granted.Holder, Slot: report.Slot(granted),
-		Previous: report.EventOf(granted.Previous), Note: granted.Previous.Warning(),
+		Holder: granted.Holder, Slot: granted.SlotJSON(),
+		Previous: granted.Previous.JSON(), Note: granted.Previous.Warning(),
 	}, nil
 }
 

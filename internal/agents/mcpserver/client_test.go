@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/lease/report"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/testhelpers"
 )
@@ -294,7 +293,7 @@ func (a *agent) authorized(token service.Token) bool {
 	return decode[assertResult](a.t, a.must("assert", obj{"token": token})).Authorized
 }
 
-func (a *agent) status() []report.Row {
+func (a *agent) status() []service.Row {
 	a.t.Helper()
 	return decode[statusResult](a.t, a.must("status", obj{})).Claims
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/lease/report"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/testhelpers"
 )
@@ -24,7 +23,7 @@ func TestTwoServersAndTheCommandLineContendAndSeeEachOther(t *testing.T) {
 	everyoneSees := func(owner string) {
 		t.Helper()
 		out, _ := cli(t, root, "status", "--json")
-		for _, rows := range [][]report.Row{alice.status(), bob.status(), decode[[]report.Row](t, out)} {
+		for _, rows := range [][]service.Row{alice.status(), bob.status(), decode[[]service.Row](t, out)} {
 			require.Len(t, rows, 1)
 			assert.Equal(t, owner, rows[0].Owner)
 		}

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/lease/service"
+	"github.com/fencepost/fencepost/internal/lease/local"
 )
 
 func TestClosingStdinReleasesTheClaimsAndEndsTheServer(t *testing.T) {
@@ -104,9 +104,9 @@ func serveUntilStdoutBreaks(t *testing.T, root string, then func() error) error 
 	require.NoError(t, calls.Close())
 	result := <-served
 
-	choice, err := service.Choose(p.where)
+	choice, err := local.Choose(p.where)
 	require.NoError(t, err)
-	store := service.Local(choice.Dir)
+	store := local.Open(choice.Dir)
 	defer func() { assert.NoError(t, store.Close()) }()
 	leases, _, err := store.Status(t.Context())
 	require.NoError(t, err)

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/report"
 	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
@@ -26,7 +25,7 @@ type statusArgs struct{ filterArgs }
 func (statusArgs) ignoresUnknown() {}
 
 type statusResult struct {
-	Claims []report.Row `json:"claims" jsonschema:"One entry for each claimed resource, oldest claim first."`
+	Claims []service.Row `json:"claims" jsonschema:"One entry for each claimed resource, oldest claim first."`
 }
 
 func (s *server) status(ctx context.Context, c call, args statusArgs) (statusResult, error) {
@@ -34,9 +33,9 @@ func (s *server) status(ctx context.Context, c call, args statusArgs) (statusRes
 	if err != nil {
 		return statusResult{}, err
 	}
-	result := statusResult{Claims: []report.Row{}}
+	result := statusResult{Claims: []service.Row{}}
 	for _, store := range slices.Backward(c.stores.Stores) {
-		rows, err := report.Status(ctx, store, args.Holder, resources...)
+		rows, err := store.Rows(ctx, args.Holder, resources...)
 		if err != nil {
 			return statusResult{}, err
 		}
@@ -52,8 +51,8 @@ type historyArgs struct {
 }
 
 type historyResult struct {
-	Events  []report.Event `json:"events" jsonschema:"What happened, oldest first."`
-	Omitted int            `json:"omitted,omitempty" jsonschema:"How many earlier events the limit left out."`
+	Events  []service.EventJSON `json:"events" jsonschema:"What happened, oldest first."`
+	Omitted int                 `json:"omitted,omitempty" jsonschema:"How many earlier events the limit left out."`
 }
 
 func (s *server) history(ctx context.Context, c call, args historyArgs) (historyResult, error) {
@@ -73,9 +72,9 @@ func (s *server) history(ctx context.Context, c call, args historyArgs) (history
 		}
 		events = append(events, found...)
 	}
-	result := historyResult{Events: []report.Event{}, Omitted: max(len(events)-int(args.Limit), 0)}
+	result := historyResult{Events: []service.EventJSON{}, Omitted: max(len(events)-int(args.Limit), 0)}
 	for _, e := range events[result.Omitted:] {
-		result.Events = append(result.Events, *report.EventOf(&e))
+		result.Events = append(result.Events, *e.JSON())
 	}
 	return result, nil
 }

@@ -10,9 +10,8 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/fencepost/fencepost/internal/agents/holders"
-	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
-	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
@@ -78,13 +77,13 @@ func (s *server) chooseToken(ctx context.Context, c call, given *service.Token, 
 		return use{}, err
 	}
 	fitting := slices.DeleteFunc(s.ownGrants(c), func(g grant) bool {
-		return slices.ContainsFunc(keys, func(key resource.Key) bool { return !g.scope.Covers(key, g.scope.StorePathHash) })
+		return slices.ContainsFunc(keys, func(key rules.Key) bool { return !g.scope.Covers(key, g.scope.StorePathHash) })
 	})
 	switch {
 	case len(fitting) > 1 && len(keys) == 0:
 		return use{}, refusal{outcome, fmt.Sprintf("token is missing, and you have made %d claims", len(fitting)), "Call again with the token, or with a resource of the claim that you mean."}
 	case len(fitting) > 1 && !allCurrent(ctx, c, fitting):
-		return use{}, refusal{outcome, "token is missing, and of the claims on " + backend.List(keys) + " that were made through this server, one has ended", "Call again with the token that claim gave you."}
+		return use{}, refusal{outcome, "token is missing, and of the claims on " + service.List(keys) + " that were made through this server, one has ended", "Call again with the token that claim gave you."}
 	}
 	// If several claims fit, all of them are current. Prefer one that can write.
 	best := max(0, slices.IndexFunc(fitting, func(g grant) bool { return !g.scope.Shared }))
@@ -98,10 +97,10 @@ func allCurrent(ctx context.Context, c call, list []grant) bool {
 	return !slices.ContainsFunc(list, func(g grant) bool { return c.stores.Granter(ctx, g.token).Check(ctx, g.token) != nil })
 }
 
-func noClaim(outcome string, keys []resource.Key) refusal {
+func noClaim(outcome string, keys []rules.Key) refusal {
 	cause := "token is missing, and you have no claim"
 	if len(keys) > 0 {
-		cause += " that covers " + backend.List(keys)
+		cause += " that covers " + service.List(keys)
 	}
 	return refusal{outcome, cause, "Call claim first, even if a hook or a command has claimed for you, and read the files after it. If you have claimed, give the token, or the same holder as then."}
 }
@@ -116,11 +115,11 @@ func (s *server) whose(ctx context.Context, u use) string {
 	if err != nil || u.holder != "" && l.Holder == u.holder {
 		return "" // the act itself reports a token or a store that is at fault
 	}
-	who := backend.Who(l.Owner, l.Why)
+	who := service.Who(l.Owner, l.Why)
 	if l.Holder != "" {
 		who += ", as holder " + quote(l.Holder)
 	}
-	return fmt.Sprintf("That token is not from your own claim: it was granted to %s, for %s. If you did not mean that, check its digits and tell the user.", who, backend.List(l.Keys))
+	return fmt.Sprintf("That token is not from your own claim: it was granted to %s, for %s. If you did not mean that, check its digits and tell the user.", who, service.List(l.Keys))
 }
 
 // differ reports whether two holders are known to be different.

@@ -8,11 +8,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/lease/report"
 	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
-func tokensOf(rows []report.Row) (tokens []service.Token) {
+func tokensOf(rows []service.Row) (tokens []service.Token) {
 	for _, row := range rows {
 		tokens = append(tokens, row.Token)
 	}

@@ -9,8 +9,9 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/fencepost/fencepost/internal/lease/local"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
-	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
@@ -19,12 +20,12 @@ import (
 // A project is the directory that a server is confined to, with its stores.
 type project struct {
 	// root is resolved once, so that replacing it with a link does not move the boundary.
-	root resource.Key
+	root rules.Key
 	// where says how the store is found.
 	where storedir.Options
 
 	mu     sync.Mutex
-	open   service.Pool
+	open   local.Pool
 	closed bool
 }
 
@@ -44,7 +45,7 @@ func openProject(root, store string) (*project, error) {
 	if root == "" && filepath.Dir(key.Label) == key.Label {
 		return nil, fmt.Errorf("the current directory is %s; give the project's directory as --root DIR", key.Label)
 	}
-	p := &project{root: key, where: storedir.Options{Path: store}, open: service.Pool{}}
+	p := &project{root: key, where: storedir.Options{Path: store}, open: local.Pool{}}
 	if store == "" {
 		p.where.Workdir = key.Label
 	}
@@ -79,7 +80,7 @@ func (p *project) locate(dir, path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if !resource.Covers(p.root, key) {
+	if !rules.Covers(p.root, key) {
 		return "", fmt.Errorf("%w: %s leads outside the project root, %s", service.ErrInvalidInput, quote(path), quote(p.root.Label))
 	}
 	return full, nil
@@ -90,9 +91,9 @@ func (p *project) resources(dir string, args ...resourceArg) ([]service.Resource
 	var list []service.Resource
 	for _, arg := range args {
 		switch arg.Kind {
-		case resource.KindLock:
+		case rules.KindLock:
 			list = append(list, service.Lock(arg.Target))
-		case resource.KindFile:
+		case rules.KindFile:
 			path, err := p.locate(dir, arg.Target)
 			if err != nil {
 				return nil, err
@@ -115,7 +116,7 @@ func (p *project) stores() (service.Project, error) {
 	if p.closed {
 		return service.Project{}, errEnding
 	}
-	choice, err := service.Choose(p.where)
+	choice, err := local.Choose(p.where)
 	if err != nil {
 		return service.Project{}, err
 	}

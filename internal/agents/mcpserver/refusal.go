@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
@@ -80,7 +80,7 @@ func (s *server) refuseToken(ctx context.Context, u use, resources []service.Res
 		r.next = "Use the token of your own claim that covers it, or call claim for it."
 		if g.scope.Shared {
 			r.next = "To change what you have claimed as shared, release it and claim it without shared."
-		} else if len(resources) > 0 && resources[0].Kind == resource.KindFile {
+		} else if len(resources) > 0 && resources[0].Kind == rules.KindFile {
 			r.next += " Only a claim on the file, or on a directory above it, covers a file."
 		}
 	case gone == nil:

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
-	"github.com/fencepost/fencepost/internal/lease/report"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/service"
 )
@@ -76,7 +74,7 @@ type renewArgs struct {
 type renewResult struct {
 	Token       service.Token `json:"token" jsonschema:"The same token. Of several claims, that of the one which expires first."`
 	ExpiresAtMs int64         `json:"expiresAtMs" jsonschema:"When the claim now expires, in Unix milliseconds. Advisory."`
-	Claims      []report.Row  `json:"claims,omitempty" jsonschema:"If only a holder was given: all that was renewed, one entry for each resource."`
+	Claims      []service.Row `json:"claims,omitempty" jsonschema:"If only a holder was given: all that was renewed, one entry for each resource."`
 	Note        string        `json:"note,omitempty" jsonschema:"Whose claim it is, if not yours."`
 }
 
@@ -131,13 +129,13 @@ func (s *server) renewHolder(ctx context.Context, c call, ttl time.Duration) (re
 		return renewResult{}, noClaim(notRenewed, nil)
 	}
 	first := slices.MinFunc(renewed, func(a, b service.Lease) int { return cmp.Compare(a.Left, b.Left) })
-	return renewResult{Token: first.Token, ExpiresAtMs: first.ExpiresAt().UnixMilli(), Claims: report.Rows(renewed...)}, nil
+	return renewResult{Token: first.Token, ExpiresAtMs: first.ExpiresAt().UnixMilli(), Claims: service.RowsOf(renewed...)}, nil
 }
 
 type releaseResult struct {
-	Released bool         `json:"released" jsonschema:"True if this call ended a claim."`
-	Claims   []report.Row `json:"claims,omitempty" jsonschema:"What it released, as it was just before: one entry for each resource."`
-	Note     string       `json:"note,omitempty" jsonschema:"If it ended none: why, and what to do next. Or whose claim it ended, if not yours."`
+	Released bool          `json:"released" jsonschema:"True if this call ended a claim."`
+	Claims   []service.Row `json:"claims,omitempty" jsonschema:"What it released, as it was just before: one entry for each resource."`
+	Note     string        `json:"note,omitempty" jsonschema:"If it ended none: why, and what to do next. Or whose claim it ended, if not yours."`
 }
 
 func (s *server) release(ctx context.Context, c call, args tokenArgs) (releaseResult, error) {
@@ -150,7 +148,7 @@ func (s *server) release(ctx context.Context, c call, args tokenArgs) (releaseRe
 	}
 	u := c.using(ctx, *args.Token)
 	note := s.whose(ctx, u)
-	var rows []report.Row
+	var rows []service.Row
 	if err = u.covers(ctx, resources); err == nil {
 		rows, err = s.releaseToken(ctx, u)
 	}
@@ -161,13 +159,13 @@ func (s *server) release(ctx context.Context, c call, args tokenArgs) (releaseRe
 }
 
 // releaseToken returns the claim as it was.
-func (s *server) releaseToken(ctx context.Context, u use) ([]report.Row, error) {
+func (s *server) releaseToken(ctx context.Context, u use) ([]service.Row, error) {
 	before, _ := u.store.Find(ctx, u.token) // the release reports what is at fault
 	err := u.store.Release(ctx, u.token)
 	if err == nil || errors.Is(err, service.ErrStale) {
 		s.grants.close(u.token)
 	}
-	return report.Rows(before), err
+	return service.RowsOf(before), err
 }
 
 // releaseOwn ends the caller's claims, or those that overlap one of resources. A holder's
@@ -180,7 +178,7 @@ func (s *server) releaseOwn(ctx context.Context, c call, resources []service.Res
 	var result releaseResult
 	var failures []error
 	for _, g := range s.ownGrants(c) {
-		if !(backend.Filter{Keys: keys}).Picks(g.scope) {
+		if !(service.Filter{Keys: keys}).Picks(g.scope) {
 			continue
 		}
 		rows, err := s.releaseToken(ctx, c.using(ctx, g.token))
@@ -193,14 +191,14 @@ func (s *server) releaseOwn(ctx context.Context, c call, resources []service.Res
 	if c.holder != "" {
 		for _, store := range slices.Backward(c.stores.Stores) {
 			released, err := store.ReleaseHolder(ctx, c.holder, resources...)
-			result.Claims, failures = append(result.Claims, report.Rows(released...)...), append(failures, err)
+			result.Claims, failures = append(result.Claims, service.RowsOf(released...)...), append(failures, err)
 		}
 	}
 	result.Released = len(result.Claims) > 0
 	if !result.Released {
 		cause := "you have no claim"
 		if len(keys) > 0 {
-			cause += " on " + backend.List(keys)
+			cause += " on " + service.List(keys)
 		}
 		result.Note = refusal{"Not released", cause, "If you gave a holder when you claimed, give the same one here."}.Error()
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/termtext"
 )
@@ -46,8 +46,8 @@ type (
 func millis[T ~int64](n T) time.Duration { return time.Duration(n) * time.Millisecond }
 
 type resourceArg struct {
-	Kind   resource.Kind `json:"kind" jsonschema:"file: a file, or a directory with everything under it. lock: a name that the agents agree on, for anything else."`
-	Target string        `json:"target" jsonschema:"For a file, its path from the project root; it need not exist, and cannot be a glob. For a lock, its name, such as db:migrations."`
+	Kind   rules.Kind `json:"kind" jsonschema:"file: a file, or a directory with everything under it. lock: a name that the agents agree on, for anything else."`
+	Target string     `json:"target" jsonschema:"For a file, its path from the project root; it need not exist, and cannot be a glob. For a lock, its name, such as db:migrations."`
 }
 
 func (s *server) addTools(sdk *mcp.Server) error {
@@ -168,7 +168,7 @@ func addTool[In, Out any](s *server, sdk *mcp.Server, do func(context.Context, c
 func schemaFor[T any](closed bool) (*jsonschema.Schema, error) {
 	const minTTL, week = 10.0, 7 * 24 * 60 * 60 * 1000.0
 	schema, err := jsonschema.For[T](&jsonschema.ForOptions{TypeSchemas: map[reflect.Type]*jsonschema.Schema{
-		reflect.TypeFor[resource.Kind](): {Type: "string", Enum: []any{string(resource.KindFile), string(resource.KindLock)}},
+		reflect.TypeFor[rules.Kind]():    {Type: "string", Enum: []any{string(rules.KindFile), string(rules.KindLock)}},
 		reflect.TypeFor[service.Token](): {Type: "integer", Minimum: new(0.0)},
 		reflect.TypeFor[claimTTL]():      {Type: "integer", Minimum: new(minTTL), Maximum: new(week), Default: []byte("600000")},
 		reflect.TypeFor[renewalTTL]():    {Type: "integer", Minimum: new(minTTL), Maximum: new(week)},

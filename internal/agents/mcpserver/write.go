@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
@@ -38,10 +37,10 @@ func (s *server) write(ctx context.Context, c call, args writeArgs) (writeResult
 	}
 	// Root keeps the write inside the project even if a link is swapped in later. locate, below,
 	// also refuses the path if the root itself has been replaced since the server started.
-	opts := backend.Write{Root: s.project.root.Label}
+	opts := service.Write{Root: s.project.root.Label}
 	if args.IfSHA256 != nil {
 		opts.IfSHA256 = *args.IfSHA256
-		if err := backend.CheckSHA256(opts.IfSHA256); err != nil {
+		if err := service.CheckSHA256(opts.IfSHA256); err != nil {
 			return writeResult{}, fmt.Errorf("ifSha256: %w", err)
 		}
 	}
@@ -61,7 +60,7 @@ func (s *server) write(ctx context.Context, c call, args writeArgs) (writeResult
 		return writeResult{}, err
 	}
 	note := s.whose(ctx, u)
-	var w backend.Written
+	var w service.Written
 	if err = u.covers(ctx, expected); err == nil {
 		opts.Token, opts.Path, opts.Content = u.token, path, strings.NewReader(args.Content)
 		w, err = u.store.Write(ctx, opts)

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/testhelpers"
 )
@@ -181,7 +181,7 @@ func TestALinkSwappedInAtAnyStepOfAWriteIsRefused(t *testing.T) {
 		}}
 
 		c := call{caller: caller{dir: root}, stores: service.Project{Stores: []*service.Store{storeOf(t, p)}}}
-		_, err = (&server{project: p}).write(ctx, c, writeArgs{tokenArgs: tokenArgs{Token: &token, Resource: resourceArg{resource.KindFile, "."}}, Path: "dir/a", Content: "new"})
+		_, err = (&server{project: p}).write(ctx, c, writeArgs{tokenArgs: tokenArgs{Token: &token, Resource: resourceArg{rules.KindFile, "."}}, Path: "dir/a", Content: "new"})
 		require.NoError(t, p.close())
 		if left > 0 { // the write has fewer steps
 			require.NoError(t, err)

@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
@@ -45,7 +45,7 @@ func (c *claimant) acquirePort(ctx context.Context, ports PortRange) (grant, err
 
 func (c *claimant) tryPorts(ctx context.Context, ports PortRange, deadline time.Time) (grant, error) {
 	req := c.Request
-	locks := slices.IndexFunc(req.Resources, func(r service.Resource) bool { return r.Kind != resource.KindLock })
+	locks := slices.IndexFunc(req.Resources, func(r service.Resource) bool { return r.Kind != rules.KindLock })
 	if locks < 0 {
 		locks = len(req.Resources)
 	}
@@ -79,14 +79,14 @@ func (c *claimant) tryPorts(ctx context.Context, ports PortRange, deadline time.
 }
 
 func involves(held *service.HeldError, lock string) bool {
-	var keys []resource.Key
+	var keys []rules.Key
 	for _, holder := range held.Holders {
 		keys = append(keys, holder.Keys...)
 	}
 	for _, waiter := range held.Waiters {
 		keys = append(keys, waiter.Keys...)
 	}
-	return slices.ContainsFunc(keys, func(key resource.Key) bool { return key.Kind == resource.KindLock && key.Name == lock })
+	return slices.ContainsFunc(keys, func(key rules.Key) bool { return key.Kind == rules.KindLock && key.Name == lock })
 }
 
 // canBind tries each address that a server is likely to listen on. Outside Linux only the very

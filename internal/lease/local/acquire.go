@@ -8,30 +8,29 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
-// TryAcquire implements [backend.Backend].
-func (s *Store) TryAcquire(_ context.Context, a rules.Ask) (backend.Lease, error) {
+// TryAcquire implements [service.Backend].
+func (s *Store) TryAcquire(_ context.Context, a rules.Ask) (service.Lease, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l, holders, err := s.attempt(&a, nil)
-	if errors.Is(err, backend.ErrHeld) {
+	if errors.Is(err, service.ErrHeld) {
 		err = s.refuse(&a, holders, s.state.Rivals(&a.Scope, s.now, 0), 0)
 	}
 	return l, err
 }
 
-// Acquire implements [backend.Backend].
-func (s *Store) Acquire(ctx context.Context, ask func() (rules.Ask, error)) (backend.Lease, error) {
+// Acquire implements [service.Backend].
+func (s *Store) Acquire(ctx context.Context, ask func() (rules.Ask, error)) (service.Lease, error) {
 	var w wait
 	defer s.endWait(&w)
 	for first := true; ; first = false {
 		a, err := ask()
 		if err != nil {
-			return backend.Lease{}, err
+			return service.Lease{}, err
 		}
 		l, pause, err := s.takeTurn(ctx, &a, &w)
 		if pause == 0 {
@@ -45,7 +44,7 @@ func (s *Store) Acquire(ctx context.Context, ask func() (rules.Ask, error)) (bac
 }
 
 // takeTurn returns Acquire's result, or else how long to pause.
-func (s *Store) takeTurn(ctx context.Context, a *rules.Ask, w *wait) (backend.Lease, time.Duration, error) {
+func (s *Store) takeTurn(ctx context.Context, a *rules.Ask, w *wait) (service.Lease, time.Duration, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	over := ctx.Err()
@@ -57,7 +56,7 @@ func (s *Store) takeTurn(ctx context.Context, a *rules.Ask, w *wait) (backend.Le
 			queue = nil
 		}
 		l, holders, err := s.attempt(a, queue)
-		if !errors.Is(err, backend.ErrHeld) {
+		if !errors.Is(err, service.ErrHeld) {
 			return l, 0, err
 		}
 		w.holders = holders
@@ -66,7 +65,7 @@ func (s *Store) takeTurn(ctx context.Context, a *rules.Ask, w *wait) (backend.Le
 		}
 	}
 	if over == nil {
-		return backend.Lease{}, s.pause(a, w), nil
+		return service.Lease{}, s.pause(a, w), nil
 	}
 	// The wait is over, so work out whom to name in the refusal. The last look may be seconds old,
 	// so look again. If nobody is in the way any more, name those from the last look.
@@ -80,20 +79,20 @@ func (s *Store) takeTurn(ctx context.Context, a *rules.Ask, w *wait) (backend.Le
 	}
 	held := s.refuse(a, w.holders, w.waiters, w.id)
 	held.Ended = over
-	return backend.Lease{}, 0, held
+	return service.Lease{}, 0, held
 }
 
 // attempt makes one claim. If that is held, it returns the holders and a bare
 // ErrHeld, and keeps a place in the queue unless w is nil.
-func (s *Store) attempt(a *rules.Ask, w *wait) (_ backend.Lease, holders []*rules.Grant, err error) {
+func (s *Store) attempt(a *rules.Ask, w *wait) (_ service.Lease, holders []*rules.Grant, err error) {
 	if err := s.refresh(); err != nil {
-		return backend.Lease{}, nil, err
+		return service.Lease{}, nil, err
 	}
 	if a.StorePathHash, err = s.pathHashFor(a.Keys); err != nil {
-		return backend.Lease{}, nil, err
+		return service.Lease{}, nil, err
 	}
 	if processIsDead(a.Process) {
-		return backend.Lease{}, nil, fmt.Errorf("%w: the holder's process, %d, has ended", resource.ErrInvalid, a.Process.PID)
+		return service.Lease{}, nil, fmt.Errorf("%w: the holder's process, %d, has ended", service.ErrInvalidInput, a.Process.PID)
 	}
 	if w == nil || w.id == 0 {
 		s.dismissLapsed()
@@ -109,7 +108,7 @@ func (s *Store) attempt(a *rules.Ask, w *wait) (_ backend.Lease, holders []*rule
 		}
 		o, err := s.judge(a, id)
 		if err != nil {
-			return backend.Lease{}, nil, err
+			return service.Lease{}, nil, err
 		}
 		if o != rules.Accepted {
 			holders = s.state.Behind(o, a, s.now)
@@ -120,24 +119,24 @@ func (s *Store) attempt(a *rules.Ask, w *wait) (_ backend.Lease, holders []*rule
 				changed, err = s.dismissDead(ahead[:min(1, len(ahead))])
 			}
 			if err != nil {
-				return backend.Lease{}, nil, err
+				return service.Lease{}, nil, err
 			}
 			if changed {
 				continue
 			}
 			if o != rules.Held || w == nil {
-				return backend.Lease{}, holders, s.refusal(o, holders)
+				return service.Lease{}, holders, s.refusal(o, holders)
 			}
 			s.beginWait(w)
 			id = w.id
 			if !s.state.NeedsPlace(a, id, s.now) {
-				return backend.Lease{}, holders, cmp.Or(s.keepPlace(id), backend.ErrHeld)
+				return service.Lease{}, holders, cmp.Or(s.keepPlace(id), service.ErrHeld)
 			}
 		}
 		// This record takes the lease if that is free by now, and otherwise a place.
 		if a.Tied {
 			if err := s.tie(); err != nil {
-				return backend.Lease{}, nil, err
+				return service.Lease{}, nil, err
 			}
 		}
 		if o == rules.Accepted && lapses == 0 && s.wouldDisplace(a) {
@@ -153,7 +152,7 @@ func (s *Store) attempt(a *rules.Ask, w *wait) (_ backend.Lease, holders []*rule
 			lapses++
 		}
 	}
-	return backend.Lease{}, nil, fmt.Errorf("%d leases in a row ended before they could be handed over; ask for a TTL longer than %v", maxLapses, a.TTL)
+	return service.Lease{}, nil, fmt.Errorf("%d leases in a row ended before they could be handed over; ask for a TTL longer than %v", maxLapses, a.TTL)
 }
 
 // wouldDisplace reports whether a grant may take the place of a lease that has expired.
@@ -175,7 +174,7 @@ func (s *Store) judge(a *rules.Ask, id uint64) (rules.Outcome, error) {
 }
 
 // claim appends a claim. It leaves no lease behind but one that it returns with time left.
-func (s *Store) claim(a *rules.Ask, placeID uint64) (backend.Lease, rules.Outcome, error) {
+func (s *Store) claim(a *rules.Ask, placeID uint64) (service.Lease, rules.Outcome, error) {
 	var newest rules.Token
 	if n := len(s.state.Grants); n > 0 {
 		newest = s.state.Grants[n-1].Token
@@ -183,9 +182,9 @@ func (s *Store) claim(a *rules.Ask, placeID uint64) (backend.Lease, rules.Outcom
 	a.ClientID = s.clientID
 	v, err := s.append(&rules.Op{Kind: rules.OpClaim, ID: placeID, Ask: *a})
 	if err == nil && v.Outcome != rules.Accepted {
-		return backend.Lease{}, v.Outcome, nil
+		return service.Lease{}, v.Outcome, nil
 	}
-	var l backend.Lease
+	var l service.Lease
 	if err == nil {
 		l, err = s.confirm(v.Token)
 	}
@@ -209,13 +208,13 @@ func (s *Store) withdraw(after rules.Token) {
 }
 
 // confirm returns a new lease, which has no time left if it ended before this process saw it.
-func (s *Store) confirm(token rules.Token) (backend.Lease, error) {
+func (s *Store) confirm(token rules.Token) (service.Lease, error) {
 	g := s.state.Find(token)
 	if g == nil || !g.Live(s.now) {
-		return backend.Lease{}, nil
+		return service.Lease{}, nil
 	}
 	if err := s.revokeOlder(g); err != nil {
-		return backend.Lease{}, err
+		return service.Lease{}, err
 	}
 	s.retireIntents()
 	if g := s.state.Find(token); g != nil {
@@ -223,7 +222,7 @@ func (s *Store) confirm(token rules.Token) (backend.Lease, error) {
 		l.Previous = s.previous(g)
 		return l, nil
 	}
-	return backend.Lease{}, nil
+	return service.Lease{}, nil
 }
 
 func (s *Store) refusal(o rules.Outcome, holders []*rules.Grant) error {
@@ -238,12 +237,12 @@ func (s *Store) refusal(o rules.Outcome, holders []*rules.Grant) error {
 	case rules.Full:
 		return fmt.Errorf("the store would hold more than %d resources; release some, or claim a directory instead of its files", rules.MaxHeld)
 	}
-	return backend.ErrHeld
+	return service.ErrHeld
 }
 
 // refuse says who is in a's way, and which of them are waiting for a's holder in turn.
 // id is a's place in the queue, or 0.
-func (s *Store) refuse(a *rules.Ask, holders []*rules.Grant, ahead []*rules.Place, id uint64) *backend.HeldError {
+func (s *Store) refuse(a *rules.Ask, holders []*rules.Grant, ahead []*rules.Place, id uint64) *service.HeldError {
 	ahead = s.stillWaiting(ahead)
 	e := s.heldError(holders, ahead)
 	e.Holder, e.QueueFull = a.Holder, s.state.QueueIsFull()

@@ -9,10 +9,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/leaselog"
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
 	"github.com/fencepost/fencepost/testhelpers"
 )
@@ -53,9 +52,9 @@ func (s sharedStore) container(boot string, uptime time.Duration) *Store {
 	return s.openWith(s.config(boot, uptime, true))
 }
 
-func claimForAnHour(store *Store) (backend.Lease, error) {
+func claimForAnHour(store *Store) (service.Lease, error) {
 	var ask rules.Ask
-	ask.TTL, ask.Keys = time.Hour, []resource.Key{{Kind: resource.KindLock, Name: "job", Label: "job"}}
+	ask.TTL, ask.Keys = time.Hour, []rules.Key{{Kind: rules.KindLock, Name: "job", Label: "job"}}
 	return store.TryAcquire(context.Background(), ask)
 }
 
@@ -158,7 +157,7 @@ func TestAContainerBelievesItsOwnClockWhenTheDateHasJumped(t *testing.T) {
 	s.age("guest", 2*time.Hour)
 	s.granted(s.kernel("host", 4*time.Hour))
 	_, err := claimForAnHour(s.kernel("host", 4*time.Hour+time.Minute))
-	require.ErrorIs(t, err, backend.ErrHeld)
+	require.ErrorIs(t, err, service.ErrHeld)
 }
 
 // A beforeCreate lets another process act just before a successor is created.

@@ -14,14 +14,13 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/lease/staged"
 )
 
 // compare returns nil if the target has the SHA-256 that is wanted, or none is.
-func compare(ctx context.Context, want string, target resource.Key, f *staged.File) error {
+func compare(ctx context.Context, want string, target rules.Key, f *staged.File) error {
 	if want == "" {
 		return nil
 	}
@@ -32,20 +31,20 @@ func compare(ctx context.Context, want string, target resource.Key, f *staged.Fi
 		return writeError(target, fmt.Errorf("read it to compare its SHA-256: %w", err))
 	case have == want:
 		return nil
-	case have == backend.NoFile:
+	case have == service.NoFile:
 		difference = "it does not exist"
-	case want == backend.NoFile:
+	case want == service.NoFile:
 		difference = "it exists, with the SHA-256 " + have
 	default:
 		difference = fmt.Sprintf("its SHA-256 is %s, not %s", have, want)
 	}
-	return fmt.Errorf("%s has %w: %s; read it again, and make your change to what is there now", backend.Quote(target.Label), backend.ErrChanged, difference)
+	return fmt.Errorf("%s has %w: %s; read it again, and make your change to what is there now", service.Quote(target.Label), service.ErrChanged, difference)
 }
 
 func targetSHA256(ctx context.Context, f *staged.File) (string, error) {
 	content, err := f.OpenTarget()
 	if errors.Is(err, fs.ErrNotExist) {
-		return backend.NoFile, nil
+		return service.NoFile, nil
 	}
 	if err != nil {
 		return "", err
@@ -69,7 +68,7 @@ const rivalPatience = time.Second
 //
 // B sees A's intent before its own in the log. So it waits for step 3 or, if A is
 // frozen or dead, makes that step fail.
-func (s *Store) outlastRivalWrites(ctx context.Context, target resource.Key, mine staged.Temp) error {
+func (s *Store) outlastRivalWrites(ctx context.Context, target rules.Key, mine staged.Temp) error {
 	giveUp := time.Now().Add(rivalPatience)
 	for {
 		gone, err := s.clearRivalWrites(mine, time.Now().After(giveUp))
@@ -120,7 +119,7 @@ func checkEmptyInput(content io.Reader, path string) error {
 	if old, err := os.Lstat(path); !hidesFailure(content) || errors.Is(err, fs.ErrNotExist) || err == nil && old.Size() == 0 {
 		return nil
 	}
-	return fmt.Errorf("%w: %w", resource.ErrInvalid, errEmptyPipe)
+	return fmt.Errorf("%w: %w", service.ErrInvalidInput, errEmptyPipe)
 }
 
 // hidesFailure is true of a pipe, a socket and a terminal. Each ends in the same way

@@ -1,43 +1,44 @@
 package local
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"maps"
 	"slices"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
-	"github.com/fencepost/fencepost/internal/lease/history"
 	"github.com/fencepost/fencepost/internal/lease/leaselog"
 	"github.com/fencepost/fencepost/internal/lease/presence"
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
-// History implements [backend.Backend].
-func (s *Store) History(filter backend.Filter) backend.Cursor {
-	return cursor{s, history.In(s.dir).NewReader(filter)}
+// History implements [service.Backend].
+func (s *Store) History(filter service.Filter) service.Cursor {
+	return cursor{s, historyIn(s.dir).newReader(filter)}
 }
 
 type cursor struct {
 	store  *Store
-	reader *history.Reader
+	reader *historyReader
 }
 
-func (c cursor) Next(context.Context) ([]backend.Event, error) {
+func (c cursor) Next(context.Context) ([]service.Event, error) {
 	open, unrecorded, err := c.store.recentEvents()
 	if err != nil {
 		return nil, err
 	}
-	return c.reader.Next(open, unrecorded)
+	return c.reader.next(open, unrecorded)
 }
 
 // recentEvents returns the open segment's events, and the deaths and expiries that no record shows
 // yet. It writes nothing.
-func (s *Store) recentEvents() (history.Segment, []rules.Event, error) {
+func (s *Store) recentEvents() (segmentEvents, []rules.Event, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.refresh(); err != nil {
-		return history.Segment{}, nil, err
+		return segmentEvents{}, nil, err
 	}
 	dead, known := map[rules.Token]bool{}, newLives()
 	for _, g := range s.state.Grants {
@@ -46,7 +47,7 @@ func (s *Store) recentEvents() (history.Segment, []rules.Event, error) {
 	// Read the log again. A holder that was just found dead may have released its lease after the
 	// first read, and must not be reported as having died with it.
 	if err := s.refresh(); err != nil {
-		return history.Segment{}, nil, err
+		return segmentEvents{}, nil, err
 	}
 	var unrecorded []rules.Event
 	if s.log.Rebooted() {
@@ -72,9 +73,9 @@ func detached(events []rules.Event) []rules.Event {
 	return copies
 }
 
-func (s *Store) openSegment() history.Segment {
+func (s *Store) openSegment() segmentEvents {
 	last := s.log.LastUse()
-	return history.Segment{Name: last.Name, Boot: last.Boot, Started: s.started(last), Events: slices.Clip(s.replayed.Events)}
+	return segmentEvents{Name: last.Name, Boot: last.Boot, Started: s.started(last), Events: slices.Clip(s.replayed.Events)}
 }
 
 // started returns the date at which a segment's clock read zero.
@@ -91,25 +92,140 @@ func (s *Store) started(last leaselog.LastUse) time.Time {
 func (s *Store) keepHistory(restarted bool) {
 	sealed := s.openSegment()
 	sealed.Events = append(sealed.Events, s.replayed.Dropped(restarted)...)
-	_ = history.In(s.dir).Keep(sealed) // no lease depends on it
+	_ = historyIn(s.dir).keep(sealed) // no lease depends on it
 }
 
-// previous returns how the lease before g ended, if it died, expired or was broken.
-func (s *Store) previous(g *rules.Grant) *backend.Event {
-	m := &s.replayed
-	if m.unfinished == nil {
-		m.unfinished, m.started = history.In(s.dir).Unfinished(), s.started(s.log.LastUse())
+// rememberedSegments is how far back a historyReader knows a repeated batch.
+const rememberedSegments = 4096
+
+// A historyReader returns each event once, however many times it is called.
+type historyReader struct {
+	dir    historyDir
+	filter service.Filter
+
+	offsets  map[int]int64  // of the first unread byte, by file
+	taken    map[string]int // how many events, by segment
+	segments []string       // the keys of taken, oldest first
+	// foreseen are the leases whose ends have been returned already, before the log recorded them.
+	foreseen map[rules.Token]bool
+}
+
+// newReader returns a historyReader of the events that pass filter.
+func (d historyDir) newReader(filter service.Filter) *historyReader {
+	return &historyReader{dir: d, filter: filter, offsets: map[int]int64{}, taken: map[string]int{}, foreseen: map[rules.Token]bool{}}
+}
+
+// next returns the new events, oldest first. They come from the history's files, from the log's
+// open segment, and from unrecorded, which has the ends of leases that no record has ended yet. The
+// caller must read the log before it calls next. A segment is copied to the files before its
+// successor starts, so in that order no event is missed.
+func (r *historyReader) next(open segmentEvents, unrecorded []rules.Event) ([]service.Event, error) {
+	unrecorded = slices.DeleteFunc(unrecorded, func(e rules.Event) bool { return r.foreseen[e.Token] })
+	var t timeline
+	if err := r.readFiles(&t); err != nil {
+		return nil, fmt.Errorf("read the history: %w", err)
 	}
-	m.unfinished.CatchUp(history.Segment{Started: m.started, Events: m.Events})
-	end := m.unfinished.Before(g, g.Keys)
-	if end == nil || g.Holder == "" {
-		return end
+	masks := masker{}
+	for _, e := range open.Events[r.advance(open.Name, 0, len(open.Events)):] {
+		if r.wants(e) {
+			t.add(open.Boot, masks.apply(open.dated(e)))
+		}
 	}
-	// A holder that reenters a resource was told when it first claimed it.
-	earlier := rules.LiveAmong(s.state.Overlapping(g.Keys), s.now)
-	return m.unfinished.Before(g, slices.DeleteFunc(slices.Clone(g.Keys), func(key resource.Key) bool {
-		return slices.ContainsFunc(earlier, func(e *rules.Grant) bool {
-			return e.Token < g.Token && g.Slots == 0 && e.SameHolder(&g.Mode) && e.Covers(key, g.StorePathHash)
-		})
-	}))
+	ended := map[rules.Token]bool{}
+	for _, e := range t.events {
+		if len(unrecorded) > 0 && e.Kind.Ends() {
+			ended[e.Token] = true
+		}
+	}
+	for _, e := range unrecorded {
+		if !ended[e.Token] && r.filter.Picks(e.Scope) {
+			r.foreseen[e.Token] = true
+			t.add(open.Boot, masks.apply(open.dated(e)))
+		}
+	}
+	return t.sorted(), nil
+}
+
+func (r *historyReader) wants(e rules.Event) bool {
+	if e.Kind.Ends() && r.foreseen[e.Token] {
+		delete(r.foreseen, e.Token)
+		return false
+	}
+	return r.filter.Picks(e.Scope)
+}
+
+// advance notes that count events of a segment are at hand from first on, and returns
+// how many of them were taken before.
+func (r *historyReader) advance(segment string, first, count int) int {
+	taken, known := r.taken[segment]
+	if !known {
+		r.segments = append(r.segments, segment)
+	}
+	if len(r.segments) > rememberedSegments {
+		delete(r.taken, r.segments[0])
+		r.segments = r.segments[1:]
+	}
+	r.taken[segment] = max(taken, first+count)
+	return min(max(taken-first, 0), count)
+}
+
+func (r *historyReader) readFiles(t *timeline) error {
+	numbers, _, err := r.dir.list()
+	if err != nil && !isAbsent(err) {
+		return err
+	}
+	maps.DeleteFunc(r.offsets, func(number int, _ int64) bool { return !slices.Contains(numbers, number) })
+	for _, number := range numbers {
+		data, err := readFrom(r.dir.path(number), r.offsets[number])
+		if err != nil && !isAbsent(err) {
+			return err
+		}
+		payloads, used := leaselog.Unframe(data)
+		r.offsets[number] += int64(used)
+		for _, payload := range payloads {
+			b, ok := decodeBatch(payload)
+			if !ok {
+				continue
+			}
+			for _, e := range b.events[r.advance(b.segment, b.first, len(b.events)):] {
+				if r.wants(e.Event) {
+					t.add(b.boot, e)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// A timeline sorts events by boot, and then by the boot clock. The log's own order would not do,
+// because it records an expiry only when someone next claims the resource. Nor would dates, which
+// can be set back.
+type timeline struct {
+	events []timedEvent
+	boot   string
+	boots  int
+	latest time.Duration
+}
+
+type timedEvent struct {
+	service.Event
+	boot int
+}
+
+func (t *timeline) add(boot string, e service.Event) {
+	// Where boots have no ids, only the clock shows a restart.
+	if boot != t.boot || e.Kind != rules.Expired && e.Clock < t.latest {
+		t.boot, t.boots, t.latest = boot, t.boots+1, 0
+	}
+	t.latest = max(t.latest, e.Clock)
+	t.events = append(t.events, timedEvent{e, t.boots})
+}
+
+func (t *timeline) sorted() []service.Event {
+	slices.SortStableFunc(t.events, func(a, b timedEvent) int { return cmp.Or(cmp.Compare(a.boot, b.boot), cmp.Compare(a.Clock, b.Clock)) })
+	events := make([]service.Event, len(t.events))
+	for i, e := range t.events {
+		events[i] = e.Event
+	}
+	return events
 }

@@ -10,9 +10,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/leaselog"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
@@ -138,7 +138,7 @@ func TestAFrozenIdleWaiterDelaysANewcomerForOneLifeOfAPlace(t *testing.T) {
 	require.NoError(t, s.Release(ctx, token))
 	require.True(t, actors[nearFront].wait.waker.Wait(0))
 	_, err := s.TryAcquire(ctx, askFor("a"))
-	require.ErrorIs(t, err, backend.ErrHeld)
+	require.ErrorIs(t, err, service.ErrHeld)
 	g.pass(rules.PlaceLife)
 	claim(t, s, "a")
 }
@@ -171,7 +171,7 @@ func TestAReaderStaysBehindAWriterThatIsIdle(t *testing.T) {
 	g.pass(2 * time.Second)
 	require.NoError(t, s.Release(ctx, token))
 	_, err := s.TryAcquire(ctx, reading)
-	require.ErrorIs(t, err, backend.ErrHeld)
+	require.ErrorIs(t, err, service.ErrHeld)
 	require.NotZero(t, readers[0].look())
 }
 

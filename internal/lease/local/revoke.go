@@ -5,8 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/lease/staged"
 )
 
@@ -32,7 +32,7 @@ func (s *Store) revokeAmong(intents []rules.Intent, which func(*rules.Intent) bo
 		if in := &intents[i]; which(in) {
 			if err := s.revokeOne(in); err != nil {
 				return fmt.Errorf("a write of token %d to %s could still land, because its temporary file cannot be removed (%w); %s",
-					in.Token, backend.Quote(in.Target.Label), err, s.remedy(in))
+					in.Token, service.Quote(in.Target.Label), err, s.remedy(in))
 			}
 		}
 	}
@@ -41,14 +41,14 @@ func (s *Store) revokeAmong(intents []rules.Intent, which func(*rules.Intent) bo
 
 // remedy says how to get past an intent that cannot be revoked.
 func (s *Store) remedy(in *rules.Intent) string {
-	remove := "remove " + backend.Quote(staged.Temp(in.Temp).Path())
+	remove := "remove " + service.Quote(staged.Temp(in.Temp).Path())
 	if store, err := s.key(); err == nil && in.StorePathHash == rules.HashStorePath(store) {
 		return remove
 	}
 	// This process sees the store at another path than the writer did, so it may be unable to tell
 	// that the file is gone. Removing it may therefore not be enough.
 	return fmt.Sprintf("%s, or make any claim from where the store is at %s; if that place is gone, wait until no lease is in use and delete %s",
-		remove, backend.Quote(in.Store), backend.Quote(filepath.Join(s.dir, "log")))
+		remove, service.Quote(in.Store), service.Quote(filepath.Join(s.dir, "log")))
 }
 
 func (s *Store) revokeOne(in *rules.Intent) error {

@@ -8,10 +8,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/lease/staged"
 	"github.com/fencepost/fencepost/testhelpers"
 )
@@ -20,14 +19,14 @@ import (
 type frozenWrite struct {
 	*staged.File
 	token  rules.Token
-	target resource.Key
+	target rules.Key
 }
 
 func freezeWrite(t *testing.T, store *Store) frozenWrite {
 	target, err := resolve.File(filepath.Join(testhelpers.TempDir(t), "f"))
 	require.NoError(t, err)
 	var ask rules.Ask
-	ask.TTL, ask.Keys = time.Hour, []resource.Key{target}
+	ask.TTL, ask.Keys = time.Hour, []rules.Key{target}
 	granted, err := store.TryAcquire(t.Context(), ask)
 	require.NoError(t, err)
 	f, err := staged.Create(target.Label, false)
@@ -65,6 +64,6 @@ func TestAWriteWhoseFileWasAwayWhenItsLeaseEndedDoesNotLand(t *testing.T) {
 	require.NoError(t, os.Rename(w.Temp.Path(), w.target.Label+".stash"))
 	require.NoError(t, store.Release(t.Context(), w.token))
 	require.NoError(t, os.Rename(w.target.Label+".stash", w.Temp.Path()))
-	require.ErrorIs(t, store.land(t.Context(), backend.Write{Token: w.token}, w.target, w.File), backend.ErrStale)
+	require.ErrorIs(t, store.land(t.Context(), service.Write{Token: w.token}, w.target, w.File), service.ErrStale)
 	require.NoFileExists(t, w.target.Label)
 }

@@ -11,13 +11,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
-	"github.com/fencepost/fencepost/internal/lease/history"
 	"github.com/fencepost/fencepost/internal/lease/leaselog"
 	"github.com/fencepost/fencepost/internal/lease/presence"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/lease/wire"
 )
 
@@ -49,7 +47,7 @@ var errClosed = fmt.Errorf("the lease store is closed: %w", fs.ErrClosed)
 type machine struct {
 	rules.State
 	// These are for the open segment, and are set by the first grant in it.
-	unfinished *history.Unfinished
+	unfinished *unfinishedList
 	started    time.Time
 }
 
@@ -62,10 +60,7 @@ func (m *machine) Apply(payload []byte, now time.Duration, tokens *leaselog.Coun
 	return m.State.Apply(payload, now, tokens)
 }
 
-// Open returns the store at dir, which is absolute. It touches no file.
-func Open(dir string) *Store { return New(dir, leaselog.System(filepath.Join(dir, "log"))) }
-
-// New is Open for a log on another clock or disk.
+// New returns the back end for dir. Tests give it a log on another clock or disk.
 func New(dir string, config leaselog.Config) *Store {
 	s := &Store{dir: dir, live: presence.Dir(filepath.Join(dir, "live")), clientID: presence.NewID()}
 	s.lockFile = s.live.LockFile(s.clientID)
@@ -75,7 +70,7 @@ func New(dir string, config leaselog.Config) *Store {
 	return s
 }
 
-// Close implements [backend.Backend].
+// Close implements [service.Backend].
 func (s *Store) Close() (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -99,8 +94,8 @@ func (s *Store) Close() (err error) {
 	return err
 }
 
-// Status implements [backend.Backend].
-func (s *Store) Status(context.Context) (leases []backend.Lease, waiters []rules.Ask, err error) {
+// Status implements [service.Backend].
+func (s *Store) Status(context.Context) (leases []service.Lease, waiters []rules.Ask, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.refresh(); err != nil {
@@ -118,7 +113,7 @@ func (s *Store) Status(context.Context) (leases []backend.Lease, waiters []rules
 	return leases, waiters, nil
 }
 
-// TreeDirs implements [backend.Backend].
+// TreeDirs implements [service.Backend].
 func (s *Store) TreeDirs(context.Context) ([]string, error) { return []string{s.dir}, nil }
 
 // The methods below need s.mu.
@@ -158,12 +153,12 @@ func (s *Store) caughtUp(err error) error {
 	return err
 }
 
-func (s *Store) describe(g *rules.Grant) backend.Lease {
-	return backend.Lease{Ask: g.Ask, Token: g.Token, Left: g.Expires - s.now, Seen: time.Now()}
+func (s *Store) describe(g *rules.Grant) service.Lease {
+	return service.Lease{Ask: g.Ask, Token: g.Token, Left: g.Expires - s.now, Seen: time.Now()}
 }
 
-func (s *Store) heldError(holders []*rules.Grant, waiters []*rules.Place) *backend.HeldError {
-	var e backend.HeldError
+func (s *Store) heldError(holders []*rules.Grant, waiters []*rules.Place) *service.HeldError {
+	var e service.HeldError
 	for _, g := range holders {
 		e.Holders = append(e.Holders, s.describe(g))
 	}
@@ -175,7 +170,7 @@ func (s *Store) heldError(holders []*rules.Grant, waiters []*rules.Place) *backe
 
 // key locates the store. It is never cached: if the project is moved and a link is
 // left in its place, the log is still found, but every file has a new name.
-func (s *Store) key() (resource.Key, error) {
+func (s *Store) key() (rules.Key, error) {
 	key, err := resolve.Path(s.dir)
 	if err != nil {
 		return key, fmt.Errorf("locate the store: %w", err)
@@ -185,8 +180,8 @@ func (s *Store) key() (resource.Key, error) {
 
 // pathHashFor returns the hash of the store's path as this process sees it, or 0 if there is no
 // file among keys.
-func (s *Store) pathHashFor(keys []resource.Key) (uint64, error) {
-	if !slices.ContainsFunc(keys, func(key resource.Key) bool { return key.Kind == resource.KindFile }) {
+func (s *Store) pathHashFor(keys []rules.Key) (uint64, error) {
+	if !slices.ContainsFunc(keys, func(key rules.Key) bool { return key.Kind == rules.KindFile }) {
 		return 0, nil
 	}
 	store, err := s.key()

@@ -7,25 +7,24 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/presence"
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
-// Find implements [backend.Backend].
-func (s *Store) Find(_ context.Context, token rules.Token) (backend.Lease, error) {
+// Find implements [service.Backend].
+func (s *Store) Find(_ context.Context, token rules.Token) (service.Lease, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	g, err := s.lookUp(token)
 	if err != nil {
-		return backend.Lease{}, err
+		return service.Lease{}, err
 	}
 	return s.describe(g), nil
 }
 
-// Covers implements [backend.Backend].
-func (s *Store) Covers(_ context.Context, token rules.Token, keys []resource.Key) error {
+// Covers implements [service.Backend].
+func (s *Store) Covers(_ context.Context, token rules.Token, keys []rules.Key) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	g, err := s.lookUp(token, keys...)
@@ -35,24 +34,24 @@ func (s *Store) Covers(_ context.Context, token rules.Token, keys []resource.Key
 	return s.checkCoverage(g, keys)
 }
 
-// Check implements [backend.Backend].
-func (s *Store) Check(_ context.Context, token rules.Token, keys []resource.Key) error {
+// Check implements [service.Backend].
+func (s *Store) Check(_ context.Context, token rules.Token, keys []rules.Key) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.authorize(token, keys...)
 }
 
-// Renew implements [backend.Backend].
-func (s *Store) Renew(_ context.Context, token rules.Token, ttl time.Duration) (backend.Lease, error) {
+// Renew implements [service.Backend].
+func (s *Store) Renew(_ context.Context, token rules.Token, ttl time.Duration) (service.Lease, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for {
 		if _, err := s.lookUp(token); err != nil {
-			return backend.Lease{}, err
+			return service.Lease{}, err
 		}
 		v, err := s.append(&rules.Op{Kind: rules.OpRenew, Token: token, TTL: ttl})
 		if err != nil {
-			return backend.Lease{}, err
+			return service.Lease{}, err
 		}
 		// This process may have been frozen just before or after its append, so check that the
 		// lease is live now.
@@ -61,10 +60,10 @@ func (s *Store) Renew(_ context.Context, token rules.Token, ttl time.Duration) (
 			continue // the next round says why, or renews a tied lease again
 		}
 		if !g.Tied && s.now >= v.From && g.Expires == v.To {
-			return backend.Lease{}, s.undoLateRenewal(token)
+			return service.Lease{}, s.undoLateRenewal(token)
 		}
 		if err := s.revokeOlder(g); err != nil {
-			return backend.Lease{}, err
+			return service.Lease{}, err
 		}
 		return s.describe(g), nil
 	}
@@ -77,15 +76,15 @@ func (s *Store) undoLateRenewal(token rules.Token) error {
 	if _, err := s.append(&rules.Op{Kind: rules.OpRelease, Token: token}); err != nil {
 		return err
 	}
-	return fmt.Errorf("%w %d: its lease expired while it was being renewed", backend.ErrStale, token)
+	return fmt.Errorf("%w %d: its lease expired while it was being renewed", service.ErrStale, token)
 }
 
-// Release implements [backend.Backend].
+// Release implements [service.Backend].
 func (s *Store) Release(_ context.Context, token rules.Token) error {
 	return s.end(token, &rules.Op{Kind: rules.OpRelease, Token: token})
 }
 
-// Break implements [backend.Backend].
+// Break implements [service.Backend].
 func (s *Store) Break(_ context.Context, broken rules.Breakage) error {
 	return s.end(broken.Token, &rules.Op{Kind: rules.OpBreak, Broken: broken})
 }
@@ -96,7 +95,7 @@ func (s *Store) end(token rules.Token, o *rules.Op) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	_, answer := s.lookUp(token)
-	if answer != nil && !errors.Is(answer, backend.ErrStale) {
+	if answer != nil && !errors.Is(answer, service.ErrStale) {
 		return answer
 	}
 	if s.state.CanRenew(token) {
@@ -116,14 +115,14 @@ func (s *Store) end(token rules.Token, o *rules.Op) error {
 }
 
 // lookUp returns token's lease if that is live or can be renewed. keys are for the error.
-func (s *Store) lookUp(token rules.Token, keys ...resource.Key) (*rules.Grant, error) {
+func (s *Store) lookUp(token rules.Token, keys ...rules.Key) (*rules.Grant, error) {
 	if err := s.refresh(); err != nil {
 		return nil, err
 	}
 	if g := s.state.Find(token); g != nil && g.Tied {
 		switch s.life(g.ClientID) {
 		case presence.Dead:
-			return nil, fmt.Errorf("%w %d: the process that it was tied to has ended", backend.ErrStale, token)
+			return nil, fmt.Errorf("%w %d: the process that it was tied to has ended", service.ErrStale, token)
 		case presence.Unknown:
 			// A dead holder's lock file is removed once the log says that it died.
 			if err := s.refresh(); err != nil {
@@ -132,7 +131,7 @@ func (s *Store) lookUp(token rules.Token, keys ...resource.Key) (*rules.Grant, e
 		}
 	}
 	if g := s.state.Find(token); g != nil && processIsDead(g.Process) {
-		return nil, fmt.Errorf("%w %d: process %d, which it was tied to, has ended", backend.ErrStale, token, g.Process.PID)
+		return nil, fmt.Errorf("%w %d: process %d, which it was tied to, has ended", service.ErrStale, token, g.Process.PID)
 	}
 	for {
 		if g := s.state.Find(token); g != nil && g.Renewable(s.now) {
@@ -157,7 +156,7 @@ func (s *Store) lookUp(token rules.Token, keys ...resource.Key) (*rules.Grant, e
 }
 
 // authorize is Check for a caller that has s.mu.
-func (s *Store) authorize(token rules.Token, keys ...resource.Key) error {
+func (s *Store) authorize(token rules.Token, keys ...rules.Key) error {
 	g, err := s.lookUp(token, keys...)
 	if err != nil {
 		return err
@@ -172,17 +171,17 @@ func (s *Store) authorize(token rules.Token, keys ...resource.Key) error {
 }
 
 // authorizeWrite is authorize for a token that is about to change a file.
-func (s *Store) authorizeWrite(token rules.Token, key resource.Key) error {
+func (s *Store) authorizeWrite(token rules.Token, key rules.Key) error {
 	if err := s.authorize(token, key); err != nil {
 		return err
 	}
 	if s.state.Find(token).Shared {
-		return fmt.Errorf("a write to %s is %w by token %d, whose lease is shared; claim the file exclusively", backend.Quote(key.Label), backend.ErrNotCovered, token)
+		return fmt.Errorf("a write to %s is %w by token %d, whose lease is shared; claim the file exclusively", service.Quote(key.Label), service.ErrNotCovered, token)
 	}
 	return nil
 }
 
-func (s *Store) checkCoverage(g *rules.Grant, keys []resource.Key) error {
+func (s *Store) checkCoverage(g *rules.Grant, keys []rules.Key) error {
 	pathHash, err := s.pathHashFor(keys)
 	if err != nil {
 		return err
@@ -191,28 +190,28 @@ func (s *Store) checkCoverage(g *rules.Grant, keys []resource.Key) error {
 		if g.Covers(key, pathHash) {
 			continue
 		}
-		name := backend.List([]resource.Key{key})
-		if key.Kind == resource.KindFile && g.StorePathHash != 0 && g.StorePathHash != pathHash {
-			return fmt.Errorf("%s is %w by token %d, whose holder sees the store at a path other than %s", name, backend.ErrNotCovered, g.Token, s.dir)
+		name := service.List([]rules.Key{key})
+		if key.Kind == rules.KindFile && g.StorePathHash != 0 && g.StorePathHash != pathHash {
+			return fmt.Errorf("%s is %w by token %d, whose holder sees the store at a path other than %s", name, service.ErrNotCovered, g.Token, s.dir)
 		}
-		return fmt.Errorf("%s is %w by token %d, which is for %s%s", name, backend.ErrNotCovered, g.Token, backend.List(g.Keys), s.holdersOf(key))
+		return fmt.Errorf("%s is %w by token %d, which is for %s%s", name, service.ErrNotCovered, g.Token, service.List(g.Keys), s.holdersOf(key))
 	}
 	return nil
 }
 
 // stale says as much as the log knows about why token is refused.
-func (s *Store) stale(token rules.Token, keys ...resource.Key) error {
+func (s *Store) stale(token rules.Token, keys ...rules.Key) error {
 	cause := "its lease has ended, or was never granted by this store"
 	if g := s.state.Find(token); g != nil && !g.Live(s.now) {
-		cause = fmt.Sprintf("its lease expired %v ago", backend.Brief(s.now-g.Expires))
+		cause = fmt.Sprintf("its lease expired %v ago", service.Brief(s.now-g.Expires))
 	} else if i := slices.IndexFunc(s.state.Broken, func(b rules.Breakage) bool { return b.Token == token }); i >= 0 {
-		cause = "its lease was broken by " + backend.Who(s.state.Broken[i].By, s.state.Broken[i].Why)
+		cause = "its lease was broken by " + service.Who(s.state.Broken[i].By, s.state.Broken[i].Why)
 	}
-	return fmt.Errorf("%w %d: %s%s", backend.ErrStale, token, cause, s.holdersOf(keys...))
+	return fmt.Errorf("%w %d: %s%s", service.ErrStale, token, cause, s.holdersOf(keys...))
 }
 
 // holdersOf returns a clause about who has keys now, or "".
-func (s *Store) holdersOf(keys ...resource.Key) string {
+func (s *Store) holdersOf(keys ...rules.Key) string {
 	holders := rules.LiveAmong(s.state.Overlapping(keys), s.now)
 	if len(holders) == 0 {
 		return ""

@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fencepost/fencepost/internal/lease/leaselog"
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/testhelpers"
 )
@@ -17,7 +16,7 @@ import (
 var ctx = context.Background()
 
 func askFor(lock string) rules.Ask {
-	return rules.Ask{Scope: rules.Scope{Keys: []resource.Key{{Kind: resource.KindLock, Name: lock, Label: lock}}}, TTL: time.Hour}
+	return rules.Ask{Scope: rules.Scope{Keys: []rules.Key{{Kind: rules.KindLock, Name: lock, Label: lock}}}, TTL: time.Hour}
 }
 
 func claim(t *testing.T, s *Store, lock string) rules.Token {

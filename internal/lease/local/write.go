@@ -11,19 +11,18 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/lease/staged"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
 )
 
 // locator returns a function that resolves a write's path as it is at that moment.
-func (s *Store) locator(w backend.Write) (func() (resource.Key, error), error) {
+func (s *Store) locator(w service.Write) (func() (rules.Key, error), error) {
 	if w.Root == "" {
-		return func() (resource.Key, error) { return s.writable(w.Path) }, nil
+		return func() (rules.Key, error) { return s.writable(w.Path) }, nil
 	}
 	top, err := resolve.File(w.Root)
 	if err != nil {
@@ -31,23 +30,23 @@ func (s *Store) locator(w backend.Write) (func() (resource.Key, error), error) {
 	}
 	full, err := realpath.ExpandHome(w.Path)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", resource.ErrInvalid, err)
+		return nil, fmt.Errorf("%w: %w", service.ErrInvalidInput, err)
 	}
 	if full != "" && !filepath.IsAbs(full) {
 		// Join would clean the path, and link/.. is not where the link is.
 		full = top.Label + string(filepath.Separator) + w.Path
 	}
-	return func() (resource.Key, error) {
+	return func() (rules.Key, error) {
 		key, err := s.writable(full)
-		if err == nil && !resource.Covers(top, key) {
-			err = fmt.Errorf("%w: %s leads outside %s", resource.ErrInvalid, backend.Quote(w.Path), backend.Quote(top.Label))
+		if err == nil && !rules.Covers(top, key) {
+			err = fmt.Errorf("%w: %s leads outside %s", service.ErrInvalidInput, service.Quote(w.Path), service.Quote(top.Label))
 		}
 		return key, err
 	}, nil
 }
 
 // writable resolves a path, unless no token may write there.
-func (s *Store) writable(path string) (resource.Key, error) {
+func (s *Store) writable(path string) (rules.Key, error) {
 	key, err := resolve.File(path)
 	if err != nil {
 		return key, err
@@ -57,86 +56,86 @@ func (s *Store) writable(path string) (resource.Key, error) {
 		return key, err
 	}
 	// Replacing a file leaves its other links alone, so only its path matters.
-	key.Inode, key.Linked = resource.Inode{}, false
+	key.Inode, key.Linked = rules.Inode{}, false
 	var fault string
 	switch _, name := filepath.Split(path); {
-	case resource.Covers(store, key):
+	case rules.Covers(store, key):
 		fault = "is in the lease store"
 	case passesGit(key.Label) || passesGit(filepath.Clean(path)):
 		fault = "is in .git"
 	case storedir.InGitDir(store.Label, key.Label):
 		fault = "is in git's directory"
-	case staged.IsTempName(resource.Fold(filepath.Base(key.Label))):
+	case staged.IsTempName(rules.FoldCase(filepath.Base(key.Label))):
 		fault = "has a name kept for writes in flight"
 	case name == "" || name == "." || name == "..":
 		fault = "names a directory"
 	default:
 		return key, nil
 	}
-	return key, fmt.Errorf("%w: %s %s", resource.ErrInvalid, backend.Quote(path), fault)
+	return key, fmt.Errorf("%w: %s %s", service.ErrInvalidInput, service.Quote(path), fault)
 }
 
 func passesGit(path string) bool {
-	return strings.Contains("/"+resource.Fold(filepath.ToSlash(path))+"/", "/.git/")
+	return strings.Contains("/"+rules.FoldCase(filepath.ToSlash(path))+"/", "/.git/")
 }
 
-// Write implements [backend.Backend].
-func (s *Store) Write(ctx context.Context, w backend.Write) (backend.Written, error) {
+// Write implements [service.Backend].
+func (s *Store) Write(ctx context.Context, w service.Write) (service.Written, error) {
 	locate, err := s.locator(w)
 	if err != nil {
-		return backend.Written{}, err
+		return service.Written{}, err
 	}
 	target, err := locate()
 	if err != nil {
-		return backend.Written{}, err
+		return service.Written{}, err
 	}
 	// A stale writer should not get as far as a temporary file.
 	if err := s.checkKey(w.Token, target); err != nil {
-		return backend.Written{}, err
+		return service.Written{}, err
 	}
 	f, err := staged.Create(target.Label, w.IfSHA256 != "")
 	if err != nil {
-		return backend.Written{}, writeError(target, err)
+		return service.Written{}, writeError(target, err)
 	}
 	defer f.Close()
 	written, err := fill(ctx, w, target, f)
 	if err != nil {
-		return backend.Written{}, err
+		return service.Written{}, err
 	}
 	now, err := locate()
 	if err != nil {
-		return backend.Written{}, err
+		return service.Written{}, err
 	}
 	if now.Name != target.Name {
-		return backend.Written{}, writeError(target, fmt.Errorf("the path changed during the write, and now leads to %s", backend.Quote(now.Label)))
+		return service.Written{}, writeError(target, fmt.Errorf("the path changed during the write, and now leads to %s", service.Quote(now.Label)))
 	}
 
 	if err := s.addGate(f); err != nil {
-		return backend.Written{}, writeError(target, err)
+		return service.Written{}, writeError(target, err)
 	}
 	defer s.finishIntent(f.Temp)
 	if err := s.logIntent(w.Token, target, f.Temp); err != nil {
-		return backend.Written{}, err
+		return service.Written{}, err
 	}
 	if err := s.land(ctx, w, target, f); err != nil {
-		if refusal := s.checkKey(w.Token, target); errors.Is(refusal, backend.ErrStale) {
-			return backend.Written{}, refusal
+		if refusal := s.checkKey(w.Token, target); errors.Is(refusal, service.ErrStale) {
+			return service.Written{}, refusal
 		}
-		return backend.Written{}, err
+		return service.Written{}, err
 	}
 	s.noteLanded(f.Temp)
 	if err := f.Sync(); err != nil {
-		return written, fmt.Errorf("%s is written, but may not survive a power cut: %w", backend.Quote(target.Label), err)
+		return written, fmt.Errorf("%s is written, but may not survive a power cut: %w", service.Quote(target.Label), err)
 	}
 	return written, nil
 }
 
 // fill copies the content into the temporary file, and makes that durable.
-func fill(ctx context.Context, w backend.Write, target resource.Key, f *staged.File) (backend.Written, error) {
+func fill(ctx context.Context, w service.Write, target rules.Key, f *staged.File) (service.Written, error) {
 	// Compare early, so that the caller need not produce content that would be refused. Only the
 	// comparison in land counts as proof.
 	if err := compare(ctx, w.IfSHA256, target, f); err != nil {
-		return backend.Written{}, err
+		return service.Written{}, err
 	}
 	sum := sha256.New()
 	size, err := io.Copy(interruptible{ctx, io.MultiWriter(f, sum)}, w.Content)
@@ -148,9 +147,9 @@ func fill(ctx context.Context, w backend.Write, target resource.Key, f *staged.F
 		err = f.Finish()
 	}
 	if err := cmp.Or(err, ctx.Err()); err != nil {
-		return backend.Written{}, writeError(target, err)
+		return service.Written{}, writeError(target, err)
 	}
-	return backend.Written{Path: target.Label, Bytes: size, SHA256: hex.EncodeToString(sum.Sum(nil)), OwnerChanged: f.OwnerChanged}, nil
+	return service.Written{Path: target.Label, Bytes: size, SHA256: hex.EncodeToString(sum.Sum(nil)), OwnerChanged: f.OwnerChanged}, nil
 }
 
 // addGate makes the directory whose removal calls the write off. Like the temporary file it must
@@ -167,7 +166,7 @@ func (s *Store) addGate(f *staged.File) error {
 }
 
 // land takes a write from its intent to its rename.
-func (s *Store) land(ctx context.Context, w backend.Write, target resource.Key, f *staged.File) error {
+func (s *Store) land(ctx context.Context, w service.Write, target rules.Key, f *staged.File) error {
 	if err := s.outlastRivalWrites(ctx, target, f.Temp); err != nil {
 		return err
 	}
@@ -193,21 +192,21 @@ func (s *Store) land(ctx context.Context, w backend.Write, target resource.Key, 
 	return nil
 }
 
-func writeError(target resource.Key, err error) error {
+func writeError(target rules.Key, err error) error {
 	if errors.Is(err, staged.ErrNotRegular) {
-		err = fmt.Errorf("%w: %w", resource.ErrInvalid, err)
+		err = fmt.Errorf("%w: %w", service.ErrInvalidInput, err)
 	}
-	return fmt.Errorf("write %s: %w", backend.Quote(target.Label), err)
+	return fmt.Errorf("write %s: %w", service.Quote(target.Label), err)
 }
 
-func (s *Store) checkKey(token rules.Token, key resource.Key) error {
+func (s *Store) checkKey(token rules.Token, key rules.Key) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.authorizeWrite(token, key)
 }
 
 // logIntent returns nil if the rename may go ahead.
-func (s *Store) logIntent(token rules.Token, target resource.Key, temp staged.Temp) error {
+func (s *Store) logIntent(token rules.Token, target rules.Key, temp staged.Temp) error {
 	store, err := s.key()
 	if err != nil {
 		return err

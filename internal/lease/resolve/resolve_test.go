@@ -11,11 +11,11 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
-func mustFile(t require.TestingT, path string) resource.Key {
+func mustFile(t require.TestingT, path string) rules.Key {
 	key, err := File(path)
 	require.NoError(t, err, path)
 	return key
@@ -47,16 +47,16 @@ func TestNamesThatAreNotUTF8StayApartInJSON(t *testing.T) {
 		t.Skip("only Linux allows such names")
 	}
 	top := testhelpers.TempDir(t)
-	data, err := json.Marshal([]resource.Key{mustFile(t, top+"/\xfe"), mustFile(t, top+"/\xff")})
+	data, err := json.Marshal([]rules.Key{mustFile(t, top+"/\xfe"), mustFile(t, top+"/\xff")})
 	require.NoError(t, err)
-	var keys []resource.Key
+	var keys []rules.Key
 	require.NoError(t, json.Unmarshal(data, &keys))
-	require.False(t, resource.Overlaps(keys[0], keys[1]))
+	require.False(t, rules.Overlaps(keys[0], keys[1]))
 }
 
 func TestCaseMattersOnlyWhereTheVolumeSaysSo(t *testing.T) {
 	top := testhelpers.TempDir(t)
 	require.NoError(t, os.WriteFile(filepath.Join(top, "probe"), nil, 0o644))
 	_, err := os.Stat(filepath.Join(top, "PROBE"))
-	require.Equal(t, err == nil, resource.Overlaps(mustFile(t, filepath.Join(top, "New")), mustFile(t, filepath.Join(top, "nEW"))))
+	require.Equal(t, err == nil, rules.Overlaps(mustFile(t, filepath.Join(top, "New")), mustFile(t, filepath.Join(top, "nEW"))))
 }

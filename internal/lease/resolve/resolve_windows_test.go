@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/lease/resource"
+	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
@@ -20,7 +20,7 @@ func TestWindowsSpellingsOfAPathAreOneResource(t *testing.T) {
 	}
 	for _, path := range []string{top + `\file:stream`, `\\.\pipe\x`, top + `\*.go`} {
 		_, err := File(path)
-		require.ErrorIs(t, err, resource.ErrInvalid, path)
+		require.ErrorIs(t, err, rules.ErrInvalid, path)
 	}
 }
 

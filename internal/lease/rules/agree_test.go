@@ -11,7 +11,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/fencepost/fencepost/internal/lease/leaselog"
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/wire"
 	"github.com/fencepost/fencepost/testhelpers"
 )
@@ -25,24 +24,24 @@ var oddNames = []string{
 
 // drawKeys draws keys that are made of the same few names, so that they often meet.
 // They are too few for a State to build its index unasked.
-func drawKeys(t *rapid.T) []resource.Key {
+func drawKeys(t *rapid.T) []Key {
 	anyName := rapid.StringN(1, 3, -1).Filter(func(name string) bool { return !strings.ContainsAny(name, "/\x00") })
 	odd := rapid.SampledFrom(oddNames)
 	names := rapid.SliceOfN(rapid.OneOf(odd, odd, odd, anyName), 2, 5).Draw(t, "names")
-	return rapid.SliceOfN(rapid.Custom(func(t *rapid.T) resource.Key {
+	return rapid.SliceOfN(rapid.Custom(func(t *rapid.T) Key {
 		path := "/" + strings.Join(rapid.SliceOfN(rapid.SampledFrom(names), 1, 4).Draw(t, "path"), "/")
-		if lock, err := resource.Lock(path); err == nil && rapid.IntRange(0, 5).Draw(t, "kind") == 5 {
+		if lock, err := LockKey(path); err == nil && rapid.IntRange(0, 5).Draw(t, "kind") == 5 {
 			return lock
 		}
-		key := resource.File(path, rapid.Bool().Draw(t, "folded"))
+		key := FileKey(path, rapid.Bool().Draw(t, "folded"))
 		if rapid.Bool().Draw(t, "exists") {
-			key.Inode, key.Linked = resource.Inode{Dev: 1, Ino: rapid.Uint64Range(1, 3).Draw(t, "inode")}, rapid.Bool().Draw(t, "linked")
+			key.Inode, key.Linked = Inode{Dev: 1, Ino: rapid.Uint64Range(1, 3).Draw(t, "inode")}, rapid.Bool().Draw(t, "linked")
 		}
 		return key
 	}), 3, 10).Draw(t, "keys")
 }
 
-func drawOp(t *rapid.T, keys []resource.Key, kinds []string, next int64) Op {
+func drawOp(t *rapid.T, keys []Key, kinds []string, next int64) Op {
 	token := Token(next - rapid.Int64Range(1, 4).Draw(t, "age"))
 	pathHash := rapid.SampledFrom([]uint64{1, 1, 1, 1, 1, 1, 1, 3}).Draw(t, "view")
 	ask := Ask{
@@ -50,7 +49,7 @@ func drawOp(t *rapid.T, keys []resource.Key, kinds []string, next int64) Op {
 		TTL:   time.Duration(rapid.IntRange(1, 30).Draw(t, "ttl")) * 100 * time.Millisecond,
 		Tied:  rapid.Bool().Draw(t, "tied"), ClientID: rapid.Uint64Range(1, 3).Draw(t, "holder"),
 	}
-	if slices.ContainsFunc(ask.Keys, func(key resource.Key) bool { return key.Kind == resource.KindFile }) {
+	if slices.ContainsFunc(ask.Keys, func(key Key) bool { return key.Kind == KindFile }) {
 		ask.StorePathHash = pathHash
 	}
 	target := ask.Keys[0]
@@ -68,7 +67,7 @@ func TestIndexedUnindexedAndRestoredStatesAgree(t *testing.T) {
 	t.Parallel()
 	testhelpers.Property(t, func(t *rapid.T) {
 		var unindexed, indexed, restored State
-		indexed.index = resource.NewIndex[*Grant](0)
+		indexed.index = NewIndex[*Grant](0)
 		states := []*State{&unindexed, &indexed, &restored}
 		counters := slices.Repeat([]leaselog.Counter{{Next: 10, Ceiling: math.MaxInt64}}, len(states))
 		keys, kinds := append(drawKeys(t), someKeys[0]), drawKinds(t)
@@ -95,7 +94,7 @@ func TestIndexedUnindexedAndRestoredStatesAgree(t *testing.T) {
 			}
 			for _, key := range keys {
 				want := slices.DeleteFunc(slices.Clone(unindexed.Grants), func(g *Grant) bool { return !g.Overlaps(key) })
-				require.Equal(t, tokensOf(want), tokensOf(indexed.Overlapping([]resource.Key{key})))
+				require.Equal(t, tokensOf(want), tokensOf(indexed.Overlapping([]Key{key})))
 			}
 			require.Nil(t, unindexed.index)
 			require.NoError(t, restored.Restore(restored.Snapshot(), now))

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/wire"
 )
 
@@ -128,6 +127,6 @@ func (s *State) noteWrite(id uint64) {
 	} else if i := slices.IndexFunc(s.Events, func(e Event) bool { return e.Token == in.Token }); i >= 0 {
 		writer = *s.Events[i].Ask
 	}
-	writer.Keys = []resource.Key{in.Target}
+	writer.Keys = []Key{in.Target}
 	s.Events = append(s.Events, Event{Kind: Wrote, Clock: s.now, Token: in.Token, Ask: &writer})
 }

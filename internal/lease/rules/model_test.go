@@ -7,21 +7,19 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
-
-	"github.com/fencepost/fencepost/internal/lease/resource"
 )
 
 // This file is the model of who may hold what together. It calls none of the rules.
 
 // drawMode gives a some mode, or none.
-func drawMode(t *rapid.T, a *Ask, lock resource.Key, kinds []string) {
+func drawMode(t *rapid.T, a *Ask, lock Key, kinds []string) {
 	switch kind := rapid.SampledFrom(kinds).Draw(t, "mode"); kind {
 	case "plain":
 		return
 	case "shared":
 		a.Shared = true
 	case "slots", "three slots":
-		a.Keys, a.StorePathHash, a.Slots = []resource.Key{lock}, 0, 3
+		a.Keys, a.StorePathHash, a.Slots = []Key{lock}, 0, 3
 		if kind == "slots" {
 			a.Slots = rapid.IntRange(1, 4).Draw(t, "slots")
 		}
@@ -166,7 +164,7 @@ func requireWithinLimits(t require.TestingT, crowd, rest []*Grant) {
 func (m *trial) requireFenced(t *rapid.T, g *Grant) {
 	for _, in := range m.state.Intents {
 		writer, known := m.leases[in.Token]
-		switch target := (Ask{Scope: Scope{Keys: []resource.Key{in.Target}, StorePathHash: in.StorePathHash}}); {
+		switch target := (Ask{Scope: Scope{Keys: []Key{in.Target}, StorePathHash: in.StorePathHash}}); {
 		case known && m.now < writer.Expires && in.Target.Folded && rivals(g.Ask, target):
 			// A target that ignores case can lie under two leases that do not, /a/b and /a/B. Either answer is safe.
 		case known && m.now < writer.Expires:

@@ -3,9 +3,9 @@ package rules
 import (
 	"fmt"
 	"hash/fnv"
+	"slices"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/wire"
 )
 
@@ -73,14 +73,14 @@ func (p Process) ID() uint64 {
 // An Intent is a write that may still land.
 type Intent struct {
 	Token         Token
-	Target        resource.Key
+	Target        Key
 	Temp          Temp
 	Store         string // the store's path as the writer sees it
 	StorePathHash uint64
 }
 
 func (in *Intent) scope() Scope {
-	return Scope{Keys: []resource.Key{in.Target}, StorePathHash: in.StorePathHash}
+	return Scope{Keys: []Key{in.Target}, StorePathHash: in.StorePathHash}
 }
 
 // Conflicts reports whether the two writes may be to one file.
@@ -168,7 +168,7 @@ func (a *Ask) encode(w *wire.Writer) {
 func (a *Ask) decode(r *wire.Reader) {
 	a.TTL, a.Owner, a.Why = time.Duration(r.Int()), r.Text(), r.Text()
 	a.Tied, a.ClientID, a.StorePathHash = r.Bool(), r.ID(), r.OptionalID()
-	a.Keys = make([]resource.Key, r.Count())
+	a.Keys = make([]Key, r.Count())
 	var flags byte
 	for i := range a.Keys {
 		flags |= decodeKey(r, &a.Keys[i])
@@ -239,9 +239,9 @@ func flag(bit byte, set bool) byte {
 	return 0
 }
 
-func encodeKey(w *wire.Writer, key *resource.Key, flags byte) {
-	hasLabel, hasInode := key.Label != key.Name, key.Inode != resource.Inode{}
-	w.Byte(flags | flag(keyFile, key.Kind == resource.KindFile) | flag(keyFolded, key.Folded) | flag(keyLinked, key.Linked) |
+func encodeKey(w *wire.Writer, key *Key, flags byte) {
+	hasLabel, hasInode := key.Label != key.Name, key.Inode != Inode{}
+	w.Byte(flags | flag(keyFile, key.Kind == KindFile) | flag(keyFolded, key.Folded) | flag(keyLinked, key.Linked) |
 		flag(keyHasLabel, hasLabel) | flag(keyHasInode, hasInode))
 	w.Text(key.Name)
 	if hasLabel {
@@ -253,20 +253,80 @@ func encodeKey(w *wire.Writer, key *resource.Key, flags byte) {
 	}
 }
 
-func decodeKey(r *wire.Reader, key *resource.Key) (flags byte) {
+func decodeKey(r *wire.Reader, key *Key) (flags byte) {
 	flags, name := r.Byte(), r.Text()
-	*key = resource.Key{Kind: resource.KindLock, Name: name, Label: name, Folded: flags&keyFolded != 0, Linked: flags&keyLinked != 0}
+	*key = Key{Kind: KindLock, Name: name, Label: name, Folded: flags&keyFolded != 0, Linked: flags&keyLinked != 0}
 	if flags >= keyUnknown {
 		r.Fail()
 	}
 	if flags&keyFile != 0 {
-		key.Kind = resource.KindFile
+		key.Kind = KindFile
 	}
 	if flags&keyHasLabel != 0 {
 		key.Label = r.Text()
 	}
 	if flags&keyHasInode != 0 {
-		key.Inode = resource.Inode{Dev: r.ID(), Ino: r.ID()}
+		key.Inode = Inode{Dev: r.ID(), Ino: r.ID()}
 	}
 	return flags
+}
+
+// Snapshot encodes whatever can still matter.
+func (s *State) Snapshot() string {
+	w := make(wire.Writer, 0, 64*(1+s.held))
+	grants := slices.DeleteFunc(slices.Clone(s.Grants), func(g *Grant) bool { return !g.Renewable(s.now) })
+	w.Int(int64(len(grants)))
+	for _, g := range grants {
+		w.Int(int64(g.Token))
+		w.Int(int64(g.Expires))
+		g.encode(&w)
+	}
+	queue := slices.DeleteFunc(slices.Clone(s.queue), s.forgotten)
+	w.Int(int64(len(queue)))
+	for _, p := range queue {
+		w.ID(p.ID)
+		w.Int(int64(p.Until))
+		p.encode(&w)
+	}
+	w.Int(int64(len(s.Intents)))
+	for i := range s.Intents {
+		s.Intents[i].encode(&w)
+	}
+	w.Int(int64(len(s.Broken)))
+	for i := range s.Broken {
+		s.Broken[i].encode(&w)
+	}
+	return string(w)
+}
+
+// Restore replaces the state with a snapshot.
+func (s *State) Restore(snapshot string, now time.Duration) error {
+	// The next segment is likely to have as many events. Readers may still hold these.
+	*s = State{now: now, Events: slices.Grow([]Event(nil), len(s.Events))}
+	if snapshot == "" {
+		return nil
+	}
+	r := wire.NewReader(snapshot)
+	grants := make([]Grant, r.Count())
+	s.Grants = make([]*Grant, 0, len(grants)+1)
+	for i := range grants {
+		g := &grants[i]
+		g.Token, g.Expires = Token(r.Int()), time.Duration(r.Int())
+		g.decode(&r)
+		s.add(g)
+	}
+	for range r.Count() {
+		p := &Place{ID: r.ID(), Until: time.Duration(r.Int())}
+		p.decode(&r)
+		s.enqueue(p)
+	}
+	s.Intents = make([]Intent, r.Count())
+	for i := range s.Intents {
+		s.Intents[i].decode(&r)
+	}
+	s.Broken = make([]Breakage, r.Count())
+	for i := range s.Broken {
+		s.Broken[i].decode(&r)
+	}
+	return r.End()
 }

@@ -3,13 +3,11 @@ package rules
 import (
 	"hash/fnv"
 	"slices"
-
-	"github.com/fencepost/fencepost/internal/lease/resource"
 )
 
 // A Scope is what a lease holds or a claim wants. It survives a round trip through JSON.
 type Scope struct {
-	Keys []resource.Key `json:"keys"`
+	Keys []Key `json:"keys"`
 	// StorePathHash is a hash of the path at which the claimant sees the store. Two processes that
 	// see the store at different paths, as from inside and outside a container, may have different
 	// names for any file, so their paths cannot be compared. It is 0 if there is no file among
@@ -46,18 +44,18 @@ func (m *Mode) tolerates(other *Mode) bool { return m.Shared && other.Shared || 
 
 // HashStorePath returns the StorePathHash of a process that finds the store at this key. It is
 // never 0.
-func HashStorePath(store resource.Key) uint64 {
+func HashStorePath(store Key) uint64 {
 	sum := fnv.New64a()
-	_, _ = sum.Write([]byte(resource.Fold(store.Name)))
+	_, _ = sum.Write([]byte(FoldCase(store.Name)))
 	return sum.Sum64() | 1
 }
 
 // Only returns the part of a that one of its keys makes up.
-func (a Scope) Only(key resource.Key) Scope {
-	if key.Kind != resource.KindFile {
+func (a Scope) Only(key Key) Scope {
+	if key.Kind != KindFile {
 		a.StorePathHash = 0
 	}
-	a.Keys = []resource.Key{key}
+	a.Keys = []Key{key}
 	return a
 }
 
@@ -87,10 +85,10 @@ func (a Scope) hasOtherStorePath(pathHash uint64) bool {
 }
 
 // Overlaps reports whether a has a resource in common with keys, in whatever mode.
-func (a Scope) Overlaps(keys ...resource.Key) bool {
+func (a Scope) Overlaps(keys ...Key) bool {
 	for i := range a.Keys {
 		for j := range keys {
-			if resource.Overlaps(a.Keys[i], keys[j]) {
+			if Overlaps(a.Keys[i], keys[j]) {
 				return true
 			}
 		}
@@ -100,9 +98,9 @@ func (a Scope) Overlaps(keys ...resource.Key) bool {
 
 // Covers reports whether a lease on a gives authority over key, which was resolved by a process
 // with that hash of the store's path.
-func (a Scope) Covers(key resource.Key, pathHash uint64) bool {
-	if key.Kind == resource.KindFile && pathHash != a.StorePathHash {
+func (a Scope) Covers(key Key, pathHash uint64) bool {
+	if key.Kind == KindFile && pathHash != a.StorePathHash {
 		return false
 	}
-	return slices.ContainsFunc(a.Keys, func(held resource.Key) bool { return resource.Covers(held, key) })
+	return slices.ContainsFunc(a.Keys, func(held Key) bool { return Covers(held, key) })
 }

@@ -12,24 +12,23 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/fencepost/fencepost/internal/lease/leaselog"
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/wire"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
 const ttl = time.Hour
 
-func fileKey(path string) resource.Key {
-	return resource.Key{Kind: resource.KindFile, Name: path, Label: path}
+func fileKey(path string) Key {
+	return Key{Kind: KindFile, Name: path, Label: path}
 }
 
-var someKeys = []resource.Key{
-	{Kind: resource.KindLock, Name: "a", Label: "A"},
-	{Kind: resource.KindLock, Name: "/a", Label: "/a"},
+var someKeys = []Key{
+	{Kind: KindLock, Name: "a", Label: "A"},
+	{Kind: KindLock, Name: "/a", Label: "/a"},
 	fileKey("/"), fileKey("/a"), fileKey("/a/b"), fileKey("/a/B"), fileKey("/ab"),
-	{Kind: resource.KindFile, Name: "/a/b/c", Label: "/a/B/C", Folded: true},
-	{Kind: resource.KindFile, Name: "/x", Label: "/x", Inode: resource.Inode{Dev: 1, Ino: 2}},
-	{Kind: resource.KindFile, Name: "/y", Label: "/y", Inode: resource.Inode{Dev: 1, Ino: 2}, Linked: true},
+	{Kind: KindFile, Name: "/a/b/c", Label: "/a/B/C", Folded: true},
+	{Kind: KindFile, Name: "/x", Label: "/x", Inode: Inode{Dev: 1, Ino: 2}},
+	{Kind: KindFile, Name: "/y", Label: "/y", Inode: Inode{Dev: 1, Ino: 2}, Linked: true},
 }
 
 // A trial feeds records to a state, and to a model that keeps the same rules the slow way.
@@ -65,7 +64,7 @@ func (m *trial) claim(t *rapid.T) {
 		TTL:   time.Duration(rapid.IntRange(1, 20).Draw(t, "ttl")) * 100 * time.Millisecond,
 		Tied:  rapid.Bool().Draw(t, "tied"), ClientID: rapid.Uint64Range(1, 3).Draw(t, "holder"),
 	}
-	if slices.ContainsFunc(a.Keys, func(key resource.Key) bool { return key.Kind == resource.KindFile }) {
+	if slices.ContainsFunc(a.Keys, func(key Key) bool { return key.Kind == KindFile }) {
 		a.StorePathHash = rapid.SampledFrom([]uint64{1, 1, 1, 1, 1, 2}).Draw(t, "view")
 	}
 	drawMode(t, &a, someKeys[0], m.kinds)
@@ -100,7 +99,7 @@ func (m *trial) change(t *rapid.T) {
 func (m *trial) intend(t *rapid.T) {
 	in := Intent{Token: m.someToken(t), Target: rapid.SampledFrom(someKeys[2:]).Draw(t, "target"), StorePathHash: 1, Temp: Temp{ID: uint64(m.intents)}}
 	ok := m.Live(func(g Grant) bool {
-		return g.Token == in.Token && !g.Shared && g.StorePathHash == 1 && slices.ContainsFunc(g.Keys, func(key resource.Key) bool { return resource.Covers(key, in.Target) })
+		return g.Token == in.Token && !g.Shared && g.StorePathHash == 1 && slices.ContainsFunc(g.Keys, func(key Key) bool { return Covers(key, in.Target) })
 	})
 	require.Equal(t, ok, m.apply(t, Op{Kind: OpIntent, Intent: in}).Outcome == Accepted)
 	if ok {
@@ -127,7 +126,7 @@ func TestTheStateMachineKeepsTheRules(t *testing.T) {
 		if rapid.Bool().Draw(t, "indexed") {
 			a := Ask{TTL: ttl, Owner: "ballast"}
 			for i := range scanLimit + 1 {
-				a.Keys = append(a.Keys, resource.Key{Kind: resource.KindLock, Name: fmt.Sprint(i), Label: fmt.Sprint(i)})
+				a.Keys = append(a.Keys, Key{Kind: KindLock, Name: fmt.Sprint(i), Label: fmt.Sprint(i)})
 			}
 			m.apply(t, Op{Kind: OpClaim, Ask: a})
 			m.tokens.Next += 10

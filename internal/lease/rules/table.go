@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"time"
-
-	"github.com/fencepost/fencepost/internal/lease/resource"
 )
 
 // scanLimit is the most resources for which a scan is cheaper than an index.
@@ -16,7 +14,7 @@ type table struct {
 	Grants     []*Grant // by token
 	held       int      // resources in all grants
 	pathHashes []pathHashCount
-	index      *resource.Index[*Grant] // built on demand
+	index      *Index[*Grant] // built on demand
 }
 
 type pathHashCount struct {
@@ -96,7 +94,7 @@ func (t *table) underOtherStorePaths(a *Scope) []*Grant {
 }
 
 // visit calls found, perhaps repeatedly, for each grant that overlaps keys, until it returns false.
-func (t *table) visit(keys []resource.Key, found func(*Grant) bool) {
+func (t *table) visit(keys []Key, found func(*Grant) bool) {
 	if t.index == nil && t.held <= scanLimit {
 		for _, g := range t.Grants {
 			if g.Overlaps(keys...) && !found(g) {
@@ -106,7 +104,7 @@ func (t *table) visit(keys []resource.Key, found func(*Grant) bool) {
 		return
 	}
 	if t.index == nil {
-		t.index = resource.NewIndex[*Grant](t.held)
+		t.index = NewIndex[*Grant](t.held)
 		for _, g := range t.Grants {
 			t.index.Add(g.Keys, g)
 		}
@@ -119,7 +117,7 @@ func (t *table) visit(keys []resource.Key, found func(*Grant) bool) {
 }
 
 // Overlapping returns the grants that overlap keys, by token, expired ones included.
-func (t *table) Overlapping(keys []resource.Key) (grants []*Grant) {
+func (t *table) Overlapping(keys []Key) (grants []*Grant) {
 	t.visit(keys, func(g *Grant) bool {
 		grants = append(grants, g)
 		return true

@@ -7,9 +7,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/redact"
 	"github.com/fencepost/fencepost/internal/sys/process"
@@ -115,8 +113,8 @@ func (r Request) Resolve(holder rules.Process) (rules.Ask, error) {
 		}
 	}
 	keys, err := resolve.Keys(r.Resources, true)
-	if err == nil && r.Slots > 0 && (len(keys) > 1 || keys[0].Kind != resource.KindLock) {
-		err = fmt.Errorf("%w: slots are for one lock and nothing else, but the claim is for %s", ErrInvalidInput, backend.List(keys))
+	if err == nil && r.Slots > 0 && (len(keys) > 1 || keys[0].Kind != rules.KindLock) {
+		err = fmt.Errorf("%w: slots are for one lock and nothing else, but the claim is for %s", ErrInvalidInput, List(keys))
 	}
 	mode := rules.Mode{Shared: r.Shared, Slots: r.Slots, Holder: r.Holder, Reentrant: r.Reentrant}
 	return rules.Ask{Scope: rules.Scope{Keys: keys, Mode: mode}, TTL: r.TTL, Owner: r.Owner, Why: redact.Text(r.Why), Tied: r.Tied, Process: holder}, err

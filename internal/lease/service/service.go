@@ -14,54 +14,36 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
-	"github.com/fencepost/fencepost/internal/lease/local"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/redact"
 )
 
-// The back ends' types are used as they are, so that nothing is copied on the way up.
+// These two have short names here, since nearly every caller needs them.
 type (
-	Token     = rules.Token
-	Lease     = backend.Lease
-	Event     = backend.Event
-	HeldError = backend.HeldError
-	Resource  = resolve.Resource
-)
-
-// Package lease exports these, and says what they mean.
-var (
-	ErrHeld         = backend.ErrHeld
-	ErrStale        = backend.ErrStale
-	ErrNotCovered   = backend.ErrNotCovered
-	ErrChanged      = backend.ErrChanged
-	ErrInvalidInput = resource.ErrInvalid
+	Token    = rules.Token
+	Resource = resolve.Resource
 )
 
 // Lock returns the resource for a named lock.
-func Lock(name string) Resource { return Resource{Kind: resource.KindLock, Target: name} }
+func Lock(name string) Resource { return Resource{Kind: rules.KindLock, Target: name} }
 
 // File returns the resource for a file, or for a directory and all that is beneath it.
-func File(path string) Resource { return Resource{Kind: resource.KindFile, Target: path} }
+func File(path string) Resource { return Resource{Kind: rules.KindFile, Target: path} }
 
 // A Store is a handle on the leases of one back end. It is safe for concurrent use.
 type Store struct {
 	_       [0]func() // keeps == away from lease.Store, which is made of this type
-	backend backend.Backend
+	backend Backend
 	running runningFuncs
 }
 
 // New returns the store that b keeps.
-func New(b backend.Backend) *Store { return &Store{backend: b} }
-
-// Local returns the store in dir, which package storedir has chosen. It creates nothing.
-func Local(dir string) *Store { return New(local.Open(dir)) }
+func New(b Backend) *Store { return &Store{backend: b} }
 
 // Remote returns the back end if several hosts share it, and otherwise nil.
-func (s *Store) Remote() backend.Remote {
-	remote, _ := s.backend.(backend.Remote)
+func (s *Store) Remote() Remote {
+	remote, _ := s.backend.(Remote)
 	return remote
 }
 
@@ -192,21 +174,21 @@ func (s *Store) eachOf(ctx context.Context, holder string, resources []Resource,
 	return done, failure
 }
 
-func filterOf(holder string, resources []Resource) (backend.Filter, error) {
+func filterOf(holder string, resources []Resource) (Filter, error) {
 	keys, err := resolve.Keys(resources, true)
-	return backend.Filter{Holder: holder, Keys: keys}, cmp.Or(checkHolder(holder), err)
+	return Filter{Holder: holder, Keys: keys}, cmp.Or(checkHolder(holder), err)
 }
 
 // Write replaces a file, if the token is current and holds it.
-func (s *Store) Write(ctx context.Context, w backend.Write) (backend.Written, error) {
+func (s *Store) Write(ctx context.Context, w Write) (Written, error) {
 	if err := ctx.Err(); err != nil {
-		return backend.Written{}, err
+		return Written{}, err
 	}
 	if w.Content == nil {
-		return backend.Written{}, fmt.Errorf("%w: the reader is nil", ErrInvalidInput)
+		return Written{}, fmt.Errorf("%w: the reader is nil", ErrInvalidInput)
 	}
-	if err := backend.CheckSHA256(w.IfSHA256); err != nil && w.IfSHA256 != "" {
-		return backend.Written{}, err
+	if err := CheckSHA256(w.IfSHA256); err != nil && w.IfSHA256 != "" {
+		return Written{}, err
 	}
 	w.IfSHA256 = strings.ToLower(w.IfSHA256)
 	return s.backend.Write(ctx, w)

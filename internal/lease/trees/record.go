@@ -13,7 +13,6 @@ import (
 
 	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/sys/process"
 )
@@ -27,12 +26,12 @@ type Record struct {
 	// Store is the path at which the keeper had the store.
 	Store     string         `json:"store"`
 	Marks     proctree.Marks `json:"marks"`
-	Resources []resource.Key `json:"resources"`
+	Resources []rules.Key    `json:"resources"`
 
 	// Granted is what the lease was for, as the store's log has it.
 	Granted *rules.Scope `json:"granted,omitempty"`
 	// StoreInode tells the keeper's store from a later one at the same path.
-	StoreInode resource.Inode `json:"storeInode,omitzero"`
+	StoreInode rules.Inode `json:"storeInode,omitzero"`
 	// Keeper is set where the system ends a tree with its keeper, as Windows does.
 	Keeper process.Identity `json:"keeper,omitzero"`
 }
@@ -80,13 +79,13 @@ func (r Record) Scope() rules.Scope {
 	}
 	scope := rules.Scope{Keys: r.Resources}
 	for _, key := range r.Resources {
-		if key.Kind != resource.KindFile {
+		if key.Kind != rules.KindFile {
 			continue
 		}
 		store, storeErr := resolve.Path(r.Store)
 		dir, dirErr := resolve.Path(filepath.Dir(key.Label))
 		if storeErr != nil || dirErr != nil || dir.Label != filepath.Dir(key.Label) {
-			scope.StorePathHash = rules.HashStorePath(resource.Key{}) // no store is at the empty path
+			scope.StorePathHash = rules.HashStorePath(rules.Key{}) // no store is at the empty path
 			break
 		}
 		scope.StorePathHash = rules.HashStorePath(store)

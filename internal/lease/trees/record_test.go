@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fencepost/fencepost/internal/childproc/proctree"
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/testhelpers"
 )
@@ -22,8 +21,8 @@ var sample string
 func TestStoredRecordGivesTheGrantsOwnScope(t *testing.T) {
 	record, err := decode([]byte(sample))
 	require.NoError(t, err)
-	key := resource.Key{Kind: resource.KindFile, Name: "/srv/app/out", Label: "/srv/app/out"}
-	require.Equal(t, rules.Scope{Keys: []resource.Key{key}, StorePathHash: 77}, record.Scope())
+	key := rules.Key{Kind: rules.KindFile, Name: "/srv/app/out", Label: "/srv/app/out"}
+	require.Equal(t, rules.Scope{Keys: []rules.Key{key}, StorePathHash: 77}, record.Scope())
 	require.EqualValues(t, uint64(8176554578559643687), record.Marks.ID)
 }
 
@@ -48,9 +47,9 @@ func TestRecordOfALaterVersionMayHaveMoreKeys(t *testing.T) {
 
 func TestResourceNamedLikeTheChecksumIsReadBack(t *testing.T) {
 	file := File{Store: testhelpers.TempDir(t), Token: 5}
-	key, err := resource.Lock(checksumKey + `"00000000"}`)
+	key, err := rules.LockKey(checksumKey + `"00000000"}`)
 	require.NoError(t, err)
-	granted := rules.Scope{Keys: []resource.Key{key}}
+	granted := rules.Scope{Keys: []rules.Key{key}}
 	require.NoError(t, file.Write(granted, proctree.Marks{ID: 1}))
 	record, err := file.Read()
 	require.NoError(t, err)

@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/fencepost/fencepost/internal/lease/report"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
@@ -82,7 +82,7 @@ func (p *project) content(name string) string {
 
 // claimed returns the names of the files that are claimed.
 func (p *project) claimed() (names []string) {
-	var rows []report.Row
+	var rows []service.Row
 	require.NoError(p.t, json.Unmarshal([]byte(p.run("fencepost status --json")), &rows))
 	for _, row := range rows {
 		names = append(names, filepath.Base(row.Label))

@@ -1,4 +1,4 @@
-package shell
+package hook
 
 import (
 	"os"
@@ -69,10 +69,10 @@ func TestCommandsThatSweepAreFoundWithWhatTheyReach(t *testing.T) {
 		if filepath.Separator == '\\' && strings.Contains(command, `\`) {
 			continue
 		}
-		effects, err := Read(command, dir)
+		effects, err := readShell(command, dir)
 		require.NoError(t, err, command)
-		require.Len(t, effects.Sweeps, 1, command)
-		sweep := effects.Sweeps[0]
+		require.Len(t, effects.Git, 1, command)
+		sweep := effects.Git[0]
 		got := sweep.Verb
 		if sweep.Paths == nil {
 			got, sweep.Paths = got+" all of", []string{sweep.Dir}
@@ -88,9 +88,9 @@ func TestCommandsThatSweepAreFoundWithWhatTheyReach(t *testing.T) {
 
 func TestHarmlessFormsPass(t *testing.T) {
 	for _, command := range harmless {
-		effects, err := Read(command, "/")
+		effects, err := readShell(command, "/")
 		require.NoError(t, err, command)
-		require.Empty(t, effects.Sweeps, command)
+		require.Empty(t, effects.Git, command)
 	}
 }
 
@@ -112,7 +112,7 @@ func TestPlainChangesAreFoundAndDoubtfulOnesAreNot(t *testing.T) {
 		`cd "$d" && rm a`: "", `git -C "$d" rm a`: "", `pushd src; popd; echo > a`: "", `cp "$f" src`: "",
 		`fencepost run --file a --wait 1m -- sh -c 'echo > a'`: "", `t=$(fencepost claim --file a --wait 1m) && rm a`: "",
 	} {
-		effects, err := Read(command, dir)
+		effects, err := readShell(command, dir)
 		require.NoError(t, err, command)
 		var got []string
 		for _, change := range effects.Changes {
@@ -127,21 +127,21 @@ func TestPlainChangesAreFoundAndDoubtfulOnesAreNot(t *testing.T) {
 }
 
 func TestOnlyAProgramThatPrintsAFileShowsIt(t *testing.T) {
-	effects, err := Read(`cat -n a; sed -ni p b; rm c > d; cd e && head f`, "dir")
+	effects, err := readShell(`cat -n a; sed -ni p b; rm c > d; cd e && head f`, "dir")
 	require.NoError(t, err)
 	require.Equal(t, []string{filepath.FromSlash("dir/a"), filepath.FromSlash("dir/e/f")}, effects.Shown)
 	require.Subset(t, effects.Named, []string{filepath.FromSlash("dir/b"), filepath.FromSlash("dir/c"), filepath.FromSlash("dir/d")})
 }
 
 func TestWhatComesBeforeASyntaxErrorCounts(t *testing.T) {
-	effects, err := Read("git stash\nfi )", "/")
+	effects, err := readShell("git stash\nfi )", "/")
 	require.Error(t, err)
-	require.Len(t, effects.Sweeps, 1)
+	require.Len(t, effects.Git, 1)
 }
 
 func TestEndlessNestingIsAnErrorAndNoCrash(t *testing.T) {
 	for _, command := range []string{strings.Repeat("$(", 4<<20), strings.Repeat("( ", maxCommand/2), strings.Repeat("eval ", 1000) + "true"} {
-		_, err := Read(command, "/")
+		_, err := readShell(command, "/")
 		require.Error(t, err)
 	}
 }
@@ -156,8 +156,8 @@ func FuzzRead(f *testing.F) {
 	dir := testhelpers.TempDir(f)
 	f.Fuzz(func(t *testing.T, command string) {
 		// Nothing that comes later can hide a command.
-		effects, _ := Read("git stash\n:\n"+command, dir)
-		require.True(t, len(effects.Sweeps) > 0 || len(command) > maxCommand/2)
+		effects, _ := readShell("git stash\n:\n"+command, dir)
+		require.True(t, len(effects.Git) > 0 || len(command) > maxCommand/2)
 		for _, path := range append(effects.Shown, effects.Named...) {
 			require.NotContains(t, path, unknown)
 		}

@@ -1,4 +1,4 @@
-package resource
+package rules
 
 import (
 	"slices"
@@ -13,20 +13,20 @@ import (
 
 func TestSpellingsOfALockNameAreOneLock(t *testing.T) {
 	for _, name := range []string{"café", " CAFÉ\t", "cafe\u0301", "CAFE\u0301"} {
-		key, err := Lock(name)
+		key, err := LockKey(name)
 		require.NoError(t, err)
 		require.Equal(t, Key{Kind: KindLock, Name: "café", Label: strings.TrimSpace(name)}, key)
 	}
-	upper, _ := Lock("ΟΔΟΣ")
-	lower, _ := Lock("οδος")
+	upper, _ := LockKey("ΟΔΟΣ")
+	lower, _ := LockKey("οδος")
 	require.True(t, Overlaps(upper, lower), "a final sigma is a sigma")
 }
 
 func TestFoldJoinsWhatAVolumeMayTakeForOneName(t *testing.T) {
 	for a, b := range map[string]string{"README": "readme", "Straße": "STRASSE", "É": "e\u0301", "ΟΔΟΣ": "οδος", "ﬁle": "FILE", ".g\u200cit": ".git", "\u212a": "k"} {
-		require.Equal(t, Fold(a), Fold(b))
+		require.Equal(t, FoldCase(a), FoldCase(b))
 	}
-	require.NotEqual(t, Fold("e"), Fold("é"))
+	require.NotEqual(t, FoldCase("e"), FoldCase("é"))
 }
 
 func TestAReusedInodeNumberIsNoConflict(t *testing.T) {
@@ -43,7 +43,7 @@ func TestTheIndexFindsExactlyWhatOverlaps(t *testing.T) {
 		key := Key{Kind: rapid.SampledFrom([]Kind{KindFile, KindFile, KindLock}).Draw(t, "kind"), Name: label, Label: label,
 			Folded: rapid.Bool().Draw(t, "folded"), Inode: Inode{Ino: rapid.Uint64Range(0, 3).Draw(t, "inode")}, Linked: rapid.Bool().Draw(t, "linked")}
 		if key.Folded {
-			key.Name = Fold(label)
+			key.Name = FoldCase(label)
 		}
 		return key
 	})

@@ -1,4 +1,4 @@
-package backend
+package service
 
 import (
 	"cmp"
@@ -8,15 +8,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 )
 
 // Package lease exports these, and says what they mean.
 var (
-	ErrHeld       = errors.New("held")
-	ErrStale      = errors.New("stale token")
-	ErrNotCovered = errors.New("not covered")
+	ErrHeld         = errors.New("held")
+	ErrStale        = errors.New("stale token")
+	ErrNotCovered   = errors.New("not covered")
+	ErrChanged      = errors.New("changed")
+	ErrInvalidInput = rules.ErrInvalid
 )
 
 // A HeldError says who stands in a claim's way.
@@ -97,7 +98,7 @@ func (e *HeldError) Is(target error) bool { return target == ErrHeld }
 func Quote(text string) string { return strings.ReplaceAll(fmt.Sprintf("%q", text), `\\`, `\`) }
 
 // List names the first few of keys.
-func List(keys []resource.Key) string {
+func List(keys []rules.Key) string {
 	const most = 3
 	var names []string
 	for _, c := range keys[:min(most, len(keys))] {
@@ -109,7 +110,7 @@ func List(keys []resource.Key) string {
 	return strings.Join(names, ", ")
 }
 
-func subject(keys []resource.Key) string {
+func subject(keys []rules.Key) string {
 	if len(keys) == 1 {
 		return List(keys) + " is"
 	}

@@ -1,6 +1,4 @@
-// Package shell reads a command line for what it would do to other agents' work. It runs nothing
-// and expands nothing, so it catches mistakes, but not a command that is written to evade it.
-package shell
+package hook
 
 import (
 	"fmt"
@@ -11,6 +9,10 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 )
 
+// The shell*.go files read a command line to see what it would do to other agents' work. They run
+// nothing and expand nothing, so they catch mistakes, but not a command that is written to evade
+// them.
+
 const (
 	// maxCommand bounds the parser's recursion.
 	maxCommand = 128 << 10
@@ -19,31 +21,31 @@ const (
 	maxPaths = 200
 )
 
-// Effects are what a command line can be seen to do. Their paths are absolute.
-type Effects struct {
-	Sweeps []Sweep
+// shellEffects are what a command line can be seen to do. Their paths are absolute.
+type shellEffects struct {
+	Git []gitEffect
 	// Changes are the paths that it plainly writes to, removes or moves.
-	Changes []Change
+	Changes []pathChange
 	// Removals are changes too, whose paths only git can tell.
-	Removals []WorktreeRemoval
+	Removals []worktreeRemoval
 	// Shown are the words given to programs that print a file, such as cat. Named are all
 	// other words and the targets of redirections. Either may be no file at all.
 	Shown, Named []string
 }
 
-// Read finds the effects of a command line that starts in dir. With an error, they are
+// readShell finds the effects of a command line that starts in dir. With an error, they are
 // those of the statements before it, which a shell would run.
-func Read(command, dir string) (Effects, error) {
-	var r reader
+func readShell(command, dir string) (shellEffects, error) {
+	var r shellReader
 	r.script(command, dir, 0)
 	if r.claims {
 		r.Changes, r.Removals = nil, nil // The command claims a lease itself, so it may wait its turn before it changes them.
 	}
-	return r.Effects, r.err
+	return r.shellEffects, r.err
 }
 
-type reader struct {
-	Effects
+type shellReader struct {
+	shellEffects
 	err error
 	// lost says that the shell may have gone to a directory that only it can tell.
 	lost bool
@@ -52,14 +54,14 @@ type reader struct {
 }
 
 // script returns the directory in which the command line ends.
-func (r *reader) script(command, dir string, depth int) string {
+func (r *shellReader) script(command, dir string, depth int) string {
 	if len(command) > maxCommand || depth > maxDepth {
 		r.err = fmt.Errorf("it has more than %d bytes, or %d shells within one another", maxCommand, maxDepth)
 		return dir
 	}
-	statements, err := parse(command, syntax.LangBash)
+	statements, err := parseShell(command, syntax.LangBash)
 	if err != nil {
-		if inZsh, zshErr := parse(command, syntax.LangZsh); zshErr == nil {
+		if inZsh, zshErr := parseShell(command, syntax.LangZsh); zshErr == nil {
 			statements = inZsh
 		} else {
 			r.err = err
@@ -71,7 +73,7 @@ func (r *reader) script(command, dir string, depth int) string {
 	return dir
 }
 
-func parse(command string, language syntax.LangVariant) (statements []*syntax.Stmt, failure error) {
+func parseShell(command string, language syntax.LangVariant) (statements []*syntax.Stmt, failure error) {
 	for statement, err := range syntax.NewParser(syntax.Variant(language)).StmtsSeq(strings.NewReader(command)) {
 		if err != nil {
 			failure = err
@@ -83,7 +85,7 @@ func parse(command string, language syntax.LangVariant) (statements []*syntax.St
 }
 
 // walk visits every command under root, whether or not a condition would let it run.
-func (r *reader) walk(root syntax.Node, dir string, depth int) string {
+func (r *shellReader) walk(root syntax.Node, dir string, depth int) string {
 	syntax.Walk(root, func(node syntax.Node) bool {
 		switch node := node.(type) {
 		case *syntax.Subshell, *syntax.CmdSubst, *syntax.ProcSubst:
@@ -93,13 +95,13 @@ func (r *reader) walk(root syntax.Node, dir string, depth int) string {
 			}
 		case *syntax.Redirect:
 			if node.Op != syntax.Hdoc && node.Op != syntax.DashHdoc && node.Word != nil {
-				r.Named = addPaths(r.Named, dir, text(node.Word))
-				r.redirect(node.Op, text(node.Word), dir)
+				r.Named = addPaths(r.Named, dir, wordText(node.Word))
+				r.redirect(node.Op, wordText(node.Word), dir)
 			}
 		case *syntax.CallExpr:
 			words := make([]string, len(node.Args))
 			for i, word := range node.Args {
-				words[i] = text(word)
+				words[i] = wordText(word)
 			}
 			dir = r.call(words, dir, depth)
 		}
@@ -109,9 +111,9 @@ func (r *reader) walk(root syntax.Node, dir string, depth int) string {
 }
 
 // call returns the directory that the command leaves the shell in.
-func (r *reader) call(words []string, dir string, depth int) string {
+func (r *shellReader) call(words []string, dir string, depth int) string {
 	r.claims = r.claims || len(words) > 0 && program(words[0]) == "fencepost" && (slices.Contains(words, "claim") || slices.Contains(words, "run"))
-	words = unwrap(words)
+	words = skipWrappers(words)
 	if len(words) == 0 {
 		return dir
 	}
@@ -153,10 +155,10 @@ func hasShortFlag(arg, letter string) bool {
 	return strings.HasPrefix(arg, "-") && !strings.HasPrefix(arg, "--") && strings.Contains(arg, letter)
 }
 
-// unwrap drops programs that run another, if that is one which can sweep or change a file.
+// skipWrappers drops programs that run another, if that is one which can sweep or change a file.
 // Looking for it by name saves knowing each wrapper's options. A name such as rm is as often
 // another program's verb, so it counts only if nothing before it can be a program.
-func unwrap(words []string) []string {
+func skipWrappers(words []string) []string {
 	if len(words) == 0 {
 		return nil
 	}
@@ -190,8 +192,8 @@ func program(word string) string {
 // unknown stands for a part of a word that only the shell can tell. No argument has it.
 const unknown = "\x00"
 
-// text removes a word's quotes.
-func text(word *syntax.Word) string {
+// wordText removes a word's quotes.
+func wordText(word *syntax.Word) string {
 	var out strings.Builder
 	var add func(parts []syntax.WordPart, quoted bool)
 	add = func(parts []syntax.WordPart, quoted bool) {

@@ -1,4 +1,4 @@
-package shell
+package hook
 
 import (
 	"os"
@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// A Sweep is a git command that would discard, or take in, changes that are not committed.
-type Sweep struct {
+// A gitEffect is a git command that would discard, or take in, changes that are not committed.
+type gitEffect struct {
 	// Verb is git's, such as "stash".
 	Verb string
 	// Dir is where git runs.
@@ -22,7 +22,7 @@ type Sweep struct {
 	Nested bool
 }
 
-func (r *reader) git(args []string, dir string) {
+func (r *shellReader) git(args []string, dir string) {
 	for len(args) > 0 && strings.HasPrefix(args[0], "-") {
 		option := args[0]
 		args = args[1:]
@@ -40,14 +40,14 @@ func (r *reader) git(args []string, dir string) {
 	if len(args) == 0 {
 		return
 	}
-	verb, line := args[0], split(args[0], args[1:])
+	verb, line := args[0], splitArgs(args[0], args[1:])
 	if line.has("-h", "--help") {
 		return
 	}
 	r.changesOfGit(verb, line, dir)
 	if pathspecs, sweeps := line.reach(verb, dir); sweeps {
-		r.Sweeps = append(r.Sweeps, Sweep{
-			Verb: verb, Dir: dir, Paths: paths(dir, pathspecs),
+		r.Git = append(r.Git, gitEffect{
+			Verb: verb, Dir: dir, Paths: pathspecPaths(dir, pathspecs),
 			Discards:  verb != "add" && verb != "stage" && verb != "commit",
 			Untracked: line.reachesUntracked(verb),
 			Nested:    verb == "clean" && line.count("-f", "--force") > 1,
@@ -55,8 +55,8 @@ func (r *reader) git(args []string, dir string) {
 	}
 }
 
-// A line is the arguments of one of git's verbs, or of a program.
-type line struct {
+// An argList is the arguments of one of git's verbs, or of a program.
+type argList struct {
 	flags []string
 	// words come before "--", and rest after it.
 	words, rest []string
@@ -86,7 +86,7 @@ func takesValue(verb, flag string) bool {
 	return slices.Contains(strings.Fields(flags), flag)
 }
 
-func split(verb string, args []string) (l line) {
+func splitArgs(verb string, args []string) (l argList) {
 	for i := 0; i < len(args); i++ {
 		switch arg := args[i]; {
 		case arg == "--":
@@ -119,11 +119,11 @@ func split(verb string, args []string) (l line) {
 	return l
 }
 
-func (l line) operands() []string { return slices.Concat(l.words, l.rest) }
+func (l argList) operands() []string { return slices.Concat(l.words, l.rest) }
 
-func (l line) has(flags ...string) bool { return l.count(flags...) > 0 }
+func (l argList) has(flags ...string) bool { return l.count(flags...) > 0 }
 
-func (l line) count(flags ...string) (n int) {
+func (l argList) count(flags ...string) (n int) {
 	for _, flag := range l.flags {
 		if slices.Contains(flags, flag) {
 			n++
@@ -133,7 +133,7 @@ func (l line) count(flags ...string) (n int) {
 }
 
 // reach reports whether the command sweeps, and what. No pathspec means everything.
-func (l line) reach(verb, dir string) (pathspecs []string, sweeps bool) {
+func (l argList) reach(verb, dir string) (pathspecs []string, sweeps bool) {
 	all := l.operands()
 	if l.has("--pathspec-from-file") {
 		all = []string{unknown}
@@ -186,7 +186,7 @@ func (l line) reach(verb, dir string) (pathspecs []string, sweeps bool) {
 	return nil, false
 }
 
-func (l line) reachesUntracked(verb string) bool {
+func (l argList) reachesUntracked(verb string) bool {
 	switch verb {
 	case "add", "stage":
 		return !l.has("-u", "--update")
@@ -204,9 +204,9 @@ func isPlainlyPath(dir, word string) bool {
 	return err == nil && !info.IsDir()
 }
 
-// paths widens a pattern to the directory that it begins with, and returns nil for a
+// pathspecPaths widens a pattern to the directory that it begins with, and returns nil for a
 // pathspec that could be anything.
-func paths(dir string, pathspecs []string) []string {
+func pathspecPaths(dir string, pathspecs []string) []string {
 	var list []string
 	for _, spec := range pathspecs {
 		if strings.HasPrefix(spec, ":") || strings.Contains(spec, unknown) || len(list) >= maxPaths {

@@ -1,4 +1,4 @@
-package resource
+package rules
 
 import "strings"
 
@@ -32,7 +32,7 @@ func NewIndex[T comparable](size int) *Index[T] {
 // treePath returns the names that lead to a key's node. A name made only of
 // invisible marks folds to nothing, and has no node.
 func treePath(key *Key) []string {
-	return strings.FieldsFunc(Fold(key.Name), func(r rune) bool { return r == '/' })
+	return strings.FieldsFunc(FoldCase(key.Name), func(r rune) bool { return r == '/' })
 }
 
 func (k *Key) hasInode() bool { return k.Inode != Inode{} }

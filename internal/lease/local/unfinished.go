@@ -1,14 +1,13 @@
-package history
+package local
 
 import (
 	"os"
 	"path/filepath"
 	"slices"
 
-	"github.com/fencepost/fencepost/internal/lease/backend"
 	"github.com/fencepost/fencepost/internal/lease/leaselog"
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/draft"
 )
@@ -16,44 +15,44 @@ import (
 // maxUnfinishedKeys bounds what each claim is compared with. The oldest leases go first.
 const maxUnfinishedKeys = 128
 
-// Unfinished lists the leases that died, expired or were broken, so that their successors can be
+// unfinishedList lists the leases that died, expired or were broken, so that their successors can be
 // warned of half-done work. A lease stays listed until later leases on its resources have been
 // released.
-type Unfinished struct {
+type unfinishedList struct {
 	leases  []unfinishedLease // in the order of their ends
 	seen    int               // events of the open segment
 	changed bool
 }
 
 type unfinishedLease struct {
-	end backend.Event
+	end service.Event
 	// finished are the overlapping resources that have been held and released since.
-	finished []resource.Key
+	finished []rules.Key
 }
 
-func (l *unfinishedLease) isFinished(key resource.Key) bool {
-	return slices.ContainsFunc(l.finished, func(done resource.Key) bool { return resource.Covers(done, key) })
+func (l *unfinishedLease) isFinished(key rules.Key) bool {
+	return slices.ContainsFunc(l.finished, func(done rules.Key) bool { return rules.Covers(done, key) })
 }
 
 // touches reports whether key has something in common with what l may have left half done.
-func (l *unfinishedLease) touches(key resource.Key) bool {
+func (l *unfinishedLease) touches(key rules.Key) bool {
 	for i := range l.end.Keys {
-		if resource.Overlaps(l.end.Keys[i], key) && !l.isFinished(l.end.Keys[i]) {
+		if rules.Overlaps(l.end.Keys[i], key) && !l.isFinished(l.end.Keys[i]) {
 			return !l.isFinished(key)
 		}
 	}
 	return false
 }
 
-func (d Dir) unfinishedPath() string { return filepath.Join(string(d), "unfinished") }
+func (d historyDir) unfinishedPath() string { return filepath.Join(string(d), "unfinished") }
 
-// Unfinished returns what the segments before the open one left, or as much as can be read.
-func (d Dir) Unfinished() *Unfinished {
-	u := new(Unfinished)
+// readUnfinished returns what the segments before the open one left, or as much as can be read.
+func (d historyDir) readUnfinished() *unfinishedList {
+	u := new(unfinishedList)
 	data, _ := readFrom(d.unfinishedPath(), 0)
 	payloads, _ := leaselog.Unframe(data)
 	for _, payload := range payloads {
-		if b, ok := decode(payload); ok {
+		if b, ok := decodeBatch(payload); ok {
 			for _, e := range b.events {
 				u.add(e)
 			}
@@ -63,9 +62,9 @@ func (d Dir) Unfinished() *Unfinished {
 	return u
 }
 
-// CatchUp takes in those events of the open segment that it has not seen. It does no
+// catchUp takes in those events of the open segment that it has not seen. It does no
 // harm if a rotation has already put them in the file.
-func (u *Unfinished) CatchUp(s Segment) {
+func (u *unfinishedList) catchUp(s segmentEvents) {
 	for _, e := range s.Events[min(u.seen, len(s.Events)):] {
 		if e.Kind.Ends() && (e.Kind != rules.Released || len(u.leases) > 0) {
 			u.add(s.dated(e))
@@ -74,7 +73,7 @@ func (u *Unfinished) CatchUp(s Segment) {
 	u.seen = len(s.Events)
 }
 
-func (u *Unfinished) add(e backend.Event) {
+func (u *unfinishedList) add(e service.Event) {
 	if e.Kind == rules.Broken && e.Breakage.Why == rules.GivenBack {
 		return // That lease was never handed over, so the next holder should hear of the one before it.
 	}
@@ -96,7 +95,7 @@ func (u *Unfinished) add(e backend.Event) {
 // finish notes a release, which shows that someone has dealt with what earlier leases left. A
 // shared lease cannot have repaired anything, so its release counts only against another shared
 // one.
-func (u *Unfinished) finish(released rules.Event) {
+func (u *unfinishedList) finish(released rules.Event) {
 	for i := len(u.leases) - 1; i >= 0; i-- {
 		l := &u.leases[i]
 		for _, key := range released.Keys {
@@ -113,8 +112,8 @@ func (u *Unfinished) finish(released rules.Event) {
 	}
 }
 
-// Before returns the latest end among the leases that g follows on one of keys, or nil.
-func (u *Unfinished) Before(g *rules.Grant, keys []resource.Key) *backend.Event {
+// before returns the latest end among the leases that g follows on one of keys, or nil.
+func (u *unfinishedList) before(g *rules.Grant, keys []rules.Key) *service.Event {
 	for i := len(u.leases) - 1; i >= 0; i-- {
 		if l := &u.leases[i]; slices.ContainsFunc(keys, l.touches) && l.end.Token < g.Token && g.Displaces(l.end.Scope) {
 			end := masker{}.apply(l.end)
@@ -125,17 +124,17 @@ func (u *Unfinished) Before(g *rules.Grant, keys []resource.Key) *backend.Event 
 }
 
 // encode writes each lease's end, and then a release that stands for all of those since.
-func (u *Unfinished) encode() []byte {
-	var events []backend.Event
+func (u *unfinishedList) encode() []byte {
+	var events []service.Event
 	for _, l := range u.leases {
 		events = append(events, l.end)
 		if len(l.finished) > 0 {
 			since := &rules.Ask{Scope: rules.Scope{Keys: l.finished}}
-			events = append(events, backend.Event{Event: rules.Event{Kind: rules.Released, Token: l.end.Token, Ask: since}})
+			events = append(events, service.Event{Event: rules.Event{Kind: rules.Released, Token: l.end.Token, Ask: since}})
 		}
 	}
 	var data []byte
-	for _, frame := range slices.Backward(slices.Collect(frames("", "", len(events), func(i int) backend.Event { return events[i] }))) {
+	for _, frame := range slices.Backward(slices.Collect(frames("", "", len(events), func(i int) service.Event { return events[i] }))) {
 		if len(data)+len(frame) > unfinishedSize {
 			break
 		}
@@ -144,9 +143,9 @@ func (u *Unfinished) encode() []byte {
 	return data
 }
 
-func (d Dir) updateUnfinished(s Segment) error {
-	u := d.Unfinished()
-	u.CatchUp(s)
+func (d historyDir) updateUnfinished(s segmentEvents) error {
+	u := d.readUnfinished()
+	u.catchUp(s)
 	if !u.changed {
 		return nil
 	}
@@ -155,4 +154,24 @@ func (d Dir) updateUnfinished(s Segment) error {
 		return nil
 	}
 	return storedir.ReplaceFile(draft.Name(filepath.Join(string(d), draftPrefix)), d.unfinishedPath(), u.encode())
+}
+
+// previous returns how the lease before g ended, if it died, expired or was broken.
+func (s *Store) previous(g *rules.Grant) *service.Event {
+	m := &s.replayed
+	if m.unfinished == nil {
+		m.unfinished, m.started = historyIn(s.dir).readUnfinished(), s.started(s.log.LastUse())
+	}
+	m.unfinished.catchUp(segmentEvents{Started: m.started, Events: m.Events})
+	end := m.unfinished.before(g, g.Keys)
+	if end == nil || g.Holder == "" {
+		return end
+	}
+	// A holder that reenters a resource was told when it first claimed it.
+	earlier := rules.LiveAmong(s.state.Overlapping(g.Keys), s.now)
+	return m.unfinished.before(g, slices.DeleteFunc(slices.Clone(g.Keys), func(key rules.Key) bool {
+		return slices.ContainsFunc(earlier, func(e *rules.Grant) bool {
+			return e.Token < g.Token && g.Slots == 0 && e.SameHolder(&g.Mode) && e.Covers(key, g.StorePathHash)
+		})
+	}))
 }

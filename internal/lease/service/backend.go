@@ -1,18 +1,15 @@
-// Package backend is the interface between the lease service and whatever keeps the leases.
-package backend
+package service
 
 import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"io"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/lease/resource"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 )
 
@@ -26,8 +23,8 @@ type Backend interface {
 	// ErrStale.
 	Find(ctx context.Context, token rules.Token) (Lease, error)
 	// Covers is Check for a lease that may have expired, so long as Find returns it.
-	Covers(ctx context.Context, token rules.Token, keys []resource.Key) error
-	Check(ctx context.Context, token rules.Token, keys []resource.Key) error
+	Covers(ctx context.Context, token rules.Token, keys []rules.Key) error
+	Check(ctx context.Context, token rules.Token, keys []rules.Key) error
 	Renew(ctx context.Context, token rules.Token, ttl time.Duration) (Lease, error)
 	Release(ctx context.Context, token rules.Token) error
 	Break(ctx context.Context, broken rules.Breakage) error
@@ -105,16 +102,13 @@ type Filter struct {
 	// Holder, if set, must be the lease's.
 	Holder string
 	// Keys, if there are any, must overlap one of the lease's.
-	Keys []resource.Key
+	Keys []rules.Key
 }
 
 // Picks reports whether a lease on scope passes the filter.
 func (f Filter) Picks(scope rules.Scope) bool {
 	return (f.Holder == "" || f.Holder == scope.Holder) && (len(f.Keys) == 0 || scope.Overlaps(f.Keys...))
 }
-
-// ErrChanged is exported by package lease, which says what it means.
-var ErrChanged = errors.New("changed")
 
 // NoFile stands for the SHA-256 of a file that does not exist.
 const NoFile = "none"
@@ -146,7 +140,7 @@ func CheckSHA256(text string) error {
 	if words := strings.Fields(text); len(words) > 0 && isSHA256(words[0]) {
 		advice = "give the 64 digits alone, without the file name or the space that sha256sum prints after them"
 	}
-	return fmt.Errorf("%w: the hash %.100q is not a SHA-256; %s", resource.ErrInvalid, text, advice)
+	return fmt.Errorf("%w: the hash %.100q is not a SHA-256; %s", ErrInvalidInput, text, advice)
 }
 
 func isSHA256(text string) bool {

@@ -1,12 +1,11 @@
-// Package resource gives locks and paths their canonical names, and decides
-// which of them overlap. It touches no file: package resolve does that.
-package resource
+package rules
 
 import (
 	"errors"
 	"fmt"
 	"runtime"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
@@ -47,8 +46,8 @@ type Inode struct {
 	Ino uint64 `json:"ino,string"`
 }
 
-// Lock returns the key of a named lock: trimmed, lower-cased and in NFC.
-func Lock(name string) (Key, error) {
+// LockKey returns the key of a named lock: trimmed, lower-cased and in NFC.
+func LockKey(name string) (Key, error) {
 	label := strings.TrimSpace(name)
 	switch {
 	case label == "":
@@ -66,12 +65,12 @@ func Lock(name string) (Key, error) {
 	return Key{Kind: KindLock, Name: canonical, Label: label}, nil
 }
 
-// File returns the key of a path that is absolute and free of links. folded says
+// FileKey returns the key of a path that is absolute and free of links. folded says
 // that its volume ignores case.
-func File(resolved string, folded bool) Key {
+func FileKey(resolved string, folded bool) Key {
 	key := Key{Kind: KindFile, Name: asUTF8(canonical(resolved)), Label: resolved, Folded: folded}
 	if folded {
-		key.Name = Fold(key.Name)
+		key.Name = FoldCase(key.Name)
 	}
 	return key
 }
@@ -106,7 +105,7 @@ func Overlaps(a, b Key) bool {
 	}
 	x, y := a.Name, b.Name
 	if a.Folded != b.Folded {
-		x, y = Fold(x), Fold(y)
+		x, y = FoldCase(x), FoldCase(y)
 	}
 	return contains(x, y) || contains(y, x)
 }
@@ -129,4 +128,54 @@ func Covers(a, b Key) bool {
 func contains(dir, path string) bool {
 	rest, ok := strings.CutPrefix(path, strings.TrimSuffix(dir, "/"))
 	return ok && (rest == "" || rest[0] == '/')
+}
+
+// FoldCase maps the spellings that a case-insensitive volume takes for one name to
+// one string. It avoids x/text/cases, whose tables every command would load.
+func FoldCase(name string) string {
+	if isASCII(name) {
+		return strings.ToLower(name)
+	}
+	var folded strings.Builder
+	for _, r := range norm.NFD.String(name) {
+		switch r = unicode.ToLower(unicode.ToUpper(r)); {
+		case r == 'ß':
+			folded.WriteString("ss")
+		case r >= 'ﬀ' && r <= 'ﬗ':
+			folded.WriteString(norm.NFKD.String(string(r)))
+		case r >= 0x200c && r <= 0x200f, r >= 0x202a && r <= 0x202e, r >= 0x206a && r <= 0x206f, r == 0xfeff:
+			// HFS+ ignores these invisible marks.
+		default:
+			folded.WriteRune(r)
+		}
+	}
+	return norm.NFC.String(folded.String())
+}
+
+func isASCII(s string) bool {
+	for i := range len(s) {
+		if s[i] >= utf8.RuneSelf {
+			return false
+		}
+	}
+	return true
+}
+
+// asUTF8 spells each stray byte as a NUL, which no path holds, and two hex
+// digits. JSON would turn them all into one replacement character.
+func asUTF8(path string) string {
+	if utf8.ValidString(path) {
+		return path
+	}
+	var out []byte
+	for path != "" {
+		r, n := utf8.DecodeRuneInString(path)
+		if r == utf8.RuneError && n == 1 {
+			out = fmt.Appendf(out, "\x00%02x", path[0])
+		} else {
+			out = append(out, path[:n]...)
+		}
+		path = path[n:]
+	}
+	return string(out)
 }

@@ -1,4 +1,4 @@
-package shell
+package hook
 
 import (
 	"os"
@@ -9,9 +9,9 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 )
 
-// A Change is a path that a command writes to, removes or moves. Whatever is in doubt is
+// A pathChange is a path that a command writes to, removes or moves. Whatever is in doubt is
 // left out, since a change can get the command refused.
-type Change struct {
+type pathChange struct {
 	Path string
 	// Beneath says that all beneath the path goes with it.
 	Beneath bool
@@ -19,18 +19,18 @@ type Change struct {
 	Whole bool
 }
 
-// A WorktreeRemoval is a `git worktree remove` of a name that is no path from where git runs.
-type WorktreeRemoval struct{ Dir, Name string }
+// A worktreeRemoval is a `git worktree remove` of a name that is no path from where git runs.
+type worktreeRemoval struct{ Dir, Name string }
 
-func (r *reader) redirect(op syntax.RedirOperator, word, dir string) {
+func (r *shellReader) redirect(op syntax.RedirOperator, word, dir string) {
 	whole := op == syntax.RdrOut || op == syntax.RdrClob || op == syntax.RdrAll
 	if (whole || op == syntax.AppOut || op == syntax.AppAll) && !isDevice(word) {
-		r.change(dir, word, Change{Whole: whole})
+		r.change(dir, word, pathChange{Whole: whole})
 	}
 }
 
-func (r *reader) changesOf(program string, args []string, dir string) {
-	l := split(program, args)
+func (r *shellReader) changesOf(program string, args []string, dir string) {
+	l := splitArgs(program, args)
 	switch {
 	case program == "rm", program == "sed" && isInPlace(args):
 		r.removes(dir, l.operands()...)
@@ -41,7 +41,7 @@ func (r *reader) changesOf(program string, args []string, dir string) {
 	}
 }
 
-func (r *reader) changesOfGit(verb string, l line, dir string) {
+func (r *shellReader) changesOfGit(verb string, l argList, dir string) {
 	switch {
 	case l.has("-n", "--dry-run", "--cached"):
 	case verb == "rm":
@@ -51,7 +51,7 @@ func (r *reader) changesOfGit(verb string, l line, dir string) {
 	case verb == "worktree" && len(l.words) == 2 && l.words[0] == "remove":
 		r.removes(dir, l.words[1])
 		if _, err := os.Lstat(under(dir, l.words[1])); err != nil && isPath(l.words[1]) && !r.lost {
-			r.Removals = append(r.Removals, WorktreeRemoval{dir, l.words[1]})
+			r.Removals = append(r.Removals, worktreeRemoval{dir, l.words[1]})
 		}
 	}
 }
@@ -61,7 +61,7 @@ func isInPlace(sedArgs []string) bool {
 }
 
 // transfers reads the arguments of a move or a copy.
-func (r *reader) transfers(l line, dir string, moves bool) {
+func (r *shellReader) transfers(l argList, dir string, moves bool) {
 	operands := l.operands()
 	if l.has("-t") && l.flagsFirst && len(operands) > 0 {
 		operands = append(operands[1:], operands[0])
@@ -86,10 +86,10 @@ func (r *reader) transfers(l line, dir string, moves bool) {
 	}
 }
 
-func (r *reader) writes(dir string, words ...string) {
+func (r *shellReader) writes(dir string, words ...string) {
 	for _, word := range words {
 		if !isDevice(word) {
-			r.change(dir, word, Change{})
+			r.change(dir, word, pathChange{})
 		}
 	}
 }
@@ -97,15 +97,15 @@ func (r *reader) writes(dir string, words ...string) {
 func isDevice(word string) bool { return strings.HasPrefix(word, "/dev/") }
 
 // removes skips a word that is no file, such as sed's script, and a link, whose file stays as it is.
-func (r *reader) removes(dir string, words ...string) {
+func (r *shellReader) removes(dir string, words ...string) {
 	for _, word := range words {
 		if info, err := os.Lstat(under(dir, word)); err == nil && info.Mode()&os.ModeSymlink == 0 {
-			r.change(dir, word, Change{Beneath: true})
+			r.change(dir, word, pathChange{Beneath: true})
 		}
 	}
 }
 
-func (r *reader) change(dir, word string, change Change) {
+func (r *shellReader) change(dir, word string, change pathChange) {
 	if isPath(word) && len(r.Changes) < maxPaths && (!r.lost || filepath.IsAbs(word)) {
 		change.Path = under(dir, word)
 		r.Changes = append(r.Changes, change)

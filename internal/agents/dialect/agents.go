@@ -1,0 +1,314 @@
+package dialect
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+)
+
+var claudeTools = tools{
+	write: []string{"Write"}, edit: []string{"Edit", "MultiEdit", "NotebookEdit"},
+	read: []string{"Read"}, shell: []string{"Bash", "PowerShell"}, mcp: "mcp__fencepost__",
+}
+
+var claudePhases = phases{
+	Active:     {"UserPromptSubmit", "SubagentStart", "SubagentStop", "PostToolBatch", "PermissionRequest", "Notification", "PreCompact"},
+	Start:      {"SessionStart"},
+	BeforeTool: {"PreToolUse"}, AfterTool: {"PostToolUse"}, ToolFailed: {"PostToolUseFailure"},
+	TurnEnd: {"Stop", "StopFailure"}, End: {"SessionEnd"},
+}
+
+func claude() Dialect {
+	return Dialect{
+		Name: "claude", Title: "Claude Code", Variable: "CLAUDE_CODE_SESSION_ID", read: readClaude, write: writeClaude,
+		Subscriptions: subscribe(claudeTools.matcher(),
+			"SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop", "StopFailure", "SessionEnd"),
+	}
+}
+
+type backgroundTask struct {
+	Status string `json:"status"`
+}
+
+func readClaude(name string, payload []byte) (Event, error) {
+	var p struct {
+		common
+		Interrupted bool             `json:"is_interrupt"`
+		Background  []backgroundTask `json:"background_tasks"`
+		// Cursor and Copilot load Claude Code's configuration too, and each adds a key.
+		CursorVersion string          `json:"cursor_version"`
+		Timestamp     json.RawMessage `json:"timestamp"`
+		Mode          string          `json:"permission_mode"`
+	}
+	if err := json.Unmarshal(payload, &p); err != nil {
+		return Event{Name: name}, err
+	}
+	switch {
+	case p.CursorVersion != "":
+		e, err := readCursor(name, payload)
+		e.Agent = cursor()
+		return e, err
+	case p.Timestamp != nil && p.Mode == "":
+		return copilotAsGuest(p.common, name)
+	}
+	e := p.event(name)
+	e.Project = os.Getenv("CLAUDE_PROJECT_DIR")
+	e.Busy = slices.ContainsFunc(p.Background, func(task backgroundTask) bool {
+		return !slices.Contains([]string{"completed", "failed", "killed", "stopped"}, task.Status)
+	})
+	e, err := e.finish(claudePhases, claudeTools, p.Tool, p.Input)
+	if e.Phase == ToolFailed && p.Interrupted {
+		e.Phase = Interrupt
+	}
+	return e, err
+}
+
+func writeClaude(e Event, a Answer) reply {
+	r := reply{SystemMessage: a.warning()}
+	if a.Deny != "" || len(a.Notes) > 0 || a.Arguments != nil {
+		r.Specific = specific{e.Name, decision{a.verdict(), a.Deny, a.note()}, a.Arguments}
+	}
+	return r
+}
+
+var codexTools = tools{edit: []string{"apply_patch"}, shell: []string{"Bash"}, mcp: "mcp__fencepost__"}
+
+var codexPhases = phases{
+	Active:     {"UserPromptSubmit", "SubagentStart", "PermissionRequest", "PreCompact", "PostCompact"},
+	Start:      {"SessionStart"},
+	BeforeTool: {"PreToolUse"}, AfterTool: {"PostToolUse"},
+	TurnEnd: {"Stop", "SubagentStop"}, Interrupt: {"Interrupt"}, End: {"SessionEnd"},
+}
+
+// Codex's terminal interface runs one daemon for all terminals, in the first one's environment.
+func codex() Dialect {
+	return Dialect{
+		Name: "codex", Title: "Codex", Variable: "CODEX_SESSION_ID", ExactID: true, Concurrent: true, SharesEnvironment: true,
+		read: readCodex, write: writeCodex,
+		Subscriptions: subscribe(codexTools.matcher(),
+			"SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "SubagentStart", "SubagentStop", "Stop", "Interrupt", "SessionEnd"),
+	}
+}
+
+func readCodex(name string, payload []byte) (Event, error) {
+	var p struct {
+		common
+		Subagent  string `json:"agent_id"`
+		Workspace string `json:"workspace_cwd"`
+		Remote    bool   `json:"tool_target_is_remote"`
+	}
+	if err := json.Unmarshal(payload, &p); err != nil {
+		return Event{Name: name}, err
+	}
+	e := p.event(name)
+	// A conversation is as likely to be resumed in another terminal as in this one.
+	e.Subagent, e.Project, e.Replaces = p.Subagent, p.Workspace, p.Source == "clear"
+	e, err := e.finish(codexPhases, codexTools, p.Tool, p.Input)
+	if p.Remote {
+		e.Tool = Tool{}
+	}
+	return e, err
+}
+
+func writeCodex(e Event, a Answer) reply {
+	a.Arguments = nil // Codex takes them only together with "allow".
+	return writeClaude(e, a)
+}
+
+var geminiTools = tools{
+	write: []string{"write_file"}, edit: []string{"replace"},
+	read: []string{"read_file"}, shell: []string{"run_shell_command"}, mcp: "mcp_fencepost_",
+}
+
+var geminiPhases = phases{
+	Active:     {"BeforeAgent", "Notification", "PreCompress"},
+	Start:      {"SessionStart"},
+	BeforeTool: {"BeforeTool"}, AfterTool: {"AfterTool"},
+	TurnEnd: {"AfterAgent"}, End: {"SessionEnd"},
+}
+
+func gemini() Dialect {
+	return Dialect{
+		Name: "gemini", Title: "Gemini CLI", read: readGemini, write: writeGemini,
+		Subscriptions: subscribe(geminiTools.matcher(), "SessionStart", "BeforeAgent", "BeforeTool", "AfterTool", "AfterAgent", "SessionEnd"),
+	}
+}
+
+func readGemini(name string, payload []byte) (Event, error) {
+	var p struct {
+		common
+		Response struct {
+			Error *json.RawMessage `json:"error"`
+		} `json:"tool_response"`
+	}
+	if err := json.Unmarshal(payload, &p); err != nil {
+		return Event{Name: name}, err
+	}
+	e, err := p.event(name).finish(geminiPhases, geminiTools, p.Tool, p.Input)
+	if e.Phase == AfterTool && p.Response.Error != nil {
+		e.Phase = ToolFailed
+	}
+	return e, err
+}
+
+func writeGemini(e Event, a Answer) reply {
+	r := reply{SystemMessage: a.warning(), Decision: a.verdict(), Reason: a.Deny}
+	if len(a.Notes) > 0 {
+		r.Specific = specific{Event: e.Name, decision: decision{AdditionalContext: a.note()}}
+	}
+	return r
+}
+
+// The capitalized names are those that Copilot uses with Claude Code's configuration.
+var copilotTools = tools{
+	write: []string{"create", "Write"}, edit: []string{"edit", "apply_patch", "Edit"},
+	read: []string{"view", "Read"}, shell: []string{"bash", "powershell", "Bash"}, mcp: "fencepost-",
+}
+
+var copilotPhases = phases{
+	Active:     {"userPromptSubmitted", "subagentStart", "errorOccurred", "preCompact", "notification"},
+	Start:      {"sessionStart"},
+	BeforeTool: {"preToolUse"}, AfterTool: {"postToolUse"}, ToolFailed: {"postToolUseFailure"},
+	TurnEnd: {"agentStop", "subagentStop"}, End: {"sessionEnd"},
+}
+
+func copilot() Dialect {
+	return Dialect{
+		Name: "copilot", Title: "Copilot CLI", Variable: "COPILOT_AGENT_SESSION_ID", Concurrent: true, read: readCopilot, write: writeCopilot,
+		Subscriptions: subscribe("", "sessionStart", "userPromptSubmitted", "preToolUse", "postToolUse", "postToolUseFailure",
+			"subagentStart", "subagentStop", "agentStop", "sessionEnd"),
+	}
+}
+
+func readCopilot(name string, payload []byte) (Event, error) {
+	var p struct {
+		Session  string          `json:"sessionId"`
+		Subagent string          `json:"agentId"`
+		Parent   string          `json:"parentAgentId"`
+		Dir      string          `json:"cwd"`
+		Tool     string          `json:"toolName"`
+		Input    json.RawMessage `json:"toolArgs"`
+	}
+	if err := json.Unmarshal(payload, &p); err != nil {
+		return Event{Name: name}, err
+	}
+	if name == "" {
+		return Event{}, errors.New("it does not name its event, so the hook's command must")
+	}
+	e := Event{Name: name, Conversation: cmp.Or(p.Parent, p.Session), Dir: p.Dir, Replaces: true}
+	if p.Parent != "" {
+		e.Subagent = cmp.Or(p.Subagent, p.Session)
+	}
+	return e.finish(copilotPhases, copilotTools, p.Tool, p.Input)
+}
+
+// copilotAsGuest reads what Copilot sends to a hook in Claude Code's configuration.
+func copilotAsGuest(p common, name string) (Event, error) {
+	e := p.event(name)
+	e.Agent, e.Guest, e.Replaces = copilot(), true, true
+	return e.finish(claudePhases, copilotTools, p.Tool, p.Input)
+}
+
+// Copilot has no key for the user, so the model is asked to pass a warning on.
+func writeCopilot(e Event, a Answer) reply {
+	if len(a.Warnings) > 0 {
+		a.Notes = append([]string{"Tell the user: " + a.warning()}, a.Notes...)
+	}
+	r := reply{decision: decision{a.verdict(), a.Deny, a.note()}}
+	if e.Guest {
+		r.Specific = specific{Event: e.Name, decision: r.decision}
+	}
+	return r
+}
+
+var opencodeTools = tools{
+	write: []string{"write"}, edit: []string{"edit", "multiedit", "apply_patch", "patch"},
+	read: []string{"read"}, shell: []string{"bash"}, mcp: "fencepost_",
+}
+
+var opencodePhases = phases{
+	Start:      {"session.created"},
+	BeforeTool: {"tool.execute.before"}, AfterTool: {"tool.execute.after"},
+	TurnEnd: {"session.idle"}, End: {"session.deleted"},
+}
+
+// opencode has no hooks that run commands. These payloads come from Fencepost's plugin.
+func opencode() Dialect {
+	return Dialect{
+		Name: "opencode", Title: "opencode", Variable: "OPENCODE_SESSION_ID", ExactID: true, Concurrent: true,
+		read: readOpencode, write: writeOpencode,
+		Subscriptions: subscribe("", "session.created", "tool.execute.before", "tool.execute.after", "session.idle", "session.deleted"),
+	}
+}
+
+func readOpencode(name string, payload []byte) (Event, error) {
+	var p struct {
+		Session string          `json:"sessionID"`
+		Parent  string          `json:"parentID"`
+		Dir     string          `json:"cwd"`
+		Tool    string          `json:"tool"`
+		Input   json.RawMessage `json:"args"`
+	}
+	if err := json.Unmarshal(payload, &p); err != nil {
+		return Event{Name: name}, err
+	}
+	e := Event{Name: name, Conversation: cmp.Or(p.Parent, p.Session), Dir: p.Dir, Replaces: true}
+	if e.Conversation != p.Session {
+		e.Subagent = p.Session
+	}
+	return e.finish(opencodePhases, opencodeTools, p.Tool, p.Input)
+}
+
+func writeOpencode(_ Event, a Answer) reply {
+	return reply{Deny: a.Deny, Note: a.note(), Warning: a.warning()}
+}
+
+// Cursor calls every change Write, so none can be told to replace a whole file.
+var cursorTools = tools{
+	write: []string{"Delete"}, edit: []string{"Write", "Edit", "StrReplace", "EditNotebook", "ApplyPatch"},
+	read: []string{"Read", "ReadFile"}, shell: []string{"Shell"}, mcp: "MCP:",
+}
+
+var cursorPhases = phases{
+	Active:     {"beforeSubmitPrompt", "subagentStart", "subagentStop", "preCompact"},
+	Start:      {"sessionStart"},
+	BeforeTool: {"preToolUse"}, AfterTool: {"postToolUse"}, ToolFailed: {"postToolUseFailure"},
+	TurnEnd: {"stop"}, End: {"sessionEnd"},
+}
+
+func cursor() Dialect {
+	return Dialect{
+		Name: "cursor", Title: "Cursor", Concurrent: true, Untried: true, read: readCursor, write: writeCursor,
+		idle: "{}\n", abstains: cursorAbstains,
+		Subscriptions: subscribe("", "sessionStart", "preToolUse", "postToolUse", "postToolUseFailure", "stop", "sessionEnd"),
+	}
+}
+
+func readCursor(name string, payload []byte) (Event, error) {
+	var p struct {
+		common
+		Conversation string   `json:"conversation_id"`
+		Roots        []string `json:"workspace_roots"`
+	}
+	if err := json.Unmarshal(payload, &p); err != nil {
+		return Event{Name: name}, err
+	}
+	e := p.event(name)
+	e.Conversation, e.Project = cmp.Or(p.Conversation, p.Session), cmp.Or(p.Roots...)
+	e.Dir = cmp.Or(e.Dir, e.Project)
+	return e.finish(cursorPhases, cursorTools, p.Tool, p.Input)
+}
+
+// Before a tool, Cursor blocks the call unless a hook that succeeds says "allow", and that
+// might skip the user's own prompt. After a hook that fails, it goes on as if there were none.
+// The event may have Claude Code's spelling, or no name if the payload was unreadable.
+func cursorAbstains(e Event, a Answer) bool {
+	return a.Deny == "" && (e.Name == "" || strings.EqualFold(e.Name, "preToolUse"))
+}
+
+func writeCursor(_ Event, a Answer) reply {
+	return reply{Permission: a.verdict(), AgentMessage: a.Deny, UserMessage: cmp.Or(a.Deny, a.warning()), Context: a.note()}
+}

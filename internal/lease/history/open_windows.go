@@ -1,4 +1,0 @@
-package history
-
-// safely adds nothing on Windows, where no pipe can have a file's name.
-const safely = 0
