@@ -30,7 +30,7 @@ func TestRunConfinesTheCommandAndNotItsCaller(t *testing.T) {
 		_ = release.Close()
 	}})
 	if errors.Is(err, errors.ErrUnsupported) {
-		t.Skip(err)
+		testhelpers.Missing(t, "Landlock and namespaces: "+err.Error())
 	}
 	require.NoError(t, err)
 	require.Equal(t, ProofNamespace, r.Proof)

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/fencepost/fencepost/testhelpers"
 )
 
 // onLinger creates a file once the keeper says that it waits for leftovers.
@@ -42,7 +44,7 @@ func TestALeftoverThatHasTheOutputOpenMustEndWellByItself(t *testing.T) {
 			script := fmt.Sprintf(`%s; exec 3%s"$FENCEPOST_OUTPUT"; sh -c 'until [ -e "$0" ]; do sleep 0.01; done; %s' %q &`, makesFile, c.open, c.last, cue)
 			r, err := s.publish(script, c.opts)
 			if errors.Is(err, errors.ErrUnsupported) {
-				t.Skip(err)
+				testhelpers.Missing(t, "Landlock and namespaces: "+err.Error())
 			} else if c.published {
 				require.NoError(t, err)
 				return

@@ -13,6 +13,7 @@ import (
 	"github.com/fencepost/fencepost/attemptfence"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/childproc/proctree"
+	"github.com/fencepost/fencepost/testhelpers"
 )
 
 func earlierBoot(s *journal.Setup) { s.Marks.Boot = "an earlier boot" }
@@ -22,7 +23,7 @@ func rebooted(t *testing.T) *fixture {
 	t.Parallel()
 	marks := proctree.NewMarks()
 	if marks.Boot = "an earlier boot"; !marks.EndedByReboot(os.TempDir()) {
-		t.Skip("this test needs a machine id and a local file system")
+		testhelpers.Missing(t, "a machine id and a local file system")
 	}
 	return newFixture(t)
 }

@@ -87,7 +87,7 @@ func exactCopy(path, moved string) error {
 
 func givenAway(suffix string) func(*testing.T, Identity) {
 	return func(t *testing.T, id Identity) {
-		needRoot(t)
+		testhelpers.NeedRoot(t, "to act as another user")
 		require.NoError(t, os.Chown(filepath.Join(id.Path(), suffix), otherUser, -1))
 	}
 }
@@ -209,7 +209,7 @@ func TestNonceTellsApartFencesThatShareAPathAndAnInode(t *testing.T) {
 }
 
 func TestAnotherUserCanNeitherHoldNorFence(t *testing.T) {
-	needRoot(t)
+	testhelpers.NeedRoot(t, "to act as another user")
 	id := newFence(t)
 	require.NoError(t, os.Chmod(filepath.Dir(id.Path()), 0o755))
 	require.NoError(t, os.Chmod(id.Path(), 0o666))

@@ -249,7 +249,7 @@ func TestHoldersDeathWakesAWaiterAndFencersDoNot(t *testing.T) {
 	holder := startHolder(t, id)
 	w := watchReaders(id.Path())
 	if w == nil {
-		t.Skip("this user has no inotify instance to spare")
+		testhelpers.Missing(t, "an inotify instance")
 	}
 	defer w.stop()
 	require.Equal(t, "held", tryFence(id))

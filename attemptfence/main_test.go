@@ -279,13 +279,7 @@ func needGuard(t testing.TB) {
 	require.NoError(t, err)
 	defer func() { _ = file.Close() }()
 	if !hasGuard(int(file.Fd())) {
-		t.Skip("this system has no locks on open file descriptions")
-	}
-}
-
-func needRoot(t testing.TB) {
-	if os.Geteuid() != 0 {
-		t.Skip("only root can act as another user")
+		testhelpers.Missing(t, "locks on open file descriptions")
 	}
 }
 

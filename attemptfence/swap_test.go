@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/fencepost/fencepost/testhelpers"
 )
 
 func TestSwapBetweenAnyTwoStepsIsUnavailable(t *testing.T) {
@@ -20,7 +22,7 @@ func TestSwapBetweenAnyTwoStepsIsUnavailable(t *testing.T) {
 			for call, try := range map[string]func(Identity) string{"hold": tryHold, "fence": tryFence} {
 				t.Run(fmt.Sprint(c.name, "/", call, "/", p), func(t *testing.T) {
 					if c.why == "belongs to user" {
-						needRoot(t)
+						testhelpers.NeedRoot(t, "to act as another user")
 					}
 					id := createAt(t, nestedPath(t))
 					before := readFile(t, id.Path())

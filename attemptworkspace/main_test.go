@@ -140,9 +140,7 @@ func chmod(suffix string, mode fs.FileMode) func(*testing.T, string) {
 
 func giveAway(suffix string) func(*testing.T, string) {
 	return func(t *testing.T, path string) {
-		if os.Geteuid() != 0 {
-			t.Skip("only root can give a directory away")
-		}
+		testhelpers.NeedRoot(t, "to give a directory away")
 		require.NoError(t, os.Chown(filepath.Join(path, suffix), 54321, -1))
 	}
 }

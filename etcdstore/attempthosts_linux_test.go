@@ -143,7 +143,7 @@ func (h host) restart(edit func(*journal.Setup)) {
 	setup := *records.Setup()
 	setup.Marks.Boot, setup.About.Boot = "an earlier boot", "an earlier boot"
 	if !setup.Marks.EndedByReboot(h.dir) || head.Machine() == "" {
-		h.site.Skip("this machine cannot tell a restart from a stranger")
+		testhelpers.Missing(h.site, "a machine id and a local file system")
 	}
 	edit(&setup)
 	for _, name := range []string{"identity", "workspace", "exit", "proof"} {

@@ -17,7 +17,7 @@ func TestAHolderOnTheOtherSideOfAFUSEMountIsNotTakenForDead(t *testing.T) {
 	mounted.Dir = mounted.path(".fencepost")
 	bindfs, unmount := testhelpers.Need(t, "bindfs"), testhelpers.Need(t, "fusermount3")
 	if exec.Command(bindfs, "--no-allow-other", "-o", "attr_timeout=0,entry_timeout=0", direct.tree, mounted.tree).Run() != nil {
-		t.Skip("this user cannot mount FUSE file systems")
+		testhelpers.Missing(t, "the right to mount FUSE file systems")
 	}
 	t.Cleanup(func() { require.NoError(t, exec.Command(unmount, "-uz", mounted.tree).Run()) })
 

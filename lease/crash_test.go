@@ -161,7 +161,7 @@ func (f fate) atStep(t *testing.T, stop stopper, n int) (ending string) {
 
 func TestAProcessStoppedAtAnyCallIntoTheLogHarmsNobody(t *testing.T) {
 	t.Parallel()
-	if runtime.GOOS == "linux" && testhelpers.Size(0, 1) == 0 {
+	if runtime.GOOS == "linux" && !testhelpers.Full() {
 		t.Skip("the test that stops at every system call includes these steps")
 	}
 	atEveryStep(t, atLogCall)

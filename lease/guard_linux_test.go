@@ -88,7 +88,7 @@ func TestNoUpdateIsLostToAWriteThatStoppedJustBeforeItsRename(t *testing.T) {
 
 func TestNoUpdateIsLostToAWriteThatStoppedAtAnySystemCall(t *testing.T) {
 	t.Parallel()
-	if testhelpers.Size(0, 1) == 0 {
+	if !testhelpers.Full() {
 		t.Skip("this takes a second for each step of a write in flight; set FENCEPOST_TEST_FULL=1")
 	}
 	var all sync.WaitGroup

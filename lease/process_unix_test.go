@@ -150,9 +150,7 @@ func TestAReadOnlyStoreAnswersQuestionsAndRefusesChanges(t *testing.T) {
 }
 
 func TestRootDoesNotLockTheOwnerOutOfAStore(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Skip("this test needs root")
-	}
+	testhelpers.NeedRoot(t, "to act as another user")
 	w := newWorld(t)
 	w.handOver()
 	w.startAs("unprivileged").claim(request(Lock("a")))
@@ -176,9 +174,7 @@ func TestAnAppendThatTheKernelCutsShortIsAnErrorAndGrantsNothing(t *testing.T) {
 }
 
 func TestAStoreThatRootCreatesBelongsToTheTreesOwner(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Skip("this test needs root")
-	}
+	testhelpers.NeedRoot(t, "to act as another user")
 	w := newWorld(t)
 	w.handOver()
 	w.claim(w.open(), tied(Lock("a")))

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
+	"github.com/fencepost/fencepost/testhelpers"
 )
 
 // testdata/v1-stamped has one live lease, and the stamp of the file that it was written to.
@@ -17,7 +18,7 @@ func TestAStampedLogOpensAsTheCopyThatItIs(t *testing.T) {
 	w := newWorld(t)
 	w.Boot = "sample boot"
 	if !bootclock.OnOwnDisk(w.tree) {
-		t.Skip("this test needs a file system whose inode numbers last")
+		testhelpers.Missing(t, "a file system whose inode numbers last")
 	}
 	for name, data := range contents(t, filepath.Join("testdata", "v1-stamped", "log")) {
 		w.put(".fencepost/log/"+name, data)
@@ -35,7 +36,7 @@ func TestTokensJumpAfterALogThatHasNoStamp(t *testing.T) {
 	w := newWorld(t)
 	w.Boot = "sample boot"
 	if !bootclock.OnOwnDisk(w.tree) {
-		t.Skip("this test needs a file system whose inode numbers last")
+		testhelpers.Missing(t, "a file system whose inode numbers last")
 	}
 	for name, data := range contents(t, filepath.Join("testdata", "v1", "log")) {
 		w.put(".fencepost/log/"+name, data)

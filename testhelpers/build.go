@@ -15,9 +15,11 @@ import (
 
 const module = "github.com/fencepost/fencepost"
 
+// builds are the commands that this test binary has asked for.
 var builds struct {
 	sync.Mutex
-	dir string
+	dir   string
+	locks map[string]*sync.Mutex // by path, so that a build holds up only the tests that need it
 }
 
 // Binary returns the path of one of this module's commands, such as
@@ -42,16 +44,9 @@ func programName(pkg string) string {
 // buildOnce builds a command with more flags, in a subdirectory that is named for them.
 func buildOnce(t testing.TB, pkg, variant string, flags func() []string) string {
 	t.Helper()
-	builds.Lock()
-	defer builds.Unlock()
-	if builds.dir == "" {
-		dir, err := os.MkdirTemp("", "fpbin")
-		require.NoError(t, err)
-		// Some tests run the commands as another user.
-		require.NoError(t, os.Chmod(dir, 0o755))
-		builds.dir = dir
-	}
-	bin := filepath.Join(builds.dir, variant, programName(pkg))
+	bin, lock := placeFor(t, filepath.Join(variant, programName(pkg)))
+	lock.Lock()
+	defer lock.Unlock()
 	if _, err := os.Stat(bin); err != nil {
 		require.NoError(t, os.MkdirAll(filepath.Dir(bin), 0o755))
 		args := append([]string{"-buildvcs=false", "-ldflags=-s -w"}, flags()...)
@@ -66,6 +61,24 @@ func buildOnce(t testing.TB, pkg, variant string, flags func() []string) string 
 		require.NoError(t, err, "%s", out)
 	}
 	return bin
+}
+
+// placeFor returns the path for a command, and the lock to hold while building it.
+func placeFor(t testing.TB, name string) (string, *sync.Mutex) {
+	t.Helper()
+	builds.Lock()
+	defer builds.Unlock()
+	if builds.dir == "" {
+		dir, err := os.MkdirTemp("", "fpbin")
+		require.NoError(t, err)
+		// Some tests run the commands as another user.
+		require.NoError(t, os.Chmod(dir, 0o755))
+		builds.dir, builds.locks = dir, map[string]*sync.Mutex{}
+	}
+	if builds.locks[name] == nil {
+		builds.locks[name] = new(sync.Mutex)
+	}
+	return filepath.Join(builds.dir, name), builds.locks[name]
 }
 
 func removeBuilds() {

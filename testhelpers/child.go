@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -17,6 +18,18 @@ import (
 // Patience bounds every wait. It only turns a hang into a failure, and is long
 // enough that a loaded machine never reaches it.
 const Patience = 60 * time.Second
+
+// Until waits for a condition that no pipe can announce.
+func Until(t testing.TB, what string, cond func() bool) {
+	t.Helper()
+	deadline := time.Now().Add(Patience)
+	for pause := 200 * time.Microsecond; !cond(); pause = min(2*pause, 10*time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+		time.Sleep(pause)
+	}
+}
 
 // A Child is a running process whose stdin and stdout are pipes to the test.
 // It is killed when the test ends.
@@ -121,6 +134,17 @@ func (c *Child) Expect(want string) {
 	}
 }
 
+// Finish closes the child's stdin, and returns the rest of its stdout and its exit status.
+func (c *Child) Finish() (stdout string, status int) {
+	c.t.Helper()
+	c.CloseStdin()
+	var lines []string
+	for line, ok := c.Next(); ok; line, ok = c.Next() {
+		lines = append(lines, line)
+	}
+	return strings.Join(lines, "\n"), c.Wait()
+}
+
 // Stderr returns what the child has written to stderr so far.
 func (c *Child) Stderr() string {
 	data, _ := os.ReadFile(c.stderr)
@@ -162,4 +186,20 @@ func (c *Child) Wait() int {
 		return 128 + int(status.Signal())
 	}
 	return c.cmd.ProcessState.ExitCode()
+}
+
+// Adopt takes the pid that a descendant of the test has printed, and kills that process when the
+// test ends.
+func Adopt(t testing.TB, printed string) int {
+	t.Helper()
+	pid, err := strconv.Atoi(printed)
+	require.NoError(t, err)
+	// The handle stays with this process, even if its pid is used again.
+	if p, err := os.FindProcess(pid); err == nil {
+		t.Cleanup(func() {
+			_ = p.Kill()
+			_ = p.Release()
+		})
+	}
+	return pid
 }

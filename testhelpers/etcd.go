@@ -1,12 +1,14 @@
 package testhelpers
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -17,19 +19,30 @@ import (
 func EtcdPrograms(t testing.TB) map[string]string {
 	t.Helper()
 	SkipOnWindows(t, "the tests start no etcd on Windows")
-	programs := filepath.SplitList(os.Getenv("FENCEPOST_TEST_ETCD"))
-	if len(programs) == 0 {
-		programs = []string{Need(t, "etcd")}
+	if os.Getenv("FENCEPOST_TEST_ETCD") == "" {
+		Need(t, "etcd")
 	}
+	byVersion, err := etcdVersions()
+	require.NoError(t, err)
+	return byVersion
+}
+
+var etcdVersions = sync.OnceValues(func() (map[string]string, error) {
 	byVersion := map[string]string{}
-	for _, program := range programs {
+	for _, program := range filepath.SplitList(cmp.Or(os.Getenv("FENCEPOST_TEST_ETCD"), "etcd")) {
+		program, err := exec.LookPath(program)
+		if err != nil {
+			return nil, err
+		}
 		out, err := exec.Command(program, "--version").Output()
-		require.NoError(t, err, program)
+		if err != nil {
+			return nil, fmt.Errorf("%s --version: %w", program, err)
+		}
 		first, _, _ := strings.Cut(string(out), "\n")
 		byVersion[strings.TrimPrefix(first, "etcd Version: ")] = program
 	}
-	return byVersion
-}
+	return byVersion, nil
+})
 
 // An Etcd is a server with one member, on loopback.
 type Etcd struct {

@@ -72,8 +72,8 @@ func (t *Tree) hasDetached(p proctree.Process) bool {
 	return p.Pid != 0 && err == nil && session != t.session
 }
 
-// isKnownHelper gives a process that has not detached a second to show what it is. For its
-// first moment, `ssh-agent COMMAND` looks like the agent, and then it becomes that command.
+// isKnownHelper reports whether p is one of the helpers. Unless it has detached, it must have looked
+// like one for a second: `ssh-agent COMMAND` looks like the agent at first, and then becomes COMMAND.
 func (t *Tree) isKnownHelper(p proctree.Process) bool {
 	if !isHelper(p.Args()) {
 		return false

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"syscall"
+	"time"
 
 	"github.com/fencepost/fencepost/internal/childproc/signals"
 	"github.com/fencepost/fencepost/internal/redact"
@@ -102,5 +103,24 @@ func (o *Output) Close() {
 	if o.cmd != nil && o.end == nil {
 		_ = o.stdout.Close()
 		_ = askToEnd(o.cmd.Process)
+	}
+}
+
+// BlockingWriter returns a writer that waits for a slow reader, even if w's descriptor has been made
+// non-blocking. Any process that shares a pipe or a terminal can do that at any time, as Node
+// does, and package os then fails with EAGAIN.
+func BlockingWriter(w io.Writer) io.Writer { return blockingWriter{w} }
+
+type blockingWriter struct{ to io.Writer }
+
+func (w blockingWriter) Write(p []byte) (total int, err error) {
+	for pause := time.Duration(0); ; time.Sleep(pause) {
+		n, err := w.to.Write(p[total:])
+		if total += n; !errors.Is(err, syscall.EAGAIN) {
+			return total, err
+		}
+		if pause = min(2*pause+50*time.Microsecond, 20*time.Millisecond); n > 0 {
+			pause = 0
+		}
 	}
 }

@@ -112,11 +112,11 @@ func inheritable(f *os.File) (int, error) {
 // leaveJob is for a keeper or an init whose command has started. It lets go of the inherited
 // pipes that are not in keep.
 //
-// The command stays in the wrapper's group, and so has the terminal. Its parent
-// leaves, to outlive a kill or a Ctrl-Z of the job. Another group would not do:
-// the kernel would take the parent for the job's shell, and hang up on the whole
-// group, the wrapper's caller included, if the command ends while any of it is stopped.
-// A keeper that was started in a session of its own stays there, with its command.
+// The command stays in the wrapper's process group, and so can use the terminal. This process
+// moves to a new session, so that a kill or a Ctrl-Z of that group does not reach it. A new group
+// in the same session would not do. The kernel would take this process for the group's shell, and
+// if the command ended while a member was suspended, it would send HUP to the whole group, the
+// wrapper's caller included. A keeper that was started in a session of its own stays there.
 func leaveJob(keep ...int) {
 	_, _ = unix.Setsid()
 	reexec.ReleasePipes(keep...)

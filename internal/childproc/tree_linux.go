@@ -59,7 +59,8 @@ func ShareTether(keeperPid, fd, commandPid int) (letGo func()) {
 	}
 }
 
-// killAtHangUp cannot reach a later process with the same pid: the kernel notes the process.
+// killAtHangUp has the kernel send KILL to pid when the pipe's other end is closed. The kernel
+// remembers the process and not its number, so a later process with that pid is safe.
 func killAtHangUp(end, pid int) error {
 	for _, step := range [][2]int{{unix.F_SETSIG, int(unix.SIGKILL)}, {unix.F_SETOWN, pid}, {unix.F_SETFL, unix.O_ASYNC}} {
 		if _, err := unix.FcntlInt(uintptr(end), step[0], step[1]); errors.Is(err, unix.ESRCH) {

@@ -19,8 +19,8 @@ import (
 	"github.com/fencepost/fencepost/internal/childproc/signals"
 )
 
-// A Tree is a command and all that it starts. It reaps every child of this
-// process, so a process has one Tree at a time, and no other children.
+// A Tree is a command and all that it starts, as their keeper sees them. It reaps every child of
+// this process, so a process has one Tree at a time, and no other children.
 type Tree struct {
 	marks    proctree.Marks
 	follower *proctree.Follower
@@ -49,13 +49,16 @@ func newTree(marks proctree.Marks, pid, initPid int) *Tree {
 	}
 }
 
-// wrapperGroup is first called while this process is still in that group.
+// wrapperGroup returns the process group of the wrapper, which is the process that started this
+// keeper. Its first call comes before leaveJob takes the keeper out of that group.
 var wrapperGroup = sync.OnceValue(syscall.Getpgrp)
 
 // reap returns when this process has no child left. It calls suspended each time the
 // command is stopped or continued.
 func (t *Tree) reap(suspended func(bool)) {
-	announce := false // the command has ended, and Exited is not yet closed
+	// After the command's end, Exited is closed only once every child that has already ended is
+	// reaped. So Exit.LeftSome counts no zombie.
+	announce := false
 	for {
 		options := waitOptions
 		if announce {
@@ -70,7 +73,7 @@ func (t *Tree) reap(suspended func(bool)) {
 				t.announceExit()
 			}
 			return
-		case err != nil: // interrupted; no other error may pass for an empty tree
+		case err != nil: // try again, since only ECHILD shows that the tree is empty
 		case pid == 0:
 			announce = false
 			t.announceExit()
@@ -146,8 +149,9 @@ func (t *Tree) Forward(sig signals.Signal) (toLeftovers bool) {
 	return !t.IsEmpty()
 }
 
+// deliver is Forward without the delay. It skips the processes that had the signal from the terminal.
 func (t *Tree) deliver(sig signals.Signal) (toLeftovers bool) {
-	list, served := proctree.Lister(t.follower.List), sig.Reached(t.group)
+	list, reachedGroup := proctree.Lister(t.follower.List), sig.Reached(t.group)
 	switch {
 	case closed(t.exited):
 		if t.sparesDaemons.Load() {
@@ -155,10 +159,10 @@ func (t *Tree) deliver(sig signals.Signal) (toLeftovers bool) {
 		}
 		// A signal to the whole group also reaches those that the search misses.
 		toLeftovers = !t.IsEmpty()
-		return list.Signal(sig.Number, served) || toLeftovers
+		return list.Signal(sig.Number, reachedGroup) || toLeftovers
 	case t.hasEnded(): // Exited is closed a moment later, and the signal would be lost
-		return list.Signal(sig.Number, served)
-	case !proctree.InGroup(t.Pid(), served):
+		return list.Signal(sig.Number, reachedGroup)
+	case !proctree.InGroup(t.Pid(), reachedGroup):
 		_ = t.command.Signal(sig.Number)
 	}
 	return false
@@ -191,7 +195,7 @@ func (t *Tree) Stop(grace time.Duration) error {
 	return errors.New("cannot stop what the command started: the system hides it")
 }
 
-// stopCommand is all that can be done without a list of processes.
+// stopCommand stops the command alone, which is all that can be done if the tree cannot be listed.
 func (t *Tree) stopCommand(grace time.Duration) {
 	if closed(t.exited) {
 		return

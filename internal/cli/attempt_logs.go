@@ -12,7 +12,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/fencepost/fencepost/attempt"
-	"github.com/fencepost/fencepost/internal/sys/waitwrite"
+	"github.com/fencepost/fencepost/internal/childproc"
 	"github.com/fencepost/fencepost/internal/termtext"
 )
 
@@ -40,9 +40,9 @@ there is no such log.`,
 			return err
 		}
 		if f, ok := a.stdout.(*os.File); !ok || !term.IsTerminal(int(f.Fd())) {
-			return store.Logs(context.Background(), args[0], waitwrite.To(a.stdout), opts)
+			return store.Logs(context.Background(), args[0], childproc.BlockingWriter(a.stdout), opts)
 		}
-		screen := &escaper{to: waitwrite.To(a.stdout)}
+		screen := &escaper{to: childproc.BlockingWriter(a.stdout)}
 		return errors.Join(store.Logs(context.Background(), args[0], screen, opts), screen.flush())
 	})
 }

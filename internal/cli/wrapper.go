@@ -7,11 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fencepost/fencepost/internal/childproc"
 	"github.com/fencepost/fencepost/internal/childproc/confine"
 	"github.com/fencepost/fencepost/internal/childproc/signals"
 	"github.com/fencepost/fencepost/internal/keeper"
 	"github.com/fencepost/fencepost/internal/lease/service"
-	"github.com/fencepost/fencepost/internal/sys/waitwrite"
 )
 
 // wrapper finishes a command that wraps another, which follows "--". before names
@@ -29,7 +29,7 @@ func (a *app) wrapper(cmd *cobra.Command, before []string, do func(args []string
 		return takes(before...)(cmd, args[:dash])
 	}
 	return a.runs(cmd, func(args []string) error {
-		a.stderr = &impatientWriter{to: waitwrite.To(a.stderr)}
+		a.stderr = &impatientWriter{to: childproc.BlockingWriter(a.stderr)}
 		caught, done := signals.StandIn()
 		defer done()
 		command.Args, command.Signals = args[len(before):], caught

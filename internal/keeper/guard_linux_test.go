@@ -41,7 +41,7 @@ func TestSetIDProgramNeitherBecomesNorStartsAKeeper(t *testing.T) {
 	require.NoError(t, unix.Statfs(dir, &fs))
 	noNewPrivileges, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)
 	if os.Geteuid() != 0 || fs.Flags&unix.ST_NOSUID != 0 || noNewPrivileges != 0 {
-		t.Skip("this test needs root, and a system that honours the set-group-id bit")
+		testhelpers.Missing(t, "root, and a system that honours the set-group-id bit")
 	}
 	self, err := os.Executable()
 	require.NoError(t, err)

@@ -80,7 +80,7 @@ func TestStartOfABlockedKeeperEndsWithItsContextOrByItself(t *testing.T) {
 	brief, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
 	require.ErrorIs(t, giveUp(brief), context.DeadlineExceeded)
-	if testhelpers.Size(0, 1) == 1 { // it takes ten seconds
+	if testhelpers.Full() { // it takes ten seconds
 		require.ErrorContains(t, giveUp(t.Context()), "an init function of the program may be blocked")
 	}
 }

@@ -26,7 +26,7 @@ func Delete(path string, pinned *ID) error {
 	}
 	defer func() { _ = parent.Close() }()
 	if pinned == nil {
-		err = RemoveEmpty(int(parent.Fd()), filepath.Base(path))
+		err = removeEmpty(int(parent.Fd()), filepath.Base(path))
 	} else {
 		err = RemoveTree(int(parent.Fd()), filepath.Base(path), pinned)
 	}
@@ -79,7 +79,7 @@ func RemoveTree(parent int, name string, pinned *ID) error {
 			return fmt.Errorf("%s: %w", entry.Name(), err)
 		}
 	}
-	return RemoveEmpty(parent, name)
+	return removeEmpty(parent, name)
 }
 
 func openToRemove(parent int, name string, pinned *ID) (int, error) {
@@ -105,19 +105,10 @@ func openToRemove(parent int, name string, pinned *ID) (int, error) {
 	return fd, nil
 }
 
-// RemoveEmpty deletes the directory name in parent, if it is there and empty.
-func RemoveEmpty(parent int, name string) error {
+// removeEmpty deletes the directory name in parent, if it is there and empty.
+func removeEmpty(parent int, name string) error {
 	if err := unix.Unlinkat(parent, name, unix.AT_REMOVEDIR); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil
-}
-
-func checkSameMount(parent, child int) error {
-	above, aboveErr := mountOf(parent)
-	below, belowErr := mountOf(child)
-	if err := errors.Join(aboveErr, belowErr); err != nil || above == below {
-		return err
-	}
-	return errMount
 }

@@ -11,9 +11,9 @@ import (
 
 	"github.com/fencepost/fencepost/attempt"
 	"github.com/fencepost/fencepost/attemptfence"
+	"github.com/fencepost/fencepost/internal/childproc/confine"
 	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
-	"github.com/fencepost/fencepost/internal/sys/landlock"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
 )
 
@@ -91,7 +91,7 @@ func examinePlatform(ctx context.Context, storeDir string, problems *Problems) P
 			finding("pidfd", proctree.CheckPidfd()),
 			finding("proc", proctree.CheckProc()),
 			finding("boot-id", checkBootID()),
-			finding("landlock", landlock.Check()),
+			finding("landlock", confine.CheckSandbox()),
 			finding("pid-namespace", isolated),
 		},
 		Proofs: []Finding{

@@ -103,7 +103,7 @@ func TestAPanicLetsTheEditThrough(t *testing.T) {
 func TestWaitingForAHolderDoesNotUseUpTheHooksPatience(t *testing.T) {
 	p := newProject(t)
 	require.Less(t, hook.DefaultWait+hook.DefaultPatience, dialect.Timeout)
-	if testhelpers.Size(0, 1) == 0 {
+	if !testhelpers.Full() {
 		t.Skip("the wait takes 5 s; set FENCEPOST_TEST_FULL=1")
 	}
 	p.must("fencepost claim --file a.txt --ttl 1h")

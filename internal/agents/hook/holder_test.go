@@ -218,7 +218,7 @@ func TestASandboxedShellIsKnownByItsAgentsVariable(t *testing.T) {
 	p := newProject(t)
 	const sandbox = "unshare --user --map-current-user --pid --fork --mount-proc "
 	if p.sh(sandbox+"true").Status != 0 {
-		t.Skip("this test needs PID namespaces")
+		testhelpers.Missing(t, "PID namespaces")
 	}
 	a := p.agent("codex")
 	require.Zero(t, a.edit("a.txt"))

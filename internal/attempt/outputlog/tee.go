@@ -13,7 +13,6 @@ import (
 
 	"github.com/fencepost/fencepost/internal/childproc"
 	"github.com/fencepost/fencepost/internal/childproc/reexec"
-	"github.com/fencepost/fencepost/internal/sys/waitwrite"
 )
 
 const (
@@ -134,7 +133,7 @@ func (t *Tee) deliver(s *stream, data []byte) {
 	if s.cutOff.Load() {
 		return
 	}
-	_, err := waitwrite.To(s.to).Write(data)
+	_, err := childproc.BlockingWriter(s.to).Write(data)
 	if err == nil {
 		return
 	}

@@ -81,7 +81,7 @@ func (k *killer) recordStop(r report.Report, alive []proctree.Process) error {
 	} else if pin.Refused(err) {
 		return err
 	}
-	proctree.ForestallSuccess(alive)
+	proctree.FlagKeepers(alive)
 	if !k.warnedUnrecorded {
 		k.warnedUnrecorded = true
 		k.how.Listener.Warn(fmt.Sprintf("cannot record that %s is being stopped: %v; stopping it anyway", r.Name(), err))

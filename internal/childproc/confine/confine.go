@@ -11,7 +11,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/fencepost/fencepost/internal/childproc/proctree"
-	"github.com/fencepost/fencepost/internal/sys/landlock"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
 )
 
@@ -40,7 +39,7 @@ func (c Confinement) Checked() (_ Confinement, err error) {
 		}
 		return c, nil
 	}
-	if err := landlock.Check(); err != nil {
+	if err := CheckSandbox(); err != nil {
 		return c, err
 	}
 	if c.tempParent, err = existing(os.TempDir()); err != nil {

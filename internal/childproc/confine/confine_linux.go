@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/fencepost/fencepost/internal/pin"
-	"github.com/fencepost/fencepost/internal/sys/landlock"
 )
 
 // devices are what ordinary programs open for writing. /dev/shm is where the C library
@@ -21,18 +20,18 @@ var devices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/tty", "/dev/
 // devices, and the files that are open at the given descriptors. That thread ends with the call.
 // This process's main thread must be taken, as it is while init functions run.
 func InSandbox(writable []string, inherited []int, start func() error) error {
-	rules, err := landlock.New()
+	rules, err := newRuleset()
 	if err != nil {
 		return err
 	}
-	defer rules.Close()
+	defer rules.close()
 	if err := allow(rules, writable, inherited); err != nil {
 		return fmt.Errorf("make the sandbox: %w", err)
 	}
 	result := make(chan error)
 	go func() {
 		runtime.LockOSThread() // and never unlocked, so that Go ends the thread
-		if err := rules.RestrictThread(); err != nil {
+		if err := rules.restrictThread(); err != nil {
 			result <- fmt.Errorf("enter the sandbox: %w", err)
 		} else {
 			result <- start()
@@ -41,19 +40,19 @@ func InSandbox(writable []string, inherited []int, start func() error) error {
 	return <-result
 }
 
-func allow(rules *landlock.Rules, writable []string, inherited []int) error {
+func allow(rules *ruleset, writable []string, inherited []int) error {
 	for _, path := range writable {
-		if err := rules.AllowPath(path); err != nil {
+		if err := rules.allowPath(path); err != nil {
 			return err
 		}
 	}
 	for _, path := range devices {
-		if err := rules.AllowPath(path); err != nil && !pin.Refused(err) {
+		if err := rules.allowPath(path); err != nil && !pin.Refused(err) {
 			return err
 		}
 	}
 	for _, fd := range inherited {
-		if err := rules.AllowReopening(fd); err != nil {
+		if err := rules.allowReopening(fd); err != nil {
 			return err
 		}
 	}

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-
-	"github.com/fencepost/fencepost/internal/sys/landlock"
 )
 
 // CheckIsolation returns an error that matches [errors.ErrUnsupported].
@@ -15,5 +13,10 @@ func CheckIsolation() error {
 	return fmt.Errorf("%w: isolation needs Linux, and this is %s", errors.ErrUnsupported, runtime.GOOS)
 }
 
+// CheckSandbox returns an error that matches [errors.ErrUnsupported].
+func CheckSandbox() error {
+	return fmt.Errorf("%w: a sandbox needs Linux, and this is %s", errors.ErrUnsupported, runtime.GOOS)
+}
+
 // InSandbox returns an error that matches [errors.ErrUnsupported].
-func InSandbox([]string, []int, func() error) error { return landlock.Check() }
+func InSandbox([]string, []int, func() error) error { return CheckSandbox() }

@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
+	"github.com/fencepost/fencepost/testhelpers"
 )
 
 // A virtual machine that was cloned from its host has the host's machine id, and another boot id.
@@ -19,7 +20,7 @@ func TestMarksInABorrowedDirectoryNameNoMachine(t *testing.T) {
 func TestMarksOnTheMachinesOwnDiskStayAsTheyAre(t *testing.T) {
 	dir := t.TempDir()
 	if !bootclock.OnOwnDisk(dir) {
-		t.Skip("the temporary directory is on a shared file system")
+		testhelpers.Missing(t, "a temporary directory on a local file system")
 	}
 	for _, marks := range []Marks{{Machine: "host"}, {Machine: maskedPrefix + "host"}} {
 		require.Equal(t, marks, marks.StoredIn(dir))

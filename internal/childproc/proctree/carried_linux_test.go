@@ -19,8 +19,8 @@ import (
 func conclusiveMarks(t *testing.T) Marks {
 	t.Helper()
 	marks := NewMarks()
-	if err := marks.conclusive(); err != nil {
-		t.Skip(err)
+	if err := marks.checkScanIsProof(); err != nil {
+		testhelpers.Missing(t, "a scan that is proof: "+err.Error())
 	}
 	return marks
 }

@@ -25,11 +25,12 @@ import (
 // outside, so that it survives the group's kill. A process can be moved out, as pam_systemd does,
 // so the group adds to the other marks and replaces none.
 //
-// The group is named after the tree's random id, and that name is all its identity:
+// The group is named after the tree's random id, and is identified by that name alone:
 //
 //   - The name shows in /proc/PID/cgroup from every cgroup namespace, so a scan finds the members
 //     even where the group's directory is out of reach.
-//   - A record says only where to look for that name, so it can have no other group killed.
+//   - A record says only where to look for that name. A damaged or forged record therefore
+//     cannot make us kill some other group.
 //   - An empty group may be removed by anybody at any time. A keeper makes it again as it starts
 //     its command, and until then a scan finds the keeper. So nothing needs a lock, and each new
 //     tree can sweep up the groups that killed keepers have left.
@@ -63,7 +64,8 @@ func CheckCgroup() error {
 	return err
 }
 
-// tryFork starts a child that fails before it executes anything.
+// tryFork finds out whether a child can be started with sys. The child fails to enter its
+// directory, and so never executes anything.
 func tryFork(sys *syscall.SysProcAttr) error {
 	const noDirectory = "/proc/version"
 	pid, err := syscall.ForkExec(noDirectory, nil, &syscall.ProcAttr{Dir: noDirectory, Sys: sys})
@@ -109,7 +111,8 @@ func startIn(path string, sys *syscall.SysProcAttr, fork func() error) (err erro
 	return err
 }
 
-// makeCgroup also makes an outer tree's group again, which goes when its daemons are moved out.
+// makeCgroup makes a group, unless it exists. If the parent is an outer tree's group, that may
+// have been removed when its keeper left (see LeaveCgroup), and is made again too.
 func makeCgroup(path string) error {
 	err := os.Mkdir(path, 0o755)
 	if errors.Is(err, fs.ErrNotExist) && isOurs(filepath.Dir(path)) {
@@ -233,8 +236,9 @@ func (m Marks) CgroupIsEmpty() bool {
 	return err == nil && !populated
 }
 
-// unseenInCgroup is for a scan that has found nothing. It returns a stand-in for the processes
-// that are in the control group all the same. If there are none, it removes the group.
+// unseenInCgroup is for a scan that has found nothing. If the kernel says that the control group
+// has processes all the same, it returns one entry with no pid to represent them. Otherwise it
+// removes the group.
 func (m Marks) unseenInCgroup(whyUnseen error) []Process {
 	path, err := m.cgroupPath()
 	if err != nil {
@@ -255,7 +259,7 @@ func (m Marks) unseenInCgroup(whyUnseen error) []Process {
 // before Linux 5.14. It is "" too if that would kill this process or an ancestor.
 func (m Marks) cgroupKill() string {
 	path, err := m.cgroupPath()
-	if err != nil || unix.Access(path+"/cgroup.kill", unix.W_OK) != nil || slices.ContainsFunc(lineage(), m.hasInCgroup) {
+	if err != nil || unix.Access(path+"/cgroup.kill", unix.W_OK) != nil || slices.ContainsFunc(selfAndAncestors(), m.hasInCgroup) {
 		return ""
 	}
 	return path + "/cgroup.kill"

@@ -19,7 +19,7 @@ func marksInCgroup(t *testing.T) (_ Marks, parent string) {
 	marks := conclusiveMarks(t)
 	own, err := ownCgroup()
 	if parent = testhelpers.Cgroup(t); parent == "" || err != nil {
-		t.Skip("this test needs control groups of version 2")
+		testhelpers.Missing(t, "control groups of version 2")
 	}
 	marks.Cgroup = Cgroup{Top: own.Top, Parent: filepath.Join(own.Parent, filepath.Base(parent))}
 	return marks, parent

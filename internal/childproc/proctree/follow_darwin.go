@@ -11,8 +11,9 @@ import (
 	"github.com/fencepost/fencepost/internal/sys/xnu"
 )
 
-// A Follower is a keeper's knowledge of its own tree. macOS has no subreaper and no event that
-// names a new child, so it looks at the process table: often at first, then five times a second.
+// A Follower lets a keeper list its own tree, and tells it when that has ended. macOS has no
+// subreaper and no event that names a new child, so it reads the process table: often at first,
+// then five times a second.
 type Follower struct {
 	empty chan struct{}
 
@@ -70,7 +71,7 @@ func (*Follower) Proves() bool { return false }
 // NoteChildless must be called once the keeper has reaped its last child. Orphans may live on.
 func (f *Follower) NoteChildless() {
 	f.mu.Lock()
-	// The keeper would count as a find, and end a search after one table.
+	// A search ends once it has found a process, so from now on it must not find the keeper.
 	f.childless, f.scan.except = true, os.Getpid()
 	f.mu.Unlock()
 	f.look()
@@ -84,7 +85,7 @@ func (f *Follower) List(_ []Process, found func(Process)) ([]Process, error) {
 			return nil, err // a sandbox hides even the command
 		}
 	}
-	return announce(tree, found), nil
+	return reportFound(tree, found), nil
 }
 
 // WithRoster returns marks whose keeper lists the tree's processes in the file at path, and

@@ -15,8 +15,8 @@ import (
 	"github.com/fencepost/fencepost/internal/sys/procfs"
 )
 
-// A Follower is a keeper's knowledge of its own tree. It has little to do on Linux, where the
-// kernel makes the keeper the parent of every orphan.
+// A Follower lets a keeper list its own tree, and tells it when that has ended. It has little to do
+// on Linux, where the kernel makes the keeper the parent of every orphan.
 type Follower struct {
 	marks   Marks
 	initPid int
@@ -57,7 +57,7 @@ func (f *Follower) NoteChildless() {
 func (f *Follower) List(known []Process, found func(Process)) ([]Process, error) {
 	m := f.marks
 	if pidNamespace() == "" { // a keeper needs no boot id to know its own tree
-		return nil, m.nearby()
+		return nil, m.checkSamePids()
 	}
 	if noSubreaper.Load() {
 		return m.newScan().search(known, found)
@@ -85,8 +85,9 @@ func (f *Follower) List(known []Process, found func(Process)) ([]Process, error)
 		}
 	}
 	visit(self)
-	// A process whose parent ended during the walk has gone to us, or to our init. So look
-	// there again until two looks in a row add nothing. A tree that forks for ever gets a limit.
+	// A process whose parent ended during the walk has become our child, or our init's. So list
+	// those children again until two looks in a row add nothing. The limit is for a tree that
+	// never stops forking.
 	const mostLooks = 16
 	for look, quiet := 0, 0; look < mostLooks && quiet < 2; look++ {
 		before := len(listed)

@@ -2,11 +2,6 @@ package proctree
 
 import (
 	"math/rand/v2"
-	"os"
-	"os/signal"
-	"sync/atomic"
-	"syscall"
-	"time"
 
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
 	"github.com/fencepost/fencepost/internal/sys/xnu"
@@ -52,55 +47,9 @@ func (m Marks) BootIsOver() bool {
 	return len(s.search(nil)) == 0 && s.refused == nil
 }
 
-// remarking returns list: on macOS no mark can be put on another process.
-func (Marks) remarking(list Lister) Lister { return list }
+// restoringMarks returns list: on macOS no mark can be put on another process.
+func (Marks) restoringMarks(list Lister) Lister { return list }
 
-// Whoever stops a tree from outside first flags the keepers in it, which would otherwise take a
-// polite exit for a success. macOS cannot set another process's limits, so the flag is a signal
-// that nothing else sends to a Go program. It is sent again each time the tree is listed.
-const flagSignal = syscall.SIGVTALRM
-
-var timesFlagged atomic.Int64
-
-func countFlags() {
-	flags := make(chan os.Signal, 1)
-	signal.Notify(flags, flagSignal)
-	go func() {
-		for range flags {
-			timesFlagged.Add(1)
-		}
-	}()
-}
-
-func (p Process) flagStop() { _ = p.Signal(flagSignal) }
-
-// StoppedFromOutside reports whether another process has ever begun to stop this keeper's tree.
-func StoppedFromOutside() bool {
-	if timesFlagged.Load() == 0 {
-		time.Sleep(5 * time.Millisecond) // for a signal that is on its way
-	}
-	return timesFlagged.Load() > 0
-}
-
-// OutsideStopGoesOn reports whether another process is still stopping this keeper's tree. If one
-// has begun to, it waits to find out, but not once done is closed.
-func OutsideStopGoesOn(done <-chan struct{}) bool {
-	if !StoppedFromOutside() {
-		return false
-	}
-	before := timesFlagged.Load()
-	return awaitFlag(done, func() bool { return timesFlagged.Load() > before })
-}
-
-// ForestallSuccess makes sure that no keeper among procs takes its command's exit for
-// success from now on.
-func ForestallSuccess(procs []Process) {
-	for _, p := range procs {
-		if p.keeper {
-			p.flagStop()
-		}
-	}
-}
-
+// macOS has no control groups.
 func (Marks) cgroupKill() string   { return "" }
 func (Marks) hasInCgroup(int) bool { return false }

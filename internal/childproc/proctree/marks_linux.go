@@ -26,7 +26,7 @@ const (
 
 func isMark(limit uint64) bool { return limit >= markFloor && limit < markCeiling }
 
-// ErrNoLimitMark is why marks are not Sticky.
+// ErrNoLimitMark says why a tree carries only its variable, and so is not [Marks.Sticky].
 var ErrNoLimitMark = errors.New("the limit on file locks can carry no mark: a sandbox forbids setting it, or `ulimit -Hx` is low")
 
 // takesMark reports whether this process's present limit can be replaced with a mark.
@@ -93,38 +93,38 @@ func (m Marks) Apply() error {
 	return nil
 }
 
-// remarking wraps a Lister for a stop. It gives the limit mark back to each process that has
-// shed it, as su makes its command do. Otherwise:
+// restoringMarks wraps a Lister for a stop. It puts the mark back in the limit of each process
+// that has lost it, as one that su starts has. Otherwise this could happen:
 //
 //  1. The stop finds such a process by its marked parent.
 //  2. The parent ends at TERM, and the process takes longer.
 //  3. Another scan finds nothing, and takes that for proof.
-func (m Marks) remarking(list Lister) Lister {
+func (m Marks) restoringMarks(list Lister) Lister {
 	if !m.Sticky {
 		return list
 	}
 	return func(known []Process, found func(Process)) ([]Process, error) {
 		tree, err := list(known, found)
 		for _, p := range tree {
-			m.remark(p)
+			m.restoreMark(p)
 		}
 		return tree, err
 	}
 }
 
-// remark leaves alone a process that has another tree's mark, or whose limit we may not set.
-func (m Marks) remark(p Process) {
+// restoreMark leaves alone a process that has another tree's mark, or whose limit we may not set.
+func (m Marks) restoreMark(p Process) {
 	var old unix.Rlimit
-	if unix.Prlimit(p.Pid, unix.RLIMIT_LOCKS, nil, &old) != nil || isMark(old.Cur) || old.Max <= m.ID || !p.hasItsPid() {
+	if unix.Prlimit(p.Pid, unix.RLIMIT_LOCKS, nil, &old) != nil || isMark(old.Cur) || old.Max <= m.ID || !p.stillHasItsPid() {
 		return
 	}
-	// A limit is set by pid alone, and a stranger that has just got this pid must not keep the mark.
-	if unix.Prlimit(p.Pid, unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: m.ID, Max: old.Max}, nil) == nil && !p.hasItsPid() {
+	// A limit can be set only by pid. If the pid has just gone to another process, undo the change.
+	if unix.Prlimit(p.Pid, unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: m.ID, Max: old.Max}, nil) == nil && !p.stillHasItsPid() {
 		_ = unix.Prlimit(p.Pid, unix.RLIMIT_LOCKS, &old, nil)
 	}
 }
 
-func (p Process) hasItsPid() bool {
+func (p Process) stillHasItsPid() bool {
 	stat, err := readStat(p.Pid)
 	return err == nil && stat.process().is(p)
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
+	"github.com/fencepost/fencepost/internal/sys/process"
 )
 
 // EndsWithKeeper reports whether the system ends a tree when its keeper dies.
@@ -61,10 +62,10 @@ func WithDescendants(roots, others []Process) []Process {
 	return tree
 }
 
-// lineage returns the pids of this process and its ancestors.
-func lineage() []int {
+// selfAndAncestors returns the pids of this process and its ancestors.
+func selfAndAncestors() []int {
 	pids := []int{os.Getpid()}
-	for pid := os.Getppid(); pid > 0 && !slices.Contains(pids, pid); pid = parentOf(pid) {
+	for pid := os.Getppid(); pid > 0 && !slices.Contains(pids, pid); pid = process.Parent(pid) {
 		pids = append(pids, pid)
 	}
 	return pids
@@ -86,7 +87,8 @@ func (p Process) withArgs(args []string) Process {
 	return p
 }
 
-// maskedPrefix starts the Machine of a tree that ran under a container's boot id.
+// maskedPrefix starts the Machine of a tree that ran in a container with a boot id of its own.
+// Such an id can change without a restart of the machine.
 const maskedPrefix = "masked:"
 
 func (m Marks) masked() bool { return strings.HasPrefix(m.Machine, maskedPrefix) }
@@ -104,8 +106,9 @@ func (m Marks) EndedByReboot(dir string) bool {
 	return machine != "" && machine == bootclock.MachineID() && bootclock.OnOwnDisk(dir) && m.BootIsOver()
 }
 
-// StoredIn returns the marks to store in dir. If this machine only borrows that
-// directory they name no machine, so that its owner cannot take them for its own.
+// StoredIn returns the marks to store in dir. If dir is shared with another machine, as by a
+// virtual machine's host, they name no machine. That machine may have the same id, and would take
+// our boot for an earlier one of its own.
 func (m Marks) StoredIn(dir string) Marks {
 	switch {
 	case bootclock.OnOwnDisk(dir):

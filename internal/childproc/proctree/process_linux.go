@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"strings"
-	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -36,11 +35,6 @@ func threadDirs(pid int) ([]string, error) {
 	return names, err
 }
 
-func parentOf(pid int) int {
-	stat, _ := readStat(pid)
-	return stat.Parent
-}
-
 // named replaces the kernel's short name with the command line, if it has one.
 func (p Process) named() Process {
 	data, _ := procfs.Read(p.Pid, "cmdline")
@@ -59,7 +53,7 @@ func Self() Process {
 // Find looks up a process that was recorded beside these marks.
 func (m Marks) Find(p Process) (Process, bool) {
 	stat, err := readStat(p.Pid)
-	if err != nil || stat.Dead || !stat.process().is(p) || m.nearby() != nil {
+	if err != nil || stat.Dead || !stat.process().is(p) || m.checkSamePids() != nil {
 		return Process{}, false
 	}
 	return stat.process().named(), true
@@ -69,18 +63,18 @@ func (m Marks) Find(p Process) (Process, bool) {
 // stopped it. It reports whether it did.
 func (m Marks) Resume(p Process) bool {
 	stat, _ := procfs.StatOf(p.Pid)
-	return stat.Stopped && m.nearby() == nil && p.Signal(syscall.SIGCONT) == nil
+	return stat.Stopped && m.checkSamePids() == nil && p.Signal(syscall.SIGCONT) == nil
 }
 
-// Signal reaches p and never a later process with its pid: the pidfd is opened first, so a
-// start time that still matches vouches for it. Without pidfds, package os goes by the pid.
+// Signal reaches p, and never a later process with its pid. It opens a pidfd first, and checks the
+// start time afterwards, so the pidfd must be p's. Without pidfds, package os goes by the pid.
 func (p Process) Signal(sig syscall.Signal) error {
 	handle, err := os.FindProcess(p.Pid)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = handle.Release() }()
-	if !p.hasItsPid() {
+	if !p.stillHasItsPid() {
 		return unix.ESRCH
 	}
 	return handle.Signal(sig)
@@ -111,71 +105,6 @@ func (p Process) IsWriting(path string) bool {
 		}
 	}
 	return false
-}
-
-// Whoever stops a tree from outside first flags the keepers in it, which would otherwise take
-// a polite exit for a success. A signal could be handled after that exit. So the flag is a
-// resource limit that Linux ignores: it is in place by the time the call returns.
-//
-// The flag is set again each time the tree is listed, about ten times a second. That lets a
-// keeper tell a stop that goes on from one that was interrupted.
-const (
-	flagLimit = unix.RLIMIT_RSS
-	flagSet   = 1 // no shell sets less than a KiB
-	flagSeen  = 2 // the keeper has seen it, and waits for it to be set again
-)
-
-func setFlag(pid int, value uint64) {
-	var limit unix.Rlimit
-	if unix.Prlimit(pid, flagLimit, nil, &limit) == nil {
-		limit.Cur = value
-		_ = unix.Prlimit(pid, flagLimit, &limit, nil)
-	}
-}
-
-// flagOf returns 0 if the limit cannot be read. A pid of 0 means this process.
-func flagOf(pid int) uint64 {
-	var limit unix.Rlimit
-	_ = unix.Prlimit(pid, flagLimit, nil, &limit)
-	return limit.Cur
-}
-
-func isFlagged(pid int) bool {
-	flag := flagOf(pid)
-	return flag == flagSet || flag == flagSeen
-}
-
-func (p Process) flagStop() { setFlag(p.Pid, flagSet) }
-
-// StoppedFromOutside reports whether another process has ever begun to stop this keeper's tree.
-func StoppedFromOutside() bool { return isFlagged(0) }
-
-// watchingFlag keeps one goroutine from resetting the flag that another waits for.
-var watchingFlag sync.Mutex
-
-// OutsideStopGoesOn reports whether another process is still stopping this keeper's tree. If one
-// has begun to, it waits to find out, but not once done is closed.
-func OutsideStopGoesOn(done <-chan struct{}) bool {
-	if !StoppedFromOutside() {
-		return false
-	}
-	watchingFlag.Lock()
-	defer watchingFlag.Unlock()
-	setFlag(0, flagSeen)
-	return awaitFlag(done, func() bool { return flagOf(0) == flagSet })
-}
-
-// ForestallSuccess makes sure that no keeper among procs takes its command's exit for a success
-// from now on. It kills one that it may not flag, as when their groups differ.
-func ForestallSuccess(procs []Process) {
-	for _, p := range procs {
-		if !p.keeper {
-			continue
-		}
-		if p.flagStop(); !isFlagged(p.Pid) {
-			_ = p.Signal(syscall.SIGKILL)
-		}
-	}
 }
 
 func vanished(err error) bool {

@@ -1,8 +1,18 @@
 // Package proctree finds and stops the processes of a tree: a command and all that it started.
 //
-// Every process of a tree carries its [Marks], which are also stored, so the tree can be found
-// by any process, even after its keeper has died. stop_unix.go says how a tree is stopped. Only
-// Linux has all of this; see each function for the other systems.
+// A tree's keeper is the process of ours that starts the command and waits for it. Every process of
+// the tree inherits its [Marks]. Those are also stored, so any process can scan for the tree, even
+// after the keeper has died.
+//
+//	stop_unix.go     how a tree is stopped
+//	marks_*.go       how a tree is marked
+//	scan_*.go        how any process finds it; carried_linux.go reads one process's marks
+//	sight_linux.go   when a scan that finds nothing is proof
+//	follow_*.go      how its own keeper finds it
+//	cgroup_linux.go  its control group
+//	stopflag_*.go    how a keeper learns that another process is stopping it
+//
+// Only Linux has all of this; see each function for the other systems.
 package proctree
 
 import (
@@ -21,7 +31,7 @@ type Marks struct {
 	// name of an environment variable and as its soft RLIMIT_LOCKS. On macOS it is
 	// the offset of a descriptor instead of that limit.
 	ID uint64 `json:"id,string"`
-	// Sticky is false if the tree carries only the variable, which `env -i` drops.
+	// Sticky says that the tree carries the limit too. The variable alone is lost at `env -i`.
 	Sticky bool `json:"sticky"`
 
 	Machine      string `json:"machine"`
@@ -35,7 +45,7 @@ type Marks struct {
 	// Cgroup is zero unless the command starts in a control group of its own.
 	Cgroup Cgroup `json:"cgroup,omitzero"`
 
-	// Roster is set by WithRoster, and only on macOS.
+	// Roster is the file in which a keeper on macOS lists the tree's processes. See WithRoster.
 	Roster string `json:"-"`
 }
 
@@ -86,6 +96,7 @@ func markVariable(id uint64) string {
 
 // A Process is one process of a tree.
 type Process struct {
+	// Pid is 0 in an entry that represents processes which cannot be listed.
 	Pid int `json:"pid"`
 	// Started tells this process from a later one with the same pid.
 	Started uint64 `json:"started,string"`
@@ -116,7 +127,7 @@ func Describe(procs []Process) string {
 	const most = 8
 	var names []string
 	for _, p := range procs[:min(len(procs), most)] {
-		if p.Pid == 0 { // it stands for several
+		if p.Pid == 0 {
 			names = append(names, p.Command)
 		} else {
 			names = append(names, fmt.Sprintf("pid %d (%s)", p.Pid, p.Command))

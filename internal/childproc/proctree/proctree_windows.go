@@ -62,8 +62,8 @@ func Self() Process { return Process{Pid: os.Getpid()} }
 // Resume reaches nobody: no signal stops a process on Windows.
 func (Marks) Resume(Process) bool { return false }
 
-// ForestallSuccess has no keeper to reach, since no scan finds one.
-func ForestallSuccess([]Process) {}
+// FlagKeepers has no keeper to reach, since no scan finds one.
+func FlagKeepers([]Process) {}
 
 // WithRoster returns m: only on macOS does a keeper list its tree in a file.
 func (m Marks) WithRoster(string) Marks { return m }

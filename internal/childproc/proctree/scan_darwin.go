@@ -28,7 +28,7 @@ func (m Marks) newScan() *scan { return &scan{marks: m, group: syscall.Getpgrp()
 
 // list is a Lister.
 func (s *scan) list(known []Process, found func(Process)) ([]Process, error) {
-	tree := announce(s.search(known), found)
+	tree := reportFound(s.search(known), found)
 	switch {
 	case len(tree) > 0:
 		return tree, nil
@@ -40,8 +40,8 @@ func (s *scan) list(known []Process, found func(Process)) ([]Process, error) {
 	return nil, ErrNoneFound
 }
 
-// announce names each process, and calls found with it.
-func announce(tree []Process, found func(Process)) []Process {
+// reportFound names each process, and calls found with it.
+func reportFound(tree []Process, found func(Process)) []Process {
 	for i, p := range tree {
 		tree[i] = p.named()
 		found(tree[i])
@@ -151,11 +151,6 @@ func (p Process) row() (xnu.Process, bool) {
 func (p Process) named() Process {
 	args, _, _ := xnu.Arguments(p.Pid)
 	return p.withArgs(args)
-}
-
-func parentOf(pid int) int {
-	row, _ := xnu.Find(pid)
-	return row.Parent
 }
 
 // Self describes this process.

@@ -23,7 +23,8 @@ type scan struct {
 	marks    Marks
 	reader   markReader
 	unmarked map[int]Process
-	// hasCgroups is false where /proc tells of none, and a missing file would pass for an exit.
+	// hasCgroups is false on a kernel without /proc/PID/cgroup. Reading that missing file would
+	// make every process look as if it had just ended.
 	hasCgroups bool
 	lastPid    int // the last one that the kernel had handed out when we asked, or 0
 
@@ -39,21 +40,22 @@ func (m Marks) newScan() *scan {
 	return &scan{hasCgroups: err == nil, marks: m, reader: newMarkReader(m.ID), unmarked: map[int]Process{}}
 }
 
-// list is a Lister.
+// list is a Lister. An empty tree comes with a nil error only if that is proof.
 func (s *scan) list(known []Process, found func(Process)) ([]Process, error) {
-	elsewhere := s.marks.inSight()
-	// A boot id can differ on one kernel or be hidden, and then the marked processes are right here.
-	if elsewhere != nil && (s.marks.fromThisBoot() || pidNamespace() == "") {
-		return s.marks.unseenInCgroup(elsewhere), elsewhere
+	outOfSight := s.marks.checkVisible()
+	// Search even if the tree seems to be from another boot: a container can replace or hide the
+	// boot id, and the marked processes may be running on this very kernel.
+	if outOfSight != nil && (s.marks.fromThisBoot() || pidNamespace() == "") {
+		return s.marks.unseenInCgroup(outOfSight), outOfSight
 	}
 	tree, err := s.search(known, found)
 	if err != nil || len(tree) > 0 {
 		return tree, err
 	}
-	if unseen := s.marks.unseenInCgroup(elsewhere); unseen != nil {
-		return unseen, elsewhere
+	if unseen := s.marks.unseenInCgroup(outOfSight); unseen != nil {
+		return unseen, outOfSight
 	}
-	return nil, cmp.Or(elsewhere, s.marks.conclusive())
+	return nil, cmp.Or(outOfSight, s.marks.checkScanIsProof())
 }
 
 // search is list without the question whether the tree can be seen from here.
@@ -64,8 +66,9 @@ func (s *scan) search(known []Process, found func(Process)) ([]Process, error) {
 			return tree, err
 		}
 	}
-	// Only a sweep that remembers nothing proves anything. It trusts that pids rise
-	// while it runs, so it is repeated if they may have wrapped around.
+	// A pid that was remembered as unmarked may have gone to a process of the tree since. So before
+	// we report an empty tree, we forget them and look at every process again. The same can happen
+	// during that sweep if the pids wrap around, and then it is repeated.
 	for range 2 {
 		clear(s.unmarked)
 		first := lastPid()
@@ -80,6 +83,7 @@ func (s *scan) search(known []Process, found func(Process)) ([]Process, error) {
 	return nil, nil
 }
 
+// sweep returns the marked processes and their descendants.
 func (s *scan) sweep() ([]Process, error) {
 	s.members, s.dead = map[int]Process{}, map[int]bool{}
 	if err := s.findMarked(); err != nil {
@@ -103,7 +107,7 @@ func (s *scan) sweep() ([]Process, error) {
 //  2. A forks B and exits.
 //  3. We look at A and find it gone. B is in no listing that we have.
 //
-// So it lists again until all that a listing adds could be looked at alive.
+// So it lists again, until no process of a listing has ended before it could be looked at.
 func (s *scan) findMarked() error {
 	const mostListings = 2000
 	s.followForks()
@@ -158,8 +162,8 @@ func (s *scan) followForks() {
 	}
 }
 
-// look files a process under members, unmarked or dead, unless it is there already.
-// It returns nil only if the process was alive to be looked at, or had been filed before.
+// look adds a process to members, unmarked or dead, unless it is in one of them already. It
+// returns nil only if the process was alive to be looked at, or had been added before.
 func (s *scan) look(pid int) error {
 	_, member := s.members[pid]
 	_, unmarked := s.unmarked[pid]
@@ -168,7 +172,7 @@ func (s *scan) look(pid int) error {
 	}
 	stat, err := readStat(pid)
 	switch {
-	case errors.Is(err, fs.ErrPermission): // conclusive reports a /proc that hides
+	case errors.Is(err, fs.ErrPermission): // a /proc that hides processes fails checkScanIsProof
 		return nil
 	case err != nil:
 		return err
@@ -202,6 +206,7 @@ func (s *scan) look(pid int) error {
 	return nil
 }
 
+// add makes p a member.
 func (s *scan) add(p Process) Process {
 	p = p.named()
 	s.found(p)

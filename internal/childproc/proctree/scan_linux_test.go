@@ -53,8 +53,8 @@ func headless([]string) error {
 func startMarked(t *testing.T, command ...string) (Marks, *testhelpers.Child) {
 	t.Helper()
 	marks := NewMarks()
-	if err := marks.conclusive(); err != nil {
-		t.Skip(err)
+	if err := marks.checkScanIsProof(); err != nil {
+		testhelpers.Missing(t, "a scan that is proof: "+err.Error())
 	}
 	child := testhelpers.Start(t, "wear", append([]string{fmt.Sprint(marks.ID)}, command...)...)
 	child.Expect("ready")

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
 	"strings"
 
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
@@ -20,7 +19,7 @@ const firstPIDNamespace = "pid:[4026531836]"
 
 var errMaskedBoot = errors.New("it ran under another boot id, and the one here is a container's, which does not show a restart; use this store from outside the container")
 
-// ErrForeignProc is why marks have no PIDNamespace.
+// ErrForeignProc says why a tree's [Marks.PIDNamespace] could not be recorded.
 var ErrForeignProc = errors.New("/proc is missing, or shows another PID namespace")
 
 func machineAndBoot() (machine, boot string) {
@@ -38,15 +37,15 @@ func (m Marks) fromThisBoot() bool {
 
 // pidNamespace is empty if /proc is missing or shows another namespace's pids.
 func pidNamespace() string {
-	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
+	if !procfs.ShowsOurPids() {
 		return ""
 	}
 	name, _ := os.Readlink("/proc/self/ns/pid")
 	return name
 }
 
-// nearby returns nil if the tree's pids mean here what they meant there.
-func (m Marks) nearby() error {
+// checkSamePids returns nil if the tree's pids mean here what they meant there.
+func (m Marks) checkSamePids() error {
 	switch boot, masked := bootclock.BootID(); {
 	case m.fromAnotherBoot() && masked && !m.masked():
 		// ErrOutOfSight would allow a weaker proof, but outside the container a real one can be had.
@@ -63,24 +62,24 @@ func (m Marks) nearby() error {
 	return nil
 }
 
-// seenFromAbove reports whether a scan from here covers the tree, whichever PID namespace
+// visibleFromFirstNamespace reports whether a scan from here covers the tree, whichever PID namespace
 // it ran in. Only the kernel's first namespace is known to contain every other. From any
 // other, a sibling namespace that is alive looks just like a nested one that has ended.
-func (m Marks) seenFromAbove() bool {
+func (m Marks) visibleFromFirstNamespace() bool {
 	_, masked := bootclock.BootID()
 	return !masked && m.fromThisBoot() && pidNamespace() == firstPIDNamespace
 }
 
-// inSight returns nil if every process of the tree's PID namespace has a pid here.
-func (m Marks) inSight() error {
-	if err := m.nearby(); err != nil && !m.seenFromAbove() {
+// checkVisible returns nil if every process of the tree's PID namespace has a pid here.
+func (m Marks) checkVisible() error {
+	if err := m.checkSamePids(); err != nil && !m.visibleFromFirstNamespace() {
 		return err
 	}
 	return nil
 }
 
-// conclusive returns nil if a scan that finds nothing means there is nothing.
-func (m Marks) conclusive() error {
+// checkScanIsProof returns nil if a scan that finds nothing means there is nothing.
+func (m Marks) checkScanIsProof() error {
 	if !m.Sticky {
 		return fmt.Errorf("%w: where it ran, %w", ErrOutOfSight, ErrNoLimitMark)
 	}
@@ -95,7 +94,7 @@ func CheckProc() error {
 	if pidNamespace() == "" {
 		return ErrForeignProc
 	}
-	return Marks{Sticky: true}.conclusive()
+	return Marks{Sticky: true}.checkScanIsProof()
 }
 
 // BootIsOver reports whether the tree ran under another boot id, and nothing here
@@ -107,7 +106,7 @@ func (m Marks) BootIsOver() bool {
 		return false
 	}
 	here := pidNamespace()
-	seesItsProcesses := here != "" && (here == m.PIDNamespace || here == firstPIDNamespace) && m.conclusive() == nil
+	seesItsProcesses := here != "" && (here == m.PIDNamespace || here == firstPIDNamespace) && m.checkScanIsProof() == nil
 	if m.masked() && !seesItsProcesses {
 		return false // the container may be running beside us
 	}
@@ -122,7 +121,7 @@ func (m Marks) BootIsOver() bool {
 // name of one that has ended to a later one, so an init that is younger than member is
 // another namespace's, whatever its name.
 func (m Marks) CheckNamespaceEnded(member Process) error {
-	if err := cmp.Or(m.inSight(), m.conclusive()); err != nil {
+	if err := cmp.Or(m.checkVisible(), m.checkScanIsProof()); err != nil {
 		return err
 	}
 	if m.PIDNamespace == "" || member.Started == 0 {

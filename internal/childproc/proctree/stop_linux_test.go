@@ -25,7 +25,7 @@ func TestAKillFreezesEachProcessAsItIsFoundAndEndsItOnlyAfterTheSearch(t *testin
 		})
 		return alive, err
 	}}
-	require.NoError(t, s.kill())
+	require.NoError(t, s.freezeAndKill())
 	require.Equal(t, 2, searches, "only a search that finds nothing new may be the last")
 	child.Wait()
 }

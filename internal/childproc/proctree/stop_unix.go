@@ -10,18 +10,26 @@ import (
 	"time"
 )
 
-// This file is how a tree is stopped, whether by its own keeper or by another process:
+// This file is how a tree is stopped on Linux and macOS. (Windows ends the tree's job object.)
 //
-//  1. List the tree.
-//  2. Flag each keeper in it, so that none takes an exit with 0 for a success.
-//  3. Send TERM and CONT to the other processes, and wait for the grace.
-//  4. Freeze what is left with STOP, until a search finds nothing new. Then send KILL, and
-//     kill the tree's control group, which also reaches what we cannot see or may not signal.
-//  5. Give the keepers two seconds to record how their commands ended, and kill them too.
+// A tree is a command and all that it has started. Its keeper is the process of ours that started
+// the command, and that records how it ended. A command that runs fencepost again has further
+// keepers in its tree. A stop goes like this:
 //
-// The tree is listed again after each pause, and the stop ends as soon as nothing is left. This
-// process and its ancestors are never signalled. Who stops a tree decides only how it is listed:
-// a keeper walks its descendants (see [Follower]), and anybody else scans for the marks.
+//  1. List the tree. Its own keeper walks its descendants (see [Follower]). Any other process scans
+//     the machine for the tree's [Marks]: a variable, a resource limit, and a control group.
+//  2. Set the stop flag on each keeper. A command may exit with 0 when it gets TERM, and the flag
+//     keeps its keeper from recording that as a success.
+//  3. Send TERM to every process but the keepers, and CONT, so that a suspended one can act on it.
+//     Then wait for the grace period.
+//  4. Freeze what is left with STOP, and list again until nothing new is found, so that no process
+//     can escape by forking. Send KILL to them all. Also kill the tree's control group, if it has
+//     one, which reaches the processes that we cannot see or may not signal.
+//  5. Give the keepers two seconds to record how their commands ended, and then kill them too.
+//
+// The tree is listed again after each short pause, and the stop ends as soon as it is empty. If a
+// process outlasts KILL by ten seconds, the stop gives up and returns it. This process and its
+// ancestors are never signalled, and neither is a later process that has been given the same pid.
 
 const (
 	shortestPause = 500 * time.Microsecond
@@ -33,8 +41,8 @@ const (
 	KillTime = 10 * time.Second
 )
 
-// Stop ends the tree, and returns the processes that it could not end. If there are none, the
-// error is that of Survivors.
+// Stop ends the tree from outside, and returns the processes that it could not end. If it returns
+// none and no error, the tree is proven gone, as by [Marks.Survivors].
 func (m Marks) Stop(grace time.Duration) ([]Process, error) {
 	left, err := Stop{List: m.newScan().list, Marks: m, Ask: syscall.SIGTERM, Grace: grace}.Run()
 	if err != nil && m.BootIsOver() {
@@ -53,57 +61,53 @@ type Stop struct {
 	Grace time.Duration
 }
 
-// Run returns the processes that remain: this one and its ancestors, and those that refuse or
-// outlast the signals.
+// Run takes the five steps. It returns the processes that remain: this one and its ancestors if
+// they are in the tree, those that we may not signal, and those that outlast KILL.
 func (how Stop) Run() ([]Process, error) {
-	s := stopper{list: how.Marks.remarking(how.List), marks: how.Marks, spared: lineage()}
-	asked := map[int]Process{}
-	killAt, lastWork := time.Now().Add(how.Grace), time.Now()
+	s := stopper{list: how.Marks.restoringMarks(how.List), marks: how.Marks, spared: selfAndAncestors(), asked: map[int]Process{}}
+	graceEnds, workLastSeen := time.Now().Add(how.Grace), time.Now()
 	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
+		// Even with no grace, the processes are asked to end before they are killed.
+		killing := len(s.asked) > 0 && time.Now().After(graceEnds)
 		var err error
-		killing := len(asked) > 0 && time.Now().After(killAt)
 		if killing {
-			err = s.kill()
+			err = s.freezeAndKill() // steps 1 and 4
 		} else {
-			s.alive, err = s.list(s.alive, ignore)
+			s.alive, err = s.list(s.alive, ignore) // step 1
 		}
 		if err != nil {
 			return nil, err
 		}
-		work, keepers := s.sort()
+		work, keepers := s.targets()
 		for _, p := range keepers {
-			p.flagStop()
+			p.setStopFlag() // step 2
 		}
-		if len(work)+len(keepers) == 0 || killing && time.Since(killAt) > KillTime {
+		if len(work)+len(keepers) == 0 || killing && time.Since(graceEnds) > KillTime {
 			return s.alive, nil
 		}
 
-		// The keeper of a nested tree is in the control group, and gets its time first.
-		isNested := func(p Process) bool { return how.Marks.hasInCgroup(p.Pid) }
-		if killing && (time.Since(killAt) > keeperExitTime && len(work) > 0 || !slices.ContainsFunc(keepers, isNested)) {
-			s.killCgroup()
+		if killing {
+			// Killing the control group would also kill the keeper of a nested tree, which is in it.
+			// So that is put off, unless the other processes have outlasted KILL for too long.
+			hasNestedKeeper := slices.ContainsFunc(keepers, func(p Process) bool { return s.marks.hasInCgroup(p.Pid) })
+			if !hasNestedKeeper || len(work) > 0 && time.Since(graceEnds) > keeperExitTime {
+				s.killCgroup()
+			}
+		} else {
+			s.askToEnd(how.Ask, work) // step 3
 		}
-		switch {
+
+		switch onlyKeepersFor := time.Since(workLastSeen); {
 		case len(work) > 0:
-			lastWork = time.Now()
-		case time.Since(lastWork) > keeperExitTime+KillTime:
+			workLastSeen = time.Now()
+		case onlyKeepersFor > keeperExitTime+KillTime:
 			return s.alive, nil
-		case time.Since(lastWork) > keeperExitTime:
-			s.send(syscall.SIGKILL, keepers...)
+		case onlyKeepersFor > keeperExitTime:
+			s.send(syscall.SIGKILL, keepers...) // step 5
 		}
-		// A process that appears while one that was asked still lives may be its clean-up, and
-		// is left to finish. For the same reason TERM goes out only after a whole search.
-		if !killing && !slices.ContainsFunc(work, func(p Process) bool { return p.is(asked[p.Pid]) }) {
-			for _, p := range work {
-				asked[p.Pid] = p
-			}
-			if how.Ask != 0 {
-				s.send(how.Ask, work...)
-			}
-			s.send(syscall.SIGCONT, work...)
-		}
-		s.send(syscall.SIGCONT, keepers...)
-		if left := time.Until(killAt); !killing && left < pause {
+		s.send(syscall.SIGCONT, keepers...) // a suspended keeper could record nothing
+
+		if left := time.Until(graceEnds); !killing && left < pause {
 			time.Sleep(max(left, shortestPause))
 			pause = shortestPause
 		} else {
@@ -112,13 +116,13 @@ func (how Stop) Run() ([]Process, error) {
 	}
 }
 
-// Kill ends the tree but for its own keeper, with no TERM. It freezes the processes that are
-// known before it searches for the rest, so they stop at once however long that takes.
+// Kill is step 4 alone, for when there is no time for a grace period. It freezes the processes that
+// are known before it searches for the rest, so they stop at once however long the search takes.
 func (m Marks) Kill(known []Process) {
-	s := stopper{list: m.newScan().list, marks: m, alive: known, spared: lineage()}
-	work, _ := s.sort()
+	s := stopper{list: m.newScan().list, marks: m, alive: known, spared: selfAndAncestors()}
+	work, _ := s.targets()
 	s.send(syscall.SIGSTOP, work...)
-	_ = s.kill()
+	_ = s.freezeAndKill()
 	s.send(syscall.SIGKILL, work...) // even if the search has failed
 	s.killCgroup()
 }
@@ -127,14 +131,31 @@ func (m Marks) Kill(known []Process) {
 type stopper struct {
 	list   Lister
 	marks  Marks
-	alive  []Process
-	spared []int // this process, its ancestors, and those that we may not signal
+	alive  []Process       // the latest listing
+	asked  map[int]Process // those that have been asked to end, by pid
+	spared []int           // this process, its ancestors, and those that we may not signal
 }
 
-// kill freezes each process the moment it is found, and searches until it finds no
-// new one. Only then does it send KILL. A frozen process starts no successor, does
-// not see its neighbours die, and remains the parent by which its children are found.
-func (s *stopper) kill() (err error) {
+// askToEnd sends sig, unless that is 0, and CONT. It sends nothing while a process that was asked
+// before still lives: a process that has appeared since may be its clean-up, which must be left to
+// finish. For the same reason it takes a whole listing, and does not signal each process as found.
+func (s *stopper) askToEnd(sig syscall.Signal, work []Process) {
+	if slices.ContainsFunc(work, func(p Process) bool { return p.is(s.asked[p.Pid]) }) {
+		return
+	}
+	for _, p := range work {
+		s.asked[p.Pid] = p
+	}
+	if sig != 0 {
+		s.send(sig, work...)
+	}
+	s.send(syscall.SIGCONT, work...)
+}
+
+// freezeAndKill freezes each process the moment it is found, and searches until it finds no new
+// one. Only then does it send KILL. A frozen process cannot fork, cannot react to the death of
+// another, and remains the parent by which its unmarked children are found.
+func (s *stopper) freezeAndKill() (err error) {
 	// A process that we may not signal could keep the search going for ever.
 	const mostSearches = 16
 	frozen := map[int]Process{}
@@ -143,10 +164,10 @@ func (s *stopper) kill() (err error) {
 		s.alive, err = s.list(s.alive, func(p Process) {
 			switch {
 			case slices.Contains(s.spared, p.Pid), p.is(frozen[p.Pid]):
-			case p.init: // nothing in its namespace can outrun this
+			case p.init: // of an isolated tree; the kernel then kills all in its PID namespace
 				s.send(syscall.SIGKILL, p)
 			case p.keeper:
-				p.flagStop()
+				p.setStopFlag()
 			default:
 				s.send(syscall.SIGSTOP, p)
 				frozen[p.Pid], grew = p, true
@@ -159,14 +180,15 @@ func (s *stopper) kill() (err error) {
 	return err
 }
 
+// killCgroup has the kernel kill every process in the tree's control group, if we may ask that.
 func (s *stopper) killCgroup() {
 	if path := s.marks.cgroupKill(); path != "" {
 		_ = os.WriteFile(path, []byte("1"), 0) // the next listing shows what it has done
 	}
 }
 
-// sort splits the processes that we may signal into keepers and the rest.
-func (s *stopper) sort() (work, keepers []Process) {
+// targets splits the processes that we may signal into the keepers and the rest, their work.
+func (s *stopper) targets() (work, keepers []Process) {
 	for _, p := range s.alive {
 		switch {
 		case slices.Contains(s.spared, p.Pid):
@@ -179,7 +201,8 @@ func (s *stopper) sort() (work, keepers []Process) {
 	return work, keepers
 }
 
-// send gives up on a process that we may not signal, unless killCgroup will reach it.
+// send signals each process. One that we may not signal is spared from then on, so that the stop
+// does not wait for it, unless killCgroup will reach it.
 func (s *stopper) send(sig syscall.Signal, procs ...Process) {
 	for _, p := range procs {
 		if errors.Is(p.Signal(sig), syscall.EPERM) && (!s.marks.hasInCgroup(p.Pid) || s.marks.cgroupKill() == "") {
@@ -196,9 +219,9 @@ func (m Marks) Signal(sig syscall.Signal, skipGroup int) {
 // Signal sends sig once to each listed process but the keepers, and reports whether there was
 // one. skipGroup, unless it is 0, is a process group that has had the signal already.
 func (list Lister) Signal(sig syscall.Signal, skipGroup int) (found bool) {
-	s := stopper{spared: lineage()}
+	s := stopper{spared: selfAndAncestors()}
 	s.alive, _ = list(nil, ignore)
-	work, _ := s.sort()
+	work, _ := s.targets()
 	work = slices.DeleteFunc(work, func(p Process) bool { return InGroup(p.Pid, skipGroup) })
 	s.send(sig, work...)
 	return len(work) > 0
@@ -213,9 +236,10 @@ func InGroup(pid, group int) bool {
 	return err == nil && own == group
 }
 
-// awaitFlag is for a keeper that waits for another process to flag its stop once more. It
-// reports whether that happens within a second, and before done is closed.
-func awaitFlag(done <-chan struct{}, flagged func() bool) bool {
+// awaitStopFlag is for a keeper whose stop flag has been set. A stop sets the flag again at every
+// listing, so the keeper can tell a stop that goes on from one that was interrupted. It reports
+// whether setAgain becomes true within a second, and before done is closed.
+func awaitStopFlag(done <-chan struct{}, setAgain func() bool) bool {
 	// Counting the pauses, unlike a deadline, allows for a machine that stalls.
 	const pause = 10 * time.Millisecond
 	for range time.Second / pause {
@@ -224,7 +248,7 @@ func awaitFlag(done <-chan struct{}, flagged func() bool) bool {
 			return false
 		case <-time.After(pause):
 		}
-		if flagged() {
+		if setAgain() {
 			return true
 		}
 	}

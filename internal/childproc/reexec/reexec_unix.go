@@ -38,7 +38,7 @@ func (c *Child) Resume() { c.Signal(syscall.SIGCONT) }
 func (c *Child) Wait() (succeeded bool) {
 	defer c.reaped.Store(true)
 	for {
-		// No other error may pass for its end.
+		// Any error but ECHILD says nothing about the child, so the wait is repeated.
 		var status syscall.WaitStatus
 		if _, err := syscall.Wait4(c.Pid, &status, 0, nil); err == nil || errors.Is(err, syscall.ECHILD) {
 			return err == nil && status.Exited() && status.ExitStatus() == 0

@@ -1,5 +1,6 @@
 // Package signals catches the signals that a wrapper receives on its command's behalf, and
-// tells those that a terminal has sent to the command too from those that must be forwarded.
+// tells those that a terminal has sent to the command too from those that must be forwarded. A
+// wrapper is the process that the user starts, such as `fencepost run`.
 package signals
 
 import (

@@ -119,9 +119,10 @@ func followJobControl(forward chan<- os.Signal) {
 	}()
 }
 
-// stopSelf takes the default action of TSTP, unless a CONT has come since the TSTP that
-// was caught. The signal is raised first and held back: continued then knows of each
-// earlier CONT, and a later one makes the kernel discard it.
+// stopSelf suspends this process as TSTP does by default, unless a CONT has come since the TSTP
+// that was caught. To miss no CONT, it raises TSTP while that is blocked, and only then asks
+// continued. An earlier CONT has been caught by then, and a later one makes the kernel discard the
+// pending TSTP.
 func stopSelf(continued func() bool) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()

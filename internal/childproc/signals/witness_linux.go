@@ -15,7 +15,8 @@ import (
 // A terminal signals a whole process group, so the command has Ctrl-C already, whereas an
 // INT that kill sends to the wrapper must be forwarded. Go does not say who sent a signal.
 // So a wrapper that has a terminal keeps an idle process in its group, the witness, and
-// asks whether that got the signal too. The kernel signals the newest member first.
+// asks whether that got the signal too. The kernel signals the newest member of a group first, so
+// the witness has the signal by the time the wrapper asks.
 
 const (
 	// witnessRole is the witness's whole command line, which `pkill fencepost` must not match.
@@ -55,7 +56,8 @@ func startWitness() (stop func()) {
 	witness.Lock()
 	defer witness.Unlock()
 	witness.socket = os.NewFile(uintptr(ends[0]), "witness")
-	// It would end by itself, but an outer wrapper might first take it for a leftover.
+	// The witness would end by itself after us, but an outer wrapper might first see it, and report
+	// it as a process that we left running.
 	return func() {
 		process.Signal(unix.SIGKILL)
 		process.Wait()

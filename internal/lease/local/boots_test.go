@@ -27,7 +27,7 @@ type sharedStore struct {
 func newSharedStore(t *testing.T) sharedStore {
 	dir := testhelpers.TempDir(t)
 	if !bootclock.OnOwnDisk(dir) {
-		t.Skip("this test needs a local file system")
+		testhelpers.Missing(t, "a local file system")
 	}
 	return sharedStore{t, dir}
 }
@@ -109,7 +109,7 @@ func TestAnotherMachinesLeasesRunOutByTheDate(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			if name == "another machine id" && bootclock.MachineID() == "" {
-				t.Skip("this test needs a machine id")
+				testhelpers.Missing(t, "a machine id")
 			}
 			s := newSharedStore(t)
 			theirs := s.kernel("theirs", day)
@@ -138,7 +138,7 @@ func TestASegmentsDateCountsUnlessItIsThatOfACopy(t *testing.T) {
 
 func TestACopyFromAnotherMachineOpensInAContainerToo(t *testing.T) {
 	if bootclock.MachineID() == "" {
-		t.Skip("this test needs a machine id")
+		testhelpers.Missing(t, "a machine id")
 	}
 	s := newSharedStore(t)
 	s.granted(s.kernel("theirs", time.Minute))

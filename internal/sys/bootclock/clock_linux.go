@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/fencepost/fencepost/internal/sys/procfs"
 )
 
 // System returns this machine's clock.
@@ -33,7 +35,9 @@ func BootID() (id string, masked bool) {
 	masked = unix.Fstatfs(fd, &volume) == nil && volume.Type != unix.PROC_SUPER_MAGIC ||
 		// Another of the kernel's files, such as random/uuid, may be mounted there.
 		unix.Statx(fd, "", unix.AT_EMPTY_PATH, 0, &file) == nil && file.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
-	return strings.TrimSpace(readShort(fd)), masked
+	var buf [128]byte
+	n, _ := unix.Read(fd, buf[:])
+	return strings.TrimSpace(string(buf[:max(n, 0)])), masked
 }
 
 // MachineID returns the name that this machine keeps from boot to boot, or "".
@@ -76,18 +80,8 @@ func namespaceOffset(offsets string) time.Duration {
 	return 0
 }
 
-// readFile returns a short file, or "". It skips package os, which would start the poller.
+// readFile returns "" for a file that cannot be read.
 func readFile(path string) string {
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return ""
-	}
-	defer func() { _ = unix.Close(fd) }()
-	return readShort(fd)
-}
-
-func readShort(fd int) string {
-	var buf [128]byte
-	n, _ := unix.Read(fd, buf[:])
-	return string(buf[:max(n, 0)])
+	data, _ := procfs.ReadFile(path)
+	return string(data)
 }

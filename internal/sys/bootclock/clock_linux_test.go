@@ -28,7 +28,7 @@ func TestEveryProcessReadsTheSameClock(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			program := testhelpers.Need(t, wrapper[0])
 			if exec.Command(program, append(wrapper[1:], "true")...).Run() != nil {
-				t.Skip("this kernel allows no time namespace")
+				testhelpers.Missing(t, "time namespaces")
 			}
 			clock := System()
 			before := clock.Now()

@@ -1,5 +1,6 @@
 //go:build unix
 
+// Package dirsync makes the creation and removal of a directory's entries durable.
 package dirsync
 
 import (

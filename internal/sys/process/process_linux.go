@@ -3,7 +3,6 @@ package process
 import (
 	"errors"
 	"os"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -33,8 +32,8 @@ func inspect(pid int) (started uint64, _ life) {
 	if errors.Is(unix.Kill(pid, 0), unix.ESRCH) {
 		return 0, dead
 	}
-	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
-		return 0, unknown // this /proc is another namespace's
+	if !procfs.ShowsOurPids() {
+		return 0, unknown
 	}
 	switch stat, err := procfs.StatOf(pid); {
 	case err != nil:

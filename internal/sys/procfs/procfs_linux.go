@@ -3,6 +3,7 @@ package procfs
 import (
 	"errors"
 	"io/fs"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -38,6 +39,12 @@ func ReadFile(path string) ([]byte, error) {
 			data = data[:len(data)+n]
 		}
 	}
+}
+
+// ShowsOurPids is false if /proc is missing, or was mounted for another PID namespace.
+func ShowsOurPids() bool {
+	self, _ := os.Readlink("/proc/self")
+	return self == strconv.Itoa(os.Getpid())
 }
 
 // HidesProcesses reports whether /proc may keep some processes from this one. With the mount

@@ -6,7 +6,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -51,13 +50,9 @@ func (v version) start(line string, args ...string) *testhelpers.Child {
 // finish closes the child's stdin, requires an exit status, and returns its stdout.
 func (v version) finish(status int, c *testhelpers.Child) string {
 	v.t.Helper()
-	c.CloseStdin()
-	var lines []string
-	for line, ok := c.Next(); ok; line, ok = c.Next() {
-		lines = append(lines, line)
-	}
-	require.Equal(v.t, status, c.Wait(), "stdout: %q\nstderr: %s", lines, c.Stderr())
-	return strings.Join(lines, "\n")
+	stdout, got := c.Finish()
+	require.Equal(v.t, status, got, "stdout: %s\nstderr: %s", stdout, c.Stderr())
+	return stdout
 }
 
 // run is start and finish.
@@ -85,24 +80,9 @@ func (v version) startJob(line string) job {
 	v.t.Helper()
 	c := v.start(line, "--", "sh", "-c", `trap 'exit 0' TERM; echo $PPID $$ $FENCEPOST_TOKEN; read _; exit 0`)
 	words := append(strings.Fields(c.Line()), "")
-	j := job{c, v.adopt(words[0]), v.adopt(words[1]), words[2]}
+	j := job{c, testhelpers.Adopt(v.t, words[0]), testhelpers.Adopt(v.t, words[1]), words[2]}
 	testhelpers.AwaitAsleep(v.t, j.pid)
 	return j
-}
-
-// adopt ends a process that the test caused when the test ends.
-func (v version) adopt(word string) int {
-	v.t.Helper()
-	pid, err := strconv.Atoi(word)
-	require.NoError(v.t, err)
-	// The handle stays with this process, even if its pid is used again.
-	p, err := os.FindProcess(pid)
-	require.NoError(v.t, err)
-	v.t.Cleanup(func() {
-		_ = p.Kill()
-		_ = p.Release()
-	})
-	return pid
 }
 
 // orphan kills the wrapper and the keeper, and gives neither a chance to react.

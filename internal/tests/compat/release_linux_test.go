@@ -3,6 +3,7 @@ package compat
 import (
 	"archive/zip"
 	"bytes"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -27,13 +28,10 @@ var building sync.Mutex
 // it is built once and kept in the user's cache directory.
 func release(t *testing.T, commit string) string {
 	t.Helper()
-	for _, program := range []string{"git", "go"} {
-		if _, err := exec.LookPath(program); err != nil {
-			t.Skipf("this test needs %s, to build the release", program)
-		}
-	}
+	testhelpers.Need(t, "git")
+	testhelpers.Need(t, "go")
 	if out, err := git("cat-file", "-e", commit+"^{commit}").CombinedOutput(); err != nil {
-		t.Skipf("this test needs commit %s in git history: %s", commit, out)
+		testhelpers.Missing(t, fmt.Sprintf("commit %s in git history: %s", commit, out))
 	}
 
 	building.Lock()

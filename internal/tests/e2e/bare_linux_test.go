@@ -202,7 +202,7 @@ func eachWayToStart(t *testing.T, test func(t *testing.T, b *box, wrap string)) 
 		t.Run(wrap, func(t *testing.T) {
 			b := newBox(t)
 			if r := b.run(wrap + " -- true"); r.status != 0 {
-				t.Skip(r.stderr)
+				testhelpers.Missing(t, wrap+": "+r.stderr)
 			}
 			test(t, b, wrap)
 		})

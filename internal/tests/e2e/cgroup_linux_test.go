@@ -42,7 +42,7 @@ func (b *box) withoutCgroups() *box { return b.through("no-cgroups.sh", noCgroup
 func newCgroupBox(t *testing.T) (_ *box, parent string) {
 	b := newBox(t)
 	if parent = testhelpers.Cgroup(t); parent == "" || os.Geteuid() != 0 {
-		t.Skip("this test needs root, and control groups of version 2")
+		testhelpers.Missing(t, "root, and control groups of version 2")
 	}
 	return b.startingIn(parent), parent
 }

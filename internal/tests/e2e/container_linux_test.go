@@ -20,14 +20,14 @@ func (b *box) withReadOnly(dir string) *box {
 func (b *box) inBubblewrap(flags ...string) *box {
 	words := append([]string{testhelpers.Need(b.t, "bwrap"), "--dev-bind", "/", "/", "--unshare-pid", "--die-with-parent"}, flags...)
 	if out, err := exec.Command(words[0], append(words[1:], "true")...).CombinedOutput(); err != nil {
-		b.t.Skipf("this test needs namespaces, which this system refuses: %s", out)
+		testhelpers.Missing(b.t, "namespaces, which this system refuses: "+string(out))
 	}
 	return b.through("bwrap.sh", words...)
 }
 
 func needFirstPIDNamespace(t *testing.T) {
 	if name, _ := os.Readlink("/proc/self/ns/pid"); name != "pid:[4026531836]" {
-		t.Skip("this test must run outside every container")
+		testhelpers.Missing(t, "to run outside every container")
 	}
 }
 
@@ -86,7 +86,7 @@ func TestAttemptsWorkOnBindfs(t *testing.T) {
 	bindfs, unmount := testhelpers.Need(t, "bindfs"), testhelpers.Need(t, "fusermount3")
 	direct, mounted := b.in("direct").dir, b.in("mounted").dir
 	if exec.Command(bindfs, "--no-allow-other", direct, mounted).Run() != nil {
-		t.Skip("this user cannot mount FUSE file systems")
+		testhelpers.Missing(t, "the right to mount FUSE file systems")
 	}
 	t.Cleanup(func() { require.NoError(t, exec.Command(unmount, "-uz", mounted).Run()) })
 	beneath := b.with("FENCEPOST_STORE=" + direct + "/store")

@@ -94,7 +94,7 @@ func TestRunOnEtcdEndsItsCommandWhoeverElseIsLost(t *testing.T) {
 	t.Run("the keeper and the wrapper, under --isolate", func(t *testing.T) {
 		b, _ := newEtcdBox(t)
 		if r := b.run(run + " --isolate -- true"); r.status != 0 {
-			t.Skip(r.stderr)
+			testhelpers.Missing(t, "--isolate: "+r.stderr)
 		}
 		holder := b.start(run+" --isolate --", testhelpers.Need(t, "flock"), "busy", "sh", "-c", "echo ready; sleep 600")
 		holder.Expect("ready")

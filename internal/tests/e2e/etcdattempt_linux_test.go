@@ -56,9 +56,11 @@ var attemptsOnEtcd = map[string]func(t *testing.T, ann, bob *box){
 		require.Len(t, dirs, 2)
 	},
 	"the keeper sends the verdict of a controller that was killed": func(t *testing.T, ann, bob *box) {
-		for flags, proof := range map[string]string{" --": "tree", " --isolate --": "namespace"} {
-			if ann.run("attempt run"+flags+" true").status != 0 && proof == "namespace" {
-				continue // this machine cannot isolate
+		for _, proof := range []string{"tree", "namespace"} {
+			flags := " --"
+			if proof == "namespace" {
+				flags = " --isolate --"
+				namespaceUser(t, false)
 			}
 			controller := ann.start(runJobOnEtcd+flags, sh("echo ready; read line")...)
 			controller.Expect("ready")
@@ -109,7 +111,7 @@ var attemptsOnEtcd = map[string]func(t *testing.T, ann, bob *box){
 	},
 	"an isolated command is gone before it expires, though every supervisor is frozen": func(t *testing.T, ann, bob *box) {
 		if r := ann.run("attempt run --isolate -- true"); r.status != 0 {
-			t.Skip(r.stderr)
+			testhelpers.Missing(t, "--isolate: "+r.stderr)
 		}
 		owner := ann.start(runJobOnEtcd+" --expire 3s --isolate --", testhelpers.Need(t, "flock"), "busy", "sh", "-c", "echo ready; sleep 600")
 		owner.Expect("ready")
@@ -129,7 +131,7 @@ func awaitScans(t *testing.T, wrapper *testhelpers.Child) {
 		require.False(t, wrapper.Exited(), "the wrapper has given up")
 		counts, err := os.ReadFile("/proc/" + strconv.Itoa(wrapper.Pid()) + "/io")
 		if err != nil {
-			t.Skip("this kernel counts no reads: ", err)
+			testhelpers.Missing(t, "a kernel that counts reads: "+err.Error())
 		}
 		_, rest, _ := strings.Cut(string(counts), "syscr:")
 		_, err = fmt.Sscan(rest, &n)

@@ -46,9 +46,7 @@ func TestOnEtcdASuccessorWithAnotherDirectoryAtTheSamePathStopsWhatIsLeft(t *tes
 }
 
 func TestOnEtcdAUserWhoCannotStopWhatIsLeftIsRefused(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Skip("this test needs root, to be several users")
-	}
+	testhelpers.NeedRoot(t, "to be several users")
 	root, _, _ := restorable(t)
 	root.script("chmod 755 . && mkdir -m 777 other").ok()
 	other := root.with("XDG_STATE_HOME=" + root.path("other"))

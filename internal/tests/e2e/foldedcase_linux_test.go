@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"os"
 	"strings"
 	"testing"
 
@@ -12,9 +11,7 @@ import (
 
 func TestRunIDIsRefusedByNameWhereTheVolumeTakesItForAnother(t *testing.T) {
 	b := newBox(t)
-	if os.Geteuid() != 0 {
-		t.Skip("this test needs root, to mount a volume")
-	}
+	testhelpers.NeedRoot(t, "to mount a volume")
 	testhelpers.Need(t, "mkfs.exfat")
 	testhelpers.Need(t, "mount.exfat-fuse")
 	// exFAT folds case as APFS does. It has no hard links, so it can hold a run but no record.
@@ -31,7 +28,7 @@ func TestRunIDIsRefusedByNameWhereTheVolumeTakesItForAnother(t *testing.T) {
 		ls disk/store/attempts/Build/1`)
 	out := b.finish(testhelpers.StartCmd(t, b.command(words[0], words[1:]...))).exits(0).stdout
 	if out == "refused" {
-		t.Skip("this test needs a loop device and FUSE, which this system refuses")
+		testhelpers.Missing(t, "a loop device and FUSE, which this system refuses")
 	}
 	require.Equal(t, []string{"1", "1", "1", "0"}, strings.Fields(out))
 }

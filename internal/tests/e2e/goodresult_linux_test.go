@@ -172,7 +172,7 @@ func (b *box) accessUnder(path string) string {
 }
 
 func TestANewResultHasTheAccessThatItWouldHaveGotInItsPlace(t *testing.T) {
-	needRoot(t)
+	testhelpers.NeedRoot(t, "to act as another user")
 	t.Parallel()
 	for name, setUp := range map[string]string{
 		"a default list":                 "setfacl -d -m u:4343:-,g:4344:rx,o::- site",
@@ -194,7 +194,7 @@ func TestANewResultHasTheAccessThatItWouldHaveGotInItsPlace(t *testing.T) {
 }
 
 func TestTheEntriesOfADirectoryGetWhatTheOldOnePassedOn(t *testing.T) {
-	needRoot(t)
+	testhelpers.NeedRoot(t, "to act as another user")
 	b := newBox(t).withAttributes()
 	makes := makesTree["a directory"]
 	b.script(`set -e result; mkdir result; chgrp 4344 result; chmod 2750 result; setfacl -d -m u:4343:- result; ` + makes).ok()
@@ -222,7 +222,7 @@ func TestPublishingAHardLinkChangesNoOtherFile(t *testing.T) {
 }
 
 func TestAPublicationSaysThatTheOwnerIsLost(t *testing.T) {
-	needRoot(t)
+	testhelpers.NeedRoot(t, "to act as another user")
 	b := newBox(t)
 	b.script(fmt.Sprintf("echo old >result; chown %d .", otherUser)).ok()
 	const publish = "fencepost " + publishResult + ` -- sh -c 'echo new >"$FENCEPOST_OUTPUT"'`

@@ -119,7 +119,7 @@ func unshare(t *testing.T, flags string) []string {
 		words = append(words, "--map-root-user")
 	}
 	if out, err := exec.Command(words[0], append(words[1:], "true")...).CombinedOutput(); err != nil {
-		t.Skipf("this test needs namespaces, which this system refuses: %s", out)
+		testhelpers.Missing(t, "namespaces, which this system refuses: "+string(out))
 	}
 	return words
 }

@@ -91,12 +91,8 @@ type result struct {
 
 func (b *box) finish(c *testhelpers.Child) result {
 	b.t.Helper()
-	c.CloseStdin()
-	var lines []string
-	for line, ok := c.Next(); ok; line, ok = c.Next() {
-		lines = append(lines, line)
-	}
-	return result{b.t, c.Wait(), strings.Join(lines, "\n"), c.Stderr()}
+	stdout, status := c.Finish()
+	return result{b.t, status, stdout, c.Stderr()}
 }
 
 // run is start, with an empty stdin, until the end.
@@ -162,16 +158,7 @@ func (b *box) greet(c *testhelpers.Child) worker {
 // adopt sees to it that a process which this test caused does not outlive it.
 func (b *box) adopt(pid string) int {
 	b.t.Helper()
-	n, err := strconv.Atoi(pid)
-	require.NoError(b.t, err)
-	// The handle stays with this process, even if its pid is used again.
-	if p, err := os.FindProcess(n); err == nil {
-		b.t.Cleanup(func() {
-			_ = p.Kill()
-			_ = p.Release()
-		})
-	}
-	return n
+	return testhelpers.Adopt(b.t, pid)
 }
 
 var roles = map[string]testhelpers.Role{

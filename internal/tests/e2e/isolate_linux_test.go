@@ -23,7 +23,7 @@ const isolatedJob, isolatedRun = "attempt run --run-id job --isolate", "run --lo
 var shedder = []string{"bash", "-c", `(ulimit -Sx unlimited; exec 100<&-; exec env -i setsid sh -c 'echo ready; exec sleep 600') & echo ready; read _`}
 
 // namespaceUser returns the attributes that run a command as an ordinary user, or nil to
-// stay this one. It skips the test if that user can have no namespace.
+// stay this one. It calls Missing if that user can have no namespace.
 func namespaceUser(t *testing.T, ordinary bool) (as *syscall.SysProcAttr) {
 	if ordinary && os.Geteuid() == 0 {
 		as = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 4403, Gid: 4403}}
@@ -31,7 +31,7 @@ func namespaceUser(t *testing.T, ordinary bool) (as *syscall.SysProcAttr) {
 	probe := exec.Command(testhelpers.Need(t, "unshare"), "--map-root-user", "--pid", "--fork", "--mount-proc", "true")
 	probe.SysProcAttr = as
 	if out, err := probe.CombinedOutput(); err != nil {
-		t.Skipf("this test needs namespaces, which this system refuses: %s", out)
+		testhelpers.Missing(t, "namespaces, which this system refuses: "+string(out))
 	}
 	return as
 }
@@ -120,7 +120,7 @@ func TestNamespaceProofWaitsForTheInitsExitAndNotItsLock(t *testing.T) {
 	// As the command's tracer, this test decides when that is.
 	runtime.LockOSThread()
 	if err := unix.PtraceSeize(f.pid); err != nil {
-		t.Skipf("this test needs ptrace: %v", err)
+		testhelpers.Missing(t, fmt.Sprintf("ptrace: %v", err))
 	}
 	f.orphan(t)
 	awaitEnd(t, f.pid)

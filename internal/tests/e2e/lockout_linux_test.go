@@ -26,9 +26,7 @@ const membersGroup = 4400
 var echoEpoch = sh("echo $FENCEPOST_EPOCH")
 
 func newBoxOfMembers(t *testing.T) (b *box, ann, bob member) {
-	if os.Geteuid() != 0 {
-		t.Skip("this test needs root, to be several users")
-	}
+	testhelpers.NeedRoot(t, "to be several users")
 	b = newBox(t)
 	require.NoError(t, os.Chmod(b.dir, 0o755))
 	return b, member{b, 65534, 65534}, member{b, 4402, 4402}

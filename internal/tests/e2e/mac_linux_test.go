@@ -230,7 +230,7 @@ func TestMacProvesARestartThoughTheDeviceNumberChanges(t *testing.T) {
 	first := boot("first", "", `exec fencepost attempt run --run-id job -- sh -c '`+announce+`exec fencepost run --lock job --ttl 1s -- sh read.sh'`)
 	device := first.Line()
 	if _, err := os.Stat("/etc/machine-id"); err != nil || device == "refused" {
-		t.Skip("this test needs overlay mounts, and /etc/machine-id")
+		testhelpers.Missing(t, "overlay mounts, and /etc/machine-id")
 	}
 	outer, inner := b.greet(first), b.greet(first)
 	all := []int{first.Pid(), outer.keeper, outer.pid, inner.keeper, inner.pid}
@@ -245,7 +245,7 @@ func TestMacProvesARestartThoughTheDeviceNumberChanges(t *testing.T) {
 	second := boot("second", `until mount -t tmpfs spare spare && [ "$(stat -c %d spare)" -ge `+device+` ]; do :; done`,
 		`until fencepost status >/dev/null 2>&1; do sleep 0.05; done; fencepost run --lock job --strict -- true; fencepost attempt recover job --strict --json`)
 	if second.Line() == device {
-		t.Skip("the device number came back")
+		t.Skip("the device number came back, which depends on what other tests unmount meanwhile")
 	}
 	r := decode[[]report](b.finish(second).exits(0))[0]
 	r.requireSettled(t, "interrupted", "reboot")

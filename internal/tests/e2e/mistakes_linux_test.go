@@ -39,7 +39,7 @@ func TestAnEmptyPipeEmptiesNoFile(t *testing.T) {
 }
 
 func TestWriteSaysThatTheOwnerIsLost(t *testing.T) {
-	needRoot(t)
+	testhelpers.NeedRoot(t, "to act as another user")
 	b := newBox(t)
 	b.script(fmt.Sprintf("echo old >f; chmod 666 f; chown %d .", otherUser)).ok()
 	const write = `echo new | fencepost run --file f -- sh -c 'fencepost write --json --file f "$FENCEPOST_TOKEN"'`

@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"hash/crc32"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -30,13 +29,11 @@ func newOldMount(t *testing.T) oldMount {
 		b.in(dir)
 	}
 	b = b.with("FENCEPOST_STORE=" + b.path("merged/store"))
-	if os.Geteuid() != 0 {
-		t.Skip("this test needs root, to see into the namespaces of other tests")
-	}
+	testhelpers.NeedRoot(t, "to see into the namespaces of other tests")
 	words := slices.Concat(noCgroups(t), unshare(t, "--mount"), sh(mountOverlay+`echo mounted; while read -r line; do eval "$line"; done; kill -9 $container $worker`))
 	shell := testhelpers.StartCmd(t, b.command(words[0], words[1:]...))
 	if line, _ := shell.Next(); line != "mounted" {
-		t.Skipf("this test needs an overlay, which this system refuses: %s", shell.Stderr())
+		testhelpers.Missing(t, "an overlay, which this system refuses: "+shell.Stderr())
 	}
 	shell.Send(`setpriv --pdeathsig KILL unshare --pid --fork --kill-child --mount-proc ` +
 		`fencepost attempt run --run-id job -- sh -c 'echo "$FENCEPOST_FENCE" >fence.json; echo ready; exec sleep 600' & container=$!`)

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"os"
 	"strings"
@@ -11,26 +12,26 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/fencepost/fencepost/attempt"
-	"github.com/fencepost/fencepost/internal/sys/landlock"
+	"github.com/fencepost/fencepost/internal/childproc/confine"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
 const sandboxedJob, sandboxedRun = "attempt run --run-id job --sandbox", "run --lock job --sandbox"
 
 func newSandboxBox(t *testing.T) *box {
-	if err := landlock.Check(); err != nil {
-		t.Skip(err)
+	if err := confine.CheckSandbox(); err != nil {
+		testhelpers.Missing(t, "Landlock: "+err.Error())
 	}
 	b := newBox(t)
 	if strings.HasPrefix(b.dir, "/dev/shm/") {
-		t.Skip("this test needs a TMPDIR outside /dev/shm, where a sandbox can always write")
+		testhelpers.Missing(t, "a TMPDIR outside /dev/shm, where a sandbox can always write")
 	}
 	return b
 }
 
 func needLandlockVersion(t *testing.T, least uintptr) {
 	if version, _, _ := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); version < least {
-		t.Skipf("this test needs version %d of Landlock", least)
+		testhelpers.Missing(t, fmt.Sprintf("version %d of Landlock", least))
 	}
 }
 

@@ -81,7 +81,7 @@ func (b *box) through(name string, words ...string) *box {
 // refusing returns a box whose fencepost runs under a seccomp filter.
 func (b *box) refusing(names string) *box {
 	if out, err := b.command(role("refusing")[0], role("refusing", names, testhelpers.Need(b.t, "true"))[1:]...).CombinedOutput(); err != nil {
-		b.t.Skipf("this test needs a seccomp filter, which this system refuses: %s", out)
+		testhelpers.Missing(b.t, "a seccomp filter, which this system refuses: "+string(out))
 	}
 	return b.through(names+".sh", role("refusing", names)...)
 }

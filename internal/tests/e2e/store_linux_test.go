@@ -58,7 +58,7 @@ var storeChanges = map[string]struct {
 func TestWorkStaysExclusiveWhateverAppearsAroundIt(t *testing.T) {
 	t.Parallel()
 	for name, c := range storeChanges {
-		if c.rare && testhelpers.Size(0, 1) == 0 {
+		if c.rare && !testhelpers.Full() {
 			continue
 		}
 		t.Run(name, func(t *testing.T) {
@@ -213,7 +213,7 @@ func TestADefaultStoreIsNamedWhenItIsMadeOrEmpty(t *testing.T) {
 }
 
 func TestAPermissionErrorNamesTheStore(t *testing.T) {
-	needRoot(t)
+	testhelpers.NeedRoot(t, "to act as another user")
 	b := newSearchingBox(t)
 	b.in("closed").run("claim --lock db").exits(0)
 	b.script("git init -q repo; chmod 755 . closed repo").ok()
@@ -228,7 +228,7 @@ func TestAPermissionErrorNamesTheStore(t *testing.T) {
 }
 
 func TestAnotherUsersEntryInASharedDirectoryIsPassedOver(t *testing.T) {
-	needRoot(t)
+	testhelpers.NeedRoot(t, "to act as another user")
 	t.Parallel()
 	for _, plant := range []string{"mkdir .fencepost", "mkdir .git", "git init -q", "git init -q --bare", "echo nonsense > .git", "ln -s /var .fencepost"} {
 		t.Run(plant, func(t *testing.T) {
@@ -242,7 +242,7 @@ func TestAnotherUsersEntryInASharedDirectoryIsPassedOver(t *testing.T) {
 }
 
 func TestRootInAUsersProjectFindsThatUsersStore(t *testing.T) {
-	needRoot(t)
+	testhelpers.NeedRoot(t, "to act as another user")
 	b := newSearchingBox(t)
 	require.NoError(t, os.Chmod(b.dir, 0o777|os.ModeSticky))
 	b.scriptAsOther("mkdir sub && fencepost claim --lock db --ttl 1h").exits(0)
@@ -250,7 +250,7 @@ func TestRootInAUsersProjectFindsThatUsersStore(t *testing.T) {
 }
 
 func TestAStoreThatRootMakesIsTheProjectOwners(t *testing.T) {
-	needRoot(t)
+	testhelpers.NeedRoot(t, "to act as another user")
 	t.Parallel()
 	for _, verb := range []string{"claim --lock x", "run --lock x -- true"} {
 		t.Run(verb, func(t *testing.T) {

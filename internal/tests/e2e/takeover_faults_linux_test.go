@@ -34,7 +34,7 @@ func (b *box) bindStore(options ...string) (mount string, server *testhelpers.Ch
 		return server.Exited() || unix.Statfs(mount, &fs) == nil && fs.Type == unix.FUSE_SUPER_MAGIC
 	})
 	if server.Exited() {
-		b.t.Skipf("this test needs a FUSE mount, which this system refuses: %s", server.Stderr())
+		testhelpers.Missing(b.t, "a FUSE mount, which this system refuses: "+server.Stderr())
 	}
 	return mount, server
 }

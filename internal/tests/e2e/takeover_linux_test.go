@@ -80,9 +80,7 @@ func TestKeeperChecksItsTokenAfterItRecordsItsTree(t *testing.T) {
 }
 
 func TestAnotherUsersTreeIsReportedAndNotStopped(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Skip("this test needs root, to be two users")
-	}
+	testhelpers.NeedRoot(t, "to be two users")
 	b := newBox(t)
 	const nobody = 65534
 	require.NoError(t, os.Chown(b.in("store").dir, nobody, nobody))

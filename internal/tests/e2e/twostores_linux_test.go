@@ -129,7 +129,7 @@ func (b *box) inGVisor(script string) result {
 	b.t.Helper()
 	words := []string{testhelpers.Need(b.t, "runsc"), "--root", testhelpers.TempDir(b.t), "--network=none", "--ignore-cgroups", "do", "-force-overlay=false", "sh", "-c"}
 	if out, err := b.command(words[0], append(words[1:], "true")...).CombinedOutput(); err != nil {
-		b.t.Skipf("this test needs a gVisor sandbox, which this system refuses: %s", out)
+		testhelpers.Missing(b.t, "a gVisor sandbox, which this system refuses: "+string(out))
 	}
 	return b.finish(testhelpers.StartCmd(b.t, b.command(words[0], append(words[1:], script)...)))
 }

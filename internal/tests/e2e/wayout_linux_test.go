@@ -163,9 +163,7 @@ func TestProcessOneKeepsItsHoldOnATreeThatItCannotSee(t *testing.T) {
 
 func TestAProcThatHidesProcessesGivesNoScan(t *testing.T) {
 	b := newBox(t)
-	if os.Geteuid() != 0 {
-		t.Skip("this test needs root")
-	}
+	testhelpers.NeedRoot(t, "to mount")
 	// Process 1 is the same user's, and so is not hidden.
 	r := b.inContainer(`mount -o remount,hidepid=2 /proc || exit 9
 		exec ` + testhelpers.Need(t, "setpriv") + ` --bounding-set -sys_ptrace sh -c '
@@ -177,9 +175,7 @@ func TestAProcThatHidesProcessesGivesNoScan(t *testing.T) {
 // ext4 keeps blocks for root, and more for itself, so its counts do not say whether root can write.
 func TestAPurgeFreesTheLogThatHasFilledAnExt4Volume(t *testing.T) {
 	b := newBox(t)
-	if os.Geteuid() != 0 {
-		t.Skip("this test needs root")
-	}
+	testhelpers.NeedRoot(t, "to mount")
 	b.in("store")
 	r := b.inContainer(`truncate -s 32M image && ` + testhelpers.Need(t, "mkfs.ext4") + ` -q -b 4096 image && mount -o loop image store || exit 9
 		fencepost attempt run --run-id job --log -- cat /dev/zero >/dev/null
@@ -187,7 +183,7 @@ func TestAPurgeFreesTheLogThatHasFilledAnExt4Volume(t *testing.T) {
 		fencepost attempt run --run-id job -- echo too early; [ $? = 1 ] || exit 8
 		fencepost attempt gc --purge >/dev/null && fencepost attempt run --run-id job -- echo ran`)
 	if r.status == 9 {
-		t.Skip("this test needs a loop device: " + r.stderr)
+		testhelpers.Missing(t, "a loop device: "+r.stderr)
 	}
 	require.Equal(t, "ran", r.exits(0, "attempt gc --purge").stdout)
 }

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -14,13 +13,6 @@ import (
 
 // otherUser owns nothing but what a test gives it.
 const otherUser = 4242
-
-func needRoot(t *testing.T) {
-	t.Helper()
-	if os.Geteuid() != 0 {
-		t.Skip("this test needs root, to act as two users")
-	}
-}
 
 // scriptAsOther is script as otherUser, who has no other group.
 func (b *box) scriptAsOther(text string) result {
@@ -35,7 +27,7 @@ func (b *box) withAttributes() *box {
 	testhelpers.Need(b.t, "setfacl")
 	testhelpers.Need(b.t, "setfattr")
 	if r := b.script("touch probe && setfacl -m u:4343:r probe && setfattr -n user.a -v b probe"); r.status != 0 {
-		b.t.Skipf("this test needs access lists and extended attributes: %s", r.stderr)
+		testhelpers.Missing(b.t, "access lists and extended attributes: "+r.stderr)
 	}
 	return b
 }
@@ -66,7 +58,7 @@ func TestWriteKeepsWhoMayUseTheFile(t *testing.T) {
 }
 
 func TestWriteGivesNewContentNoPrivilege(t *testing.T) {
-	needRoot(t)
+	testhelpers.NeedRoot(t, "to act as another user")
 	b := newBox(t).withAttributes()
 	b.script("set -e; echo old > f; chown 4343:4344 f; chmod 6755 f; setfattr -n user.a -v b f\n" +
 		"setfattr -n security.capability -v 0x0100000200200000000000000000000000000000 f").ok()
@@ -75,7 +67,7 @@ func TestWriteGivesNewContentNoPrivilege(t *testing.T) {
 }
 
 func TestWriteThatCannotKeepTheGroupLetsNobodyIn(t *testing.T) {
-	needRoot(t)
+	testhelpers.NeedRoot(t, "to act as another user")
 	t.Parallel()
 	for old, want := range map[string]string{
 		"u::rw,g::rw,o::-":                          "user::rw- group::--- other::---",
@@ -94,7 +86,7 @@ func TestWriteThatCannotKeepTheGroupLetsNobodyIn(t *testing.T) {
 }
 
 func TestWriteKeepsTheListOfAFileThatItCannotRead(t *testing.T) {
-	needRoot(t)
+	testhelpers.NeedRoot(t, "to act as another user")
 	b := newBox(t).withAttributes()
 	before := b.script(fmt.Sprintf("set -e; echo old > f; chown %d:%[1]d . f; setfattr -n user.a -v b f; setfacl --set u::w,u:4343:r,g::-,o::- f; getfacl -n f", otherUser)).ok()
 	b.scriptAsOther(replaceF).ok()

@@ -1,4 +1,4 @@
-package landlock
+package confine
 
 import (
 	"errors"
@@ -9,6 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 )
+
+// A sandbox is made with Landlock. One thread is restricted, and the command is forked from it, so
+// the keeper stays free. The usual library, go-landlock, can only restrict a whole process.
 
 // The versions of Landlock's interface that added what this package uses.
 const (
@@ -29,9 +32,9 @@ const (
 	nowhere = unix.LANDLOCK_ACCESS_FS_MAKE_CHAR | unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK
 )
 
-// Check returns nil if this kernel can stop every way of changing a file's content.
+// CheckSandbox returns nil if this kernel can stop every way of changing a file's content.
 // Otherwise the error matches [errors.ErrUnsupported].
-func Check() error {
+func CheckSandbox() error {
 	_, err := restrictions(kernelVersion())
 	return err
 }
@@ -61,14 +64,14 @@ func restrictions(version int, errno unix.Errno) (refused unix.LandlockRulesetAt
 	return refused, nil
 }
 
-// Rules list the places that stay writable.
-type Rules struct {
+// A ruleset lists the places that stay writable.
+type ruleset struct {
 	fd      int
 	refused uint64
 }
 
-// New returns rules that allow no write. The caller must close them.
-func New() (*Rules, error) {
+// newRuleset returns rules that allow no write. The caller must close them.
+func newRuleset() (*ruleset, error) {
 	refused, err := restrictions(kernelVersion())
 	if err != nil {
 		return nil, err
@@ -77,14 +80,14 @@ func New() (*Rules, error) {
 	if errno != 0 {
 		return nil, os.NewSyscallError("landlock_create_ruleset", errno)
 	}
-	return &Rules{int(fd), refused.Handled_access_fs}, nil
+	return &ruleset{int(fd), refused.Handled_access_fs}, nil
 }
 
-// Close frees the rules. It lifts no restriction.
-func (r *Rules) Close() { _ = unix.Close(r.fd) }
+// close frees the rules. It lifts no restriction.
+func (r *ruleset) close() { _ = unix.Close(r.fd) }
 
-// AllowPath allows writes to the file that path leads to, or to all beneath that directory.
-func (r *Rules) AllowPath(path string) error {
+// allowPath allows writes to the file that path leads to, or to all beneath that directory.
+func (r *ruleset) allowPath(path string) error {
 	// Closing any other kind of descriptor would drop this process's locks on the file.
 	fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err == nil {
@@ -97,9 +100,9 @@ func (r *Rules) AllowPath(path string) error {
 	return nil
 }
 
-// AllowReopening lets a file that is open for writing be opened again, as through
+// allowReopening lets a file that is open for writing be opened again, as through
 // /dev/stdout. It does nothing for any other descriptor.
-func (r *Rules) AllowReopening(fd int) error {
+func (r *ruleset) allowReopening(fd int) error {
 	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
 	if err != nil || flags&unix.O_ACCMODE == unix.O_RDONLY {
 		return os.NewSyscallError("fcntl", err)
@@ -111,7 +114,7 @@ func (r *Rules) AllowReopening(fd int) error {
 	return nil
 }
 
-func (r *Rules) allow(fd int) error {
+func (r *ruleset) allow(fd int) error {
 	var stat unix.Stat_t
 	if err := unix.Fstat(fd, &stat); err != nil {
 		return err
@@ -127,12 +130,12 @@ func (r *Rules) allow(fd int) error {
 	return nil
 }
 
-// RestrictThread binds the calling thread for good, and every process that it starts. The
+// restrictThread binds the calling thread for good, and every process that it starts. The
 // caller must be locked to that thread, and must never unlock it.
 //
 // It refuses the main thread. A signal to a process is checked against that one, so the
 // children could signal their parent.
-func (r *Rules) RestrictThread() error {
+func (r *ruleset) restrictThread() error {
 	if unix.Gettid() == unix.Getpid() {
 		return errors.New("the main thread cannot start a sandbox")
 	}

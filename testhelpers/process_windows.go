@@ -1,6 +1,13 @@
 package testhelpers
 
-import "golang.org/x/sys/windows"
+import (
+	"testing"
+
+	"golang.org/x/sys/windows"
+)
+
+// AwaitAsleep has nothing to wait for on Windows, where no test signals a shell.
+func AwaitAsleep(testing.TB, int) {}
 
 // UnderWine reports whether this Windows program runs under Wine.
 func UnderWine() bool {

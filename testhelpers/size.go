@@ -12,12 +12,23 @@ import (
 	"pgregory.net/rapid"
 )
 
+// Full reports whether this is the full suite, as under `make test-full`, and not the quick one.
+func Full() bool { return os.Getenv("FENCEPOST_TEST_FULL") != "" }
+
+// Size picks how much work a test does in the quick suite and in the full one.
+func Size(quick, full int) int {
+	if Full() {
+		return full
+	}
+	return quick
+}
+
 // seed is drawn once, so that one number repeats a package's whole run.
 var seed = sync.OnceValues(func() (uint64, error) {
 	if given := os.Getenv("FENCEPOST_TEST_SEED"); given != "" {
 		return strconv.ParseUint(given, 10, 64)
 	}
-	if Size(0, 1) == 0 {
+	if !Full() {
 		return 1, nil
 	}
 	return rand.Uint64N(1<<53) + 1, nil
@@ -42,7 +53,7 @@ func Property(t *testing.T, property func(*rapid.T)) {
 	n := Seed(t)
 	rapidDefaults.Do(func() {
 		defaults := map[string]string{"rapid.seed": strconv.FormatUint(n, 10), "rapid.nofailfile": "true"}
-		if Size(0, 1) == 1 {
+		if Full() {
 			defaults["rapid.checks"] = "5000"
 		}
 		flag.Visit(func(f *flag.Flag) { delete(defaults, f.Name) })

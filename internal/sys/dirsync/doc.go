@@ -1,2 +1,0 @@
-// Package dirsync makes the creation and removal of a directory's entries durable.
-package dirsync
