@@ -139,11 +139,12 @@ func start(t *testing.T, command keeper.Command, job task) *run {
 	return r
 }
 
-// pid reads a line that the command prints.
+// pid reads a pid that the command prints, and waits until that process can act on a signal.
 func (r *run) pid() (pid int) {
 	r.t.Helper()
 	_, err := fmt.Fscanln(r.stdout, &pid)
 	require.NoError(r.t, err)
+	testhelpers.AwaitAsleep(r.t, pid)
 	return pid
 }
 
