@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/fencepost/fencepost/internal/childproc/confine"
+	"github.com/fencepost/fencepost/internal/childproc/signals"
 	"github.com/fencepost/fencepost/internal/keeper"
 )
 
@@ -28,6 +29,18 @@ func describe(cmd *exec.Cmd, opts Options) (keeper.Command, error) {
 		Path: cmd.Path, Args: cmd.Args, Dir: cmd.Dir,
 		Timeout: opts.Timeout, Grace: opts.grace(), Linger: orDefault(opts.Linger, keeper.ByKind), Signals: opts.Signals,
 	}
+	// A job that shares our process group gets our Ctrl-C, and its `kill 0` reaches us. That is
+	// right only if it needs our terminal, or if this whole process is its wrapper.
+	stdin, _ := cmd.Stdin.(*os.File)
+	command.OwnSession = !signals.StandsIn() && !signals.IsTerminal(stdin)
+	if command.Credential, err = userOf(cmd); err != nil {
+		return keeper.Command{}, err
+	}
+	if opts.Keeper != "" {
+		if command.Keeper, err = exec.LookPath(opts.Keeper); err != nil {
+			return keeper.Command{}, fmt.Errorf("%w: the keeper: %w", ErrInvalidInput, err)
+		}
+	}
 	if len(cmd.Args) == 0 {
 		command.Args = []string{cmd.Path}
 	}
@@ -40,6 +53,24 @@ func describe(cmd *exec.Cmd, opts Options) (keeper.Command, error) {
 	return command, err
 }
 
+// userOf returns the user that cmd is to run as, or nil.
+func userOf(cmd *exec.Cmd) (*confine.Credential, error) {
+	if cmd.SysProcAttr == nil {
+		return nil, nil
+	}
+	user, ok := confine.CredentialIn(*cmd.SysProcAttr)
+	if !ok {
+		return nil, fmt.Errorf("%w: of the command's SysProcAttr, only Credential can be honoured", ErrInvalidInput)
+	}
+	if err := user.Check(); err != nil || user == nil || cmd.Dir == "" {
+		return user, err
+	}
+	if err := user.CheckAccess(cmd.Dir); err != nil {
+		return nil, fmt.Errorf("%w: the command's Dir: %w", ErrInvalidInput, err)
+	}
+	return user, nil
+}
+
 // checkCommand refuses whatever in cmd cannot be honoured.
 func checkCommand(cmd *exec.Cmd, opts Options) error {
 	hasNUL := func(s string) bool { return strings.ContainsRune(s, 0) }
@@ -50,8 +81,6 @@ func checkCommand(cmd *exec.Cmd, opts Options) error {
 		return cmd.Err
 	case cmd.Process != nil:
 		return errors.New("the command has been started already")
-	case cmd.SysProcAttr != nil && !reflect.ValueOf(*cmd.SysProcAttr).IsZero():
-		return errors.New("the command's SysProcAttr cannot be honoured")
 	case cmd.Cancel != nil:
 		return errors.New("the command's Cancel cannot be honoured; use exec.Command, not CommandContext, and give Run the context")
 	case cmd.WaitDelay != 0:

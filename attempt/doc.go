@@ -6,6 +6,9 @@
 //	...
 //	report, err := store.Run(ctx, "build", exec.Command("make"), attempt.Options{})
 //
+// [Store.Start] and [Store.Attach] return a [Job] instead, which a service can signal, stop
+// and wait for, also after it has restarted.
+//
 // A job with an id is a run, and its attempts are numbered by epoch. The store is the
 // one that the fencepost command uses, so each recovers the other's attempts. No
 // fencepost binary is needed. The package installs no signal handler, prints nothing,
@@ -19,11 +22,10 @@
 // init function takes that process over and never returns, so main does not run in it.
 //
 // Some initialization does run there first: that of the packages which this one
-// imports, and of any other that Go happens to initialize earlier. Go goes by import
-// path, among the packages whose own imports are done. A package that imports this one,
-// directly or not, never runs there. So keep work with side effects, such as opening a
-// port or reading standard input, in main. The keeper has your program's environment
-// and directory, and the command's streams.
+// imports, and of any other that Go happens to initialize earlier. It cannot change the job: the
+// command's streams, directory, environment and umask are passed apart from the keeper's own, and
+// a start fails if the keeper is not ready within ten seconds. If an init function must not run
+// twice at all, as when it opens a port, set Options.Keeper.
 //
 // Arguments alone cannot make a program a keeper, and a program that is set-user-id or
 // set-group-id never becomes one: there [Store.Run] fails with [errors.ErrUnsupported].
@@ -33,8 +35,8 @@
 //
 //   - Work that the command hands to a process outside its tree, such as a container
 //     engine or a database server, is not covered. A worker there can call [Join].
-//   - A process is missed if its keeper is killed and it has shed every mark, as under sudo.
-//     Options.Isolate closes that gap.
+//   - Where no control group can be had, a process is missed if its keeper is killed and it has
+//     shed every mark, as under sudo. Options.Isolate closes that gap.
 //   - An attempt may have done any part of its work before it was interrupted. A retry
 //     must cope with that.
 //   - The store must be on a local disk, and its users must trust one another. Package

@@ -58,10 +58,10 @@ func (e *ExitError) Unwrap() []error {
 	return slices.DeleteFunc([]error{e.verdict, e.Err}, func(err error) bool { return err == nil })
 }
 
-// exportResult returns the result of a controller as Run does.
-func exportResult(r report.Report, err error) (Report, error) {
+// exportError returns the error of a controller as users get it.
+func exportError(err error) error {
 	if f, ok := errors.AsType[*control.Failure](err); ok {
-		err = &ExitError{Status: f.Status, Err: f.Err, verdict: f.Verdict}
+		return &ExitError{Status: f.Status, Err: f.Err, verdict: f.Verdict}
 	}
-	return export(r), err
+	return err
 }

@@ -22,9 +22,9 @@ import (
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
-func TestMain(m *testing.M) {
-	testhelpers.Main(m, map[string]testhelpers.Role{"feedHalf": feedHalf, "hold": holdFence, "idle": idle})
-}
+var roles = map[string]testhelpers.Role{"feedHalf": feedHalf, "hold": holdFence, "idle": idle}
+
+func TestMain(m *testing.M) { testhelpers.Main(m, roles) }
 
 func idle([]string) error {
 	testhelpers.Say("up")

@@ -29,7 +29,7 @@ const (
 	maxOnceKey                     = 256
 )
 
-// Options adjust [Store.Run] and [Store.Recover]. The zero value is what the fencepost
+// Options adjust [Store.Run], [Store.Start] and [Store.Recover]. The zero value is what the fencepost
 // command does without flags. Recover uses only Wait, Kill, KillOlderThan, Grace, Strict,
 // Lenient and Logger.
 type Options struct {
@@ -95,7 +95,8 @@ type Options struct {
 	LogLimit int64
 	// InWorkspace runs the command in the attempt's private directory.
 	InWorkspace bool
-	// WorkspaceRoot is where that directory is made. Empty means in the store.
+	// WorkspaceRoot is where that directory is made. Empty means in the store or, for a command
+	// that runs as another user and so cannot enter the store, under /var/tmp.
 	WorkspaceRoot string
 	// Publish is a path for the command's result. The command creates FENCEPOST_OUTPUT, a
 	// file or a directory. If it finishes with 0 and is proven, that is synced and takes the
@@ -128,12 +129,16 @@ type Options struct {
 	// namespace. Without those Run starts nothing, and its error matches [errors.ErrUnsupported].
 	Isolate bool
 
+	// Keeper names a fencepost program of this release to start as the keeper, so that none of
+	// this program's init functions runs again. On etcd it must be fencepost-etcd. Empty means
+	// this program itself.
+	Keeper string
 	// Signals are passed on to the command; fill the channel with [os/signal.Notify],
 	// and give each Run its own. After TERM, HUP, INT, QUIT or ABRT the attempt counts
 	// as interrupted, whatever the command exits with. One that arrives while Run still
 	// waits for an earlier attempt ends the wait.
 	Signals <-chan os.Signal
-	// OnStart is called once the command of each try runs, by the goroutine that called Run. The
+	// OnStart is called once the command of each try runs, by the goroutine that called Run or Start. The
 	// report is that of an open attempt, and its Processes has just the command. The attempt is
 	// not settled before OnStart returns, so that should be soon: one with Expire can be lost meanwhile.
 	OnStart func(Report)

@@ -42,6 +42,9 @@ const (
 	// ProofNamespace means that the kernel has ended the command's PID namespace: the one
 	// of Options.Isolate, or a container in which the controller was process 1.
 	ProofNamespace Proof = "namespace"
+	// ProofCgroup is [ProofScan], and more: the kernel says that the command's control group is
+	// empty, which no change of user or environment takes a process out of.
+	ProofCgroup Proof = "cgroup"
 	// ProofScan means that the fence is closed, the keeper died, and no marked process is left.
 	ProofScan Proof = "scan"
 	// ProofReboot means that the machine has restarted since.
@@ -63,9 +66,9 @@ const (
 	CauseTimeout Cause = "timeout"
 	// CauseSignal means that it died of a signal, or that a signal asked it to end.
 	CauseSignal Cause = "signal"
-	// CauseKilled means that another process stopped it, with Options.Kill or KillOlderThan.
+	// CauseKilled means that it was stopped with Options.Kill or KillOlderThan, or through [Store.Attach].
 	CauseKilled Cause = "killed"
-	// CauseCancelled means that the context of [Store.Run] ended.
+	// CauseCancelled means that the context of [Store.Run] ended, or that the Job from [Store.Start] was stopped.
 	CauseCancelled Cause = "cancelled"
 	// CauseIO means that its log or one of its streams failed.
 	CauseIO Cause = "io"

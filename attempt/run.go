@@ -36,12 +36,16 @@ import (
 //
 // cmd is only a description: Run does not start or change it, and it can be used again.
 // Path, Args, Dir, Env, Stdin, Stdout, Stderr and ExtraFiles mean what they do in package
-// exec, and any other setting is refused with [ErrInvalidInput]. If Path is empty, Args[0]
+// exec, and so does SysProcAttr.Credential, with which root can run a job that cannot touch the
+// store. Any other setting is refused with [ErrInvalidInput]. If Path is empty, Args[0]
 // is looked up as a shell would, and the attempt finishes with 127 if it is not found. If
 // Stdin cannot be read or an output cannot be written, the attempt is interrupted. A stream
 // that is not an [*os.File] breaks if this program dies, and then the attempt is interrupted
 // too, unless that is an output and Options.Log has a copy.
 // Run waits for each Write to an output, whatever ctx does.
+//
+// Unless its Stdin is a terminal, the command runs in a session of its own. So this program's
+// Ctrl-C does not reach it, and its `kill 0` reaches neither this program nor another job.
 //
 // The command also gets FENCEPOST_RUN_ID, FENCEPOST_EPOCH, FENCEPOST_WORKSPACE, which is
 // its private directory, and FENCEPOST_FENCE, which is for [Join]. With Options.Publish it
@@ -52,7 +56,8 @@ func (s *Store) Run(ctx context.Context, runID string, cmd *exec.Cmd, opts Optio
 		return Report{RunID: runID}, err
 	}
 	retries := control.Retries{Count: opts.Retries, Backoff: orDefault(opts.Backoff, defaultBackoff)}
-	return exportResult(control.Run(ctx, l, runID, spec, retries))
+	r, err := control.Run(ctx, l, runID, spec, retries)
+	return export(r), exportError(err)
 }
 
 // prepare checks the arguments of Run or Start, and turns them into what a controller runs.

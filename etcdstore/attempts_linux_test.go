@@ -58,6 +58,22 @@ var attemptPromises = map[string]func(*site){
 		require.Equal(s, []int{1}, tenant.epochs())
 		require.Empty(s, s.ann.epochs())
 	},
+	"a detached job is stopped from its own host, and waited for from another": func(s *site) {
+		job, err := s.ann.Start(ctx, "job", exec.Command("sleep", "600"), attempt.Options{Expire: time.Hour})
+		require.NoError(s, err)
+		job.Detach()
+		near, nearErr := s.ann.Attach(ctx, "job")
+		far, farErr := s.bob.Attach(ctx, "job")
+		require.NoError(s, errors.Join(nearErr, farErr))
+		require.ErrorContains(s, far.Signal(os.Kill), "cannot be seen from here")
+		require.ErrorIs(s, far.Stop(ctx), attempt.ErrHeld)
+
+		require.NoError(s, near.Stop(ctx))
+		r, err := far.Wait(ctx)
+		require.ErrorIs(s, err, attempt.ErrFailed)
+		require.Equal(s, attempt.CauseKilled, r.Cause)
+		require.Equal(s, 2, s.bob.mustRun(plain).Epoch)
+	},
 	"a crowd on two hosts takes turns, and no epoch repeats": func(s *site) {
 		var crowd sync.WaitGroup
 		epochs := make([]int, 6)

@@ -1,9 +1,12 @@
-// Jobrunner runs each script in a directory until it has succeeded once.
+// Jobrunner is a small service that runs each script in a directory until it has succeeded once.
 //
 //	go run ./examples/jobrunner DIR
 //
-// Kill it at any moment and start it again: it waits for the jobs that are still at
-// work, skips those that have succeeded, and never has two tries of one job running.
+// Its jobs outlive it. Kill it at any moment and start it again: it takes back the jobs that are
+// still at work, skips those that have succeeded, and never has two tries of one job running.
+// INT or TERM stops the jobs. HUP ends only the service, as for an upgrade.
+//
+// A job's output is in `fencepost attempt logs --store DIR/.fencepost NAME`.
 package main
 
 import (
@@ -11,6 +14,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
 	"os/exec"
@@ -24,62 +28,107 @@ import (
 	"github.com/fencepost/fencepost/attempt"
 )
 
+// A service runs the jobs of one directory.
+type service struct {
+	dir     string
+	tries   int
+	timeout time.Duration
+	store   *attempt.Store
+}
+
+// These are the two reasons for which the service ends early.
+var (
+	errStop  = errors.New("the service was told to stop its jobs")
+	errLeave = errors.New("the service was told to leave its jobs running")
+)
+
 func main() {
-	tries := flag.Int("tries", 3, "how often to try each job")
-	timeout := flag.Duration("timeout", time.Hour, "how long one try may take")
+	var s service
+	flag.IntVar(&s.tries, "tries", 3, "how often to try each job")
+	flag.DurationVar(&s.timeout, "timeout", time.Hour, "how long one try may take")
 	flag.Parse()
-	if flag.NArg() != 1 || *tries < 1 {
+	if s.dir = flag.Arg(0); flag.NArg() != 1 || s.tries < 1 {
 		fmt.Fprintln(os.Stderr, "usage: jobrunner [-tries N] [-timeout D] DIR")
 		os.Exit(2)
 	}
-	// The library installs no signal handler. Ending the context stops every job.
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := runAll(ctx, flag.Arg(0), *tries, *timeout)
-	stop()
-	if err != nil {
+
+	// The library installs no signal handler, and the jobs do not get this program's Ctrl-C.
+	ctx, end := context.WithCancelCause(context.Background())
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	go func() {
+		if <-signals == syscall.SIGHUP {
+			end(errLeave)
+		}
+		end(errStop)
+	}()
+	if err := s.runAll(ctx); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
 }
 
-// runAll runs the *.sh files of dir side by side.
-func runAll(ctx context.Context, dir string, tries int, timeout time.Duration) error {
-	entries, err := os.ReadDir(dir)
+// runAll looks after the *.sh files of the directory side by side.
+func (s *service) runAll(ctx context.Context) error {
+	entries, err := os.ReadDir(s.dir)
 	if err != nil {
 		return err
 	}
-	store, err := attempt.Open(filepath.Join(dir, ".fencepost"))
-	if err != nil {
+	if s.store, err = attempt.Open(filepath.Join(s.dir, ".fencepost")); err != nil {
 		return err
 	}
-	defer func() { _ = store.Close() }()
-
-	opts := attempt.Options{Once: true, Wait: attempt.Forever, Timeout: timeout, Logger: slog.Default()}
 	errs := make([]error, len(entries))
 	var wg sync.WaitGroup
 	for i, entry := range entries {
-		if job, ok := strings.CutSuffix(entry.Name(), ".sh"); ok {
-			// With files for its output, a job goes on undisturbed if this program is killed.
-			cmd := exec.Command("sh", "./"+entry.Name())
-			cmd.Dir, cmd.Stdout, cmd.Stderr = dir, os.Stdout, os.Stderr
-			wg.Go(func() { errs[i] = runJob(ctx, store, job, cmd, opts, tries) })
+		if name, ok := strings.CutSuffix(entry.Name(), ".sh"); ok {
+			wg.Go(func() { errs[i] = s.run(ctx, name) })
 		}
 	}
 	wg.Wait()
 	return errors.Join(errs...)
 }
 
-func runJob(ctx context.Context, store *attempt.Store, job string, cmd *exec.Cmd, opts attempt.Options, tries int) error {
-	for try := 1; ; try++ {
-		report, err := store.Run(ctx, job, cmd, opts)
-		if err == nil {
-			slog.Info("done", "job", job, "epoch", report.Epoch, "skipped", report.Skipped, "stopped", report.Stopped)
-			return nil
-		}
+// run sees one job through its tries. The first may be one that an earlier service has started.
+func (s *service) run(ctx context.Context, name string) error {
+	job, err := s.store.Attach(ctx, name)
+	if err == nil && job.Report().State == attempt.StateOpen {
+		slog.Info("took back", "job", name, "epoch", job.Report().Epoch)
+	} else if err == nil || errors.Is(err, fs.ErrNotExist) {
+		job, err = s.start(ctx, name)
+	}
+	for try := 1; err == nil; try++ {
+		err = follow(ctx, job)
 		// Any error but ErrFailed needs an operator, as when nothing can be proven.
-		if !errors.Is(err, attempt.ErrFailed) || try == tries || ctx.Err() != nil {
+		if !errors.Is(err, attempt.ErrFailed) || try == s.tries || ctx.Err() != nil {
 			return err
 		}
-		slog.Warn("trying again", "job", job, "error", err)
+		slog.Warn("trying again", "job", name, "error", err)
+		job, err = s.start(ctx, name)
 	}
+	return err
+}
+
+func (s *service) start(ctx context.Context, name string) (*attempt.Job, error) {
+	cmd := exec.Command("sh", "./"+name+".sh")
+	cmd.Dir = s.dir
+	// The job's keeper enforces the timeout and writes the log, so both outlast this program.
+	return s.store.Start(ctx, name, cmd, attempt.Options{Once: true, Timeout: s.timeout, Log: true, Logger: slog.Default()})
+}
+
+// follow waits for one try, unless the service ends first.
+func follow(ctx context.Context, job *attempt.Job) error {
+	report, err := job.Wait(ctx)
+	switch {
+	case err == nil:
+		slog.Info("done", "job", report.RunID, "epoch", report.Epoch, "skipped", report.Skipped)
+	case errors.Is(context.Cause(ctx), errLeave):
+		job.Detach()
+		return nil
+	case errors.Is(context.Cause(ctx), errStop):
+		if err := job.Stop(context.Background()); err != nil {
+			return err
+		}
+		_, err = job.Wait(context.Background())
+	}
+	return err
 }

@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -39,23 +40,58 @@ func TestAJobIsTriedUntilItSucceedsOrHasHadItsTries(t *testing.T) {
 	require.Contains(t, runner.Stderr(), "run broken epoch 3 failed with exit status 9")
 }
 
-func TestARestartedRunnerWaitsForTheJobThatOutlivedIt(t *testing.T) {
-	dir := jobs(t, map[string]string{"slow.sh": `echo started; read _ <gate`})
-	first := testhelpers.Start(t, "jobrunner", dir)
-	first.Expect("started")
-	first.Kill()
+// slow notes its pid once it is ready for signals, and then waits at the gate.
+const slow = `trap 'exit 0' TERM; echo $$ >>pids; read _ <gate & wait`
 
-	second := testhelpers.Start(t, "jobrunner", dir)
-	testhelpers.Until(t, "the second runner waits", func() bool { return strings.Contains(second.Stderr(), "is held") })
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "gate"), []byte("\n"), 0))
-	require.Zero(t, second.Wait())
-	require.Contains(t, second.Stderr(), "done job=slow epoch=1 skipped=true")
+// startSlow starts a service, and returns the pid of its one job too.
+func startSlow(t *testing.T) (dir string, service *testhelpers.Child, pid int) {
+	dir = jobs(t, map[string]string{"slow.sh": slow})
+	service = testhelpers.Start(t, "jobrunner", dir)
+	testhelpers.Until(t, "the job runs", func() bool {
+		pids, _ := os.ReadFile(filepath.Join(dir, "pids"))
+		pid, _ = strconv.Atoi(strings.TrimSpace(string(pids)))
+		return pid != 0
+	})
+	return dir, service, pid
 }
 
-func TestTermStopsTheJobsAndTriesNoMore(t *testing.T) {
-	runner := testhelpers.Start(t, "jobrunner", jobs(t, map[string]string{"slow.sh": `trap 'exit 0' TERM; echo started; sleep 600 & wait`}))
-	runner.Expect("started")
-	runner.Signal(syscall.SIGTERM)
-	require.Equal(t, 1, runner.Wait())
-	require.Contains(t, runner.Stderr(), "run slow epoch 1 was interrupted")
+func restart(t *testing.T, dir string) *testhelpers.Child {
+	service := testhelpers.Start(t, "jobrunner", dir)
+	testhelpers.Until(t, "the job is taken back", func() bool { return strings.Contains(service.Stderr(), "took back job=slow epoch=1") })
+	return service
+}
+
+func TestAfterAKillOrAnUpgradeTheServiceTakesItsJobBack(t *testing.T) {
+	for _, sig := range []syscall.Signal{syscall.SIGKILL, syscall.SIGHUP} {
+		t.Run(sig.String(), func(t *testing.T) {
+			dir, first, pid := startSlow(t)
+			first.Signal(sig)
+			first.Wait()
+			second := restart(t, dir)
+			require.True(t, testhelpers.Alive(pid))
+
+			require.NoError(t, os.WriteFile(filepath.Join(dir, "gate"), []byte("\n"), 0))
+			require.Zero(t, second.Wait())
+			require.Contains(t, second.Stderr(), "done job=slow epoch=1 skipped=false")
+			third := testhelpers.Start(t, "jobrunner", dir)
+			require.Zero(t, third.Wait())
+			require.Contains(t, third.Stderr(), "done job=slow epoch=1 skipped=true")
+		})
+	}
+}
+
+func TestTermStopsAJobAndTriesNoMore(t *testing.T) {
+	for name, takenBack := range map[string]bool{"its own": false, "one that it took back": true} {
+		t.Run(name, func(t *testing.T) {
+			dir, service, pid := startSlow(t)
+			if takenBack {
+				service.Kill()
+				service = restart(t, dir)
+			}
+			service.Signal(syscall.SIGTERM)
+			require.Equal(t, 1, service.Wait())
+			require.Contains(t, service.Stderr(), "run slow epoch 1 was interrupted")
+			require.False(t, testhelpers.Alive(pid))
+		})
+	}
 }

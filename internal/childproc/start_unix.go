@@ -46,10 +46,7 @@ func Start(c Command) (t *Tree, err error) {
 // on the thread that does so.
 func (c Command) start(beforeFork func() error) (*Tree, error) {
 	p := c.Program
-	attr := &syscall.ProcAttr{Dir: p.Dir, Env: p.Env, Sys: &syscall.SysProcAttr{}}
-	if user := p.Credential; user != nil {
-		attr.Sys.Credential = &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.Groups, NoSetGroups: user.KeepGroups}
-	}
+	attr := &syscall.ProcAttr{Dir: p.Dir, Env: p.Env, Sys: p.Credential.Attr()}
 	if c.Share != nil {
 		fd, err := inheritable(c.Share)
 		if err != nil {

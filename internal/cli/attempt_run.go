@@ -16,7 +16,7 @@ import (
 )
 
 func (a *app) attemptRun() *cobra.Command {
-	var runID string
+	var runID, user string
 	opts := attempt.Options{Logger: a.logger()}
 	cmd := &cobra.Command{
 		Use: "run [flags] -- COMMAND...", Short: "Recover a run's last attempt, then run the next",
@@ -36,6 +36,10 @@ key has up to 256 bytes, and needs --run-id. Only you may be able to write to a
 --workspace-root. With --in-workspace, a relative program is still found from
 your directory.
 
+With --user, COMMAND and --verify get that user's groups, HOME, USER and LOGNAME.
+The workspace is that user's until the attempt is settled. It is made beside the
+path of --publish, or else under /var/tmp, since the user cannot enter the store.
+
 The file of --report describes the last try, the attempt that made --once skip,
 or the one that was in the way. It is replaced in one step, as "fencepost write"
 does it. If it cannot be created, nothing starts, and if it cannot be written
@@ -51,6 +55,7 @@ the old file, so check its startedAt.`,
 	durationFlag(cmd, &opts.Expire, "expire", 0, "on etcd: let another host go on after this long without a renewal, and stop the command before that")
 	cmd.Flags().BoolVar(&opts.InWorkspace, "in-workspace", false, "run the command in the attempt's workspace")
 	cmd.Flags().StringVar(&opts.WorkspaceRoot, "workspace-root", "", "make the workspace under `DIR` (default: in the store)")
+	cmd.Flags().StringVar(&user, "user", "", "as root: run the command as `USER[:GROUP]`, who cannot touch the store")
 	var confinement confine.Confinement
 	confinementFlags(cmd, &confinement, "its workspace")
 	linger := lingerFlag(cmd)
@@ -71,6 +76,12 @@ the old file, so check its startedAt.`,
 		if err := a.checkConfinement(&confinement); err != nil {
 			return err
 		}
+		program := &exec.Cmd{Args: command.Args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
+		if cmd.Flags().Changed("user") {
+			if err := runAs(program, user); err != nil {
+				return fmt.Errorf("%w: --user: %w", attempt.ErrInvalidInput, err)
+			}
+		}
 		opts.Sandbox, opts.AllowWrite, opts.Isolate = confinement.Sandbox, confinement.Writable, confinement.Isolate
 		store, err := a.attempts(a.storeToRun(runID, opts.Once || opts.OnceKey != ""))
 		if err == nil {
@@ -84,7 +95,7 @@ the old file, so check its startedAt.`,
 			opts.Linger = exactly(given)
 		}
 		opts.OnStart = onLastStart(opts.Retries, command.Started)
-		r, err := store.Run(context.Background(), runID, &exec.Cmd{Args: command.Args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}, opts)
+		r, err := store.Run(context.Background(), runID, program, opts)
 		return a.writeReport(report, r, a.explainRun(r, err, opts))
 	})
 }

@@ -32,6 +32,8 @@ type Plan struct {
 	// Log, unless it is nil, stands between the command's streams and their readers.
 	Log Log
 
+	// Started, unless it is nil, is called once the command runs, before the wrapper hears of that.
+	Started func(pid int)
 	// Conclude, unless it is nil, is called once all is known of the command, and before its
 	// leftovers are stopped or let go. If it returns an error, the tree is stopped for that reason.
 	Conclude func(Outcome) error
@@ -181,6 +183,9 @@ func (s *supervisor) startCommand() error {
 		if stream != k.Streams[stderr] || s.plan.Check == "" {
 			reexec.ReleasePipe(stream)
 		}
+	}
+	if s.plan.Started != nil {
+		s.plan.Started(s.tree.Pid())
 	}
 	k.link.send(report{Started: &started{s.tree.Pid(), k.tether()}})
 	return nil

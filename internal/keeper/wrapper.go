@@ -192,11 +192,7 @@ func (w *Wrapper[T]) Dismiss() {
 
 // Signal has the keeper forward a signal. It is for another goroutine than that of Run, and waits
 // for Run to be called. Once Run has returned, the error is [os.ErrProcessDone].
-func (w *Wrapper[T]) Signal(sig os.Signal) error {
-	number, ok := sig.(syscall.Signal)
-	if !ok {
-		return fmt.Errorf("%w: %v is no signal of this system", errors.ErrUnsupported, sig)
-	}
+func (w *Wrapper[T]) Signal(number syscall.Signal) error {
 	select {
 	case w.sent <- signals.Signal{Number: number}:
 		return nil

@@ -55,7 +55,7 @@ func finding[Name ~string](name Name, err error) Finding {
 func examinePlatform(ctx context.Context, storeDir string, problems *Problems) Platform {
 	trial, unwritable := beginTrial(storeDir)
 	defer trial.end()
-	subreaper, claim, scan := proctree.CheckSubreaper(), tryClaim(ctx, storeDir), tryScan()
+	subreaper, cgroup, claim, scan := proctree.CheckSubreaper(), proctree.CheckCgroup(), tryClaim(ctx, storeDir), tryScan()
 	proof, plain := trial.attempt(ctx, "plain", attempt.Options{})
 	_, isolated := trial.attempt(ctx, "isolated", attempt.Options{Isolate: true})
 	tree := plain
@@ -87,7 +87,7 @@ func examinePlatform(ctx context.Context, storeDir string, problems *Problems) P
 			finding("guard", trial.guard()),
 			finding("subreaper", subreaper),
 			finding("limit-mark", proctree.CheckLimitMark()),
-			finding("cgroup", proctree.CheckCgroup()),
+			finding("cgroup", cgroup),
 			finding("pidfd", proctree.CheckPidfd()),
 			finding("proc", proctree.CheckProc()),
 			finding("boot-id", checkBootID()),
@@ -97,6 +97,7 @@ func examinePlatform(ctx context.Context, storeDir string, problems *Problems) P
 		Proofs: []Finding{
 			finding(attempt.ProofTree, tree),
 			finding(attempt.ProofNamespace, isolated),
+			finding(attempt.ProofCgroup, cmp.Or(plain, scan, cgroup)),
 			finding(attempt.ProofScan, cmp.Or(plain, scan)),
 			finding(attempt.ProofReboot, cmp.Or(plain, tryReboot(storeDir))),
 			finding(attempt.ProofHolders, plain),

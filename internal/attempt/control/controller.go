@@ -22,6 +22,7 @@ import (
 	"github.com/fencepost/fencepost/internal/attempt/streams"
 	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/keeper"
+	"github.com/fencepost/fencepost/internal/pin"
 )
 
 // A controller takes one attempt through its steps:
@@ -86,7 +87,9 @@ func startEpoch(starting, running context.Context, turn ledger.Turn, run journal
 		status, err := c.supervise(running)
 		close(ended)
 		<-announced // OnStart may count on the attempt being open.
-		c.final, c.err = c.conclude(running, status, err)
+		if c.final, c.err = c.first, err; !errors.Is(err, keeper.ErrDetached) {
+			c.final, c.err = c.conclude(running, status, err)
+		}
 	}()
 	keepStarting := context.AfterFunc(starting, func() { stop(whyEnded(starting)) })
 	select {
@@ -146,6 +149,9 @@ func (c *controller) prepare(ctx context.Context, prepared func()) error {
 	command.Files = c.streams.Files
 	c.setup.Marks = command.NewMarks().StoredIn(a.Dir).WithRoster(a.RosterPath())
 	c.setup.Controller, c.setup.WorkspaceRoot, c.setup.About = proctree.Self(), spec.WorkspaceRoot, spec.about()
+	if user := spec.otherUser(); user != nil {
+		c.setup.User = &user.UID
+	}
 
 	// The keeper starts up while we wait for the disk. It does nothing without an order.
 	role, shared := c.turn.Keeper()
@@ -216,7 +222,7 @@ func (c *controller) holdNewFence() (err error) {
 
 // provision makes the workspace, and returns it once it is on record.
 func (c *controller) provision() (ref attemptworkspace.Ref, err error) {
-	if err := ensureRoot(c.setup.WorkspaceRoot); err != nil {
+	if err := ensureRoot(c.setup.WorkspaceRoot, c.spec.rootMode()); err != nil {
 		return ref, fmt.Errorf("create the workspace root: %w", err)
 	}
 	if ref, err = attemptworkspace.Provision(c.setup.WorkspaceRoot, c.setup.Fence, c.hold); err == nil {
@@ -255,6 +261,11 @@ func (c *controller) completeCommand(ref attemptworkspace.Ref) error {
 		}
 		command.Env, c.task.Output = append(command.Env, "FENCEPOST_OUTPUT="+publication.Output()), publication.Output()
 	}
+	if user := c.setup.User; user != nil { // Whoever settles the attempt takes it back.
+		if err := pin.SetOwner(workspace, pin.ID{Dev: ref.Dev(), Ino: ref.Ino()}, int(*user)); err != nil {
+			return fmt.Errorf("give the workspace to user %d: %w", *user, err)
+		}
+	}
 	command.Started = func(pid int) {
 		c.first = report.Of(c.attempt, journal.Records{Identity: &journal.Identity{Setup: new(c.setup)}, Workspace: &journal.Workspace{Ref: ref}}, nil)
 		c.first.Processes = []proctree.Process{{Pid: pid, Command: proctree.CommandLine(command.Args)}}
@@ -268,6 +279,9 @@ func (c *controller) supervise(ctx context.Context) (status int, err error) {
 	c.streams.Begin()
 	result := c.keeper.Run(ctx, c.task)
 	status, err, c.unseen = result.Status, result.Err, result.Unseen
+	if errors.Is(err, keeper.ErrDetached) {
+		return status, err
+	}
 	c.turn.KeepOpen(c.streams.Finish)
 	if c.task.Relayed && !c.streams.Failed() {
 		err = cmp.Or(err, c.confirmStreams())

@@ -1,12 +1,25 @@
 package control
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attempt/ledger"
+	"github.com/fencepost/fencepost/internal/attempt/reconcile"
 	"github.com/fencepost/fencepost/internal/attempt/report"
+	"github.com/fencepost/fencepost/internal/attempt/verdict"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
+	"github.com/fencepost/fencepost/internal/childproc/signals"
+	"github.com/fencepost/fencepost/internal/keeper"
 )
 
 // DefaultGrace is the time between TERM and KILL where none is given.
@@ -14,23 +27,170 @@ const DefaultGrace = 5 * time.Second
 
 // A Job is a handle on one attempt. Its methods are those of attempt.Job.
 type Job interface {
+	// First is the report from when the handle was made.
+	First() report.Report
+	Report() report.Report
+	Signal(sig syscall.Signal) error
+	Stop(ctx context.Context) error
 	Wait(ctx context.Context) (report.Report, error)
+	Detach()
+}
+
+// A controller is the Job of the process that has started the attempt.
+
+func (c *controller) First() report.Report { return c.first }
+
+func (c *controller) Report() report.Report {
+	select {
+	case <-c.done:
+	default:
+		return c.first
+	}
+	if errors.Is(c.err, keeper.ErrDetached) {
+		return report.Read(c.attempt).WithAlive()
+	}
+	return c.final
+}
+
+func (c *controller) Signal(sig syscall.Signal) error { return c.keeper.Signal(sig) }
+
+func (c *controller) Stop(ctx context.Context) error {
+	c.stop(nil)
+	r, err := c.Wait(ctx)
+	if r.Settled() {
+		return nil
+	}
+	return err
 }
 
 func (c *controller) Wait(ctx context.Context) (report.Report, error) {
 	select {
 	case <-c.done:
-		return c.final, c.err
 	case <-ctx.Done():
+	}
+	select { // A result is better news than the end of ctx.
+	case <-c.done:
+		return c.final, c.err
+	default:
 		return c.first, ctx.Err()
 	}
 }
 
-// An attached job is one that this call has not started.
+// Detach leaves the attempt to its keeper, as this process's death would. There are two cases in
+// which the controller goes on instead, unwatched: the command's streams pass through it, or it
+// is process 1, whose hold tells others that its container still runs.
+func (c *controller) Detach() {
+	if !c.streams.AreCopied() && c.setup.Controller.Pid != 1 {
+		c.keeper.Detach()
+		<-c.done
+	}
+}
+
+// An attached is the Job of any other process. It has only the attempt's records to go by, so
+// to wait is to recover the attempt, and to stop it is to do so with Kill.
 type attached struct {
 	ledger ledger.Ledger
 	run    journal.Run
 	first  report.Report
+	// settled keeps the verdict once that is known, since gc may remove the attempt.
+	settled atomic.Pointer[report.Report]
 }
 
-func (j attached) Wait(context.Context) (report.Report, error) { return j.first, nil }
+// Attach returns a handle on a run's last attempt.
+func Attach(ctx context.Context, l ledger.Ledger, run journal.Run) (Job, error) {
+	r, err := ledger.Find(ctx, l, run, 0)
+	if err == nil && r.Epoch == 0 {
+		err = r.Err()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &attached{ledger: l, run: run, first: r}, nil
+}
+
+func (j *attached) First() report.Report { return j.first }
+
+func (j *attached) Report() report.Report {
+	if j.first.Settled() {
+		return j.first
+	} else if r := j.settled.Load(); r != nil {
+		return *r
+	}
+	ctx := context.Background() // A call to etcd has a limit of its own.
+	r, err := j.ledger.At(ctx, j.run, j.first.Epoch)
+	if err != nil || r.State == "" {
+		return j.first.Unresolved(cmp.Or(err, journal.ErrGone))
+	}
+	return ledger.Observe(ctx, j.ledger, r)
+}
+
+func (j *attached) Signal(sig syscall.Signal) error {
+	r := j.Report()
+	switch {
+	case r.Settled() || r.Alive != nil && !*r.Alive:
+		return os.ErrProcessDone
+	case r.State != verdict.Open:
+		return r.Err()
+	case r.Alive == nil:
+		return fmt.Errorf("the processes of %s cannot be seen from here", r.Name())
+	}
+	pid, err := r.Attempt.CommandPid()
+	if err != nil {
+		return fmt.Errorf("the command of %s is not on record, and can only be stopped: %w", r.Name(), err)
+	}
+	return signalFromOutside(r.Setup().Marks, pid, signals.Signal{Number: sig})
+}
+
+// signalFromOutside does what a keeper does with a signal that it is asked to forward: that goes
+// to the command or, once the command has exited, to all that it left.
+func signalFromOutside(marks proctree.Marks, commandPid int, sig signals.Signal) error {
+	tree, _ := marks.Survivors()
+	command := slices.IndexFunc(tree, func(p proctree.Process) bool { return p.Pid == commandPid })
+	if sig.AsksToEnd() || command < 0 && sig.Fatal() { // No exit with 0 may pass for a success now.
+		proctree.FlagKeepers(tree)
+	}
+	if command < 0 {
+		marks.Signal(sig.Number, 0)
+	} else if err := tree[command].Signal(sig.Number); !errors.Is(err, syscall.ESRCH) {
+		return err
+	}
+	return nil
+}
+
+func (j *attached) Stop(ctx context.Context) error {
+	how := reconcile.Options{Kill: true, Grace: DefaultGrace}
+	if grace := j.first.About.Grace; grace != nil {
+		how.Grace = *grace
+	}
+	_, err := j.settle(ctx, how)
+	return err
+}
+
+func (j *attached) Wait(ctx context.Context) (report.Report, error) {
+	r, err := j.settle(ctx, reconcile.Options{Until: time.Now().Add(math.MaxInt64)})
+	switch {
+	case r.Succeeded():
+		return r, nil
+	case r.State == "" || r.State == verdict.Held: // The store has failed, or ctx has ended.
+		return j.first, cmp.Or(ctx.Err(), err)
+	}
+	status := 1
+	if r.ExitCode != nil {
+		status = *r.ExitCode
+	}
+	// These are the causes that Run also reports as errors.
+	return r, failureOf(r, status, map[verdict.Cause]error{verdict.CauseTimeout: keeper.ErrTimedOut, verdict.CauseExpired: keeper.ErrLost}[r.Cause])
+}
+
+func (j *attached) settle(ctx context.Context, how reconcile.Options) (report.Report, error) {
+	if r := j.settled.Load(); r != nil {
+		return *r, nil
+	}
+	r, err := j.ledger.Settle(ctx, j.run, j.first.Epoch, how)
+	if err == nil {
+		j.settled.Store(&r)
+	}
+	return r, err
+}
+
+func (*attached) Detach() {}

@@ -13,6 +13,7 @@ import (
 	"github.com/fencepost/fencepost/internal/attempt/publish"
 	"github.com/fencepost/fencepost/internal/attempt/report"
 	"github.com/fencepost/fencepost/internal/attemptid"
+	"github.com/fencepost/fencepost/internal/childproc/confine"
 	"github.com/fencepost/fencepost/internal/pin"
 	"github.com/fencepost/fencepost/internal/sys/dirsync"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
@@ -22,7 +23,10 @@ import (
 // creates nothing.
 func (s *Spec) choosePaths(j journal.Journal) (err error) {
 	rootIsOurs := s.WorkspaceRoot == ""
-	if rootIsOurs {
+	if rootIsOurs && s.otherUser() != nil { // The store is closed to that user.
+		s.WorkspaceRoot = "/var/tmp/" + ownRootName()
+	}
+	if s.WorkspaceRoot == "" {
 		s.WorkspaceRoot = j.Workspaces()
 	} else if s.WorkspaceRoot, err = canonical(s.WorkspaceRoot); err != nil {
 		return fmt.Errorf("%w: workspace root: %w", report.ErrInvalidInput, err)
@@ -34,6 +38,41 @@ func (s *Spec) choosePaths(j journal.Journal) (err error) {
 	}
 	if rootIsOurs {
 		pin.MakePrivate(s.WorkspaceRoot)
+	}
+	return s.admitUser(rootIsOurs)
+}
+
+// ownRootName is that of a workspace root that we make outside the store.
+func ownRootName() string { return "fencepost-workspaces-" + strconv.Itoa(os.Geteuid()) }
+
+// otherUser returns the user that the command runs as, or nil if that is this process's own.
+func (s *Spec) otherUser() *confine.Credential {
+	if user := s.Command.Credential; user != nil && int(user.UID) != os.Geteuid() {
+		return user
+	}
+	return nil
+}
+
+// rootMode lets another user's command pass through a root to its own workspace, and see no other.
+func (s *Spec) rootMode() fs.FileMode {
+	if s.otherUser() != nil {
+		return 0o711
+	}
+	return 0o700
+}
+
+// admitUser sees to it that a command which runs as another user can reach its workspace.
+func (s *Spec) admitUser(rootIsOurs bool) error {
+	user := s.otherUser()
+	if user == nil {
+		return nil
+	}
+	// An attempt without a user may have made our root.
+	if info, err := os.Lstat(s.WorkspaceRoot); err == nil && rootIsOurs && pin.CheckDir(s.WorkspaceRoot) == nil {
+		_ = os.Chmod(s.WorkspaceRoot, info.Mode()|s.rootMode())
+	}
+	if err := user.CheckAccess(s.WorkspaceRoot); err != nil {
+		return fmt.Errorf("%w: %w; give a workspace root that it can reach", report.ErrInvalidInput, err)
 	}
 	return nil
 }
@@ -70,8 +109,10 @@ func (s *Spec) planPublication(store string, rootIsOurs bool) error {
 		return errors.New("it is inside the store")
 	}
 	reaches, err := renameReaches(root, path)
-	if err == nil && rootIsOurs && (!reaches || publish.NeedsWorkspaceBeside(path)) {
-		root = filepath.Join(filepath.Dir(path), ".fencepost-workspaces-"+strconv.Itoa(os.Geteuid()))
+	// A result that was replaced stays in its workspace, and systems clean /var/tmp.
+	user := s.otherUser()
+	if err == nil && rootIsOurs && (!reaches || publish.NeedsWorkspaceBeside(path) || user != nil && user.CheckAccess(filepath.Dir(path)) == nil) {
+		root = filepath.Join(filepath.Dir(path), "."+ownRootName())
 		reaches, err = renameReaches(root, path)
 	}
 	switch here, hereErr := realpath.Of("."); {
@@ -132,16 +173,21 @@ func checkPaths(run journal.Run, root string) error {
 }
 
 // ensureRoot makes what is missing of a workspace root, durably.
-func ensureRoot(root string) error {
+func ensureRoot(root string, mode fs.FileMode) error {
 	if _, err := os.Lstat(root); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	parent := filepath.Dir(root)
-	if err := ensureRoot(parent); err != nil {
+	if err := ensureRoot(parent, mode); err != nil {
 		return err
 	}
-	if err := os.Mkdir(root, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := os.Mkdir(root, mode); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
+	}
+	if info, err := os.Lstat(root); err == nil && info.IsDir() && info.Mode()&mode != mode { // The umask took some away.
+		if err := os.Chmod(root, info.Mode()|mode); err != nil {
+			return err
+		}
 	}
 	return dirsync.Sync(parent)
 }

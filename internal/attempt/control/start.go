@@ -94,7 +94,9 @@ func startNextEpoch(starting, running context.Context, l ledger.Ledger, runID st
 	done, err := spec.findDone(starting, turn, last)
 	if err == nil && done.Succeeded() {
 		done.Skipped = true
-		return attached{ledger: l, run: run, first: done}, done, nil
+		job := &attached{ledger: l, run: run, first: done}
+		job.settled.Store(&done)
+		return job, done, nil
 	}
 	if err == nil && spec.retry != nil {
 		err = spec.retry.check(starting, l, run, last, spec.OnceKey)

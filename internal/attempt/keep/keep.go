@@ -72,7 +72,7 @@ func Held(k *keeper.Keeper, t Task, share *os.File) (status int, err error) {
 	if a.WasStopped() || proctree.StoppedFromOutside() {
 		return 1, ErrStoppedEarly
 	}
-	plan := keeper.Plan{Share: share, Leftovers: keeper.StopAll, Output: t.Output, Check: t.Verify}
+	plan := keeper.Plan{Share: share, Leftovers: keeper.StopAll, Output: t.Output, Check: t.Verify, Started: a.NoteCommandPid}
 	if t.LogLimit != 0 {
 		if plan.Log, err = startLog(k, a, t.LogLimit); err != nil {
 			return 1, err

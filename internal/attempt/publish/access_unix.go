@@ -91,6 +91,8 @@ func (p Publication) unshare() error {
 	var st unix.Stat_t
 	if err := unix.Lstat(p.Output(), &st); err != nil || !hasOtherNames(&st) {
 		return os.NewSyscallError("lstat", err)
+	} else if p.User != nil && st.Uid != *p.User {
+		return errors.New("the output is a hard link to another user's file")
 	}
 	draft := filepath.Join(p.Workspace, p.draftPrefix()+rand.Text()) // Tidy removes it.
 	err := copyFile(p.Output(), draft)

@@ -33,7 +33,11 @@ type ID struct {
 }
 
 // A Publication is the way of one attempt's output. Both paths are canonical.
-type Publication struct{ Workspace, Path string }
+type Publication struct {
+	Workspace, Path string
+	// User is set if the command ran as another user, who must gain none of our rights.
+	User *uint32
+}
 
 // An Outcome says how a publication ended.
 type Outcome struct {

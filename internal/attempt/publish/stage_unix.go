@@ -38,6 +38,10 @@ func (p Publication) Stage() (ID, error) {
 	if err := pin.CheckDir(p.Workspace); err != nil {
 		return ID{}, err
 	}
+	// A command that ran as another user could have put a link under that name, to aim our renames.
+	if err := pin.CheckDir(p.staging()); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return ID{}, err
+	}
 	staged := filepath.Join(p.staging(), stagedName)
 	if err := p.moveOutput(staged); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return ID{}, err

@@ -25,7 +25,7 @@ import (
 // open until the last step, so no later epoch starts while it can still move its output.
 
 func publicationOf(r report.Report) publish.Publication {
-	return publish.Publication{Workspace: r.Records.Workspace.Ref.Path(), Path: r.Setup().Publish.Path}
+	return publish.Publication{Workspace: r.Records.Workspace.Ref.Path(), Path: r.Setup().Publish.Path, User: r.Setup().User}
 }
 
 // stageOutput makes the output durable and ready to be moved.

@@ -219,6 +219,8 @@ func searchTree(r report.Report) (verdict.Tree, []proctree.Process, error) {
 	switch {
 	case len(alive) > 0:
 		return verdict.TreeAlive, alive, err
+	case err == nil && setup.Marks.CgroupIsEmpty():
+		return verdict.TreeCgroupEmpty, nil, nil
 	case err == nil:
 		return verdict.TreeNotFound, nil, nil
 	case !errors.Is(err, proctree.ErrOutOfSight):

@@ -152,6 +152,9 @@ func (u untilSilent) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// AreCopied reports whether any stream passes through this process.
+func (s *Streams) AreCopied() bool { return s.CanLoseData(false) }
+
 // CanLoseData reports whether input or output would be lost with this process. logged says
 // that the keeper has a copy of the output.
 func (s *Streams) CanLoseData(logged bool) bool {

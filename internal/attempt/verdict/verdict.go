@@ -71,6 +71,8 @@ const (
 	TreeRebooted
 	// TreeNotFound means that every process could be seen, and that none has the attempt's marks.
 	TreeNotFound
+	// TreeCgroupEmpty is TreeNotFound for a tree whose control group the kernel says is empty too.
+	TreeCgroupEmpty
 	// TreeContainerEnded means that the controller was process 1 of a container that has ended.
 	TreeContainerEnded
 	// TreeOutOfSight means that no process was found, but that some could not be seen.
@@ -177,6 +179,9 @@ func prove(o Observation) (Proof, State) {
 	// The fence stops only those who would take a hold. Every other process must be gone.
 	// For an isolated tree, that also shows that its namespace has ended.
 	keepersWord, emptyScan := ProofTree, ProofScan
+	if o.Tree == TreeCgroupEmpty {
+		emptyScan = ProofCgroup
+	}
 	if setup.Marks.Isolated {
 		keepersWord, emptyScan = ProofNamespace, ProofNamespace
 	}
@@ -191,7 +196,7 @@ func prove(o Observation) (Proof, State) {
 		return ProofTree, ""
 	case o.Tree == TreeRebooted:
 		return ProofReboot, ""
-	case o.Tree == TreeNotFound:
+	case o.Tree == TreeNotFound, o.Tree == TreeCgroupEmpty:
 		return emptyScan, ""
 	case o.Tree == TreeContainerEnded:
 		return ProofNamespace, ""

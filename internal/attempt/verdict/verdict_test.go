@@ -79,6 +79,7 @@ func TestDecide(t *testing.T) {
 		{"survivor, though lenient", success(keeperDied(TreeAlive), lenient), "held  "},
 		{"failed search, though lenient", success(keeperDied(TreeUnknown), lenient), "unresolved  "},
 		{"empty scan", success(keeperDied(TreeNotFound)), "interrupted scan crash"},
+		{"empty control group", success(keeperDied(TreeCgroupEmpty)), "interrupted cgroup crash"},
 		{"empty scan, isolated", success(keeperDied(TreeNotFound), isolated), "interrupted namespace crash"},
 		{"reboot", success(keeperDied(TreeRebooted)), "interrupted reboot reboot"},
 		{"container ended", success(keeperDied(TreeContainerEnded)), "interrupted namespace crash"},

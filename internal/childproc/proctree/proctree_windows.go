@@ -50,6 +50,9 @@ func (Marks) Kill([]Process) {}
 // Signal reaches nobody.
 func (Marks) Signal(syscall.Signal, int) {}
 
+// Signal reaches nobody, since no scan finds a process.
+func (Process) Signal(syscall.Signal) error { return errors.ErrUnsupported }
+
 // Find finds nothing.
 func (Marks) Find(Process) (Process, bool) { return Process{}, false }
 

@@ -36,6 +36,12 @@ func probablyFromTerminal(sig syscall.Signal) bool {
 // OwnGroup returns the process group of this process.
 func OwnGroup() int { return syscall.Getpgrp() }
 
+// IsTerminal is false for a nil file.
+func IsTerminal(f *os.File) bool {
+	_, err := unix.IoctlGetWinsize(int(f.Fd()), unix.TIOCGWINSZ)
+	return err == nil
+}
+
 func openTerminal() (fd int, err error) {
 	return unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 }

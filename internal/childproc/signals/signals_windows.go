@@ -17,6 +17,9 @@ func reachedGroup(sig syscall.Signal) bool { return sig == syscall.SIGINT }
 // OwnGroup returns 0: Windows has no process groups.
 func OwnGroup() int { return 0 }
 
+// IsTerminal is false: no command leaves its console.
+func IsTerminal(*os.File) bool { return false }
+
 // EchoInterrupt has nothing to do: Windows has no death by signal.
 func EchoInterrupt(int) {}
 

@@ -69,7 +69,7 @@ func TestChildThatChangedUserAndShedEveryMarkIsFoundAndStopped(t *testing.T) {
 	pid := b.startEscapee(runJob)
 	require.Equal(t, []int{pid}, b.recoverJob(3).pids())
 	b.run(runJob, printEpoch...).refused(3)
-	require.Equal(t, "interrupted", b.recoverJob(0, "--kill", "--grace", "10ms").State)
+	b.recoverJob(0, "--kill", "--grace", "10ms").requireSettled(t, "interrupted", "cgroup")
 	require.False(t, testhelpers.Alive(pid))
 	require.Empty(t, testhelpers.CgroupsIn(parent))
 

@@ -61,7 +61,9 @@ func TestTheHostClearsTheTreeOfAKilledSandbox(t *testing.T) {
 				job.Kill()
 				require.Equal(t, "ran", host.run(wrap+" --strict --wait 1m -- echo ran").exits(0).stdout)
 			}
-			host.list("job")[0].requireSettled(t, "interrupted", "scan")
+			settled := host.list("job")[0]
+			require.Equal(t, "interrupted", settled.State)
+			require.Contains(t, []string{"scan", "cgroup"}, settled.Proof)
 			b.run("run --lock job --strict -- true").ok()
 		})
 	}

@@ -132,7 +132,7 @@ func TestTheGoInTheDocsBuildsAndRuns(t *testing.T) {
 	testhelpers.Need(t, "make")
 	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(readDoc(t, "docs/library.md"), -1)
 	require.Greater(t, len(blocks), 1)
-	const imports = `import ("strings"; "github.com/fencepost/fencepost/lease")`
+	const imports = `import ("errors"; "io/fs"; "strings"; "github.com/fencepost/fencepost/lease")`
 	source := strings.Replace(blocks[0][1], "package main\n", "package main\n"+imports+"\n", 1)
 	for _, block := range blocks[1:] {
 		source += "func _(ctx context.Context, store *attempt.Store) error {{\n" + block[1] + "}}\n"

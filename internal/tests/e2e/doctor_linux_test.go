@@ -13,7 +13,7 @@ import (
 func (b *box) lacks(status int) map[string]string {
 	b.t.Helper()
 	platform := decode[doctor.Report](b.run("doctor --json").exits(status)).Platform
-	require.Len(b.t, platform.Proofs, 5)
+	require.Len(b.t, platform.Proofs, 6)
 	reasons := map[string]string{}
 	for _, f := range slices.Concat(platform.Layers, platform.Proofs) {
 		require.Equal(b.t, f.Works, f.Reason == "", f.Name)
@@ -31,21 +31,21 @@ func newDoctorBox(t *testing.T) *box {
 
 func TestDoctorFindsWhatEachSandboxTakesAway(t *testing.T) {
 	refusing := func(names string) func(*box) *box { return func(b *box) *box { return b.refusing(names) } }
-	noAttempts := []string{"pid-namespace", "tree", "namespace", "scan", "reboot", "holders"}
+	noAttempts := []string{"pid-namespace", "tree", "namespace", "cgroup", "scan", "reboot", "holders"}
 	for name, c := range map[string]struct {
 		enter  func(*box) *box
 		status int
 		reason string
 		lost   []string // the first has that reason
 	}{
-		"no limit":          {refusing("set-limit"), 0, "forbids setting it", []string{"limit-mark", "pid-namespace", "namespace", "scan"}},
+		"no limit":          {refusing("set-limit"), 0, "forbids setting it", []string{"limit-mark", "pid-namespace", "namespace", "cgroup", "scan"}},
 		"no pidfd signal":   {refusing("pidfd_send_signal"), 0, "pidfd_send_signal", []string{"pidfd"}},
 		"no pidfd":          {refusing("pidfd_open"), 0, "pidfd_open", []string{"pidfd", "pid-namespace", "namespace"}},
 		"no Landlock":       {refusing("landlock"), 0, "Landlock", []string{"landlock"}},
 		"no subreaper":      {refusing("subreaper"), 1, "become a subreaper", append([]string{"subreaper"}, noAttempts...)},
 		"no guard":          {refusing("ofd-lock"), 1, "not permitted", append([]string{"guard"}, noAttempts...)},
 		"a container's id":  {func(b *box) *box { return b.container(anotherBoot) }, 0, "container's own", []string{"boot-id", "reboot"}},
-		"the host's proc":   {func(b *box) *box { return b.inBubblewrap() }, 0, "another PID namespace", []string{"proc", "pid-namespace", "namespace", "scan"}},
+		"the host's proc":   {func(b *box) *box { return b.inBubblewrap() }, 0, "another PID namespace", []string{"proc", "pid-namespace", "namespace", "cgroup", "scan"}},
 		"a read-only store": {func(b *box) *box { b.in("store"); return b.withReadOnly("store") }, 1, "read-only", []string{"store-writable", "store-file-system"}},
 	} {
 		t.Run(name, func(t *testing.T) {

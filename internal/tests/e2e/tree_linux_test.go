@@ -123,7 +123,7 @@ func proveTree(b *box, command, fate string) {
 	require.NoError(t, os.WriteFile(b.path("log"), nil, 0o600))
 	require.Equal(t, "interrupted", settled.State)
 	// A keeper that is slow to wake may be killed before it has recorded anything.
-	proofs := []string{proof, "scan"}
+	proofs := []string{proof, "scan", "cgroup"}
 	if b.isMac() {
 		proofs = []string{"holders"}
 	}
