@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fencepost/fencepost/attemptfence"
-	"github.com/fencepost/fencepost/internal/attempt/hold"
+	"github.com/fencepost/fencepost/internal/attempt/keep"
 	"github.com/fencepost/fencepost/internal/childproc/signals"
 	"github.com/fencepost/fencepost/internal/keeper"
 )
@@ -71,7 +71,7 @@ fence is closed, start nothing and exit with 3. IDENTITY is a file, or - for std
 		if err != nil {
 			return err
 		}
-		return passOn(hold.Run(command, id, a))
+		return passOn(keep.UnderHold(command, id, a))
 	})
 }
 

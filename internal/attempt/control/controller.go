@@ -13,7 +13,6 @@ import (
 
 	"github.com/fencepost/fencepost/attemptfence"
 	"github.com/fencepost/fencepost/attemptworkspace"
-	"github.com/fencepost/fencepost/internal/attempt/hold"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attempt/keep"
 	"github.com/fencepost/fencepost/internal/attempt/ledger"
@@ -179,7 +178,7 @@ func (c *controller) prepare(ctx context.Context, prepared func()) error {
 	}
 	shared.Expire, shared.Strict = spec.Expire, spec.Recovery.Strict
 	c.task = keep.Task{
-		ID: hold.Identity{Fence: c.setup.Fence}, Dir: a.Dir, LogLimit: spec.LogLimit, Shared: shared,
+		ID: keep.Identity{Fence: c.setup.Fence}, Dir: a.Dir, LogLimit: spec.LogLimit, Shared: shared,
 		Verify: spec.Verify, Relayed: c.streams.CanLoseData(spec.LogLimit > 0),
 	}
 	if err := cmp.Or(c.completeCommand(workspace), ctx.Err()); err != nil || spec.retry == nil {

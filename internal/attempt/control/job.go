@@ -136,7 +136,7 @@ func (j *attached) Signal(sig syscall.Signal) error {
 	}
 	pid, err := r.Attempt.CommandPid()
 	if err != nil {
-		return fmt.Errorf("the command of %s is not on record, and can only be stopped: %w", r.Name(), err)
+		return fmt.Errorf("the command of %s cannot be signalled, only stopped: %w", r.Name(), err)
 	}
 	return signalFromOutside(r.Setup().Marks, pid, signals.Signal{Number: sig})
 }

@@ -13,15 +13,18 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/pin"
+	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/draft"
 )
 
 // A record's file is two lines: the format and a checksum, then JSON.
 const (
 	format = "attempt-journal/1"
-	// guardedFormat is for the identity of an attempt whose publication has a stamp. A version
-	// that knows no stamp must not recover it: that would publish without the checks.
+	// guardedFormat is for an identity that an earlier release would misread. It would publish
+	// without checking the stamp, overlook what is in the control group, or leave the workspace
+	// with the other user. It refuses a format that it does not know.
 	guardedFormat = "attempt-journal/2"
 	maxRecord     = 64 << 10
 )
@@ -45,7 +48,8 @@ func (a Attempt) header(version, name string, body []byte) string {
 }
 
 func formatOf(value record) string {
-	if id, ok := value.(Identity); ok && id.Setup != nil && id.Setup.Publish != nil && id.Setup.Publish.Stamp != "" {
+	id, _ := value.(Identity)
+	if s := id.Setup; s != nil && (s.Publish != nil && s.Publish.Stamp != "" || s.Marks.Cgroup != proctree.Cgroup{} || s.User != nil) {
 		return guardedFormat
 	}
 	return format
@@ -138,4 +142,47 @@ func readRecord(path string) ([]byte, error) {
 	}
 	defer func() { _ = f.Close() }()
 	return io.ReadAll(io.LimitReader(f, maxRecord))
+}
+
+// A note is a file that belongs to no attempt. Like a record it is written once, and has two
+// lines: the format and a checksum, then JSON.
+const noteFormat = "attempt-note/1"
+
+func noteHeader(body []byte) string {
+	return fmt.Sprintf("%s %08x", noteFormat, crc32.ChecksumIEEE(body))
+}
+
+// writeNote makes a note appear whole, under each of the names that is free. The caller syncs dir.
+func writeNote[T Success | Binding](dir string, note T, names ...string) error {
+	body, err := json.Marshal(note)
+	if err != nil {
+		return err
+	}
+	body = append(body, '\n')
+	temp := draft.Name(filepath.Join(dir, ".note-"))
+	return draft.Place(temp, fmt.Appendf(nil, "%s\n%s", noteHeader(body), body), draft.Options{Sync: true}, func() error {
+		storedir.Share(temp) // Root may collect for a user, who must be able to read it.
+		for _, name := range names {
+			if err := os.Link(temp, filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrExist) {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// readNote returns nil for a note that does not exist.
+func readNote[T Success | Binding](path string) (*T, error) {
+	data, err := readRecord(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, &RecordError{path, err}
+	}
+	note := new(T)
+	header, body, _ := bytes.Cut(data, []byte("\n"))
+	if string(header) != noteHeader(body) || json.Unmarshal(body, note) != nil {
+		return nil, &RecordError{path, errors.New("it is damaged, or from a later version")}
+	}
+	return note, nil
 }

@@ -17,7 +17,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/fencepost/fencepost/internal/attemptid"
 	"github.com/fencepost/fencepost/internal/storedir"
@@ -108,28 +107,6 @@ func (a Attempt) Run() Run { return Run{a.RunID, filepath.Dir(a.Dir)} }
 
 // Journal returns the journal that has the attempt.
 func (a Attempt) Journal() Journal { return a.Run().Journal() }
-
-// NoteCommandPid lets other processes signal the attempt's command. No verdict depends on it, so
-// it is not synced, and a failure is ignored. A symbolic link is written in one step.
-func (a Attempt) NoteCommandPid(pid int) {
-	_ = os.Symlink(strconv.Itoa(pid), filepath.Join(a.Dir, "pid"))
-}
-
-// CommandPid returns what NoteCommandPid has noted. It waits a moment for a command that is just starting.
-func (a Attempt) CommandPid() (int, error) {
-	for pause := time.Millisecond; ; pause *= 2 {
-		pid, err := os.Readlink(filepath.Join(a.Dir, "pid"))
-		if err == nil {
-			return strconv.Atoi(pid)
-		} else if pause > time.Second {
-			return 0, err
-		}
-		time.Sleep(pause)
-	}
-}
-
-// RosterPath is where a keeper on macOS lists the attempt's processes.
-func (a Attempt) RosterPath() string { return filepath.Join(a.Dir, "roster") }
 
 // Epochs returns the epochs that are stored, in order.
 func (r Run) Epochs() ([]int, error) { return numbersIn(r.dir) }

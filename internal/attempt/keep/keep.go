@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/fencepost/fencepost/internal/attempt/hold"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attempt/outputlog"
 	"github.com/fencepost/fencepost/internal/attempt/verdict"
@@ -27,7 +26,7 @@ var ErrStoppedEarly = errors.New("another process stopped this attempt before it
 
 // A Task tells a keeper which attempt it keeps.
 type Task struct {
-	ID  hold.Identity
+	ID  Identity
 	Dir string // of the attempt's records
 	// LogLimit is 0 if no log is kept.
 	LogLimit int64
@@ -55,16 +54,16 @@ func (t Task) Attempt() journal.Attempt {
 
 // keepAttempt holds the fence until this process exits.
 func keepAttempt(k *keeper.Keeper, t Task) (status int, err error) {
-	share, err := hold.Enter(k.Starting, t.ID.Fence)
+	share, err := holdForLife(k.Starting, t.ID.Fence)
 	if err != nil {
 		return 1, err
 	}
 	lockRun(filepath.Dir(t.Dir))
-	return Held(k, t, share)
+	return RunHeld(k, t, share)
 }
 
-// Held runs the command under a hold. It records how that ends, and then that its tree is gone.
-func Held(k *keeper.Keeper, t Task, share *os.File) (status int, err error) {
+// RunHeld runs the command under a hold. It records how that ends, and then that its tree is gone.
+func RunHeld(k *keeper.Keeper, t Task, share *os.File) (status int, err error) {
 	a := t.Attempt()
 	k.Marks = k.Marks.WithRoster(a.RosterPath())
 	// Whoever stops an attempt records that, and then looks for its processes. So either

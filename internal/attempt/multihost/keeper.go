@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/fencepost/fencepost/internal/attempt/head"
-	"github.com/fencepost/fencepost/internal/attempt/hold"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attempt/keep"
 	"github.com/fencepost/fencepost/internal/attempt/reconcile"
@@ -26,14 +25,14 @@ func ServeKeeper(dial func(address string) (head.Store, error)) {
 	keeperRole.Serve(func(k *keeper.Keeper, t keep.Task) (int, error) {
 		// Most attempts never need it, and must start even if it fails.
 		connect := sync.OnceValues(func() (head.Store, error) { return dial(t.Shared.Address) })
-		held, share, err := hold.Take(k.Starting, t.ID.Fence)
+		held, share, err := keep.Hold(k.Starting, t.ID.Fence)
 		if err != nil {
 			return 1, err
 		}
 		status := 1
 		stopRenewing, err := keepRenewed(k, t, connect)
 		if err == nil {
-			status, err = keep.Held(k, t, share)
+			status, err = keep.RunHeld(k, t, share)
 			stopRenewing()
 			if status == 0 && err == nil && t.Shared.Expire > 0 {
 				heads, _ := connect()             // It has renewed the attempt, so it has connected.

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	mathrand "math/rand/v2"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -95,7 +96,7 @@ func (p Publication) replace(waiting string, output file, condition Condition) (
 		err = fmt.Errorf("the output is %s, and cannot take the place of %s", output.kind, old.kind)
 	default:
 		if err = p.ask(condition, waiting, old.ID); err == nil {
-			// This waits for the disk, so it comes first: a rival may take away a name that we have seized.
+			// This waits for the disk, so it comes first: a rival may take away a name that we have reserved.
 			err = p.inheritAccess(waiting, output.ID)
 		}
 	}
@@ -103,17 +104,17 @@ func (p Publication) replace(waiting string, output file, condition Condition) (
 		return waiting, err
 	}
 
-	seized := filepath.Join(p.staging(), seizedPrefix+rand.Text())
-	if err := rename(waiting, seized); err != nil {
-		return waiting, explain("seize the output", err)
+	reserved := filepath.Join(p.staging(), reservedPrefix+rand.Text())
+	if err := rename(waiting, reserved); err != nil {
+		return waiting, explain("reserve the output", err)
 	}
 	// The owner of the old name may have made its swap since we looked.
-	if found, err := describe(seized); err != nil {
-		return seized, err
+	if found, err := describe(reserved); err != nil {
+		return reserved, err
 	} else if found.ID != output.ID {
-		return seized, fs.ErrNotExist
+		return reserved, fs.ErrNotExist
 	}
-	return seized, p.putInPlace(seized, old)
+	return reserved, p.putInPlace(reserved, old)
 }
 
 func (p Publication) ask(condition Condition, waiting string, oldID ID) error {
@@ -129,18 +130,18 @@ func (p Publication) ask(condition Condition, waiting string, oldID ID) error {
 }
 
 // putInPlace gives the output the path's name, and leaves what was there in the staging directory.
-func (p Publication) putInPlace(seized string, old *file) error {
+func (p Publication) putInPlace(reserved string, old *file) error {
 	if old == nil {
 		// Whatever has come to the path since we looked must be judged, and kept, like any old result.
-		if err := renameNew(seized, p.Path); !isUnsupported(err) {
+		if err := renameNew(reserved, p.Path); !isUnsupported(err) {
 			return explain("rename the output", err)
 		}
-	} else if err := swap(seized, p.Path); old.kind == directory || !isUnsupported(err) {
+	} else if err := swap(reserved, p.Path); old.kind == directory || !isUnsupported(err) {
 		return explain("swap the output with the old result", err)
 	} else if err := unix.Link(p.Path, p.kept()); err != nil && !errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("keep the old file, on a file system that cannot swap: %w", err)
 	}
-	return explain("rename the output", rename(seized, p.Path))
+	return explain("rename the output", rename(reserved, p.Path))
 }
 
 // Withdraw ends a publication where it stands: if the output has not taken the path's place
@@ -166,10 +167,10 @@ func (p Publication) Tidy() error {
 	return &fs.PathError{Op: "rmdir", Path: p.staging(), Err: err}
 }
 
-// untilOver calls step with the name that can be seized, until there is none.
+// untilOver calls step with the name that can be reserved, until there is none.
 func (p Publication) untilOver(step func(waiting string) error) error {
 	for range mostRounds {
-		waiting, err := p.seizable()
+		waiting, err := p.reservable()
 		if waiting == "" {
 			return err
 		}
@@ -185,10 +186,10 @@ func (p Publication) untilOver(step func(waiting string) error) error {
 // lostRace is true of an error that means that a name came or went since it was looked at.
 func lostRace(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrExist) }
 
-// seizable returns the path of the name that can be seized, or "". The directory has only
+// reservable returns the path of the name that can be reserved, or "". The directory has only
 // one entry, so the kernel lists it in one step, and no rename can hide it. A directory that
 // is missing proves nothing, since another process may see it: that is an error.
-func (p Publication) seizable() (string, error) {
+func (p Publication) reservable() (string, error) {
 	dir, err := pin.OpenDir(p.staging())
 	if err != nil {
 		return "", err
@@ -196,14 +197,14 @@ func (p Publication) seizable() (string, error) {
 	defer func() { _ = dir.Close() }()
 	names, err := dir.Readdirnames(0)
 	for _, name := range names {
-		if name == stagedName || strings.HasPrefix(name, seizedPrefix) {
+		if name == stagedName || strings.HasPrefix(name, reservedPrefix) {
 			return filepath.Join(p.staging(), name), nil
 		}
 	}
 	return "", err
 }
 
-// retire gives what is waiting a name that cannot be seized.
+// retire gives what is waiting a name that cannot be reserved.
 func (p Publication) retire(waiting string) error {
 	if err := rename(waiting, p.kept()); err != nil {
 		return &fs.PathError{Op: "rename", Path: waiting, Err: err}
@@ -212,3 +213,29 @@ func (p Publication) retire(waiting string) error {
 }
 
 func (p Publication) kept() string { return filepath.Join(p.staging(), keptName) }
+
+// WasStaged reports whether the workspace has a staging directory, and so may keep a result.
+func (p Publication) WasStaged() bool {
+	_, err := os.Lstat(p.staging())
+	return err == nil
+}
+
+// DropPrevious deletes the result that the publication replaced, and nothing else of the
+// workspace. Call it only once the output is on record as published. It is safe to repeat.
+func (p Publication) DropPrevious() error {
+	workspace, err := pin.OpenDir(p.Workspace)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = workspace.Close() }()
+	// A directory loses its name first, so that half of one never passes for the old result.
+	if kept, err := describe(p.kept()); err == nil && kept.kind == directory {
+		if err = rename(p.kept(), filepath.Join(p.staging(), droppedName)); err == nil {
+			err = syncOne(p.staging())
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return pin.RemoveTree(int(workspace.Fd()), filepath.Base(p.staging()), nil)
+}

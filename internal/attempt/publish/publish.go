@@ -5,13 +5,13 @@
 // replace a newer result. So the output waits alone in a staging directory, and its name
 // there is the right to move it:
 //
-//  1. A process seizes it, by renaming it to a name that nobody else will ever use.
+//  1. A process reserves it, by renaming it to a name that nobody else will ever use.
 //  2. It checks that the name still leads to the output, and not to what a swap left there.
 //  3. It renames or swaps that name onto the path.
 //
 // A rival does not wait, but starts at step 1 itself. The first process then has a name
 // that no longer exists, and the kernel refuses its step 3, however late that comes.
-// The publication is over once the staging directory has no name left that can be seized.
+// The publication is over once the staging directory has no name left that can be reserved.
 package publish
 
 import (

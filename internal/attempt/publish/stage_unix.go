@@ -23,12 +23,12 @@ func (p Publication) staging() string {
 	return filepath.Join(p.Workspace, "publish"+filepath.Ext(p.Workspace))
 }
 
-// These are the names in the staging directory. Only the first two can be seized.
+// These are the names in the staging directory, and a stored format. Only the first two can be reserved.
 const (
-	stagedName   = "output"
-	seizedPrefix = "seized-"
-	keptName     = "kept"    // the result that was replaced, or an output that was not published
-	droppedName  = "dropped" // a result that is being deleted
+	stagedName     = "output"
+	reservedPrefix = "seized-"
+	keptName       = "kept"    // the result that was replaced, or an output that was not published
+	droppedName    = "dropped" // a result that is being deleted
 )
 
 // Stage moves the output to the staging directory, and makes all of it durable there. Call

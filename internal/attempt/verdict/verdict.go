@@ -2,7 +2,12 @@
 // command did not finish, and whether it may be tried again.
 //
 // Nothing here reads a file, a clock or a process. Package reconcile does the looking, passes
-// what it saw to [Decide], and records the answer.
+// what it saw to [Decide], and records the answer. That takes two steps:
+//
+//  1. Is there a proof? The fence must be closed, so that no late worker can start, and every
+//     process of the command must be gone. See prove.
+//  2. How did it end? The keeper, which is the command's parent, has written an exit record unless
+//     it was killed. That has OwnAccord only if nothing told the command to stop. See howItEnded.
 package verdict
 
 import (

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
@@ -118,5 +119,23 @@ func TestAnOrphanedAttemptIsFound(t *testing.T) {
 		require.Equal(t, []string{"interrupted", "scan"}, []string{report.State, report.Proof})
 		require.False(t, testhelpers.Alive(orphan.pid))
 		require.Equal(t, "2", current.nextEpoch())
+	})
+}
+
+// An old binary may fail on an attempt of this version's, but must not settle one that can still
+// write, even where only the control group shows that.
+func TestAnOldBinaryMisreadsNoAttempt(t *testing.T) {
+	eachRelease(t, releases, func(t *testing.T, old, current version) {
+		orphan := current.startJob(runJob)
+		orphan.orphan(t)
+		refusal := 3
+		if proctree.CheckCgroup() == nil {
+			refusal = 5
+		}
+		old.run(refusal, runJob+" -- true")
+		current.recoverJob(0, "--kill")
+
+		current.run(0, publishJob, makesSite)
+		old.run(5, runJob+" --once -- true")
 	})
 }

@@ -1,5 +1,4 @@
-// Package hold runs a command under a hold on a bare fence, with no journal.
-package hold
+package keep
 
 import (
 	"context"
@@ -14,12 +13,13 @@ import (
 	"github.com/fencepost/fencepost/internal/keeper"
 )
 
-// fencerWait is how long Enter waits for a fencer to succeed or give up.
+// fencerWait is how long holdForLife waits for a fencer to succeed or give up.
 const fencerWait = 2 * time.Second
 
-const role keeper.Role[Identity] = "hold"
+// bare is the keeper of `fencepost fence hold`, which has a fence and no journal.
+const bare keeper.Role[Identity] = "hold"
 
-func init() { role.Serve(keep) }
+func init() { bare.Serve(keepBare) }
 
 // An Identity is a fence's on its way to a keeper.
 type Identity struct{ Fence attemptfence.Identity }
@@ -30,17 +30,17 @@ func (id Identity) GobEncode() ([]byte, error) { return json.Marshal(id.Fence) }
 // GobDecode undoes GobEncode.
 func (id *Identity) GobDecode(data []byte) error { return json.Unmarshal(data, &id.Fence) }
 
-// Run runs the command under a hold on the fence, and returns when the whole tree
+// UnderHold runs the command under a hold on a bare fence, and returns when the whole tree
 // is gone. Its results are those of a [keeper.Result].
-func Run(command keeper.Command, id attemptfence.Identity, listener keeper.Listener) (status int, err error) {
+func UnderHold(command keeper.Command, id attemptfence.Identity, listener keeper.Listener) (status int, err error) {
 	ctx := context.Background()
-	w, err := role.Start(ctx, command, proctree.NewMarks(), listener)
+	w, err := bare.Start(ctx, command, proctree.NewMarks(), listener)
 	if err != nil {
 		return 1, err
 	}
 	// The wrapper holds too, in case the keeper is killed and some of the tree has
 	// closed the shared descriptor.
-	if _, err := Enter(ctx, id); err != nil {
+	if _, err := holdForLife(ctx, id); err != nil {
 		w.Dismiss()
 		return 1, err
 	}
@@ -48,9 +48,9 @@ func Run(command keeper.Command, id attemptfence.Identity, listener keeper.Liste
 	return result.Status, result.Err
 }
 
-// keep runs in the keeper, whose exit alone ends its hold.
-func keep(k *keeper.Keeper, id Identity) (status int, err error) {
-	share, err := Enter(k.Starting, id.Fence)
+// keepBare runs in the keeper, whose exit alone ends its hold.
+func keepBare(k *keeper.Keeper, id Identity) (status int, err error) {
+	share, err := holdForLife(k.Starting, id.Fence)
 	if err != nil {
 		return 1, err
 	}
@@ -63,15 +63,15 @@ func keep(k *keeper.Keeper, id Identity) (status int, err error) {
 	return o.Status, o.Err
 }
 
-// Enter takes a hold for the rest of this process's life. It returns a descriptor
+// holdForLife takes a hold for the rest of this process's life. It returns a descriptor
 // that holds for a child, where the system has such a thing.
-func Enter(ctx context.Context, id attemptfence.Identity) (*os.File, error) {
-	_, share, err := Take(ctx, id)
+func holdForLife(ctx context.Context, id attemptfence.Identity) (*os.File, error) {
+	_, share, err := Hold(ctx, id)
 	return share, err
 }
 
-// Take is Enter for a caller that may release the hold, which also closes the descriptor.
-func Take(ctx context.Context, id attemptfence.Identity) (*attemptfence.Hold, *os.File, error) {
+// Hold is holdForLife for a caller that may release the hold, which also closes the descriptor.
+func Hold(ctx context.Context, id attemptfence.Identity) (*attemptfence.Hold, *os.File, error) {
 	ctx, cancel := context.WithTimeout(ctx, fencerWait)
 	defer cancel()
 	hold, err := attemptfence.Acquire(ctx, id)
