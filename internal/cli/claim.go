@@ -101,9 +101,8 @@ func ownerOr(given string) string {
 }
 
 // complete fills in a claim's defaults and its store, and makes its paths absolute.
-// port says that a port is to be claimed with it.
-func (a *app) complete(claim *leaserun.Claim, named selection, port bool) (err error) {
-	req := &claim.Request
+func (a *app) complete(claim *leaserun.Claim, named selection) (err error) {
+	req, port := &claim.Request, claim.Ports.First != 0
 	req.Owner = ownerOr(req.Owner)
 	if req.Holder == "" {
 		req.Holder = a.defaultHolder()
@@ -115,11 +114,8 @@ func (a *app) complete(claim *leaserun.Claim, named selection, port bool) (err e
 		return err
 	}
 	req.Resources = named.resources()
-	if a.url != "" {
-		claim.Remote = a.etcd.Leases
-		if port {
-			return fmt.Errorf("%w: --port cannot be used on etcd, since a port belongs to one host; nest a run with a local store", errors.ErrUnsupported)
-		}
+	if a.url != "" && port {
+		return fmt.Errorf("%w: --port cannot be used on etcd, since a port belongs to one host; nest a run with a local store", errors.ErrUnsupported)
 	}
 	claim.Store, err = a.storeToClaim(named.files...)
 	return err
@@ -172,7 +168,7 @@ display only.`,
 	claimFlags(cmd, &named, &claim)
 	graceFlag(cmd, &takeover.Grace)
 	return a.verb(cmd, func([]string) error {
-		if err := a.complete(&claim, named, false); err != nil {
+		if err := a.complete(&claim, named); err != nil {
 			return err
 		}
 		a.tieToAgent(&claim.Request)
@@ -247,7 +243,6 @@ func (a *app) refuse(value any, text, reason string) error {
 func (a *app) run() *cobra.Command {
 	var named selection
 	var claim leaserun.Claim
-	var ports leaserun.PortRange
 	cmd := &cobra.Command{
 		Use: "run (--lock NAME | --file PATH | --port RANGE)... [flags] -- COMMAND...", Short: "Run a command under a lease",
 		Long: `Claim the resources, keep the lease renewed while COMMAND and its background
@@ -264,7 +259,7 @@ run in another.`,
   fencepost run --port 3000-3099 -- npm start`,
 	}
 	claimFlags(cmd, &named, &claim)
-	cmd.Flags().Var(portRange{&ports}, "port", "claim the first free TCP port of FIRST-LAST, and export it as PORT")
+	cmd.Flags().Var(portRange{&claim.Ports}, "port", "claim the first free TCP port of FIRST-LAST, and export it as PORT")
 	linger := lingerFlag(cmd)
 	var confinement confine.Confinement
 	confinementFlags(cmd, &confinement, "the claimed paths, the store")
@@ -273,10 +268,14 @@ run in another.`,
 			return err
 		}
 		command.Confinement = confinement
-		if err := a.complete(&claim, named, ports.First != 0); err != nil {
+		if err := a.complete(&claim, named); err != nil {
 			return err
 		}
-		if claim.Remote != nil && claim.Request.TTL < renewloop.LeastRemoteTTL {
+		var remote *leaserun.Remote
+		if a.url != "" {
+			remote = a.etcd.Leases
+		}
+		if remote != nil && claim.Request.TTL < renewloop.LeastRemoteTTL {
 			return usageError{fmt.Errorf("--ttl is %v, and on etcd must be at least %v, so that the command can be stopped in time", claim.Request.TTL, renewloop.LeastRemoteTTL)}
 		}
 		// The command must find this store, whichever directory it is in.
@@ -284,6 +283,6 @@ run in another.`,
 			command.Env = append(command.Env, storeVariable+"="+claim.Store)
 		}
 		command.Linger = linger()
-		return passOn(leaserun.Run(command, claim, ports, a))
+		return passOn(leaserun.Run(command, claim, remote, a))
 	})
 }

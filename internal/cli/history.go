@@ -35,18 +35,11 @@ or a full disk can lose some, and no guarantee rests on them.`,
 	durationFlag(cmd, &since, "since", 0, "show only what happened within this time")
 	cmd.Flags().BoolVar(&follow, "follow", false, "go on printing events until interrupted; with --json, one value a line")
 	return a.verb(cmd, func([]string) error {
-		if err := a.makeAbsolute(named.files); err != nil {
-			return err
-		}
-		dir, err := a.storeToRead()
-		if err != nil {
-			return err
-		}
-		filter := service.HistoryFilter{Resources: named.resources(), Holder: named.holder}
-		if cmd.Flags().Changed("since") {
-			filter.Since = time.Now().Add(-since)
-		}
-		return a.withStore(dir, func(store *service.Store) error {
+		return a.withSelection(named, func(store *service.Store) error {
+			filter := service.HistoryFilter{Resources: named.resources(), Holder: named.holder}
+			if cmd.Flags().Changed("since") {
+				filter.Since = time.Now().Add(-since)
+			}
 			if follow {
 				return a.followHistory(store, filter)
 			}
@@ -60,20 +53,20 @@ func (a *app) showHistory(store *service.Store, filter service.HistoryFilter) er
 	if err != nil {
 		return err
 	}
-	views, lines := make([]*service.EventJSON, len(events)), make([]string, len(events))
+	values, lines := make([]*service.EventJSON, len(events)), make([]string, len(events))
 	for i := range events {
 		if a.json {
-			views[i] = events[i].JSON()
+			values[i] = events[i].JSON()
 		} else {
 			lines[i] = eventLine(&events[i])
 		}
 	}
 	if len(events) == 0 {
-		a.result(views, "no history")
+		a.result(values, "no history")
 		a.foundNothing()
 		return nil
 	}
-	a.result(views, strings.Join(lines, "\n"))
+	a.result(values, strings.Join(lines, "\n"))
 	return nil
 }
 

@@ -45,14 +45,7 @@ func (a *app) orByHolder(cmd *cobra.Command, named *selection, do func(holderCal
 		if named.holder == "" {
 			return byToken(cmd, args)
 		}
-		if err := a.makeAbsolute(named.files); err != nil {
-			return err
-		}
-		dir, err := a.storeToRead()
-		if err != nil {
-			return err
-		}
-		return a.withStore(dir, func(store *service.Store) error {
+		return a.withSelection(*named, func(store *service.Store) error {
 			return do(holderCall{context.Background(), store, named.holder, named.resources()})
 		})
 	})
@@ -152,7 +145,7 @@ func (a *app) defaultHolder() string {
 func (a *app) caller() (id string, agentPID int) {
 	// If the store cannot be found, the verb itself says so later.
 	if a.chosen.Dir == "" && a.chooseStore() != nil {
-		return os.Getenv(holders.Variable), 0
+		return os.Getenv(service.HolderVariable), 0
 	}
 	return holders.In(a.chosen.Dir).Caller()
 }

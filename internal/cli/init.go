@@ -71,7 +71,7 @@ func (a *app) runInit(opts setup.Options) error {
 		err = fmt.Errorf("%w; name one with --agent", err)
 	}
 	if err != nil {
-		return fmt.Errorf("%w: %w", service.ErrInvalidInput, err)
+		return service.Invalid(err)
 	}
 	if !opts.Remove && !opts.DryRun {
 		a.createStoreForAgents()

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/fencepost/fencepost/internal/agents/holders"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 // checkValues refuses a flag whose value is one of the verb's own flags. That is what
@@ -45,7 +45,7 @@ func flagNamed(cmd *cobra.Command, word string) *pflag.Flag {
 func checkStdout(cmd *cobra.Command) error {
 	switch strings.TrimPrefix(cmd.CommandPath(), cmd.Root().Name()+" ") {
 	case "claim":
-		if cmd.Flags().Changed("holder") || os.Getenv(holders.Variable) != "" {
+		if cmd.Flags().Changed("holder") || os.Getenv(service.HolderVariable) != "" {
 			return nil // The lease can be renewed and released without its token.
 		}
 	case "fence create":

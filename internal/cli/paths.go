@@ -14,7 +14,7 @@ import (
 func expandHome(path string) (string, error) {
 	path, err := realpath.ExpandHome(path)
 	if err != nil {
-		return "", fmt.Errorf("%w: %w", service.ErrInvalidInput, err)
+		return "", service.Invalid(err)
 	}
 	return path, nil
 }

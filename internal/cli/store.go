@@ -124,6 +124,18 @@ func (a *app) withStore(dir string, do func(*service.Store) error) error {
 	return do(store)
 }
 
+// withSelection makes the selection's paths absolute, and opens the store as storeToRead finds it.
+func (a *app) withSelection(named selection, do func(*service.Store) error) error {
+	if err := a.makeAbsolute(named.files); err != nil {
+		return err
+	}
+	dir, err := a.storeToRead()
+	if err != nil {
+		return err
+	}
+	return a.withStore(dir, do)
+}
+
 // withProject opens the store and its former ones, any of which may have granted a token.
 func (a *app) withProject(do func(service.Project) error) error {
 	if a.url != "" {
@@ -146,7 +158,7 @@ func (a *app) storeToClaim(files ...string) (string, error) {
 		return "", err
 	}
 	if err := a.chosen.BeginClaim(files...); errors.Is(err, storedir.ErrOutside) {
-		return "", fmt.Errorf("%w: %w", service.ErrInvalidInput, err)
+		return "", service.Invalid(err)
 	} else if err != nil {
 		return "", asHeld(err)
 	}

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -72,7 +71,7 @@ func (a *app) checkConfinement(c *confine.Confinement) (err error) {
 	}
 	*c, err = c.Checked()
 	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
-		return fmt.Errorf("%w: %w", service.ErrInvalidInput, err)
+		return service.Invalid(err)
 	}
 	return err
 }

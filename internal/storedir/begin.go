@@ -187,7 +187,7 @@ func (c Choice) Occupy() {
 	case c.Rule == ByDefault:
 		// The job makes this one, so that a job with bad arguments leaves no .fencepost.
 		go func() {
-			for isMissing(c.Dir) {
+			for IsMissing(c.Dir) {
 				time.Sleep(time.Millisecond)
 			}
 			c.occupyBoth()
@@ -207,11 +207,11 @@ func (c Choice) occupyBoth() {
 
 // checkNotLost refuses to begin a new store beside a job whose store has gone.
 func (c Choice) checkNotLost() error {
-	if c.start == "" || !isMissing(c.Dir) {
+	if c.start == "" || !IsMissing(c.Dir) {
 		return nil
 	}
 	for _, dir := range []string{c.start, c.top} {
-		if isOccupied(dir) && isMissing(c.Dir) {
+		if isOccupied(dir) && IsMissing(c.Dir) {
 			return fmt.Errorf("a command that fencepost started in %s is still running, and its store is gone or no longer found; "+
 				"a new one at %s would know nothing of it; %s", dir, c.Dir, remedy)
 		}

@@ -62,7 +62,7 @@ func distinct(chosen string, stores []string) []string {
 
 // isUsed reports whether a lease or an attempt may ever have been kept in store.
 func isUsed(store string) bool {
-	return isDir(store) && (!isMissing(filepath.Join(store, "log")) || !isMissing(filepath.Join(store, "attempts")))
+	return isDir(store) && (!IsMissing(filepath.Join(store, "log")) || !IsMissing(filepath.Join(store, "attempts")))
 }
 
 // servedFile is named after dir's path relative to the store, so it stays valid if the project moves.

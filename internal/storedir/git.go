@@ -43,7 +43,7 @@ func findRepository(start string) (repo repository, err error) {
 		case err != nil:
 			return repository{}, err
 		case found == "":
-		case isMissing(filepath.Join(found, "HEAD")) && isDir(filepath.Join(dir, ".git")):
+		case IsMissing(filepath.Join(found, "HEAD")) && isDir(filepath.Join(dir, ".git")):
 			stray = cmp.Or(stray, repository{found, dir, true}) // git looks past it, to a repository above
 		default:
 			repo = repository{gitDir: found, tree: dir}

@@ -33,11 +33,11 @@ func named(path, base string) (Choice, error) {
 	if err != nil {
 		return Choice{}, err
 	}
-	if why := slipInPath(path); why != "" && isMissing(dir) {
+	if why := slipInPath(path); why != "" && IsMissing(dir) {
 		return refuse(why)
 	}
 	for missing := range upward(dir) {
-		if !isMissing(missing) {
+		if !IsMissing(missing) {
 			break
 		}
 		if why := misspelling(filepath.Base(missing)); why != "" {

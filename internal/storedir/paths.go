@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -37,7 +38,7 @@ func physical(dir string) (string, error) {
 }
 
 // upward yields dir and then each of its ancestors.
-func upward(dir string) func(yield func(string) bool) {
+func upward(dir string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for yield(dir) && filepath.Dir(dir) != dir {
 			dir = filepath.Dir(dir)
@@ -50,8 +51,8 @@ func isDir(path string) bool {
 	return err == nil && info.IsDir()
 }
 
-// isMissing is false for a path that cannot be looked at.
-func isMissing(path string) bool {
+// IsMissing reports whether nothing is at path. It is false for a path that cannot be looked at.
+func IsMissing(path string) bool {
 	_, err := os.Lstat(path)
 	return errors.Is(err, fs.ErrNotExist)
 }

@@ -166,7 +166,7 @@ func searchGit(start string, repo repository) (Choice, error) {
 	if c.linked = err == nil; c.linked && isStoreName(target) {
 		return c.throughLink(repo)
 	}
-	if !isMissing(own) {
+	if !IsMissing(own) {
 		return c, nil
 	}
 	if repo.stray && len(c.Former) == 0 {
@@ -189,7 +189,7 @@ func (c Choice) throughLink(repo repository) (Choice, error) {
 	if err != nil {
 		return Choice{}, err
 	}
-	if isMissing(store) && (filepath.Base(store) != nameInTree || !realpath.Within(repo.mainTree(), store)) {
+	if IsMissing(store) && (filepath.Base(store) != nameInTree || !realpath.Within(repo.mainTree(), store)) {
 		return Choice{}, fmt.Errorf("%s leads to %s, which is not there; put that store back, or remove the link if nothing uses it", c.Dir, store)
 	}
 	c.Dir, c.Rule = store, ByEarlier

@@ -120,12 +120,10 @@ func (s *Store) Write(context.Context, service.Write) (service.Written, error) {
 }
 
 // History implements [service.Backend].
-func (s *Store) History(service.Filter) service.Cursor { return noHistory{} }
-
-type noHistory struct{}
-
-func (noHistory) Next(context.Context) ([]service.Event, error) {
-	return nil, unsupported("history", "it keeps only the present claims")
+func (s *Store) History(service.Filter) func() ([]service.Event, error) {
+	return func() ([]service.Event, error) {
+		return nil, unsupported("history", "it keeps only the present claims")
+	}
 }
 
 func unsupported(what, why string) error {

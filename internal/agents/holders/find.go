@@ -13,9 +13,6 @@ import (
 	"github.com/fencepost/fencepost/internal/sys/process"
 )
 
-// Variable is the environment variable in which a user names a holder.
-const Variable = service.HolderVariable
-
 // maxAncestors ends a walk through parents, whose pids may have been reused.
 const maxAncestors = 128
 
@@ -82,7 +79,7 @@ func (r Register) Caller() (id string, agentPID int) {
 	h, visible, found := r.ofShell()
 	switch {
 	case !found:
-		return os.Getenv(Variable), 0
+		return os.Getenv(service.HolderVariable), 0
 	case !visible:
 		return h.ID(), 0
 	}
@@ -136,7 +133,7 @@ func choose(entries []Entry, id string) (Holder, bool) {
 	if len(entries) == 0 {
 		return Holder{}, false
 	}
-	named := os.Getenv(Variable)
+	named := os.Getenv(service.HolderVariable)
 	if named != "" && !slices.ContainsFunc(entries, func(e Entry) bool { return named == e.Inherited || named == e.ID() }) {
 		return Holder{}, false
 	}

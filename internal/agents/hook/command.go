@@ -28,31 +28,20 @@ func (c *call) beforeCommand() error {
 	for _, sweep := range effects.Git {
 		clauses, err := c.swept(sweep)
 		failure = cmp.Or(failure, err)
-		if len(clauses) == 0 {
-			continue
-		}
 		harm := "take in"
 		if sweep.Discards {
 			harm = "discard or disturb"
 		}
-		c.refuse(fmt.Sprintf("`git %s` would %s the work of others in this worktree: %s", sweep.Verb, harm, join(clauses)),
-			"Nothing was run. Name only your own files, as in `git add FILE` or `git restore FILE`, "+
-				"or use a separate `git worktree`, or ask the user.")
-		if !c.WarnOnly {
+		if len(clauses) > 0 && c.refuse(fmt.Sprintf("`git %s` would %s the work of others in this worktree: %s", sweep.Verb, harm, join(clauses)), gitAdvice) {
 			return nil
 		}
 	}
-	if clauses := c.heldChanges(slices.Concat(effects.Changes, c.removedWorktrees(effects.Removals))); len(clauses) > 0 {
-		c.refuse("this command would change, move or remove another's file: "+join(clauses), "Nothing was run. "+heldAdvice)
-		if !c.WarnOnly {
-			return nil
-		}
+	held := c.heldChanges(slices.Concat(effects.Changes, c.removedWorktrees(effects.Removals)))
+	if len(held) > 0 && c.refuse("this command would change, move or remove another's file: "+join(held), "Nothing was run. "+heldAdvice) {
+		return nil
 	}
-	if clauses := c.overwritten(effects.Changes); len(clauses) > 0 {
-		c.refuse(join(clauses), staleAdvice)
-		if !c.WarnOnly {
-			return nil
-		}
+	if unread := c.overwritten(effects.Changes); len(unread) > 0 && c.refuse(join(unread), staleAdvice) {
+		return nil
 	}
 	return cmp.Or(failure, c.watch(effects))
 }
@@ -83,14 +72,13 @@ func (c *call) heldChanges(changes []pathChange) (clauses []string) {
 			c.warnIf(err)
 		}
 		for _, l := range leases {
-			hasFile(&l, func(held rules.Key) bool {
+			for held := range filesOf(&l) {
 				reaches := rules.Covers(held, f.key) || change.Beneath && rules.Covers(f.key, held)
-				if !reaches || isOwn(&l, c.self.ID()) || c.waives(&l, held, f.tree) {
-					return false
+				if reaches && !isOwn(&l, c.self.ID()) && !c.waives(&l, held, f.tree) {
+					clauses = append(clauses, heldBy(held.Label, &l))
+					break
 				}
-				clauses = append(clauses, heldBy(held.Label, l.Owner, l.Why, l.Left))
-				return true
-			})
+			}
 		}
 	}
 	slices.Sort(clauses)
@@ -111,15 +99,10 @@ func (c *call) swept(sweep gitEffect) (clauses []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	var reach []rules.Key
 	if len(sweep.Paths) == 0 {
 		sweep.Paths = []string{tree.Root}
 	}
-	for _, path := range sweep.Paths {
-		if key, err := resolve.Path(path); err == nil {
-			reach = append(reach, key)
-		}
-	}
+	reach := keysOf(sweep.Paths)
 	reaches := func(key rules.Key) bool {
 		if !slices.ContainsFunc(reach, func(r rules.Key) bool { return rules.Overlaps(r, key) }) {
 			return false
@@ -132,14 +115,12 @@ func (c *call) swept(sweep gitEffect) (clauses []string, err error) {
 		if isOwn(&l, c.self.ID()) || l.Shared && !sweep.Discards {
 			continue
 		}
-		// Name only one file of each lease.
-		hasFile(&l, func(key rules.Key) bool {
-			if c.waives(&l, key, tree) || !reaches(key) {
-				return false
+		for key := range filesOf(&l) {
+			if !c.waives(&l, key, tree) && reaches(key) {
+				clauses = append(clauses, heldBy(key.Label, &l))
+				break // One file of each lease is enough for the message.
 			}
-			clauses = append(clauses, heldBy(key.Label, l.Owner, l.Why, l.Left))
-			return true
-		})
+		}
 		if len(clauses) > mostListed {
 			break
 		}
@@ -186,57 +167,56 @@ func (c *call) watch(effects shellEffects) error {
 	if err != nil || len(leases)+len(effects.Changes)+len(effects.Shown) == 0 {
 		return err
 	}
-	var namedKeys []rules.Key
-	for _, path := range effects.Named {
-		if key, err := resolve.Path(path); err == nil {
-			namedKeys = append(namedKeys, key)
-		}
-	}
 	stamps := map[string]string{}
-	for _, path := range changedPaths(effects) {
-		stamps[path] = stampOf(path)
+	for _, key := range slices.Concat(changedKeys(effects), keysOf(effects.Shown)) {
+		stamps[key.Label] = stampOf(key.Label)
 	}
-	for _, path := range effects.Shown {
-		if key, err := resolve.Path(path); err == nil {
-			stamps[key.Label] = stampOf(key.Label)
-		}
-	}
+	named := keysOf(effects.Named)
+newestFirst:
 	for _, l := range slices.Backward(leases) {
-		hasFile(&l, func(held rules.Key) bool {
+		for held := range filesOf(&l) {
 			stamps[held.Label] = stampOf(held.Label)
-			for _, key := range namedKeys {
+			for _, key := range named {
 				if rules.Covers(held, key) {
 					stamps[key.Label] = stampOf(key.Label)
 				}
 			}
-			return len(stamps) >= maxWatched
-		})
-		if len(stamps) >= maxWatched {
-			break
+			if len(stamps) >= maxWatched {
+				break newestFirst
+			}
 		}
 	}
 	return c.entry(c.home).BeforeCommand(c.Command, stamps)
 }
 
-// changedPaths returns the paths of a command's changes, with their links resolved.
-func changedPaths(effects shellEffects) (paths []string) {
-	for _, change := range effects.Changes {
-		if key, err := resolve.Path(change.Path); err == nil {
-			paths = append(paths, key.Label)
+// keysOf resolves the paths, and leaves out any that cannot be resolved.
+func keysOf(paths []string) (keys []rules.Key) {
+	for _, path := range paths {
+		if key, err := resolve.Path(path); err == nil {
+			keys = append(keys, key)
 		}
 	}
-	return paths
+	return keys
+}
+
+func changedKeys(effects shellEffects) []rules.Key {
+	var paths []string
+	for _, change := range effects.Changes {
+		paths = append(paths, change.Path)
+	}
+	return keysOf(paths)
 }
 
 func (c *call) afterCommand() error {
 	effects, _ := c.effects() // The hook before the command has warned.
-	meant := changedPaths(effects)
+	meant := changedKeys(effects)
 	stamps := c.entry(c.home).AfterCommand(c.Command)
 	for _, path := range slices.Sorted(maps.Keys(stamps)) {
 		if stampOf(path) == stamps[path] {
 			continue
 		}
-		if f, err := c.locate(path); err == nil && c.isCommandsChange(f, slices.Contains(meant, path)) {
+		isMeant := slices.ContainsFunc(meant, func(key rules.Key) bool { return key.Label == path })
+		if f, err := c.locate(path); err == nil && c.isCommandsChange(f, isMeant) {
 			c.commandWrote(f, stamps[path])
 			delete(stamps, path) // If the command also shows the file, that counts as reading it.
 		}
@@ -258,7 +238,7 @@ func (c *call) isCommandsChange(f file, meant bool) bool {
 	leases, _ := f.store.live()
 	for _, l := range leases {
 		if hasFile(&l, func(key rules.Key) bool { return rules.Covers(key, f.key) && !c.waives(&l, key, f.tree) }) {
-			c.note("a file changed while your command ran, and " + heldBy(f.key.Label, l.Owner, l.Why, l.Left) +
+			c.note("a file changed while your command ran, and " + heldBy(f.key.Label, &l) +
 				". If your command changed it, tell the user, and leave the file alone.")
 			return false
 		}

@@ -35,11 +35,8 @@ func (c *call) edited() []file {
 func (c *call) beforeEdit() error {
 	files := c.edited()
 	held, err := c.claimAll(files)
-	if held != nil {
-		c.refuseHeld(held, files)
-		if !c.WarnOnly {
-			return nil
-		}
+	if held != nil && c.refuse(explainHeld(held, files)) {
+		return nil
 	}
 	// Look for unread changes only after the claim, since the last holder may have changed a file
 	// during the wait.
@@ -156,24 +153,24 @@ func (c *call) isUnderWaivedClaimsOnly(f file) bool {
 	return waived
 }
 
-func (c *call) refuseHeld(held *service.HeldError, files []file) {
+// explainHeld words a refused claim for the model.
+func explainHeld(held *service.HeldError, files []file) (reason, advice string) {
 	if held.Unstopped != "" {
-		c.refuse(held.Unstopped, "Nothing was changed. Tell the user, and do not break that lease yourself.")
-		return
+		return held.Unstopped, "Nothing was changed. Tell the user, and do not break that lease yourself."
 	}
 	var clauses []string
 	for _, l := range held.Holders {
-		clauses = append(clauses, heldBy(pathInTheWay(l.Keys, files), l.Owner, l.Why, l.Left))
+		clauses = append(clauses, heldBy(pathInTheWay(l.Keys, files), &l))
 	}
 	if len(clauses) == 0 && len(held.Waiters) > 0 {
 		w := held.Waiters[0]
 		clauses = append(clauses, fmt.Sprintf("%s is next in line for %s", who(w.Owner, w.Why), quote(pathInTheWay(w.Keys, files))))
 	}
-	advice := "Nothing was changed. " + heldAdvice
+	advice = "Nothing was changed. " + heldAdvice
 	if len(held.WaitingForCaller) > 0 {
 		advice += " That holder is waiting for a file of yours, so waiting will not help: end your turn, which releases your files."
 	}
-	c.refuse(join(clauses), advice)
+	return join(clauses), advice
 }
 
 // pathInTheWay picks, from the keys of a lease, one that touches the files.
@@ -210,7 +207,7 @@ func (c *call) afterEdit() error {
 func (c *call) noteUnclaimed(f file, leases []service.Lease) {
 	now := ""
 	if i := slices.IndexFunc(leases, func(l service.Lease) bool { return covers(&l, f.key) }); i >= 0 {
-		now = " Now " + heldBy(f.key.Label, leases[i].Owner, leases[i].Why, leases[i].Left) + "."
+		now = " Now " + heldBy(f.key.Label, &leases[i]) + "."
 	}
 	c.note(fmt.Sprintf("you changed %s without a claim on it: yours was lost before the edit landed, or you never had one.%s "+
 		"The edit may have collided with another's. Read the file again, and tell the user.", quote(f.key.Label), now))

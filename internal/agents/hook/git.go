@@ -134,7 +134,7 @@ func (s *session) heldAmong(root, harm string, sharedToo bool, files func() ([]s
 			return hasFile(&l, func(held rules.Key) bool { return rules.Covers(held, key) && !isAround(held, tree) })
 		})
 		if i >= 0 {
-			clauses = append(clauses, heldBy(path, leases[i].Owner, leases[i].Why, leases[i].Left))
+			clauses = append(clauses, heldBy(path, &leases[i]))
 		}
 	}
 	if len(clauses) == 0 {

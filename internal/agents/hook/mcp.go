@@ -1,10 +1,8 @@
 package hook
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
-	"path/filepath"
 
 	"github.com/fencepost/fencepost/internal/agents/dialect"
 	"github.com/fencepost/fencepost/internal/agents/holders"
@@ -17,9 +15,7 @@ import (
 func (c *call) beforeMCP() error {
 	tree := storedir.WorktreeOf(nearestDir(c.Dir))
 	if tree.Root != tree.Main && (c.Project == "" || storedir.WorktreeOf(nearestDir(c.Project)).Root != tree.Root) {
-		if anchored := anchor(c.Arguments, tree.Root); !bytes.Equal(anchored, c.Arguments) {
-			c.answer.Arguments = anchored
-		}
+		c.answer.Arguments = withAbsolutePaths(c.Arguments, tree.Root)
 	}
 	return c.entry(c.home).Set(holders.Calling)
 }
@@ -43,61 +39,43 @@ func (c *call) afterMCP() error {
 	return c.wrote(f)
 }
 
-// anchor makes the relative paths in an MCP call's arguments start at root. It returns the
-// same bytes if there are none, and keeps all else as it is, tokens' digits included.
-func anchor(value json.RawMessage, root string) json.RawMessage {
-	var fields map[string]json.RawMessage
-	if json.Unmarshal(value, &fields) != nil {
-		return value
-	}
+// A jsonObject keeps its values as they were sent, so that a token loses no digits.
+type jsonObject map[string]json.RawMessage
+
+// withAbsolutePaths returns an MCP call's arguments with their relative paths starting at root, or
+// nil if they have no such path.
+func withAbsolutePaths(arguments json.RawMessage, root string) json.RawMessage {
 	changed := false
-	for name, old := range fields {
-		switch {
-		case name == "path", name == "target" && string(fields["kind"]) == `"file"`:
-			fields[name] = anchorPath(old, root)
-		case name == "resource":
-			fields[name] = anchorResource(old, root)
-		case name == "resources":
-			fields[name] = anchorList(old, root)
+	// Whatever does not have the expected form is left as it is, for the server to refuse.
+	makeAbsolute := func(value json.RawMessage, key string) json.RawMessage {
+		var fields jsonObject
+		var path string
+		_ = json.Unmarshal(value, &fields)
+		if json.Unmarshal(fields[key], &path) != nil || path == "" || absolute(root, path) == path || key == "target" && string(fields["kind"]) != `"file"` {
+			return value
 		}
-		changed = changed || !bytes.Equal(fields[name], old)
-	}
-	return ifChanged(changed, fields, value)
-}
-
-// anchorResource does not follow a resource within a resource, which no tool has.
-func anchorResource(value json.RawMessage, root string) json.RawMessage {
-	var nested struct{ Resource, Resources json.RawMessage }
-	if json.Unmarshal(value, &nested) != nil || nested.Resource != nil || nested.Resources != nil {
+		fields[key], _ = json.Marshal(absolute(root, path))
+		value, _ = json.Marshal(fields)
+		changed = true
 		return value
 	}
-	return anchor(value, root)
-}
-
-func anchorList(value json.RawMessage, root string) json.RawMessage {
-	var items []json.RawMessage
-	if json.Unmarshal(value, &items) != nil {
-		return value
+	var args jsonObject
+	if json.Unmarshal(makeAbsolute(arguments, "path"), &args) != nil {
+		return nil
 	}
-	changed := false
-	for i, old := range items {
-		items[i] = anchorResource(old, root)
-		changed = changed || !bytes.Equal(items[i], old)
+	if args["resource"] != nil {
+		args["resource"] = makeAbsolute(args["resource"], "target")
 	}
-	return ifChanged(changed, items, value)
-}
-
-func anchorPath(value json.RawMessage, root string) json.RawMessage {
-	var path string
-	if json.Unmarshal(value, &path) != nil || path == "" {
-		return value
+	var list []json.RawMessage
+	if json.Unmarshal(args["resources"], &list) == nil {
+		for i := range list {
+			list[i] = makeAbsolute(list[i], "target")
+		}
+		args["resources"], _ = json.Marshal(list)
 	}
-	return ifChanged(!filepath.IsAbs(path), absolute(root, path), value)
-}
-
-func ifChanged[T any](changed bool, value T, old json.RawMessage) json.RawMessage {
-	if data, err := json.Marshal(value); changed && err == nil {
-		return data
+	if !changed {
+		return nil
 	}
-	return old
+	arguments, _ = json.Marshal(args)
+	return arguments
 }

@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/fencepost/fencepost/internal/agents/holders"
+	"github.com/fencepost/fencepost/internal/storedir"
 )
 
 // maxHashed is the size beyond which a file is known by its stamp alone.
@@ -176,7 +177,9 @@ func (c *call) othersChange(f file) (holders.Change, bool) {
 
 // keepsMemoryOf reports whether to record what the holder has seen of a file. It is false where
 // that would create a store in someone else's repository.
-func (c *call) keepsMemoryOf(f file) bool { return f.store == c.home || !isMissing(f.store.choice.Dir) }
+func (c *call) keepsMemoryOf(f file) bool {
+	return f.store == c.home || !storedir.IsMissing(f.store.choice.Dir)
+}
 
 // readKey stands in for a command, in the record of stamps before a read.
 func (c *call) readKey() string { return "\x00" + c.Reads }

@@ -2,6 +2,7 @@ package hook
 
 import (
 	"context"
+	"iter"
 	"os"
 	"path/filepath"
 	"slices"
@@ -70,15 +71,10 @@ func (s *session) choose(dir string) (storedir.Choice, error) {
 		return local.Choose(storedir.Options{Path: s.Store})
 	}
 	choice, err := local.Choose(storedir.Options{Workdir: dir})
-	if err != nil && isMissing(dir) {
+	if err != nil && storedir.IsMissing(dir) {
 		return local.Choose(storedir.Options{Workdir: nearestDir(dir)})
 	}
 	return choice, err
-}
-
-func isMissing(path string) bool {
-	_, err := os.Lstat(path)
-	return os.IsNotExist(err)
 }
 
 // nearestDir returns path or its deepest ancestor that is a directory.
@@ -158,25 +154,28 @@ func standIn(key rules.Key) (rules.Key, bool) {
 	return lock, err == nil
 }
 
-// fileOf returns the file that a lease's key is, or stands in for.
-func fileOf(key rules.Key) (rules.Key, bool) {
-	if key.Kind == rules.KindFile {
-		return key, true
+// filesOf yields the files that a lease holds, directly or through their edit locks.
+func filesOf(l *service.Lease) iter.Seq[rules.Key] {
+	return func(yield func(rules.Key) bool) {
+		for _, key := range l.Keys {
+			if path, ok := strings.CutPrefix(key.Label, standInPrefix); ok && key.Kind == rules.KindLock {
+				key, _ = resolve.Path(path) // After a failure it is no file.
+			}
+			if key.Kind == rules.KindFile && !yield(key) {
+				return
+			}
+		}
 	}
-	path, ok := strings.CutPrefix(key.Label, standInPrefix)
-	if !ok {
-		return key, false
-	}
-	file, err := resolve.Path(path)
-	return file, err == nil
 }
 
 // hasFile reports whether test passes for one of a lease's files.
 func hasFile(l *service.Lease, test func(rules.Key) bool) bool {
-	return slices.ContainsFunc(l.Keys, func(key rules.Key) bool {
-		file, ok := fileOf(key)
-		return ok && test(file)
-	})
+	for key := range filesOf(l) {
+		if test(key) {
+			return true
+		}
+	}
+	return false
 }
 
 func covers(l *service.Lease, key rules.Key) bool {

@@ -32,12 +32,10 @@ func decodeArguments[T any](raw json.RawMessage, schema *jsonschema.Schema, into
 		err = json.Unmarshal(plain, into)
 	}
 	if err != nil {
-		return invalidInput(err)
+		return service.Invalid(err)
 	}
 	return nil
 }
-
-func invalidInput(cause error) error { return fmt.Errorf("%w: %w", service.ErrInvalidInput, cause) }
 
 // conform returns a JSON value in the very form that its schema asks for.
 func conform(name string, raw []byte, schema *jsonschema.Schema) ([]byte, error) {

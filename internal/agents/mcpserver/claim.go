@@ -38,7 +38,7 @@ type claimResult struct {
 }
 
 func (s *server) claim(ctx context.Context, c call, args claimArgs) (claimResult, error) {
-	resources, err := s.project.resources(c.dir, append(args.Resources, args.Resource)...)
+	resources, err := s.project.resources(append(args.Resources, args.Resource)...)
 	if err != nil {
 		return claimResult{}, err
 	}
@@ -47,9 +47,9 @@ func (s *server) claim(ctx context.Context, c call, args claimArgs) (claimResult
 	}
 	switch {
 	case args.Shared && args.Slots > 0:
-		return claimResult{}, invalidInput(errors.New("shared and slots cannot be combined; shared admits any number of readers, and slots at most that many holders"))
+		return claimResult{}, service.Invalid(errors.New("shared and slots cannot be combined; shared admits any number of readers, and slots at most that many holders"))
 	case args.Reentrant && c.holder == "":
-		return claimResult{}, invalidInput(errors.New("reentrant needs a holder; give one, and the same in each of your claims"))
+		return claimResult{}, service.Invalid(errors.New("reentrant needs a holder; give one, and the same in each of your claims"))
 	}
 	if err := c.beginClaim(resources); err != nil {
 		return claimResult{}, err

@@ -12,6 +12,8 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
 // maxMessage admits the largest content even if JSON spends six bytes on each of its bytes.
@@ -115,7 +117,7 @@ func (p *inputLine) refuseBulk(id json.RawMessage, cause error) {
 		p.refuse(id, jsonrpc.CodeInvalidRequest, cause.Error())
 		return
 	}
-	content, _ := json.Marshal([]mcp.Content{&mcp.TextContent{Text: explain(invalidInput(cause))}})
+	content, _ := json.Marshal([]mcp.Content{&mcp.TextContent{Text: explain(service.Invalid(cause))}})
 	// MCP requires resultType from 2026-07-28 on, and allows it before.
 	p.refusals = append(p.refusals, fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"result":{"content":%s,"isError":true,"resultType":"complete"}}`, id, content))
 }

@@ -24,8 +24,11 @@ type handover struct {
 	token service.Token
 	// release ends the claim. A second caller waits for the first.
 	release func()
-	// answered and cancelled say whether the client may have the token. Their lock is that of handovers.
+
+	// The lock of handovers guards the rest.
 	answered, cancelled bool
+	// timer is set while the client can still keep a cancelled grant by using its token.
+	timer *time.Timer
 }
 
 // handovers releases the grants whose tokens the client does not get. If the answer is never
@@ -44,19 +47,12 @@ type handovers struct {
 	// recent are the grants that were just answered, and whose tokens have not come back.
 	recent map[jsonrpc.ID]*handover
 	// pending are the grants that are about to be released, or are being released.
-	pending map[service.Token]*pendingRelease
+	pending map[service.Token]*handover
 	// cancelledLate are the latest tokens whose calls were cancelled after the answer.
 	cancelledLate []service.Token
 	// keepsAnswers is set once the client has used a token from a call that it cancelled,
 	// or if it is known to do that.
 	keepsAnswers bool
-}
-
-// A pendingRelease is a grant whose call was cancelled.
-type pendingRelease struct {
-	*handover
-	// timer is nil if nothing can save the grant.
-	timer *time.Timer
 }
 
 // writing is told of a grant just before its answer is written.
@@ -74,13 +70,8 @@ func (hs *handovers) written(h *handover, err error) {
 	if err != nil {
 		h.release()
 	}
-	time.AfterFunc(crossingTime, func() {
-		hs.mu.Lock()
-		defer hs.mu.Unlock()
-		if hs.recent[h.id] == h {
-			delete(hs.recent, h.id)
-		}
-	})
+	// After that time the client is taken to have the token.
+	time.AfterFunc(crossingTime, func() { hs.relyOn(h) })
 }
 
 func (hs *handovers) clientKeepsAnswers() {
@@ -100,7 +91,7 @@ func (hs *handovers) idReused(id jsonrpc.ID) {
 func (hs *handovers) abandon(h *handover) {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
-	hs.markForRelease(&pendingRelease{handover: h})
+	hs.markForRelease(h)
 	go hs.release(h)
 }
 
@@ -114,14 +105,15 @@ func (hs *handovers) cancelledAfterAnswer(id jsonrpc.ID) {
 	}
 	delete(hs.recent, id)
 	hs.cancelledLate = append(hs.cancelledLate[max(len(hs.cancelledLate)-maxRemembered, 0):], h.token)
-	hs.markForRelease(&pendingRelease{h, time.AfterFunc(proofTime, func() { hs.release(h) })})
+	h.timer = time.AfterFunc(proofTime, func() { hs.release(h) })
+	hs.markForRelease(h)
 }
 
-func (hs *handovers) markForRelease(d *pendingRelease) {
+func (hs *handovers) markForRelease(h *handover) {
 	if hs.pending == nil {
-		hs.pending = map[service.Token]*pendingRelease{}
+		hs.pending = map[service.Token]*handover{}
 	}
-	hs.pending[d.token], d.cancelled = d, true
+	hs.pending[h.token], h.cancelled = h, true
 }
 
 func (hs *handovers) release(h *handover) {
@@ -159,17 +151,14 @@ func (hs *handovers) beforeCall(shown service.Token) {
 	if slices.Contains(hs.cancelledLate, shown) {
 		hs.keepsAnswers = true
 	}
-	if d := hs.pending[shown]; d != nil && d.timer != nil && d.timer.Stop() {
-		d.cancelled = false
-		delete(hs.pending, shown)
-	}
 	var due []*handover
-	for _, d := range hs.pending {
-		if d.timer != nil {
-			d.timer.Stop()
-			d.timer = nil
+	for token, h := range hs.pending {
+		if h.timer != nil && h.timer.Stop() && token == shown {
+			h.cancelled = false
+			delete(hs.pending, token)
+		} else {
+			due = append(due, h)
 		}
-		due = append(due, d.handover)
 	}
 	hs.mu.Unlock()
 	for _, h := range due {

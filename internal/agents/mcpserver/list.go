@@ -15,10 +15,6 @@ type filterArgs struct {
 	Holder    string        `json:"holder,omitempty" jsonschema:"Optional: list only what belongs to this holder."`
 }
 
-func (s *server) filterResources(c call, args filterArgs) ([]service.Resource, error) {
-	return s.project.resources(c.dir, append(args.Resources, args.Resource)...)
-}
-
 type statusArgs struct{ filterArgs }
 
 // Some clients invent an argument for a tool that needs none.
@@ -29,7 +25,7 @@ type statusResult struct {
 }
 
 func (s *server) status(ctx context.Context, c call, args statusArgs) (statusResult, error) {
-	resources, err := s.filterResources(c, args.filterArgs)
+	resources, err := s.project.resources(append(args.Resources, args.Resource)...)
 	if err != nil {
 		return statusResult{}, err
 	}
@@ -56,7 +52,7 @@ type historyResult struct {
 }
 
 func (s *server) history(ctx context.Context, c call, args historyArgs) (historyResult, error) {
-	resources, err := s.filterResources(c, args.filterArgs)
+	resources, err := s.project.resources(append(args.Resources, args.Resource)...)
 	if err != nil {
 		return historyResult{}, err
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -28,18 +29,15 @@ type caller struct {
 	holder string
 	// agentPID is the client's process, if the holder is that of its hooks.
 	agentPID int
-	// dir is the absolute path at which its relative paths start. No path may leave the
-	// project root, wherever it starts.
-	dir string
 }
 
-// callerOf says who makes a call, and in which directory it works.
-func (s *server) callerOf(req *mcp.CallToolRequest, args callerArgs, stores service.Project) caller {
+// callerOf says who makes a call.
+func callerOf(req *mcp.CallToolRequest, args callerArgs, stores service.Project) caller {
 	conversation, _ := req.Params.Meta["sessionId"].(string) // Codex has one server for all of its terminals.
 	if h, hooked := holders.In(stores.Choice.Dir).OfServer(conversation); hooked {
-		return caller{holder: h.Part(args.Holder), agentPID: h.PID, dir: s.project.root.Label}
+		return caller{holder: h.Part(args.Holder), agentPID: h.PID}
 	}
-	return caller{holder: cmp.Or(args.Holder, os.Getenv(holders.Variable)), dir: s.project.root.Label}
+	return caller{holder: cmp.Or(args.Holder, os.Getenv(service.HolderVariable))}
 }
 
 // A use is a call of a tool together with the token that it acts on.
@@ -124,3 +122,67 @@ func (s *server) whose(ctx context.Context, u use) string {
 
 // differ reports whether two holders are known to be different.
 func differ(a, b string) bool { return a != "" && b != "" && a != b }
+
+// These bound the memory of a server that runs for weeks.
+const (
+	maxRemembered = 256
+	// maxOpen is twice what a store can hold at once.
+	maxOpen = 20_000
+)
+
+// A grant is a claim that was made through this server.
+type grant struct {
+	token     service.Token
+	resources []service.Resource
+	scope     rules.Scope
+	handover  *handover
+}
+
+// grants remembers what this server's tokens were for, which the store forgets when a
+// claim ends. Both lists have the oldest first.
+type grants struct {
+	mu sync.Mutex
+	// open are those that the client may believe it has, even if they have ended.
+	open []grant
+	// closed were released, or the client has been told of their end. Only wording depends on them.
+	closed []grant
+}
+
+func (gs *grants) remember(g grant) {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	gs.open = append(gs.open[max(len(gs.open)-maxOpen, 0):], g)
+}
+
+// close notes that the client no longer counts on a token.
+func (gs *grants) close(token service.Token) {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	if i := indexOf(gs.open, token); i >= 0 {
+		gs.closed = append(gs.closed[max(len(gs.closed)-maxRemembered, 0):], gs.open[i])
+		gs.open = slices.Delete(gs.open, i, i+1)
+	}
+}
+
+// recall finds nothing for a token from elsewhere, or one that was closed long ago.
+func (gs *grants) recall(token service.Token) (g grant, known bool) {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	for _, list := range [][]grant{gs.open, gs.closed} {
+		if i := indexOf(list, token); i >= 0 {
+			return list[i], true
+		}
+	}
+	return grant{}, false
+}
+
+// openOf returns the open grants of a holder, or those with none if it is "".
+func (gs *grants) openOf(holder string) []grant {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(gs.open), func(g grant) bool { return g.scope.Holder != holder })
+}
+
+func indexOf(list []grant, token service.Token) int {
+	return slices.IndexFunc(list, func(g grant) bool { return g.token == token })
+}

@@ -53,28 +53,19 @@ func openProject(root, store string) (*project, error) {
 	return p, err
 }
 
-// expand applies a leading "~/" in a tool's path.
-func (p *project) expand(path string) (string, error) {
+// locate makes a tool's path absolute, starting at the root, unless it leads out of that.
+func (p *project) locate(path string) (string, error) {
 	// Taken literally, this would name a file that nobody else means.
 	if strings.HasPrefix(path, "file:/") {
 		return "", fmt.Errorf("%w: %s is not a plain path; give one relative to the project root, %s", service.ErrInvalidInput, quote(path), quote(p.root.Label))
 	}
-	path, err := realpath.ExpandHome(path)
+	full, err := realpath.ExpandHome(path)
 	if err != nil {
-		return "", invalidInput(err)
-	}
-	return path, nil
-}
-
-// locate makes a tool's path absolute, starting at dir, unless it leads out of the root.
-func (p *project) locate(dir, path string) (string, error) {
-	full, err := p.expand(path)
-	if err != nil {
-		return "", err
+		return "", service.Invalid(err)
 	}
 	if full != "" && !filepath.IsAbs(full) {
 		// Join would clean the path, and link/.. is not where the link is.
-		full = dir + string(filepath.Separator) + path
+		full = p.root.Label + string(filepath.Separator) + path
 	}
 	key, err := resolve.File(full)
 	if err != nil {
@@ -87,14 +78,14 @@ func (p *project) locate(dir, path string) (string, error) {
 }
 
 // resources turns arguments into the store's terms, and skips one that was left out.
-func (p *project) resources(dir string, args ...resourceArg) ([]service.Resource, error) {
+func (p *project) resources(args ...resourceArg) ([]service.Resource, error) {
 	var list []service.Resource
 	for _, arg := range args {
 		switch arg.Kind {
 		case rules.KindLock:
 			list = append(list, service.Lock(arg.Target))
 		case rules.KindFile:
-			path, err := p.locate(dir, arg.Target)
+			path, err := p.locate(arg.Target)
 			if err != nil {
 				return nil, err
 			}

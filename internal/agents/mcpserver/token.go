@@ -25,12 +25,6 @@ func (a tokenArgs) shownToken() service.Token {
 	return *a.Token
 }
 
-// covers refuses a current token that is for something else than the call names.
-// An expired one passes, since it may still be renewed or released.
-func (u use) covers(ctx context.Context, resources []service.Resource) error {
-	return u.store.Covers(ctx, u.token, resources...)
-}
-
 type assertResult struct {
 	Authorized bool   `json:"authorized" jsonschema:"True if the token is current at this moment."`
 	Note       string `json:"note,omitempty" jsonschema:"If it is not: why, and what to do next. If it is: that the claim is shared, or whose it is if not yours."`
@@ -38,7 +32,7 @@ type assertResult struct {
 
 func (s *server) assert(ctx context.Context, c call, args tokenArgs) (assertResult, error) {
 	const outcome = "Not authorized"
-	resources, err := s.project.resources(c.dir, args.Resource)
+	resources, err := s.project.resources(args.Resource)
 	if err != nil {
 		return assertResult{}, err
 	}
@@ -79,7 +73,7 @@ type renewResult struct {
 }
 
 func (s *server) renew(ctx context.Context, c call, args renewArgs) (renewResult, error) {
-	resources, err := s.project.resources(c.dir, args.Resource)
+	resources, err := s.project.resources(args.Resource)
 	if err != nil {
 		return renewResult{}, err
 	}
@@ -95,7 +89,7 @@ func (s *server) renew(ctx context.Context, c call, args renewArgs) (renewResult
 
 func (s *server) renewToken(ctx context.Context, u use, resources []service.Resource, ttl time.Duration) (renewResult, error) {
 	var renewed service.Lease
-	err := u.covers(ctx, resources)
+	err := u.store.Covers(ctx, u.token, resources...)
 	if err == nil {
 		renewed, err = u.store.Renew(ctx, u.token, ttl)
 	}
@@ -139,7 +133,7 @@ type releaseResult struct {
 }
 
 func (s *server) release(ctx context.Context, c call, args tokenArgs) (releaseResult, error) {
-	resources, err := s.project.resources(c.dir, args.Resource)
+	resources, err := s.project.resources(args.Resource)
 	if err != nil {
 		return releaseResult{}, err
 	}
@@ -149,7 +143,7 @@ func (s *server) release(ctx context.Context, c call, args tokenArgs) (releaseRe
 	u := c.using(ctx, *args.Token)
 	note := s.whose(ctx, u)
 	var rows []service.Row
-	if err = u.covers(ctx, resources); err == nil {
+	if err = u.store.Covers(ctx, u.token, resources...); err == nil {
 		rows, err = s.releaseToken(ctx, u)
 	}
 	if refused(err) {

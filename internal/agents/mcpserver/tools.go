@@ -11,6 +11,7 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/termtext"
@@ -25,7 +26,7 @@ If a claim is refused, leave those files alone: wait with waitMs, or do other wo
 A claim expires after 10 minutes unless you renew it. If you change a claimed resource with another tool, call assert just before.`
 
 const (
-	maxResources    = 1000
+	maxResources    = resolve.MaxResources
 	resourceExample = `{"kind":"file","target":"src/app.ts"}`
 )
 
@@ -142,7 +143,7 @@ func addTool[In, Out any](s *server, sdk *mcp.Server, do func(context.Context, c
 		if err != nil {
 			return nil, err
 		}
-		out, err := do(ctx, call{req, s.callerOf(req, about, stores), stores}, in)
+		out, err := do(ctx, call{req, callerOf(req, about, stores), stores}, in)
 		if err != nil {
 			return nil, err
 		}

@@ -44,11 +44,11 @@ func (s *server) write(ctx context.Context, c call, args writeArgs) (writeResult
 			return writeResult{}, fmt.Errorf("ifSha256: %w", err)
 		}
 	}
-	path, err := s.project.locate(c.dir, args.Path)
+	path, err := s.project.locate(args.Path)
 	if err != nil {
 		return writeResult{}, err
 	}
-	expected, err := s.project.resources(c.dir, args.Resource)
+	expected, err := s.project.resources(args.Resource)
 	if err != nil {
 		return writeResult{}, err
 	}
@@ -61,7 +61,7 @@ func (s *server) write(ctx context.Context, c call, args writeArgs) (writeResult
 	}
 	note := s.whose(ctx, u)
 	var w service.Written
-	if err = u.covers(ctx, expected); err == nil {
+	if err = u.store.Covers(ctx, u.token, expected...); err == nil {
 		opts.Token, opts.Path, opts.Content = u.token, path, strings.NewReader(args.Content)
 		w, err = u.store.Write(ctx, opts)
 	}

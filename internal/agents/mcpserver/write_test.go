@@ -180,7 +180,7 @@ func TestALinkSwappedInAtAnyStepOfAWriteIsRefused(t *testing.T) {
 			testhelpers.Symlink(t, outside, dir)
 		}}
 
-		c := call{caller: caller{dir: root}, stores: service.Project{Stores: []*service.Store{storeOf(t, p)}}}
+		c := call{stores: service.Project{Stores: []*service.Store{storeOf(t, p)}}}
 		_, err = (&server{project: p}).write(ctx, c, writeArgs{tokenArgs: tokenArgs{Token: &token, Resource: resourceArg{rules.KindFile, "."}}, Path: "dir/a", Content: "new"})
 		require.NoError(t, p.close())
 		if left > 0 { // the write has fewer steps

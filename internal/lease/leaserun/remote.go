@@ -11,20 +11,18 @@ import (
 // A Remote is a kind of store that several hosts share. A successor on another host cannot
 // stop an earlier holder's command, so each keeper stops its own before the lease can run out.
 type Remote struct {
-	role keeper.Role[task]
-	open func(url string) (*service.Store, error)
+	role keeper.Role[Claim]
+	// Open returns the store at a URL.
+	Open func(url string) (*service.Store, error)
 }
 
 // ServeRemote belongs in an init function of a package that imports all that open needs,
 // since a keeper runs inside that call.
 func ServeRemote(name string, open func(url string) (*service.Store, error)) *Remote {
-	r := &Remote{keeper.Role[task](name), open}
-	r.role.Serve(func(k *keeper.Keeper, o task) (int, error) { return keepLease(k, o, r) })
+	r := &Remote{keeper.Role[Claim](name), open}
+	r.role.Serve(func(k *keeper.Keeper, c Claim) (int, error) { return keepLease(k, c, r) })
 	return r
 }
-
-// Open returns the store at url.
-func (r *Remote) Open(url string) (*service.Store, error) { return r.open(url) }
 
 // evict frees the lease of a keeper that was killed, whose tree is gone. It would otherwise stand
 // until a successor had watched it for its TTL, which is all that a failure here costs.
@@ -33,7 +31,7 @@ func (r *Remote) evict(url string, token service.Token) {
 	defer cancel()
 	go func() {
 		defer cancel()
-		if store, err := r.open(url); err == nil {
+		if store, err := r.Open(url); err == nil {
 			_ = store.Remote().Evict(brief, token)
 			_ = store.Close()
 		}

@@ -23,26 +23,28 @@ import (
 	"github.com/fencepost/fencepost/internal/sys/realpath"
 )
 
-const localRole keeper.Role[task] = "lease"
+const localRole keeper.Role[Claim] = "lease"
 
 func init() {
-	localRole.Serve(func(k *keeper.Keeper, t task) (int, error) { return keepLease(k, t, nil) })
+	localRole.Serve(func(k *keeper.Keeper, c Claim) (int, error) { return keepLease(k, c, nil) })
 }
 
-// A Claim is the lease that a command is to run under.
+// A Claim is the lease that a command is to run under. The wrapper sends it to the keeper.
 type Claim struct {
-	// Store is a directory, or a URL if Remote is set.
+	// Store is a directory, or the URL of a remote store.
 	Store   string
-	Remote  *Remote
 	Request service.Request
 	Wait    time.Duration
 	// Strict gives the lease back if an earlier holder's command cannot be stopped.
 	Strict bool
+	// Ports, if set, adds the first free one of these to the lease.
+	Ports PortRange
 }
 
 // A claimant is a Claim in the keeper, with its store open.
 type claimant struct {
 	Claim
+	remote   *Remote // nil for a local store
 	store    *service.Store
 	takeover service.Takeover
 	// hung says that a call to the store has not returned, so no other is waited for.
@@ -55,22 +57,13 @@ func (c *claimant) acquire(ctx context.Context, req service.Request, wait time.D
 	return granted, err
 }
 
-// A task is a Claim on its way to the keeper.
-type task struct {
-	Store   string
-	Request service.Request
-	Wait    time.Duration
-	Strict  bool
-	Ports   PortRange
-}
-
 // Run runs the command under a tied lease, which the keeper renews and releases.
-// Its results are those of a [keeper.Result].
-func Run(command keeper.Command, claim Claim, ports PortRange, listener keeper.Listener) (status int, err error) {
+// remote is nil for a local store. The results are those of a [keeper.Result].
+func Run(command keeper.Command, claim Claim, remote *Remote, listener keeper.Listener) (status int, err error) {
 	command.NeedsKeeper = true
 	marks, role := command.NewMarks(), localRole
-	if claim.Remote != nil {
-		role = claim.Remote.role
+	if remote != nil {
+		role = remote.role
 	} else {
 		trees.TieToContainer(claim.Store, marks)
 	}
@@ -78,22 +71,22 @@ func Run(command keeper.Command, claim Claim, ports PortRange, listener keeper.L
 	if err != nil {
 		return 1, err
 	}
-	result := w.Run(context.Background(), task{claim.Store, claim.Request, claim.Wait, claim.Strict, ports})
+	result := w.Run(context.Background(), claim)
 	if result.KeeperDied {
-		return 1, claim.afterKeeper(result, marks, listener)
+		return 1, (&claimant{Claim: claim, remote: remote}).afterKeeper(result, marks, listener)
 	}
 	return result.Status, result.Err
 }
 
 // afterKeeper tidies up after a keeper that was killed, whose tree the wrapper has tried to stop.
 // It returns what to tell the user. The keeper's note is the path of the tree's record.
-func (c Claim) afterKeeper(result keeper.Result, marks proctree.Marks, listener keeper.Listener) error {
+func (c *claimant) afterKeeper(result keeper.Result, marks proctree.Marks, listener keeper.Listener) error {
 	token, err := strconv.ParseInt(filepath.Base(result.Note), 10, 64)
 	lost := func(what string) error { return keeper.Failure(keeper.ErrLost, keeper.ErrKilled.Error()+what) }
 	switch {
 	case err != nil:
 		return fmt.Errorf("%w before it started the command; try again", keeper.ErrKilled)
-	case result.Unseen && c.Remote != nil:
+	case result.Unseen && c.remote != nil:
 		return lost(" and its lease is running out, but the command may still run; stop it yourself")
 	case result.Unseen:
 		return lost(fmt.Sprintf(" and its lease has ended, but the command may still run; stop it yourself, then run `fencepost break %d --why TEXT`", token))
@@ -106,13 +99,13 @@ func (c Claim) afterKeeper(result keeper.Result, marks proctree.Marks, listener 
 	if !proctree.FollowsDescendants && !proctree.EndsWithKeeper {
 		caveat = " (" + proctree.ErrNoneFound.Error() + ")"
 	}
-	if c.Remote != nil {
-		c.Remote.evict(c.Store, service.Token(token))
+	if c.remote != nil {
+		c.remote.evict(c.Store, service.Token(token))
 	}
 	switch {
-	case errors.Is(result.Err, keeper.ErrTimedOut), errors.Is(result.Err, keeper.ErrLost) && c.Remote != nil:
+	case errors.Is(result.Err, keeper.ErrTimedOut), errors.Is(result.Err, keeper.ErrLost) && c.remote != nil:
 		return result.Err
-	case c.Remote != nil:
+	case c.remote != nil:
 		return lost(", so the command was stopped" + caveat + "; check what it wrote")
 	case marks.Isolated: // The wrapper cannot tell whether the keeper's own deadline killed it.
 		return keeper.Failure(keeper.ErrLost, "the command was killed, because its lease was not renewed in time, as after Ctrl-Z, or its keeper was killed; check what it wrote")
@@ -121,16 +114,12 @@ func (c Claim) afterKeeper(result keeper.Result, marks proctree.Marks, listener 
 }
 
 // keepLease runs the command under a lease that also ends with this process.
-func keepLease(k *keeper.Keeper, o task, remote *Remote) (status int, err error) {
-	req := o.Request
-	req.Tied = true
-	c := &claimant{
-		Claim:    Claim{Store: o.Store, Remote: remote, Request: req, Wait: o.Wait},
-		takeover: service.Takeover{Grace: k.Grace(), Lenient: !o.Strict, Listener: k},
-	}
+func keepLease(k *keeper.Keeper, claim Claim, remote *Remote) (status int, err error) {
+	claim.Request.Tied = true
+	c := &claimant{Claim: claim, remote: remote, takeover: service.Takeover{Grace: k.Grace(), Lenient: !claim.Strict, Listener: k}}
 	if remote == nil {
 		c.store = local.Open(c.Store)
-	} else if c.store, err = remote.open(c.Store); err != nil {
+	} else if c.store, err = remote.Open(c.Store); err != nil {
 		return 1, err
 	}
 	defer func() {
@@ -140,10 +129,10 @@ func keepLease(k *keeper.Keeper, o task, remote *Remote) (status int, err error)
 	}()
 
 	var g grant
-	if o.Ports == (PortRange{}) {
-		g.Lease, err = c.acquire(k.Starting, req, c.Wait)
+	if c.Ports == (PortRange{}) {
+		g.Lease, err = c.acquire(k.Starting, c.Request, c.Wait)
 	} else {
-		g, err = c.acquirePort(k.Starting, o.Ports)
+		g, err = c.acquirePort(k.Starting, c.Ports)
 	}
 	if errors.Is(err, service.ErrHeld) {
 		return 1, keeper.Failure(keeper.ErrRefused, service.Advise(err))
@@ -176,7 +165,7 @@ func (c *claimant) runLeased(k *keeper.Keeper, token service.Token, env []string
 		return 1, notStarted(err)
 	}
 	holder := renewloop.Holder{Paused: k.Suspended, Lost: func(err error) { k.Lose(asLoss(err)) }, Grace: k.Grace()}
-	if c.Remote != nil {
+	if c.remote != nil {
 		holder.MustStopBy = k.KillAt
 	} else if k.Marks.Isolated {
 		// The kernel takes a few milliseconds to end a namespace.
@@ -185,7 +174,7 @@ func (c *claimant) runLeased(k *keeper.Keeper, token service.Token, env []string
 	loop := c.store.KeepRenewed(own, holder)
 	var o keeper.Outcome
 	defer func() {
-		if c.Remote != nil && o.Unstoppable {
+		if c.remote != nil && o.Unstoppable {
 			c.hung = true // no successor elsewhere could stop what is left, so the lease is not given up early
 			return
 		}
@@ -233,12 +222,12 @@ func (c *claimant) runLeased(k *keeper.Keeper, token service.Token, env []string
 // conclude stops the renewals once the lease has done its work. A command that ended well may
 // still have run its last moments unprotected, and then it returns why.
 func (c *claimant) conclude(k *keeper.Keeper, o keeper.Outcome, loop *renewloop.Loop) error {
-	overdue := c.Remote != nil && k.Overdue()
+	overdue := c.remote != nil && k.Overdue()
 	if !o.Unstoppable {
 		k.Spare()
 	}
 	lost := loop.Stop()
-	if c.Remote != nil {
+	if c.remote != nil {
 		// In a remote store nobody is granted the lease before the time of KillAt. So a store
 		// that is silent changes nothing, and only its word that the lease was broken counts.
 		if lost = loop.Confirm(); !errors.Is(lost, service.ErrStale) {
@@ -270,7 +259,7 @@ func (c *claimant) record(own service.Lease, marks proctree.Marks, recorded chan
 			return nil
 		}
 	}
-	if c.Remote == nil {
+	if c.remote == nil {
 		return err
 	}
 	return fmt.Errorf("%w; set XDG_STATE_HOME to a directory that this user can write to", cmp.Or(err, errors.New("there is nowhere to record the command's processes")))
@@ -297,7 +286,7 @@ func (c *claimant) claimedPaths(k *keeper.Keeper, granted rules.Scope) (paths []
 	if !sandbox {
 		return nil, nil
 	}
-	if c.Remote == nil {
+	if c.remote == nil {
 		paths = append(paths, c.Store)
 	}
 	if granted.Shared {

@@ -115,7 +115,7 @@ func (s *Store) attempt(a *rules.Ask, w *wait) (_ service.Lease, holders []*rule
 			changed, err := s.reapDead(holders)
 			if len(holders) == 0 {
 				// One living waiter is reason enough to wait.
-				ahead := s.state.YieldsTo(&a.Scope, s.now, id)
+				ahead := s.state.Queue(s.now).YieldsTo(&a.Scope, id)
 				changed, err = s.dismissDead(ahead[:min(1, len(ahead))])
 			}
 			if err != nil {

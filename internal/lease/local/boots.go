@@ -14,6 +14,7 @@ import (
 	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/lease/leaselog"
 	"github.com/fencepost/fencepost/internal/lease/presence"
+	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/trees"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
@@ -152,7 +153,7 @@ func (w *bootChecker) evidenceOfLife(last leaselog.LastUse) (string, error) {
 	// only be frozen. In a copy of the store a failure does not matter, because no such writer can
 	// reach the copy.
 	copied := !maybeThisKernel && self.OwnDisk && other.OwnDisk
-	if err := s.revokeAmong(s.replayed.Intents, everyIntent); err != nil && !copied {
+	if err := s.revoke(s.replayed.Intents, func(*rules.Intent) bool { return true }); err != nil && !copied {
 		return "", err
 	}
 	w.outlasted = &other

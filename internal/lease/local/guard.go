@@ -91,7 +91,7 @@ func (s *Store) clearRivalWrites(mine staged.Temp, force bool) (bool, error) {
 		return false, err
 	}
 	// Whoever drops this write's intent has called it off, and then it has no rivals.
-	position := slices.IndexFunc(s.state.Intents, func(in rules.Intent) bool { return in.Temp.ID == mine.ID })
+	position := s.state.IntentIndex(mine.ID)
 	var rivals []uint64
 	for _, in := range s.state.Intents[:max(position, 0)] {
 		if (mine.Guarded() || staged.Temp(in.Temp).Guarded()) && in.Conflicts(&s.state.Intents[position]) {
@@ -101,7 +101,7 @@ func (s *Store) clearRivalWrites(mine staged.Temp, force bool) (bool, error) {
 	if len(rivals) > 0 && !force {
 		return false, nil
 	}
-	if err := s.revoke(func(in *rules.Intent) bool { return slices.Contains(rivals, in.Temp.ID) }); err != nil {
+	if err := s.revoke(s.state.Intents, func(in *rules.Intent) bool { return slices.Contains(rivals, in.Temp.ID) }); err != nil {
 		return false, err
 	}
 	for _, id := range rivals {
@@ -119,7 +119,7 @@ func checkEmptyInput(content io.Reader, path string) error {
 	if old, err := os.Lstat(path); !hidesFailure(content) || errors.Is(err, fs.ErrNotExist) || err == nil && old.Size() == 0 {
 		return nil
 	}
-	return fmt.Errorf("%w: %w", service.ErrInvalidInput, errEmptyPipe)
+	return service.Invalid(errEmptyPipe)
 }
 
 // hidesFailure is true of a pipe, a socket and a terminal. Each ends in the same way

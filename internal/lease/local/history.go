@@ -2,7 +2,6 @@ package local
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,21 +14,15 @@ import (
 )
 
 // History implements [service.Backend].
-func (s *Store) History(filter service.Filter) service.Cursor {
-	return cursor{s, historyIn(s.dir).newReader(filter)}
-}
-
-type cursor struct {
-	store  *Store
-	reader *historyReader
-}
-
-func (c cursor) Next(context.Context) ([]service.Event, error) {
-	open, unrecorded, err := c.store.recentEvents()
-	if err != nil {
-		return nil, err
+func (s *Store) History(filter service.Filter) func() ([]service.Event, error) {
+	r := &historyReader{dir: historyIn(s.dir), filter: filter, offsets: map[int]int64{}, taken: map[string]int{}, foreseen: map[rules.Token]bool{}}
+	return func() ([]service.Event, error) {
+		open, unrecorded, err := s.recentEvents()
+		if err != nil {
+			return nil, err
+		}
+		return r.next(open, unrecorded)
 	}
-	return c.reader.next(open, unrecorded)
 }
 
 // recentEvents returns the open segment's events, and the deaths and expiries that no record shows
@@ -40,9 +33,9 @@ func (s *Store) recentEvents() (segmentEvents, []rules.Event, error) {
 	if err := s.refresh(); err != nil {
 		return segmentEvents{}, nil, err
 	}
-	dead, known := map[rules.Token]bool{}, newLives()
+	dead, lifeOf := map[rules.Token]bool{}, s.holderProbe()
 	for _, g := range s.state.Grants {
-		dead[g.Token] = s.lifeOf(g, known) == presence.Dead
+		dead[g.Token] = lifeOf(g) == presence.Dead
 	}
 	// Read the log again. A holder that was just found dead may have released its lease after the
 	// first read, and must not be reported as having died with it.
@@ -110,11 +103,6 @@ type historyReader struct {
 	foreseen map[rules.Token]bool
 }
 
-// newReader returns a historyReader of the events that pass filter.
-func (d historyDir) newReader(filter service.Filter) *historyReader {
-	return &historyReader{dir: d, filter: filter, offsets: map[int]int64{}, taken: map[string]int{}, foreseen: map[rules.Token]bool{}}
-}
-
 // next returns the new events, oldest first. They come from the history's files, from the log's
 // open segment, and from unrecorded, which has the ends of leases that no record has ended yet. The
 // caller must read the log before it calls next. A segment is copied to the files before its
@@ -125,10 +113,10 @@ func (r *historyReader) next(open segmentEvents, unrecorded []rules.Event) ([]se
 	if err := r.readFiles(&t); err != nil {
 		return nil, fmt.Errorf("read the history: %w", err)
 	}
-	masks := masker{}
+	mask := masker()
 	for _, e := range open.Events[r.advance(open.Name, 0, len(open.Events)):] {
 		if r.wants(e) {
-			t.add(open.Boot, masks.apply(open.dated(e)))
+			t.add(open.Boot, mask(open.dated(e)))
 		}
 	}
 	ended := map[rules.Token]bool{}
@@ -140,7 +128,7 @@ func (r *historyReader) next(open segmentEvents, unrecorded []rules.Event) ([]se
 	for _, e := range unrecorded {
 		if !ended[e.Token] && r.filter.Picks(e.Scope) {
 			r.foreseen[e.Token] = true
-			t.add(open.Boot, masks.apply(open.dated(e)))
+			t.add(open.Boot, mask(open.dated(e)))
 		}
 	}
 	return t.sorted(), nil

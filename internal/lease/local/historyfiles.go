@@ -165,9 +165,9 @@ func frames(segment, boot string, count int, event func(int) service.Event) iter
 	return func(yield func([]byte) bool) {
 		const usualSize = 128
 		events := make(wire.Writer, 0, min(count*usualSize, frameSize+8*usualSize))
-		masks := masker{}
+		mask := masker()
 		for first, i := 0, 0; i < count; i++ {
-			e := masks.apply(trimmed(event(i)))
+			e := mask(trimmed(event(i)))
 			events.Int(max(e.Date.UnixMicro(), 0))
 			e.Encode(&events)
 			if len(events) < frameSize && i < count-1 {
@@ -213,29 +213,19 @@ func trimmed(e service.Event) service.Event {
 	return e
 }
 
-// A masker hides the secrets in reasons, which are often command lines. That is slow,
-// and reasons repeat, so it remembers them.
-type masker map[string]string
-
-func (m masker) text(why string) string {
-	if why == "" {
-		return ""
+// masker returns a function that hides the secrets in an event's reasons. Claims do that too, but
+// a store may have been written by a release that did not. It is slow and reasons repeat, so the
+// function remembers them.
+func masker() func(service.Event) service.Event {
+	mask := cached(redact.Text)
+	return func(e service.Event) service.Event {
+		if why := mask(e.Why); why != e.Why {
+			ask := *e.Ask
+			ask.Why, e.Ask = why, &ask
+		}
+		if e.Breakage != nil {
+			e.Breakage = &rules.Breakage{Token: e.Token, By: e.Breakage.By, Why: mask(e.Breakage.Why)}
+		}
+		return e
 	}
-	masked, known := m[why]
-	if !known {
-		masked = redact.Args([]string{why})[0]
-		m[why] = masked
-	}
-	return masked
-}
-
-func (m masker) apply(e service.Event) service.Event {
-	if why := m.text(e.Why); why != e.Why {
-		ask := *e.Ask
-		ask.Why, e.Ask = why, &ask
-	}
-	if e.Breakage != nil {
-		e.Breakage = &rules.Breakage{Token: e.Token, By: e.Breakage.By, Why: m.text(e.Breakage.Why)}
-	}
-	return e
 }

@@ -35,10 +35,10 @@ func (s *Store) isWaiting(p *rules.Place) bool {
 	return p.Active(s.now) || s.mayBeIdle(p) && s.live.IsIdle(p.ID)
 }
 
-// line returns the queue with the recently lapsed places counted in, since their waiters may only
-// be idle. It leaves out the places in passed.
-func (s *Store) line(passed map[uint64]bool) rules.Line {
-	return s.state.Line(s.now, func(p *rules.Place) bool { return p.Active(s.now-longestIdle) && !passed[p.ID] })
+// queueWithIdle returns the queue with the recently lapsed places counted in, since their waiters
+// may only be idle. It leaves out the places in passed.
+func (s *Store) queueWithIdle(passed map[uint64]bool) rules.Queue {
+	return s.state.Queue(s.now).WithLapsed(longestIdle, passed)
 }
 
 // reactivate refreshes an idle waiter's place for it, and wakes it. It removes the mark, so that if
@@ -60,7 +60,7 @@ func (s *Store) reactivate(p *rules.Place) error {
 func (s *Store) reactivateAhead(a *rules.Ask, id uint64) error {
 	passed := map[uint64]bool{}
 	for {
-		ahead := s.line(passed).YieldsTo(&a.Scope, id)
+		ahead := s.queueWithIdle(passed).YieldsTo(&a.Scope, id)
 		if len(ahead) == 0 {
 			return nil
 		}
@@ -80,15 +80,12 @@ func (s *Store) reactivateAhead(a *rules.Ask, id uint64) error {
 // is served, and one that is missed finds out at its next look.
 func (s *Store) wakeNext() {
 	const mostPassed = 4
-	var passed map[uint64]bool
+	passed := map[uint64]bool{}
 	for again := true; again && len(passed) <= mostPassed; {
 		again = false
 		woken := 0
-		for p := range s.line(passed).NextInLine(0) {
+		for p := range s.queueWithIdle(passed).NextInLine(0) {
 			if !s.isWaiting(p) || !s.wake(p.ID) {
-				if passed == nil {
-					passed = map[uint64]bool{}
-				}
 				passed[p.ID], again = true, true
 				continue
 			}
@@ -114,11 +111,11 @@ func (s *Store) wake(id uint64) bool {
 func (s *Store) dismissLapsed() {
 	few := 4
 	var probed []*rules.Place
-	for _, p := range s.state.Lapsed(s.now) {
+	for _, p := range s.state.Places() {
+		if p.Active(s.now) || s.mayBeIdle(p) && few == 0 {
+			continue
+		}
 		if s.mayBeIdle(p) {
-			if few == 0 {
-				continue
-			}
 			few--
 		}
 		probed = append(probed, p)

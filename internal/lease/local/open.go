@@ -24,7 +24,7 @@ func Choose(opts storedir.Options) (storedir.Choice, error) {
 	opts.HasLeases = hasLeases
 	choice, err := storedir.Open(opts)
 	if errors.Is(err, storedir.ErrBadPath) {
-		err = fmt.Errorf("%w: %w", service.ErrInvalidInput, err)
+		err = service.Invalid(err)
 	}
 	return choice, err
 }

@@ -18,16 +18,11 @@ import (
 //  3. This removes the temporary file, before g's holder is told anything.
 //  4. The old holder wakes, and the kernel has nothing to rename.
 func (s *Store) revokeOlder(g *rules.Grant) error {
-	return s.revoke(func(in *rules.Intent) bool { return s.state.Fences(g, in, s.now) })
+	return s.revoke(s.state.Intents, func(in *rules.Intent) bool { return s.state.Fences(g, in, s.now) })
 }
 
-func (s *Store) revoke(which func(*rules.Intent) bool) error {
-	return s.revokeAmong(s.state.Intents, which)
-}
-
-func everyIntent(*rules.Intent) bool { return true }
-
-func (s *Store) revokeAmong(intents []rules.Intent, which func(*rules.Intent) bool) error {
+// revoke calls off those of the writes that which picks.
+func (s *Store) revoke(intents []rules.Intent, which func(*rules.Intent) bool) error {
 	for i := range intents {
 		if in := &intents[i]; which(in) {
 			if err := s.revokeOne(in); err != nil {

@@ -62,7 +62,7 @@ func (m *machine) Apply(payload []byte, now time.Duration, tokens *leaselog.Coun
 
 // New returns the back end for dir. Tests give it a log on another clock or disk.
 func New(dir string, config leaselog.Config) *Store {
-	s := &Store{dir: dir, live: presence.Dir(filepath.Join(dir, "live")), clientID: presence.NewID()}
+	s := &Store{dir: dir, live: presence.Dir(filepath.Join(dir, "live")), clientID: presence.NewID(), waits: map[uint64]*wait{}}
 	s.lockFile = s.live.LockFile(s.clientID)
 	s.bootChecker = bootChecker{store: s, clock: config.Clock}
 	config.BootChecker, config.Replacing = &s.bootChecker, s.keepHistory
@@ -101,9 +101,9 @@ func (s *Store) Status(context.Context) (leases []service.Lease, waiters []rules
 	if err := s.refresh(); err != nil {
 		return nil, nil, err
 	}
-	known := newLives()
+	lifeOf := s.holderProbe()
 	for _, g := range s.state.Grants {
-		if life := s.lifeOf(g, known); life == presence.Alive || life == presence.Unknown && g.Live(s.now) {
+		if life := lifeOf(g); life == presence.Alive || life == presence.Unknown && g.Live(s.now) {
 			leases = append(leases, s.describe(g))
 		}
 	}

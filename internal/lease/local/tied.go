@@ -35,29 +35,30 @@ func (s *Store) life(client uint64) presence.Life {
 	return life
 }
 
-// lives remembers what one call has learnt, since many leases can have one holder.
-type lives struct {
-	clients map[uint64]presence.Life
-	dead    map[rules.Process]bool
-}
-
-func newLives() lives { return lives{map[uint64]presence.Life{}, map[rules.Process]bool{}} }
-
-// lifeOf probes whatever a lease is tied to.
-func (s *Store) lifeOf(g *rules.Grant, known lives) presence.Life {
-	if _, ok := known.dead[g.Process]; !ok {
-		known.dead[g.Process] = processIsDead(g.Process)
-	}
-	if known.dead[g.Process] {
-		return presence.Dead
-	}
-	if !g.Tied {
+// holderProbe returns a function that probes whatever a lease is tied to. It remembers its
+// answers, since many leases can have one holder.
+func (s *Store) holderProbe() func(*rules.Grant) presence.Life {
+	isDead, life := cached(processIsDead), cached(s.life)
+	return func(g *rules.Grant) presence.Life {
+		switch {
+		case isDead(g.Process):
+			return presence.Dead
+		case g.Tied:
+			return life(g.ClientID)
+		}
 		return presence.Unknown
 	}
-	if _, ok := known.clients[g.ClientID]; !ok {
-		known.clients[g.ClientID] = s.life(g.ClientID)
+}
+
+// cached returns a function that calls f at most once for each argument.
+func cached[K comparable, V any](f func(K) V) func(K) V {
+	known := map[K]V{}
+	return func(key K) V {
+		if _, ok := known[key]; !ok {
+			known[key] = f(key)
+		}
+		return known[key]
 	}
-	return known.clients[g.ClientID]
 }
 
 // releaseTied releases this Store's tied leases, so that history does not take its

@@ -107,7 +107,7 @@ func (s *Store) end(token rules.Token, o *rules.Op) error {
 			answer = s.stale(token)
 		}
 	}
-	if err := s.revoke(func(in *rules.Intent) bool { return in.Token == token }); err != nil {
+	if err := s.revoke(s.state.Intents, func(in *rules.Intent) bool { return in.Token == token }); err != nil {
 		return fmt.Errorf("lease %d has ended, but %w", token, err)
 	}
 	s.retireIntents()

@@ -116,8 +116,7 @@ func (u *unfinishedList) finish(released rules.Event) {
 func (u *unfinishedList) before(g *rules.Grant, keys []rules.Key) *service.Event {
 	for i := len(u.leases) - 1; i >= 0; i-- {
 		if l := &u.leases[i]; slices.ContainsFunc(keys, l.touches) && l.end.Token < g.Token && g.Displaces(l.end.Scope) {
-			end := masker{}.apply(l.end)
-			return &end
+			return new(masker()(l.end))
 		}
 	}
 	return nil

@@ -48,9 +48,6 @@ func (s *Store) beginWait(w *wait) {
 	} else {
 		w.id, w.nudge = presence.NewID(), make(chan struct{}, 1)
 	}
-	if s.waits == nil {
-		s.waits = map[uint64]*wait{}
-	}
 	s.waits[w.id], w.quick = w, quickLooks
 }
 

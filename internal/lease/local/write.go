@@ -30,7 +30,7 @@ func (s *Store) locator(w service.Write) (func() (rules.Key, error), error) {
 	}
 	full, err := realpath.ExpandHome(w.Path)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", service.ErrInvalidInput, err)
+		return nil, service.Invalid(err)
 	}
 	if full != "" && !filepath.IsAbs(full) {
 		// Join would clean the path, and link/.. is not where the link is.
@@ -194,7 +194,7 @@ func (s *Store) land(ctx context.Context, w service.Write, target rules.Key, f *
 
 func writeError(target rules.Key, err error) error {
 	if errors.Is(err, staged.ErrNotRegular) {
-		err = fmt.Errorf("%w: %w", service.ErrInvalidInput, err)
+		err = service.Invalid(err)
 	}
 	return fmt.Errorf("write %s: %w", service.Quote(target.Label), err)
 }
@@ -238,11 +238,8 @@ func (s *Store) noteLanded(temp staged.Temp) {
 func (s *Store) finishIntent(temp staged.Temp) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for i := range s.state.Intents {
-		if s.state.Intents[i].Temp.ID == temp.ID {
-			_, _ = s.append(&rules.Op{Kind: rules.OpDone, ID: temp.ID})
-			return
-		}
+	if s.state.IntentIndex(temp.ID) >= 0 {
+		_, _ = s.append(&rules.Op{Kind: rules.OpDone, ID: temp.ID})
 	}
 }
 

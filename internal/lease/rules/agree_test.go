@@ -67,7 +67,7 @@ func TestIndexedUnindexedAndRestoredStatesAgree(t *testing.T) {
 	t.Parallel()
 	testhelpers.Property(t, func(t *rapid.T) {
 		var unindexed, indexed, restored State
-		indexed.index = NewIndex[*Grant](0)
+		indexed.index = newIndex(0)
 		states := []*State{&unindexed, &indexed, &restored}
 		counters := slices.Repeat([]leaselog.Counter{{Next: 10, Ceiling: math.MaxInt64}}, len(states))
 		keys, kinds := append(drawKeys(t), someKeys[0]), drawKinds(t)

@@ -100,11 +100,12 @@ func (s *State) evict(g *Grant) {
 // endAll removes the leases that doomed picks. dead says that their processes have died; otherwise
 // their time is up.
 func (s *State) endAll(dead bool, doomed func(*Grant) bool) {
-	s.removeIf(func(g *Grant) bool {
+	s.Grants = slices.DeleteFunc(s.Grants, func(g *Grant) bool {
 		if !doomed(g) {
 			return false
 		}
 		s.Events = append(s.Events, g.Ending(s.now, dead))
+		s.forget(g)
 		return true
 	})
 }
@@ -116,7 +117,7 @@ func Landed(temp Temp) *Op { return &Op{Kind: OpLeave, ID: temp.ID} }
 
 // noteWrite reads the record that Landed returns.
 func (s *State) noteWrite(id uint64) {
-	i := slices.IndexFunc(s.Intents, func(in Intent) bool { return in.Temp.ID == id })
+	i := s.IntentIndex(id)
 	if i < 0 {
 		return
 	}

@@ -1,124 +1,106 @@
 package rules
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
-// An Index finds the keys that overlap a given one, in time that does not grow
-// with the number of keys that do not. Each key belongs to an owner of type T.
-type Index[T comparable] struct {
-	locks  map[string]*entry[T]
-	inodes map[Inode]*entry[T]
-	// The tree is of folded names, so that it also brings together keys that
-	// disagree about folding. Overlaps has the last word.
-	root node[T]
+// An index finds the grants that overlap a key, in time that does not grow with the number of
+// those that do not.
+type index struct {
+	locks  map[string]entries
+	inodes map[Inode]entries
+	// root is a tree of paths. Its names are case-folded, so that it also brings together keys
+	// that disagree about folding. It may therefore find too much, and Overlaps decides.
+	root node
 }
 
-// An entry is a list of the keys filed under one name.
-type entry[T comparable] struct {
+// An entry is one key of a grant.
+type entry struct {
 	key   *Key
-	owner T
-	next  *entry[T]
+	grant *Grant
 }
 
-type node[T comparable] struct {
-	entries  *entry[T]
-	children map[string]*node[T]
+type entries []entry
+
+type node struct {
+	entries  entries
+	children map[string]*node
 }
 
-// NewIndex returns an empty Index for about size keys.
-func NewIndex[T comparable](size int) *Index[T] {
-	return &Index[T]{locks: make(map[string]*entry[T], size), inodes: map[Inode]*entry[T]{}}
+// newIndex returns an empty index for about size keys.
+func newIndex(size int) *index {
+	return &index{locks: make(map[string]entries, size), inodes: map[Inode]entries{}}
 }
 
-// treePath returns the names that lead to a key's node. A name made only of
-// invisible marks folds to nothing, and has no node.
+// treePath returns the names that lead to a key's node. A name made only of invisible marks folds
+// to nothing, and has no node.
 func treePath(key *Key) []string {
 	return strings.FieldsFunc(FoldCase(key.Name), func(r rune) bool { return r == '/' })
 }
 
-func (k *Key) hasInode() bool { return k.Inode != Inode{} }
-
-// Add files keys, which must not change while they are in the Index.
-func (x *Index[T]) Add(keys []Key, owner T) {
-	for i := range keys {
-		key := &keys[i]
+func (x *index) add(g *Grant) {
+	for i := range g.Keys {
+		key := &g.Keys[i]
 		if key.Kind != KindFile {
-			x.locks[key.Name] = &entry[T]{key, owner, x.locks[key.Name]}
+			x.locks[key.Name] = append(x.locks[key.Name], entry{key, g})
 			continue
 		}
 		if key.hasInode() {
-			x.inodes[key.Inode] = &entry[T]{key, owner, x.inodes[key.Inode]}
+			x.inodes[key.Inode] = append(x.inodes[key.Inode], entry{key, g})
 		}
 		n := &x.root
 		for _, name := range treePath(key) {
-			n = n.child(name)
+			if n.children == nil {
+				n.children = map[string]*node{}
+			}
+			if n.children[name] == nil {
+				n.children[name] = new(node)
+			}
+			n = n.children[name]
 		}
-		n.entries = &entry[T]{key, owner, n.entries}
+		n.entries = append(n.entries, entry{key, g})
 	}
 }
 
-func (n *node[T]) child(name string) *node[T] {
-	child := n.children[name]
-	if child == nil {
-		child = new(node[T])
-		if n.children == nil {
-			n.children = map[string]*node[T]{}
+func (x *index) remove(g *Grant) {
+	for i := range g.Keys {
+		if key := &g.Keys[i]; key.Kind == KindFile {
+			removeFrom(x.inodes, key.Inode, g)
+			x.root.remove(treePath(key), g)
+		} else {
+			removeFrom(x.locks, key.Name, g)
 		}
-		n.children[name] = child
-	}
-	return child
-}
-
-// Remove undoes Add.
-func (x *Index[T]) Remove(keys []Key, owner T) {
-	for i := range keys {
-		key := &keys[i]
-		if key.Kind != KindFile {
-			unfile(x.locks, key.Name, owner)
-			continue
-		}
-		if key.hasInode() {
-			unfile(x.inodes, key.Inode, owner)
-		}
-		x.root.remove(treePath(key), owner)
 	}
 }
 
-func unfile[K, T comparable](lists map[K]*entry[T], name K, owner T) {
-	if rest := lists[name].without(owner); rest != nil {
-		lists[name] = rest
-	} else {
+func removeFrom[K comparable](lists map[K]entries, name K, g *Grant) {
+	if lists[name] = lists[name].without(g); len(lists[name]) == 0 {
 		delete(lists, name)
 	}
 }
 
-func (e *entry[T]) without(owner T) *entry[T] {
-	switch {
-	case e == nil:
-		return nil
-	case e.owner == owner:
-		return e.next
-	}
-	e.next = e.next.without(owner)
-	return e
+func (list entries) without(g *Grant) entries {
+	return slices.DeleteFunc(list, func(e entry) bool { return e.grant == g })
 }
 
 // remove reports whether n is left empty.
-func (n *node[T]) remove(path []string, owner T) bool {
+func (n *node) remove(path []string, g *Grant) bool {
 	if len(path) == 0 {
-		n.entries = n.entries.without(owner)
-	} else if child := n.children[path[0]]; child != nil && child.remove(path[1:], owner) {
+		n.entries = n.entries.without(g)
+	} else if child := n.children[path[0]]; child != nil && child.remove(path[1:], g) {
 		delete(n.children, path[0])
 	}
-	return n.entries == nil && len(n.children) == 0
+	return len(n.entries)+len(n.children) == 0
 }
 
-// Visit calls found, at least once, with the owner of each key that overlaps key.
-// If found returns false, Visit stops and does too.
-func (x *Index[T]) Visit(key *Key, found func(T) bool) bool {
+// visit calls found, at least once, with each grant that overlaps key. If found returns false,
+// visit stops and returns false too.
+func (x *index) visit(key *Key, found func(*Grant) bool) bool {
 	if key.Kind != KindFile {
 		return x.locks[key.Name].visit(key, found)
 	}
-	if key.hasInode() && !x.inodes[key.Inode].visit(key, found) {
+	if !x.inodes[key.Inode].visit(key, found) {
 		return false
 	}
 	n := &x.root
@@ -126,15 +108,14 @@ func (x *Index[T]) Visit(key *Key, found func(T) bool) bool {
 		if !n.entries.visit(key, found) {
 			return false
 		}
-		n = n.children[name]
-		if n == nil {
+		if n = n.children[name]; n == nil {
 			return true
 		}
 	}
 	return n.visitAll(key, found)
 }
 
-func (n *node[T]) visitAll(key *Key, found func(T) bool) bool {
+func (n *node) visitAll(key *Key, found func(*Grant) bool) bool {
 	for _, child := range n.children {
 		if !child.visitAll(key, found) {
 			return false
@@ -143,11 +124,6 @@ func (n *node[T]) visitAll(key *Key, found func(T) bool) bool {
 	return n.entries.visit(key, found)
 }
 
-func (e *entry[T]) visit(key *Key, found func(T) bool) bool {
-	for ; e != nil; e = e.next {
-		if Overlaps(*e.key, *key) && !found(e.owner) {
-			return false
-		}
-	}
-	return true
+func (list entries) visit(key *Key, found func(*Grant) bool) bool {
+	return !slices.ContainsFunc(list, func(e entry) bool { return Overlaps(*e.key, *key) && !found(e.grant) })
 }

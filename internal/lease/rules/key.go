@@ -40,6 +40,8 @@ type Key struct {
 	Linked bool `json:"linked,omitempty"`
 }
 
+func (k *Key) hasInode() bool { return k.Inode != Inode{} }
+
 // An Inode identifies a file under all of its names.
 type Inode struct {
 	Dev uint64 `json:"dev,string"`

@@ -48,9 +48,11 @@ func TestTheIndexFindsExactlyWhatOverlaps(t *testing.T) {
 		return key
 	})
 	testhelpers.Property(t, func(t *rapid.T) {
-		index, owned := NewIndex[int](0), rapid.SliceOf(rapid.SliceOfN(keys, 1, 3)).Draw(t, "owned")
+		index, owned := newIndex(0), rapid.SliceOf(rapid.SliceOfN(keys, 1, 3)).Draw(t, "owned")
+		grants := make([]Grant, len(owned))
 		for owner := range owned {
-			index.Add(owned[owner], owner)
+			grants[owner].Token, grants[owner].Keys = Token(owner), owned[owner]
+			index.add(&grants[owner])
 		}
 		for owner := range owned {
 			probe := keys.Draw(t, "probe")
@@ -60,9 +62,9 @@ func TestTheIndexFindsExactlyWhatOverlaps(t *testing.T) {
 					want[other] = true
 				}
 			}
-			index.Visit(&probe, func(owner int) bool { got[owner] = true; return true })
+			index.visit(&probe, func(g *Grant) bool { got[int(g.Token)] = true; return true })
 			require.Equal(t, want, got)
-			index.Remove(owned[owner], owner)
+			index.remove(&grants[owner])
 		}
 		require.Zero(t, len(index.locks)+len(index.inodes)+len(index.root.children), "nothing is left behind")
 	})

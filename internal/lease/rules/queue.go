@@ -27,18 +27,11 @@ func (p *Place) Active(now time.Duration) bool { return now < p.Until }
 
 func (p *Place) forgotten(now time.Duration) bool { return !p.Active(now - placeMemory) }
 
-func (s *State) forgotten(p *Place) bool { return p.forgotten(s.now) }
-
 // Place returns the place with that id, or nil.
 func (s *State) Place(id uint64) *Place { return s.places[id] }
 
 // Places returns the whole queue, with the places that have lapsed.
 func (s *State) Places() []*Place { return slices.Clone(s.queue) }
-
-// Lapsed returns the places that their waiters have stopped refreshing.
-func (s *State) Lapsed(now time.Duration) []*Place {
-	return slices.DeleteFunc(s.Places(), func(p *Place) bool { return p.Active(now) })
-}
 
 func (s *State) join(a *Ask, id uint64) {
 	if p := s.Place(id); p != nil {
@@ -46,10 +39,10 @@ func (s *State) join(a *Ask, id uint64) {
 		return
 	}
 	s.queue = slices.DeleteFunc(s.queue, func(p *Place) bool {
-		if s.forgotten(p) {
+		if p.forgotten(s.now) {
 			delete(s.places, p.ID)
 		}
-		return s.forgotten(p)
+		return p.forgotten(s.now)
 	})
 	if len(s.queue) < maxPlaces {
 		s.enqueue(&Place{*a, id, s.now + PlaceLife})
@@ -79,45 +72,37 @@ func (s *State) leave(id uint64) {
 	}
 }
 
-// A Line is the queue at one time, together with a choice of which places count.
-type Line struct {
-	s      *State
-	now    time.Duration
-	counts func(*Place) bool // nil for the active places, which are those that the rules count
+// A Queue answers questions about the waiters at one time.
+type Queue struct {
+	s          *State
+	now, grace time.Duration
+	skip       map[uint64]bool
 }
 
-// Line lets a caller ask what would be so if other places than the active ones counted.
-func (s *State) Line(now time.Duration, counts func(*Place) bool) Line { return Line{s, now, counts} }
+// Queue returns the places that are active at now. The rules count only those.
+func (s *State) Queue(now time.Duration) Queue { return Queue{s: s, now: now} }
 
-// Ahead yields the places that count before the one with that id, or all if there is none.
-func (l Line) Ahead(id uint64) iter.Seq[*Place] {
+// WithLapsed returns a Queue that also counts the places which lapsed less than grace ago, but
+// none whose id is in skip.
+func (q Queue) WithLapsed(grace time.Duration, skip map[uint64]bool) Queue {
+	q.grace, q.skip = grace, skip
+	return q
+}
+
+// ahead yields the places before the one with that id, or all if there is none.
+func (q Queue) ahead(id uint64) iter.Seq[*Place] {
 	return func(yield func(*Place) bool) {
-		for _, p := range l.s.queue {
-			if p.ID == id || (l.counts == nil && p.Active(l.now) || l.counts != nil && l.counts(p)) && !yield(p) {
+		for _, p := range q.s.queue {
+			if p.ID == id || p.Active(q.now-q.grace) && !q.skip[p.ID] && !yield(p) {
 				return
 			}
 		}
 	}
 }
 
-// Ahead is [Line.Ahead] for the active places.
-func (s *State) Ahead(now time.Duration, id uint64) iter.Seq[*Place] {
-	return s.Line(now, nil).Ahead(id)
-}
-
-// NextInLine is [Line.NextInLine] for the active places.
-func (s *State) NextInLine(now time.Duration, id uint64) iter.Seq[*Place] {
-	return s.Line(now, nil).NextInLine(id)
-}
-
-// YieldsTo is [Line.YieldsTo] for the active places.
-func (s *State) YieldsTo(a *Scope, now time.Duration, id uint64) []*Place {
-	return s.Line(now, nil).YieldsTo(a, id)
-}
-
 // Ranked is Ahead with the lapsed places that can still be taken up again.
 func (s *State) Ranked(now time.Duration, id uint64) iter.Seq[*Place] {
-	return s.Line(now, func(p *Place) bool { return !p.forgotten(now) }).Ahead(id)
+	return s.Queue(now).WithLapsed(placeMemory, nil).ahead(id)
 }
 
 // Depth counts Ranked, and those of them that want one of a's resources.
@@ -134,13 +119,13 @@ func (s *State) Depth(a *Scope, now time.Duration, id uint64) (ahead, overlappin
 // NextInLine yields those of Ahead whose turn has come. As long as any resource that a waiter wants
 // is held, it keeps no exclusive claim from the others. So no waiter holds one thing while it waits
 // for another, and waiters cannot deadlock.
-func (l Line) NextInLine(id uint64) iter.Seq[*Place] {
-	s, now := l.s, l.now
+func (q Queue) NextInLine(id uint64) iter.Seq[*Place] {
+	s, now := q.s, q.now
 	return func(yield func(*Place) bool) {
 		var chosen, earlier group
-		for p := range l.Ahead(id) {
-			waits := slices.ContainsFunc(chosen.against(&p.Mode), func(q *Place) bool { return q.contends(&p.Scope) }) ||
-				!p.exclusive() && slices.ContainsFunc(earlier.against(&p.Mode), func(q *Place) bool { return s.staysBehind(&p.Scope, q, now) }) ||
+		for p := range q.ahead(id) {
+			waits := slices.ContainsFunc(chosen.against(&p.Mode), func(rival *Place) bool { return rival.contends(&p.Scope) }) ||
+				!p.exclusive() && slices.ContainsFunc(earlier.against(&p.Mode), func(rival *Place) bool { return s.staysBehind(&p.Scope, rival, now) }) ||
 				s.blocked(&p.Scope, now)
 			earlier.add(p)
 			if waits {
@@ -184,20 +169,20 @@ func (s *State) staysBehind(a *Scope, p *Place, now time.Duration) bool {
 }
 
 // YieldsTo returns the waiters ahead of the place with that id that a claim has to wait for.
-func (l Line) YieldsTo(a *Scope, id uint64) (places []*Place) {
-	if len(l.s.queue) == 0 {
+func (q Queue) YieldsTo(a *Scope, id uint64) (places []*Place) {
+	if len(q.s.queue) == 0 {
 		return nil
 	}
 	if a.exclusive() {
-		for p := range l.NextInLine(id) {
+		for p := range q.NextInLine(id) {
 			if p.contends(a) {
 				places = append(places, p)
 			}
 		}
 		return places
 	}
-	for p := range l.Ahead(id) {
-		if l.s.staysBehind(a, p, l.now) {
+	for p := range q.ahead(id) {
+		if q.s.staysBehind(a, p, q.now) {
 			places = append(places, p)
 		}
 	}

@@ -240,7 +240,7 @@ func flag(bit byte, set bool) byte {
 }
 
 func encodeKey(w *wire.Writer, key *Key, flags byte) {
-	hasLabel, hasInode := key.Label != key.Name, key.Inode != Inode{}
+	hasLabel, hasInode := key.Label != key.Name, key.hasInode()
 	w.Byte(flags | flag(keyFile, key.Kind == KindFile) | flag(keyFolded, key.Folded) | flag(keyLinked, key.Linked) |
 		flag(keyHasLabel, hasLabel) | flag(keyHasInode, hasInode))
 	w.Text(key.Name)
@@ -281,7 +281,7 @@ func (s *State) Snapshot() string {
 		w.Int(int64(g.Expires))
 		g.encode(&w)
 	}
-	queue := slices.DeleteFunc(slices.Clone(s.queue), s.forgotten)
+	queue := slices.DeleteFunc(s.Places(), func(p *Place) bool { return p.forgotten(s.now) })
 	w.Int(int64(len(queue)))
 	for _, p := range queue {
 		w.ID(p.ID)

@@ -68,7 +68,7 @@ func (s *State) Judge(a *Ask, placeID uint64, now time.Duration) Outcome {
 	if len(LiveAmong(s.underOtherStorePaths(&a.Scope), now)) > 0 {
 		return OtherStorePath
 	}
-	if s.blocked(&a.Scope, now) || len(s.YieldsTo(&a.Scope, now, placeID)) > 0 {
+	if s.blocked(&a.Scope, now) || len(s.Queue(now).YieldsTo(&a.Scope, placeID)) > 0 {
 		return Held
 	}
 	if total := len(a.Keys); total+s.held > MaxHeld {
@@ -186,6 +186,11 @@ func (s *State) claim(a *Ask, placeID uint64, tokens Tokens) Verdict {
 	s.add(granted)
 	s.note(Granted, granted, nil)
 	return Verdict{Token: Token(token)}
+}
+
+// IntentIndex returns the position in Intents of the write with that id, or -1.
+func (s *State) IntentIndex(id uint64) int {
+	return slices.IndexFunc(s.Intents, func(in Intent) bool { return in.Temp.ID == id })
 }
 
 // Fences reports whether a write must be called off before g's holder is told that g is current.

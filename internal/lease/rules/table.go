@@ -11,15 +11,10 @@ const scanLimit = 16
 
 // A table holds grants and finds them by token or by resource.
 type table struct {
-	Grants     []*Grant // by token
-	held       int      // resources in all grants
-	pathHashes []pathHashCount
-	index      *Index[*Grant] // built on demand
-}
-
-type pathHashCount struct {
-	pathHash uint64
-	grants   int
+	Grants     []*Grant       // by token
+	held       int            // resources in all grants
+	pathHashes map[uint64]int // how many file leases there are for each StorePathHash
+	index      *index         // built on demand
 }
 
 func (t *table) position(token Token) (int, bool) {
@@ -38,9 +33,14 @@ func (t *table) Find(token Token) *Grant {
 func (t *table) add(g *Grant) {
 	t.Grants = append(t.Grants, g)
 	t.held += len(g.Keys)
-	t.countPathHash(g.StorePathHash, 1)
+	if g.StorePathHash != 0 {
+		if t.pathHashes == nil {
+			t.pathHashes = map[uint64]int{}
+		}
+		t.pathHashes[g.StorePathHash]++
+	}
 	if t.index != nil {
-		t.index.Add(g.Keys, g)
+		t.index.add(g)
 	}
 }
 
@@ -51,43 +51,22 @@ func (t *table) remove(g *Grant) {
 	}
 }
 
-func (t *table) removeIf(doomed func(*Grant) bool) {
-	t.Grants = slices.DeleteFunc(t.Grants, func(g *Grant) bool {
-		if !doomed(g) {
-			return false
-		}
-		t.forget(g)
-		return true
-	})
-}
-
 func (t *table) forget(g *Grant) {
 	t.held -= len(g.Keys)
-	t.countPathHash(g.StorePathHash, -1)
+	if t.pathHashes[g.StorePathHash] > 1 {
+		t.pathHashes[g.StorePathHash]--
+	} else {
+		delete(t.pathHashes, g.StorePathHash)
+	}
 	if t.index != nil {
-		t.index.Remove(g.Keys, g)
-	}
-}
-
-func (t *table) countPathHash(pathHash uint64, change int) {
-	if pathHash == 0 {
-		return
-	}
-	i := slices.IndexFunc(t.pathHashes, func(c pathHashCount) bool { return c.pathHash == pathHash })
-	if i < 0 {
-		t.pathHashes = append(t.pathHashes, pathHashCount{pathHash, change})
-		return
-	}
-	t.pathHashes[i].grants += change
-	if t.pathHashes[i].grants == 0 {
-		t.pathHashes = slices.Delete(t.pathHashes, i, i+1)
+		t.index.remove(g)
 	}
 }
 
 // underOtherStorePaths returns the file leases whose paths cannot be compared with a's, unless a
 // tolerates them.
 func (t *table) underOtherStorePaths(a *Scope) []*Grant {
-	if a.StorePathHash == 0 || len(t.pathHashes) == 0 || len(t.pathHashes) == 1 && t.pathHashes[0].pathHash == a.StorePathHash {
+	if a.StorePathHash == 0 || len(t.pathHashes) == 0 || len(t.pathHashes) == 1 && t.pathHashes[a.StorePathHash] > 0 {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(t.Grants), func(g *Grant) bool { return !g.hasOtherStorePath(a.StorePathHash) || a.tolerates(&g.Mode) })
@@ -104,13 +83,13 @@ func (t *table) visit(keys []Key, found func(*Grant) bool) {
 		return
 	}
 	if t.index == nil {
-		t.index = NewIndex[*Grant](t.held)
+		t.index = newIndex(t.held)
 		for _, g := range t.Grants {
-			t.index.Add(g.Keys, g)
+			t.index.add(g)
 		}
 	}
 	for i := range keys {
-		if !t.index.Visit(&keys[i], found) {
+		if !t.index.visit(&keys[i], found) {
 			return
 		}
 	}

@@ -30,7 +30,9 @@ type Backend interface {
 	Break(ctx context.Context, broken rules.Breakage) error
 	Status(ctx context.Context) (leases []Lease, waiters []rules.Ask, err error)
 	Write(ctx context.Context, w Write) (Written, error)
-	History(filter Filter) Cursor
+	// History returns a function that returns the events which it has not returned before, oldest
+	// first. That does not wait for new ones, and is not safe for concurrent use.
+	History(filter Filter) func() ([]Event, error)
 	// TreeDirs returns the directories in which this host records the commands that run under
 	// the leases, the preferred one first. They need not exist.
 	TreeDirs(ctx context.Context) ([]string, error)
@@ -89,12 +91,6 @@ func (e *Event) Warning() string {
 		how = "was broken by " + Who(e.Breakage.By, e.Breakage.Why)
 	}
 	return fmt.Sprintf("the previous lease on %s, held by %s, %s; its work may be half done", List(e.Keys), Who(e.Owner, e.Why), how)
-}
-
-// A Cursor reads a store's history. It is not safe for concurrent use.
-type Cursor interface {
-	// Next returns the events that no earlier call has, oldest first. It does not wait for any.
-	Next(ctx context.Context) ([]Event, error)
 }
 
 // A Filter picks leases. Its zero value picks all.

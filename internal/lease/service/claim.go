@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -107,10 +108,8 @@ func (r Request) Resolve(holder rules.Process) (rules.Ask, error) {
 	if len(r.Resources) == 0 {
 		return rules.Ask{}, fmt.Errorf("%w: there is no resource to claim", ErrInvalidInput)
 	}
-	for _, err := range [...]error{checkTTL(r.TTL), checkText("owner", r.Owner), checkText("reason", r.Why), r.checkMode()} {
-		if err != nil {
-			return rules.Ask{}, err
-		}
+	if err := cmp.Or(checkTTL(r.TTL), checkText("owner", r.Owner), checkText("reason", r.Why), r.checkMode()); err != nil {
+		return rules.Ask{}, err
 	}
 	keys, err := resolve.Keys(r.Resources, true)
 	if err == nil && r.Slots > 0 && (len(keys) > 1 || keys[0].Kind != rules.KindLock) {

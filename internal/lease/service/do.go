@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/renewloop"
@@ -38,11 +37,14 @@ func (s *Store) Do(ctx context.Context, l Lease, fn func(context.Context) error)
 	work, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	if s.Remote() != nil {
-		returned, err := s.running.add(cancel)
-		if err != nil {
-			return err // Close ends the lease.
+		if !s.running.TryRLock() {
+			return errClosing // Close is waiting for the lock, and will end the lease.
 		}
-		defer returned()
+		defer s.running.RUnlock()
+		if s.closing.Err() != nil {
+			return errClosing
+		}
+		defer context.AfterFunc(s.closing, func() { cancel(errClosing) })()
 	}
 	loop := s.KeepRenewed(l, renewloop.Holder{Lost: cancel, Grace: doGrace})
 	defer func() {
@@ -63,53 +65,18 @@ func (s *Store) Do(ctx context.Context, l Lease, fn func(context.Context) error)
 	return fn(work)
 }
 
-// runningFuncs lists the functions that are running under [Store.Do], so that the store can
-// wait for them before it closes.
-type runningFuncs struct {
-	mu sync.Mutex
-	// ended is nil until cancelAll.
-	ended error
-	// running has each function's cancel, by the channel that is closed when it returns.
-	running map[chan struct{}]func(error)
-}
-
-// add adds a function that is about to run. If cancelAll has been called, it adds nothing, and
-// returns the error that cancelAll was given.
-func (w *runningFuncs) add(cancel func(error)) (returned func(), err error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.ended != nil {
-		return nil, w.ended
+// Close ends the store's tied leases. In a remote store it first cancels the functions that run
+// under [Store.Do], and gives them time to return, since no other host could stop them.
+func (s *Store) Close() error {
+	if s.Remote() != nil {
+		s.beginClose()
+		returned, done := context.WithTimeout(context.Background(), doGrace)
+		go func() {
+			s.running.Lock()
+			defer s.running.Unlock()
+			done()
+		}()
+		<-returned.Done()
 	}
-	if w.running == nil {
-		w.running = map[chan struct{}]func(error){}
-	}
-	done := make(chan struct{})
-	w.running[done] = cancel
-	return func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		delete(w.running, done)
-		close(done)
-	}, nil
-}
-
-// cancelAll cancels each function, and waits until all have returned or grace is over.
-func (w *runningFuncs) cancelAll(why error, grace time.Duration) {
-	w.mu.Lock()
-	w.ended = why
-	var waits []chan struct{}
-	for done, cancel := range w.running {
-		cancel(why)
-		waits = append(waits, done)
-	}
-	w.mu.Unlock()
-	over := time.After(grace)
-	for _, done := range waits {
-		select {
-		case <-done:
-		case <-over:
-			return
-		}
-	}
+	return s.backend.Close()
 }

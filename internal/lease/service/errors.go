@@ -136,3 +136,6 @@ func Brief(d time.Duration) time.Duration {
 	}
 	return max(d.Round(time.Millisecond), time.Millisecond)
 }
+
+// Invalid returns an error that matches [ErrInvalidInput] and cause.
+func Invalid(cause error) error { return fmt.Errorf("%w: %w", ErrInvalidInput, cause) }

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/lease/resolve"
@@ -33,24 +34,24 @@ func File(path string) Resource { return Resource{Kind: rules.KindFile, Target: 
 
 // A Store is a handle on the leases of one back end. It is safe for concurrent use.
 type Store struct {
-	_       [0]func() // keeps == away from lease.Store, which is made of this type
 	backend Backend
-	running runningFuncs
+	// running is read-locked by each function under Do, and closing ends when Close is called.
+	running    sync.RWMutex
+	closing    context.Context
+	beginClose context.CancelFunc
 }
 
 // New returns the store that b keeps.
-func New(b Backend) *Store { return &Store{backend: b} }
+func New(b Backend) *Store {
+	s := &Store{backend: b}
+	s.closing, s.beginClose = context.WithCancel(context.Background())
+	return s
+}
 
 // Remote returns the back end if several hosts share it, and otherwise nil.
 func (s *Store) Remote() Remote {
 	remote, _ := s.backend.(Remote)
 	return remote
-}
-
-// Close ends the store's tied leases, once the functions under [Store.Do] have had time to return.
-func (s *Store) Close() error {
-	s.running.cancelAll(errClosing, doGrace)
-	return s.backend.Close()
 }
 
 // TreeDirs returns the directories in which this host records the commands that run under the
@@ -246,12 +247,12 @@ func (s *Store) historyReader(ctx context.Context, filter HistoryFilter) (func()
 	if err != nil {
 		return nil, err
 	}
-	cursor := s.backend.History(picked)
+	next := s.backend.History(picked)
 	return func() ([]Event, error) {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		events, err := cursor.Next(ctx)
+		events, err := next()
 		return slices.DeleteFunc(events, func(e Event) bool { return e.Date.Before(filter.Since) }), err
 	}, nil
 }
