@@ -44,25 +44,25 @@ type HeldError struct {
 
 // Error quotes what other users wrote, so it is safe to show on a terminal.
 func (e *HeldError) Error() string {
-	ask := func(owner, why string, claims []Claim, mode rules.Mode) rules.Ask {
-		a := rules.Ask{Scope: rules.Scope{Mode: mode}, Owner: owner, Why: why}
+	claimOf := func(owner, why string, claims []Claim, mode rules.Mode) rules.Claim {
+		claim := rules.Claim{Scope: rules.Scope{Mode: mode}, Owner: owner, Why: why}
 		for _, c := range claims {
-			a.Keys = append(a.Keys, rules.Key{Kind: rules.Kind(c.Kind), Label: c.Label})
+			claim.Keys = append(claim.Keys, rules.Key{Kind: rules.Kind(c.Kind), Label: c.Label})
 		}
-		return a
+		return claim
 	}
 	held := service.HeldError{Holder: e.Holder, Behind: e.Behind, QueueFull: e.QueueFull, Unstopped: e.Unstopped}
 	for _, l := range e.Holders {
 		mode := rules.Mode{Shared: l.Shared, Slots: l.Slots, Slot: l.Slot, Holder: l.Holder}
-		holder := service.Lease{Ask: ask(l.Owner, l.Why, l.Claims, mode), Token: rules.Token(l.Token), Left: l.Remaining}
+		holder := service.Lease{Claim: claimOf(l.Owner, l.Why, l.Claims, mode), Token: rules.Token(l.Token), Left: l.Remaining}
 		holder.Host = l.Host
 		held.Holders = append(held.Holders, holder)
 	}
 	for _, w := range e.Waiters {
-		held.Waiters = append(held.Waiters, ask(w.Owner, w.Why, w.Claims, rules.Mode{Holder: w.Holder}))
+		held.Waiters = append(held.Waiters, claimOf(w.Owner, w.Why, w.Claims, rules.Mode{Holder: w.Holder}))
 	}
 	for _, w := range e.WaitingForCaller {
-		held.WaitingForCaller = append(held.WaitingForCaller, ask(w.Owner, w.Why, w.Claims, rules.Mode{Holder: w.Holder}))
+		held.WaitingForCaller = append(held.WaitingForCaller, claimOf(w.Owner, w.Why, w.Claims, rules.Mode{Holder: w.Holder}))
 	}
 	return held.Error()
 }

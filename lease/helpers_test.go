@@ -78,7 +78,7 @@ func newStore(dir string, config leaselog.Config) *Store {
 type rawLog struct {
 	rules.State
 	t   testing.TB
-	log *leaselog.Log[rules.Verdict]
+	log *leaselog.Log[rules.Result]
 }
 
 func (w *world) rawLog() *rawLog { return w.rawLogWith(w.config()) }
@@ -90,7 +90,7 @@ func (w *world) rawLogWith(config leaselog.Config) *rawLog {
 	return r
 }
 
-func (r *rawLog) Apply(payload []byte, now time.Duration, tokens *leaselog.Counter) (rules.Verdict, error) {
+func (r *rawLog) Apply(payload []byte, now time.Duration, tokens *leaselog.Counter) (rules.Result, error) {
 	return r.State.Apply(payload, now, tokens)
 }
 
@@ -99,7 +99,7 @@ func (r *rawLog) read() *rules.State {
 	return &r.State
 }
 
-func (r *rawLog) append(o rules.Op) (rules.Verdict, error) {
+func (r *rawLog) append(o rules.Op) (rules.Result, error) {
 	var record wire.Writer
 	o.Encode(&record)
 	return r.log.Append(record)

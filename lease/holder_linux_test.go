@@ -43,7 +43,7 @@ func TestALaterProcessWithTheSamePIDKeepsNoLease(t *testing.T) {
 	earlier.Started--
 	a, err := req.internal().Resolve(earlier)
 	require.NoError(t, err)
-	v, err := w.rawLog().append(rules.Op{Kind: rules.OpClaim, Ask: a})
+	v, err := w.rawLog().append(rules.Op{Kind: rules.OpClaim, Claim: a})
 	require.NoError(t, err)
 	require.Equal(t, rules.Accepted, v.Outcome)
 	w.claim(s, req)

@@ -174,7 +174,7 @@ func previousOf(l service.Lease) *Event {
 	return new(eventOf(*l.Previous))
 }
 
-func waiterOf(w rules.Ask) Waiter {
+func waiterOf(w rules.Claim) Waiter {
 	return Waiter{Owner: w.Owner, Why: w.Why, Claims: claimsOf(w.Keys), Holder: w.Holder, Shared: w.Shared, Slots: w.Slots}
 }
 

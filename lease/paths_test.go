@@ -143,7 +143,7 @@ func TestAClaimSurvivesItsFileBeingCreatedReplacedAndDeleted(t *testing.T) {
 	}
 }
 
-func TestOneStoreReachedThroughALinkIsOneView(t *testing.T) {
+func TestOneStoreReachedThroughALinkHasOnePath(t *testing.T) {
 	w := newWorld(t)
 	w.claim(w.open(), request(w.file("a")))
 	w.link(w.Dir, "alias")
@@ -163,7 +163,7 @@ func (w *world) moved() *world {
 	return &other
 }
 
-func TestAFileClaimFromAnotherViewIsAnErrorWhileAFileLeaseLives(t *testing.T) {
+func TestAFileClaimUnderAnotherStorePathIsAnErrorWhileAFileLeaseLives(t *testing.T) {
 	host := newWorld(t)
 	holder := host.start()
 	token := holder.claim(tied(host.file("a")))

@@ -236,7 +236,7 @@ func (w *world) unconfirmedClaim(r Resource) Token {
 	store, err := resolve.File(w.Dir)
 	require.NoError(w.t, err)
 	a.StorePathHash = rules.HashStorePath(store)
-	v, err := w.rawLog().append(rules.Op{Kind: rules.OpClaim, Ask: a})
+	v, err := w.rawLog().append(rules.Op{Kind: rules.OpClaim, Claim: a})
 	require.NoError(w.t, err)
 	require.Equal(w.t, rules.Accepted, v.Outcome)
 	return Token(v.Token)

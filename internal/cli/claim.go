@@ -233,7 +233,8 @@ func (a *app) refuseClaim(err error) error {
 	return a.refuse(refusal, "", refusal.Reason)
 }
 
-// refuse prints a result that means "no", with the reason on stderr.
+// refuse prints the result of a verb that was refused, with the reason on stderr, and returns
+// status 3.
 func (a *app) refuse(value any, text, reason string) error {
 	a.result(value, text)
 	a.Warn(reason)

@@ -82,7 +82,7 @@ func (a *app) followHistory(store *service.Store, filter service.HistoryFilter) 
 	return err
 }
 
-// eventLine needs no other line for its layout, so --follow can print it at once.
+// eventLine formats an event without regard to the others, so that --follow can print it at once.
 func eventLine(e *service.Event) string {
 	line := fmt.Sprintf("%s  %-8s  %d  %s", e.Date.Format(time.DateTime), e.Kind, e.Token, service.List(e.Keys))
 	if e.Shared {

@@ -113,7 +113,7 @@ func (a *app) renewByHolder(c holderCall, ttl time.Duration) error {
 	return nil
 }
 
-// partly adds to an error what had been done by then.
+// partly adds to an error the tokens that had been acted on before it.
 func partly(verb string, done []service.Lease, err error) error {
 	if len(done) == 0 {
 		return err
@@ -150,7 +150,8 @@ func (a *app) caller() (id string, agentPID int) {
 	return holders.In(a.chosen.Dir).Caller()
 }
 
-// tieToAgent makes a claim that a coding agent's shell makes as that agent end with it.
+// tieToAgent makes a claim end with a coding agent's process, if the agent's shell makes it under
+// the agent's own holder.
 func (a *app) tieToAgent(req *service.Request) {
 	if req.Holder == "" || req.HolderPID != 0 {
 		return

@@ -70,8 +70,8 @@ func (a *app) warnOfMillis(f *pflag.Flag) {
 	}
 }
 
-// explainWait follows a verb that was refused after that much time. If a --wait with no
-// unit has run out, it says how short that was.
+// explainWait is called after a refusal. If a --wait with no unit has run out, it points out that
+// the number was taken as milliseconds.
 func (a *app) explainWait(cmd *cobra.Command, elapsed time.Duration) {
 	f := cmd.Flags().Lookup("wait")
 	if f == nil {

@@ -1,4 +1,5 @@
-// Package cli is the fencepost command: flags in, text or JSON out.
+// Package cli is the fencepost command. It parses the flags of each verb, calls the package that
+// does the work, and prints the result as text or JSON.
 package cli
 
 import (

@@ -92,8 +92,8 @@ func (a *app) chooseStore() (err error) {
 	return err
 }
 
-// storeToRead returns the store for a verb that starts no work and proves nothing. If a former
-// store is still in use, it only warns.
+// storeToRead returns the store for a verb that starts no work, and does not claim that any is
+// over. If a former store is still in use, it only warns.
 func (a *app) storeToRead() (string, error) {
 	if a.url != "" {
 		return a.url, nil
@@ -217,7 +217,7 @@ func (a *app) begin() (string, error) {
 	// it says so now.
 	a.announceNewStore("creating")
 	a.chosen.Occupy()
-	return a.chosen.Dir, anchorStoreVariable()
+	return a.chosen.Dir, makeStoreVariableAbsolute()
 }
 
 func (a *app) announceNewStore(verb string) {
@@ -227,9 +227,9 @@ func (a *app) announceNewStore(verb string) {
 	}
 }
 
-// anchorStoreVariable makes a relative FENCEPOST_STORE absolute, so that it keeps its meaning
+// makeStoreVariableAbsolute makes a relative FENCEPOST_STORE absolute, so that it keeps its meaning
 // for a wrapped command that changes its directory or its home.
-func anchorStoreVariable() error {
+func makeStoreVariableAbsolute() error {
 	value := os.Getenv(storeVariable)
 	if named, err := storedir.Open(storedir.Options{Path: value, Named: true, KeepLinks: true}); err == nil && !filepath.IsAbs(value) {
 		return os.Setenv(storeVariable, named.Dir)
@@ -237,15 +237,16 @@ func anchorStoreVariable() error {
 	return nil
 }
 
-// foundNothing follows an empty result, which most often means that the caller is
-// looking at the wrong store. A caller who named the store knows which it is.
+// foundNothing names the store after an empty result, since the caller is most often looking at the
+// wrong one. It says nothing to a caller who named the store.
 func (a *app) foundNothing() {
 	if !a.json && a.url == "" && a.chosen.Rule != storedir.ByFlag && a.chosen.Rule != storedir.ByVariable {
 		a.Warn(fmt.Sprintf("looked in the store %s; use --store to look in another", a.chosen.Dir))
 	}
 }
 
-// explainStore adds what a verb's outcome leaves unsaid about the store.
+// explainStore mentions a store that the verb has created, and adds advice to an error about access
+// to the store.
 func (a *app) explainStore(err error) error {
 	if a.creating && exists(a.chosen.Dir) {
 		a.announceNewStore("created")

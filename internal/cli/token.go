@@ -58,8 +58,8 @@ type reason struct {
 	Reason string `json:"reason,omitempty"`
 }
 
-// answer prints the store's yes or no to a token, as the text for either or as the
-// JSON that result builds. A failure to answer stays an error.
+// answer prints whether the store accepted a token: the text yes or no, or the JSON that result
+// builds. If the store failed to answer, it returns that error.
 func answer[T any](a *app, err error, yes, no string, result func(ok bool, why reason) T) error {
 	if errors.Is(err, service.ErrStale) || errors.Is(err, service.ErrNotCovered) || errors.Is(err, service.ErrChanged) {
 		return a.refuse(result(false, reason{err.Error()}), no, err.Error())

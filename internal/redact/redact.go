@@ -82,8 +82,9 @@ func hides(name, value string) bool {
 	return value != "" && len(strings.TrimLeft(name, "-")) >= shortestName && secretName().MatchString(name) && !harmlessName().MatchString(name)
 }
 
-// clients are those that a command line has named so far. Nothing tells a program from an
-// argument that has the same name, as in `curl https://host/zip`, so the rules of all apply.
+// clients are the well-known programs that a command line has named so far. A program cannot be
+// told from an argument with the same name, as in `curl https://host/zip`, so the rules of all of
+// them apply.
 type clients []client
 
 func (named clients) after(word string) clients {
@@ -110,7 +111,8 @@ func (named clients) joined(word string) int {
 	return start
 }
 
-// A client is a well-known program. Its short flags mean other things to other programs.
+// A client describes the short flags of a well-known program. The same letters mean other things to
+// other programs.
 type client struct {
 	// secret has the letters of the flags that take a secret.
 	secret string

@@ -1,6 +1,6 @@
-// Package renewloop keeps a lease renewed, and says when it is lost. A store that fails or
-// hangs counts as a loss once the lease could have run out. An attempt that can expire has
-// a lease on its run in this sense.
+// Package renewloop keeps a lease renewed, and says when it is lost. A store that fails or hangs
+// counts as a loss once the lease could have run out. It also renews an attempt on etcd that can
+// expire.
 package renewloop
 
 import (
@@ -19,11 +19,11 @@ const (
 	// These bound how late a loop notices a break or a release.
 	longestPause       = 200 * time.Millisecond
 	longestRemotePause = time.Second
-	// A call to the store gets at least leastBeats beats to return, however little is
-	// left of the lease. Beats are counted, not timed, because a process that was
-	// frozen misses them: its store has not hung, and a tied lease may have survived.
-	beat       = 50 * time.Millisecond
-	leastBeats = 20
+	// A call to the store gets at least leastTicks ticks to return, however little is left of the
+	// lease. Ticks are counted, and not timed, because a process that was frozen misses them. Its
+	// store has not hung then, and a tied lease may have survived.
+	tick       = 50 * time.Millisecond
+	leastTicks = 20
 )
 
 // LeastRemoteTTL is the shortest lease under which a command may run in a remote store. A
@@ -33,13 +33,14 @@ const LeastRemoteTTL = 3 * time.Second
 // ErrHung means that a call to the store had not returned when the lease could run out.
 var ErrHung = errors.New("the store does not answer")
 
-// clock runs while the machine sleeps, as leases do. Go's timers stand still.
+// clock keeps running while the machine sleeps, as leases do. Go's timers stand still.
 var clock = sync.OnceValue(bootclock.System)
 
 // A Term is how long a lease has, at the moment it was looked at.
 type Term struct {
 	TTL, Left time.Duration
-	// Until, unless it is 0, is the end on the boot clock, and takes the place of Left for safety.
+	// Until, unless it is 0, is when the lease ends on the boot clock. The holder then goes by
+	// that, and not by Left, to stop in time.
 	Until time.Duration
 }
 
@@ -48,7 +49,7 @@ type Lease struct {
 	// Find and Renew return an error that matches Stale once the lease has ended.
 	Find, Renew func() (Term, error)
 	Stale       error
-	// Name follows the text of Stale in a message.
+	// Name identifies the lease in messages, after the text of Stale.
 	Name string
 	// Remote says that a successor may be on another host, and cannot stop the holder.
 	Remote bool
@@ -63,8 +64,8 @@ type Holder struct {
 	// MustStopBy is called at the start, and whenever that time changes, with the time on the
 	// boot clock after which another holder may be at work. It must not block.
 	MustStopBy func(time.Duration)
-	// Grace is how long the holder needs to stop. In a remote store, Lost is called that
-	// long before it must have, but at most a third of the TTL.
+	// Grace is how long the holder needs to stop. In a remote store, Lost is called that long
+	// before the MustStopBy time, but at most a third of the TTL before it.
 	Grace time.Duration
 }
 
@@ -82,7 +83,7 @@ type Loop struct {
 	loss       error // set before done is closed
 }
 
-// Start renews a lease that was just looked at, until Stop.
+// Start renews a lease until Stop is called. term must be fresh from the store.
 func Start(lease Lease, term Term, holder Holder) *Loop {
 	l := &Loop{lease: lease, holder: holder, quit: make(chan struct{}), done: make(chan struct{})}
 	l.note(clock().Now(), term)
@@ -105,26 +106,26 @@ func (l *Loop) Stop() error {
 
 // Confirm returns nil if the lease is current, or only ran out and could be renewed.
 func (l *Loop) Confirm() error {
-	return l.Bounded(func() error { return l.topUp(false) })
+	return l.Bounded(func() error { return l.renewIfDue(false) })
 }
 
-// Bounded returns what call returns, or ErrHung once the lease could run out. The
-// call then goes on in the background. After one ErrHung it waits for no other call.
-func (l *Loop) Bounded(call func() error) error { return l.within(leastBeats, call) }
+// Bounded returns what call returns, or ErrHung if the lease could run out first. The call then
+// goes on in the background. After one ErrHung, every later call gets ErrHung at once.
+func (l *Loop) Bounded(call func() error) error { return l.within(leastTicks, call) }
 
-// within is Bounded for a call that gets at least that many beats.
+// within is Bounded for a call that gets at least that many ticks.
 func (l *Loop) within(least int, call func() error) error {
 	result := make(chan error, 1)
 	go func() { result <- call() }()
-	tick := time.NewTicker(beat)
-	defer tick.Stop()
-	for beats := 1; !l.hung.Load(); beats++ {
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	for ticks := 1; !l.hung.Load(); ticks++ {
 		select {
 		case err := <-result:
 			return err
-		case <-tick.C:
+		case <-ticker.C:
 		}
-		if beats >= least && l.endsWithin(beat) {
+		if ticks >= least && l.endsWithin(tick) {
 			l.hung.Store(true)
 		}
 	}
@@ -135,7 +136,7 @@ func (l *Loop) within(least int, call func() error) error {
 func (l *Loop) Hung() bool { return l.hung.Load() }
 
 func (l *Loop) run() error {
-	least := leastBeats
+	least := leastTicks
 	if l.lease.Remote {
 		least = 1 // a successor does not wait for us
 	}
@@ -146,7 +147,7 @@ func (l *Loop) run() error {
 		case <-time.After(l.pause()):
 		}
 		paused := l.holder.Paused != nil && l.holder.Paused()
-		switch err := l.within(least, func() error { return l.topUp(paused) }); {
+		switch err := l.within(least, func() error { return l.renewIfDue(paused) }); {
 		case err == nil && l.lease.Remote && l.endsWithin(l.pause()):
 			return fmt.Errorf("%w %s: its lease is about to run out, since its holder was suspended or its store is slow", l.lease.Stale, l.lease.Name)
 		case err == nil:
@@ -158,9 +159,9 @@ func (l *Loop) run() error {
 	}
 }
 
-// topUp looks at the lease, and renews it if it has used a third of its time, or in a
-// remote store a fifth.
-func (l *Loop) topUp(paused bool) error {
+// renewIfDue looks at the lease, and renews it if it has used a third of its time, or in a remote
+// store a fifth.
+func (l *Loop) renewIfDue(paused bool) error {
 	asked := clock().Now()
 	found, err := l.lease.Find()
 	if err != nil {
@@ -182,8 +183,8 @@ func (l *Loop) topUp(paused bool) error {
 	return err
 }
 
-// note takes in the store's answer. Whoever has the token can change the TTL, so
-// that is taken from each answer too.
+// note records when the lease ends, from an answer of the store. It takes the TTL from each answer
+// too, since anyone who has the token can change that.
 func (l *Loop) note(asked time.Duration, term Term) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

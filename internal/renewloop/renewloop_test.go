@@ -123,7 +123,7 @@ func TestFreezeDuringACallIsNoLoss(t *testing.T) {
 		s.setTrouble(func() error {
 			s.setTrouble(none)
 			s.missed.Add(int64(time.Hour))
-			time.Sleep(3 * beat)
+			time.Sleep(3 * tick)
 			return nil
 		})
 		time.Sleep(time.Second)
@@ -170,7 +170,7 @@ func TestRemoteHolderIsToldInTimeToStopBeforeItsLeaseEnds(t *testing.T) {
 				require.ErrorIs(t, <-s.lost, errStale, name)
 				require.Equal(t, s.expires.Load()-int64(ttl/10), s.mustStopBy.Load(), name)
 				require.GreaterOrEqual(t, s.left(), ttl/10+grace, name)
-				require.LessOrEqual(t, s.left(), ttl/10+grace+max(beat, ttl/20), name)
+				require.LessOrEqual(t, s.left(), ttl/10+grace+max(tick, ttl/20), name)
 			})
 		}
 	}

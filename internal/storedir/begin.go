@@ -25,9 +25,9 @@ func (c Choice) split(former, holds string) error {
 		c.Dir, former, holds, remedy)
 }
 
-// BeginClaim returns nil if a lease on the files may be granted in the store, and then leaves
-// what later searches need. If a file is another project's, the error matches [ErrOutside]. Any
-// other error means that work elsewhere has to end first. The paths are absolute.
+// BeginClaim returns nil if a lease on the files may be granted in the store, and then records that
+// this directory uses the store. If a file is another project's, the error matches [ErrOutside].
+// Any other error means that work in another store has to end first. The paths are absolute.
 func (c Choice) BeginClaim(files ...string) error {
 	if err := c.checkFiles(files, false); err != nil {
 		return outside{err}
@@ -93,9 +93,9 @@ func (c Choice) ForRun(runID string, needsHistory bool) (Choice, error) {
 	return c, c.CheckAttempts(runID)
 }
 
-// hasOpenAttempt reports whether the latest attempt of a run, or of any if runID is "",
-// may lack both a final proof and an abandonment. It reads the journal's files itself,
-// since package lease asks too, and must not link the journal and SQLite.
+// hasOpenAttempt reports whether the latest attempt of a run, or of any run if runID is "", may
+// still be open: it has no final proof, and was not abandoned. It reads the journal's files itself,
+// because package lease calls it too, and must not link the journal and SQLite.
 func hasOpenAttempt(store, runID string) bool {
 	run := filepath.Join(store, "attempts", runID)
 	entries, err := os.ReadDir(run)
@@ -124,18 +124,18 @@ func isFinalProof(path string) bool {
 	return err == nil && !bytes.Contains(record, []byte(`"state":"publishing"`))
 }
 
-// ErrOutside marks the refusal of a file that is not the store's to guard.
+// ErrOutside marks the refusal of a file that lies outside the store's project.
 var ErrOutside = errors.New("outside the store's project")
 
-// outside makes an error match ErrOutside too, and keeps its words.
+// outside wraps an error so that it also matches ErrOutside, without changing its message.
 type outside struct{ error }
 
 func (o outside) Unwrap() []error { return []error{o.error, ErrOutside} }
 
-// CheckUse refuses the use of a token on a file that its store does not guard. granter is that
-// store: the chosen one, or a former one. A claim on a directory can lie above another project, and
-// does not hold that one's files. A file's former store still guards it, since its present one
-// grants nothing meanwhile.
+// CheckUse refuses the use of a token on a file of another project. granter is the store that
+// granted the token: the chosen one, or a former one. The check is needed because a claim on a
+// directory can lie above another project, whose files it does not hold. A token from a file's
+// former store is accepted, since the file's present store grants nothing while that lease lasts.
 func (c Choice) CheckUse(granter string, paths ...string) error {
 	c.Dir = granter
 	return c.checkFiles(paths, true)
@@ -185,27 +185,29 @@ func (c Choice) Occupy() {
 	switch {
 	case c.start == "":
 	case c.Rule == ByDefault:
-		// The job makes this one, so that a job with bad arguments leaves no .fencepost.
+		// Wait for the job to create this store, so that a job with bad arguments leaves no
+		// .fencepost behind.
 		go func() {
 			for IsMissing(c.Dir) {
 				time.Sleep(time.Millisecond)
 			}
-			c.occupyBoth()
+			c.occupyDirs()
 		}()
 	case Ensure(c.Dir) == nil:
-		c.occupyBoth()
+		c.occupyDirs()
 	}
 }
 
-func (c Choice) occupyBoth() {
+func (c Choice) occupyDirs() {
 	occupy(c.start)
-	// An earlier store need not serve all that lies under top.
+	// A store from before the repository may serve only part of it, so then leave top alone.
 	if c.top != c.start && c.Rule != ByEarlier {
 		occupy(c.top)
 	}
 }
 
-// checkNotLost refuses to begin a new store beside a job whose store has gone.
+// checkNotLost refuses to create a store while a job is still running whose own store has been
+// deleted.
 func (c Choice) checkNotLost() error {
 	if c.start == "" || !IsMissing(c.Dir) {
 		return nil

@@ -36,7 +36,8 @@ func Ensure(dir string) error {
 	return nil
 }
 
-// holdsOtherFiles keeps a mistaken `--store .` from hiding a whole project from git.
+// holdsOtherFiles reports whether dir has anything that is not a store's. It then gets no
+// .gitignore, so that a mistaken `--store .` does not hide a whole project from git.
 func holdsOtherFiles(dir string) bool {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
@@ -62,9 +63,9 @@ func makeDirs(dir string) error {
 	return makeDir(dir, giveAway)
 }
 
-// makeDir creates a private directory and passes it to prepare, unless it exists.
-// Where that decides whether another user can get in, it is done under a temporary name,
-// so that nobody finds the directory closed, even if this process is killed.
+// makeDir creates a private directory and passes it to prepare, unless it exists. If other users
+// need to get in, it prepares the directory under a temporary name and then renames it. So they
+// never find it closed to them, even if this process is killed in between.
 func makeDir(dir string, prepare func(path string)) error {
 	if parent := filepath.Dir(dir); servesOthers(parent) {
 		if temp, err := os.MkdirTemp(parent, ".fencepost-new"); err == nil {

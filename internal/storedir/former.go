@@ -1,8 +1,8 @@
 package storedir
 
-// The search for a store depends on what lies around a directory, and that changes:
-// a job runs `git init`, or a repository becomes a submodule. This file finds the
-// stores that the search may have ended at before.
+// Which store a directory has depends on what lies around it, and that can change, as when a job
+// runs `git init` or a repository becomes a submodule. This file finds the stores that the
+// directory may have had before, since a lease or a job may still be in one.
 
 import (
 	"crypto/sha256"
@@ -19,10 +19,10 @@ import (
 // servedDir, in a store, has an empty file for each subdirectory that used the store.
 const servedDir = "served"
 
-// formerStores lists the used stores at or above start, other than chosen, which the search found
-// at top. A store at or below top counts, because the search would have found it before top had a
-// store. A store above top is most often another project's, so it counts only if it has a record of
-// serving top.
+// formerStores lists the used stores at or above start, other than chosen. top is where the search
+// found chosen. A store at or below top counts, because the search would have found it before top
+// had a store. A store above top is most often another project's, so it counts only if it has a
+// record of serving top.
 func formerStores(chosen, start, top string) []string {
 	var stores []string
 	for dir := range upward(start) {
@@ -43,7 +43,7 @@ func storesAt(dir, start string) (stores []string) {
 		}
 		stores = append(stores, filepath.Join(gitDir, nameInGit))
 	}
-	if store := filepath.Join(dir, nameInTree); !planted(store, start) {
+	if store := filepath.Join(dir, nameInTree); !isUntrusted(store, start) {
 		stores = append(stores, store)
 	}
 	return stores
@@ -65,7 +65,8 @@ func isUsed(store string) bool {
 	return isDir(store) && (!IsMissing(filepath.Join(store, "log")) || !IsMissing(filepath.Join(store, "attempts")))
 }
 
-// servedFile is named after dir's path relative to the store, so it stays valid if the project moves.
+// servedFile returns the file in store which records that dir has used it. The name comes from
+// dir's path relative to the store, so it stays valid if the project moves.
 func servedFile(store, dir string) string {
 	if resolved, err := realpath.Of(store); err == nil {
 		store = resolved
@@ -79,13 +80,14 @@ func servedFile(store, dir string) string {
 
 func hasServed(store, dir string) bool { return isFile(servedFile(store, dir)) }
 
-// remember leaves what a later search needs to find this store again. It reports no error,
-// because where these files cannot be made, the lease or the attempt fails with a better one.
+// remember records that the directory uses this store, so that a later search can find it as a
+// former store. It reports no error, because where these files cannot be made, the lease or the
+// attempt fails with a better one.
 func (c Choice) remember() {
 	if c.start == "" {
 		return
 	}
-	if c.vacancy != "" {
+	if c.linkPath != "" {
 		c.link()
 	}
 	// A search that starts in an attempt's workspace, inside the store, is not recorded. Each
@@ -103,8 +105,8 @@ func (c Choice) remember() {
 // link puts a symbolic link where the repository would keep its store, so that every
 // directory and worktree of the repository finds the store that was in use before it.
 func (c Choice) link() {
-	if target, err := filepath.Rel(filepath.Dir(c.vacancy), c.Dir); err == nil {
-		_ = os.Symlink(target, c.vacancy)
+	if target, err := filepath.Rel(filepath.Dir(c.linkPath), c.Dir); err == nil {
+		_ = os.Symlink(target, c.linkPath)
 	}
 }
 

@@ -60,13 +60,13 @@ func findRepository(start string) (repo repository, err error) {
 // start is where the search began.
 func gitDirOf(dir, start string) (string, error) {
 	dotGit := filepath.Join(dir, ".git")
-	if planted(dotGit, start) {
+	if isUntrusted(dotGit, start) {
 		return "", nil
 	}
 	info, err := os.Stat(dotGit)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		if isGitDir(dir) && !planted(filepath.Join(dir, "HEAD"), start) {
+		if isGitDir(dir) && !isUntrusted(filepath.Join(dir, "HEAD"), start) {
 			return dir, nil
 		}
 		return "", nil
@@ -96,8 +96,8 @@ func outermost(gitDir string) (string, error) {
 	return gitDir, nil
 }
 
-// follow reads a file in which git names a directory. A broken one is an error:
-// falling back to another store would let two workers hold one resource.
+// follow reads a file in which git names a directory. A broken one is an error, since falling back
+// on another store would let two workers hold one resource.
 func follow(file, prefix string) (string, error) {
 	if !isFile(file) {
 		return "", fmt.Errorf("%s is not a regular file", file)
@@ -121,7 +121,7 @@ func follow(file, prefix string) (string, error) {
 
 func listsSubmodule(dir, tree string) bool {
 	file := filepath.Join(dir, ".gitmodules")
-	if !isFile(file) || planted(file, tree) {
+	if !isFile(file) || isUntrusted(file, tree) {
 		return false
 	}
 	data, _ := os.ReadFile(file)
@@ -134,9 +134,10 @@ func listsSubmodule(dir, tree string) bool {
 	return false
 }
 
-// InGitDir reports whether path lies in the git directory that holds store, if
-// that has a name other than .git. A worktree kept inside a bare repository is not
-// part of it. Both paths must be absolute and free of links.
+// InGitDir reports whether path lies in the git directory that holds store. It is for a git
+// directory with another name than .git, such as a bare repository; the caller checks for .git
+// itself. A worktree kept inside a bare repository does not count. Both paths must be absolute and
+// free of links.
 func InGitDir(store, path string) bool {
 	gitDir := filepath.Dir(store)
 	if filepath.Base(store) != nameInGit || filepath.Base(gitDir) == ".git" || !isGitDir(gitDir) {

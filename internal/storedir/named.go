@@ -33,14 +33,14 @@ func named(path, base string) (Choice, error) {
 	if err != nil {
 		return Choice{}, err
 	}
-	if why := slipInPath(path); why != "" && IsMissing(dir) {
+	if why := mistakeInPath(path); why != "" && IsMissing(dir) {
 		return refuse(why)
 	}
 	for missing := range upward(dir) {
 		if !IsMissing(missing) {
 			break
 		}
-		if why := misspelling(filepath.Base(missing)); why != "" {
+		if why := mistakeInName(filepath.Base(missing)); why != "" {
 			return refuse(why)
 		}
 	}
@@ -54,8 +54,9 @@ func named(path, base string) (Choice, error) {
 	return c, nil
 }
 
-// slipInPath is misspelling for a whole path, as it was written.
-func slipInPath(path string) string {
+// mistakeInPath says why a whole path, as it was written, is probably not what its author meant, or
+// returns "".
+func mistakeInPath(path string) string {
 	switch first, last := path[0], path[len(path)-1]; {
 	case lacksScheme(path):
 		return "it looks like HOST:PORT/PREFIX, and there is no such directory; put etcd:// before it"
@@ -67,8 +68,8 @@ func slipInPath(path string) string {
 	return ""
 }
 
-// lacksScheme reports whether path would be a store on etcd, had it begun with etcd://.
-// Taken for a directory, it would let each host lock alone.
+// lacksScheme reports whether path looks like an etcd URL without its etcd://. If it were taken for
+// a directory, each host would have a store of its own.
 func lacksScheme(path string) bool {
 	members, prefix, _ := strings.Cut(path, "/")
 	colon := strings.LastIndexByte(members, ':')
@@ -84,10 +85,10 @@ func under(base, path string) string {
 	return base + string(filepath.Separator) + path
 }
 
-// misspelling says why no directory should be made under this name, or returns "".
-// Each of these would be another directory for a caller that starts elsewhere, or
-// that is given the same text by a shell.
-func misspelling(name string) string {
+// mistakeInName says why no directory should be made under this name, or returns "". Each of these
+// names would mean another place to a caller that starts elsewhere, or whose shell expands it, so
+// the two would not share a store.
+func mistakeInName(name string) string {
 	scheme, isURL := strings.CutSuffix(name, ":") // what cleaning or joining leaves of scheme://
 	switch {
 	case isURL && isScheme(strings.TrimSpace(scheme)):

@@ -23,8 +23,8 @@ func IsOwnOrMissing(path string) bool {
 	return err == nil && ownerOf(info) == os.Geteuid() || os.IsNotExist(err)
 }
 
-// An OwnerError means that attempts are another user's to run or settle. A fence
-// answers only to its owner, so not even root can stand in.
+// An OwnerError means that only another user may run or settle these attempts. A fence can be used
+// only by its owner, so not even root can do it instead.
 type OwnerError struct {
 	Path string
 	UID  int
@@ -71,8 +71,9 @@ func CheckRunOwner(store, runID string) error {
 	return nil
 }
 
-// CheckJournalMaker returns an *OwnerError if this is root, and a journal of its own
-// would lock out the user who has the store, or would get it from Ensure.
+// CheckJournalMaker returns an *OwnerError if this process is root, and would create the journal in
+// a store that belongs to another user, or that Ensure would give to one. That user could then run
+// no attempt there.
 func CheckJournalMaker(store string) error {
 	if os.Geteuid() != 0 || ForGroup(store) || isDir(filepath.Join(store, "attempts")) {
 		return nil

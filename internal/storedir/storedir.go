@@ -45,9 +45,9 @@ type Choice struct {
 	// start is where the search began, and top the directory whose .git or .fencepost
 	// ended it. Both are empty for a store that was named.
 	start, top string
-	// vacancy is set if Dir was in use before the repository appeared. It is the path at which the
+	// linkPath is set if Dir was in use before the repository appeared. It is the path at which the
 	// repository would otherwise keep its store.
-	vacancy string
+	linkPath string
 	// repo is set if the rule is ByGit. linked says that the store's name in it is a link.
 	repo   repository
 	linked bool
@@ -148,7 +148,7 @@ func search(workdir string) (Choice, error) {
 		return searchGit(start, repo)
 	}
 	for dir := range upward(start) {
-		if store := filepath.Join(dir, nameInTree); isDir(store) && !planted(store, start) {
+		if store := filepath.Join(dir, nameInTree); isDir(store) && !isUntrusted(store, start) {
 			return Choice{Dir: store, Rule: ByNearest, Former: formerStores(store, start, dir), start: start, top: dir}, nil
 		}
 	}
@@ -175,15 +175,15 @@ func searchGit(start string, repo repository) (Choice, error) {
 	if len(c.Former) > 0 {
 		c.Dir, c.Former, c.Rule = c.Former[0], c.Former[1:], ByEarlier
 		if !repo.stray {
-			c.vacancy = own
+			c.linkPath = own
 		}
 	}
 	return c, nil
 }
 
-// throughLink follows the link that remember left in the repository. A store that
-// `git clean` took from the working tree is simply made again. One that lay outside
-// may only be out of sight, as from a container.
+// throughLink follows the link that remember left in the repository. If the store is missing and
+// lay in the working tree, `git clean` took it, and it is simply made again. If it lay outside, it
+// may only be hidden from this process, as in a container, and that is an error.
 func (c Choice) throughLink(repo repository) (Choice, error) {
 	store, err := realpath.Of(c.Dir)
 	if err != nil {

@@ -8,6 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// sharedKind names the kind of file system at path if other kernels may share it, and otherwise
+// returns "".
 func sharedKind(path string) (string, error) {
 	var volume unix.Statfs_t
 	if err := unix.Statfs(path, &volume); err != nil {

@@ -46,7 +46,7 @@ func servesOthers(dir string) bool {
 	return unix.Stat(dir, &st) == nil && (int(st.Uid) != os.Geteuid() || st.Mode&unix.S_IWGRP != 0)
 }
 
-// withNew opens an entry that was just made, unless a link has taken its place.
+// withNew opens an entry that was just made and passes it to do, unless a link has taken its place.
 func withNew(path string, do func(fd int, self, parent *unix.Stat_t)) {
 	var parent, self unix.Stat_t
 	if unix.Stat(filepath.Dir(path), &parent) != nil {
@@ -64,12 +64,13 @@ func withNew(path string, do func(fd int, self, parent *unix.Stat_t)) {
 
 func ownerOf(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }
 
-// planted reports whether entry is another user's, in a directory above start that
-// anyone can write to. A /tmp/.git must not decide the store of everything under /tmp.
+// isUntrusted reports whether the search must ignore entry, because it is another user's, in a
+// directory above start that anyone can write to. Otherwise anyone could create /tmp/.git, and so
+// choose the store of everything under /tmp.
 //
-// An entry whose owner also owns start is that user's own project, entered under sudo
-// or from a container, unless start is itself open to all.
-func planted(entry, start string) bool {
+// An entry whose owner also owns start is trusted, unless start is itself open to all. That is the
+// user's own project, entered under sudo or from a container.
+func isUntrusted(entry, start string) bool {
 	var self, dir, from unix.Stat_t
 	parent := filepath.Dir(entry)
 	if parent == start || unix.Lstat(entry, &self) != nil || int(self.Uid) == os.Geteuid() {

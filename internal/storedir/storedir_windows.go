@@ -32,8 +32,8 @@ func giveAway(string)                 {}
 func servesOthers(string) bool        { return false }
 func renameNew(from, to string) error { return os.Rename(from, to) }
 
-// planted is false on Windows, where the search does not look at owners.
-func planted(string, string) bool { return false }
+// isUntrusted is false on Windows, where the search does not look at owners.
+func isUntrusted(string, string) bool { return false }
 
 // ownerOf takes every file for the caller's: Windows has no user ids.
 func ownerOf(fs.FileInfo) int { return os.Geteuid() }

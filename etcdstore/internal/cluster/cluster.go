@@ -1,5 +1,5 @@
-// Package cluster makes calls to etcd that outlast a change of leader, end within a
-// stated time, and say why they failed.
+// Package cluster makes the calls to etcd for one store. It tries each again through a change of
+// leader, gives up within a stated time, and says why it failed.
 package cluster
 
 import (
@@ -25,8 +25,8 @@ import (
 const (
 	// Limit is how long a call is tried again before it fails.
 	Limit = 10 * time.Second
-	// PartingLimit is the time for tidying up after a call that has failed or was cancelled.
-	PartingLimit = 2 * time.Second
+	// CleanupLimit is the time for tidying up after a call that has failed or was cancelled.
+	CleanupLimit = 2 * time.Second
 
 	// The first try is short, since it may have gone to a member that is paused, and the
 	// next goes to another. Each later one gets half as long again, for a slow cluster.
@@ -96,8 +96,9 @@ func (c Cluster) Read(ctx context.Context, key string, opts ...clientv3.OpOption
 	return answer, err
 }
 
-// Timer returns a lease of etcd's own, whose keys the cluster deletes after about ttl,
-// and the time that it gave. A leader that was paused can delete them early.
+// Timer creates what etcd calls a lease. It has another name here to keep it apart from Fencepost's
+// leases. etcd deletes the keys on a timer after about ttl, and the second result is the time that
+// it really gave. A leader that was paused can delete them early.
 func (c Cluster) Timer(ctx context.Context, ttl time.Duration) (clientv3.LeaseID, time.Duration, error) {
 	const leastSeconds = 2
 	var answer *clientv3.LeaseGrantResponse
@@ -119,12 +120,12 @@ func (c Cluster) RestartTimer(ctx context.Context, timer clientv3.LeaseID) error
 	})
 }
 
-// EndTimer deletes a timer and its keys now. If that fails, its time does.
+// EndTimer deletes a timer and its keys now. If that fails, they go when the timer runs out.
 func (c Cluster) EndTimer(timer clientv3.LeaseID) {
 	if timer == clientv3.NoLease {
 		return
 	}
-	ctx, cancel := Parting()
+	ctx, cancel := CleanupContext()
 	defer cancel()
 	_ = c.Call(ctx, func(ctx context.Context) error {
 		_, err := c.Revoke(ctx, timer)
@@ -132,18 +133,19 @@ func (c Cluster) EndTimer(timer clientv3.LeaseID) {
 	})
 }
 
-// Parting returns a context that lasts for PartingLimit.
-func Parting() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.Background(), PartingLimit)
+// CleanupContext returns a context for tidying up after the caller's own has ended.
+func CleanupContext() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.Background(), CleanupLimit)
 }
 
-// NotVoid is the condition for a transaction that [Cluster.Void] can call off.
+// NotVoid is a condition to add to a transaction, so that [Cluster.Void] can call it off by its id.
 func (c Cluster) NotVoid(id string) clientv3.Cmp {
 	return clientv3.Compare(clientv3.CreateRevision(c.Key("void", id)), "=", 0)
 }
 
-// Void makes a transaction with that id fail if it is still on its way, and runs then in
-// the same step. What those operations read is the last word on whether it took effect.
+// Void calls off the transaction with that id, in case it is still on its way to etcd. It runs the
+// operations then in the same step, so what they read shows for certain whether the transaction
+// took effect.
 func (c Cluster) Void(ctx context.Context, id string, then ...clientv3.Op) (*clientv3.TxnResponse, error) {
 	timer, _, err := c.Timer(ctx, 24*time.Hour)
 	if err != nil {

@@ -17,25 +17,25 @@ import (
 	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
-// TryAcquire implements [service.Backend]. If only overdue leases are in the way, it takes
-// the time that is needed to displace them.
-func (s *Store) TryAcquire(ctx context.Context, a rules.Ask) (service.Lease, error) {
-	return s.acquire(ctx, a, false)
+// TryAcquire implements [service.Backend]. It does wait in one case: if only leases that look
+// abandoned are in the way, it watches them for their TTL, and then removes them.
+func (s *Store) TryAcquire(ctx context.Context, want rules.Claim) (service.Lease, error) {
+	return s.acquire(ctx, want, false)
 }
 
 // Acquire implements [service.Backend]. A lock's name cannot change during a wait, so it asks once.
-func (s *Store) Acquire(ctx context.Context, ask func() (rules.Ask, error)) (service.Lease, error) {
-	a, err := ask()
+func (s *Store) Acquire(ctx context.Context, resolved func() (rules.Claim, error)) (service.Lease, error) {
+	want, err := resolved()
 	if err != nil {
 		return service.Lease{}, err
 	}
-	return s.acquire(ctx, a, true)
+	return s.acquire(ctx, want, true)
 }
 
 // A claimant is one call of TryAcquire or Acquire.
 type claimant struct {
 	*Store
-	ask    rules.Ask
+	want   rules.Claim
 	queues bool
 	cache  *cache
 	// waits is the caller's context, and ends the waiting. calls is for requests to etcd. It
@@ -47,8 +47,8 @@ type claimant struct {
 	previous *service.Event
 }
 
-func (s *Store) acquire(ctx context.Context, a rules.Ask, queues bool) (service.Lease, error) {
-	if err := checkAsk(a); err != nil {
+func (s *Store) acquire(ctx context.Context, want rules.Claim, queues bool) (service.Lease, error) {
+	if err := checkSupported(want); err != nil {
 		return service.Lease{}, err
 	}
 	calls, cancel := context.WithCancel(s.open)
@@ -58,7 +58,7 @@ func (s *Store) acquire(ctx context.Context, a rules.Ask, queues bool) (service.
 			cancel()
 		}
 	})()
-	c := &claimant{Store: s, ask: a, queues: queues, cache: s.newCache(a.Keys), waits: ctx, calls: calls}
+	c := &claimant{Store: s, want: want, queues: queues, cache: s.newCache(want.Keys), waits: ctx, calls: calls}
 	defer c.leave()
 	l, err := c.run()
 	if err != nil && s.open.Err() != nil {
@@ -67,17 +67,18 @@ func (s *Store) acquire(ctx context.Context, a rules.Ask, queues bool) (service.
 	return l, err
 }
 
-// run begins with an empty cache, so a free lock takes one transaction.
+// run loops until the claim is granted or refused. It begins with an empty cache, as if the locks
+// were free, so that a free lock takes only one transaction.
 func (c *claimant) run() (service.Lease, error) {
 	for lookedAgain := false; ; {
 		state := c.cache.state(nil)
-		outcome := state.Judge(&c.ask, c.rank(), 0)
-		leases := c.cache.inTheWay(state, &c.ask)
+		outcome := state.Judge(&c.want, c.rank(), 0)
+		leases := c.cache.inTheWay(state, &c.want)
 		expired, nextExpiry := c.expired(leases)
 		var err error
 		switch {
 		case outcome == rules.Accepted:
-			l, err := c.tryGrant(state.SlotFor(&c.ask.Scope))
+			l, err := c.tryGrant(state.SlotFor(&c.want.Scope))
 			if err != nil {
 				return service.Lease{}, err
 			} else if l.Token != 0 {
@@ -125,13 +126,14 @@ func (c *claimant) expired(leases []cachedClaim) (expired []*claim, nextExpiry t
 	return expired, nextExpiry
 }
 
-// isNextAfter reports whether the claim would be granted but for those leases. Only then does
-// it displace them, because whoever does is the one to hear that they did not end well.
+// isNextAfter reports whether the claim would be granted if those leases were gone. Only then does
+// it remove them, because only the claimant that removes a lease is warned that its work may be
+// half done.
 func (c *claimant) isNextAfter(leases []*claim) bool {
 	among := func(l *claim) bool {
 		return slices.ContainsFunc(leases, func(other *claim) bool { return other.created == l.created })
 	}
-	return c.cache.state(among).Judge(&c.ask, c.rank(), 0) != rules.Held
+	return c.cache.state(among).Judge(&c.want, c.rank(), 0) != rules.Held
 }
 
 // displace removes an expired lease, unless it has changed since it was seen.
@@ -149,8 +151,9 @@ func (c *claimant) displace(old *claim) error {
 	return nil
 }
 
-// onlyOverdueInTheWay reports whether the claim would be granted but for leases that look
-// abandoned. Once one of those has been renewed it no longer does, whatever the dates say.
+// onlyOverdueInTheWay reports whether the claim would be granted but for leases that look abandoned
+// by their dates. A lease that has been renewed during this call does not count as abandoned,
+// whatever its date says.
 func (c *claimant) onlyOverdueInTheWay() bool {
 	if c.firstRevision == 0 {
 		c.firstRevision = c.cache.revision
@@ -158,33 +161,34 @@ func (c *claimant) onlyOverdueInTheWay() bool {
 	overdue := func(old *claim) bool {
 		return old.Tied && old.leftByTheDate() <= 0 && max(old.revision, old.renewal) <= c.firstRevision
 	}
-	return c.cache.state(overdue).Judge(&c.ask, 0, 0) == rules.Accepted
+	return c.cache.state(overdue).Judge(&c.want, 0, 0) == rules.Accepted
 }
 
 func (c *claimant) refusal(state *rules.State, leases []cachedClaim) error {
-	held := &service.HeldError{Holder: c.ask.Holder, Ended: c.waits.Err()}
+	held := &service.HeldError{Holder: c.want.Holder, Ended: c.waits.Err()}
 	for _, seen := range leases {
 		held.Holders = append(held.Holders, c.describe(seen.claim))
 	}
-	for _, p := range state.Rivals(&c.ask.Scope, 0, c.rank()) {
-		held.Waiters = append(held.Waiters, p.Ask)
+	for _, p := range state.Rivals(&c.want.Scope, 0, c.rank()) {
+		held.Waiters = append(held.Waiters, p.Claim)
 	}
 	return held
 }
 
 func (c *claimant) newClaim(role string) *claim {
 	n := &claim{role: role, id: rand.Text(), record: record{
-		Format: format, Mode: c.ask.Mode, TTL: c.ask.TTL, Owner: c.ask.Owner, Why: c.ask.Why,
-		Host: c.host, HolderID: c.holderID, Tied: c.ask.Tied, RenewedAt: time.Now().UTC(),
+		Format: format, Mode: c.want.Mode, TTL: c.want.TTL, Owner: c.want.Owner, Why: c.want.Why,
+		Host: c.host, HolderID: c.holderID, Tied: c.want.Tied, RenewedAt: time.Now().UTC(),
 	}}
-	for _, key := range c.ask.Keys {
+	for _, key := range c.want.Keys {
 		n.Locks = append(n.Locks, lock{key.Name, key.Label})
 	}
 	return n
 }
 
-// tryGrant stores the lease, unless a rival has come since the cache. In that case it returns
-// no token, and the cache is newer. An error leaves no lease, if etcd can still be reached.
+// tryGrant stores the lease, unless a rival has come since the cache was read. In that case it
+// updates the cache, and returns a lease with no token. After an error there is no lease, provided
+// that etcd can still be reached.
 func (c *claimant) tryGrant(slot int) (_ service.Lease, err error) {
 	n := c.newClaim(held)
 	n.Slot = slot
@@ -234,7 +238,8 @@ func (c *claimant) commitGrant(n *claim) (*claim, error) {
 	case err != nil:
 		return nil, err
 	case unsure:
-		// An earlier try may have been granted, or may arrive after this lease has ended.
+		// A try that got no answer may have been granted, or may still arrive after this lease has
+		// ended. Call it off, and see what is stored.
 		if answer, err = c.cluster.Void(c.calls, n.id, c.get(n)); err != nil {
 			return nil, err
 		}
@@ -250,7 +255,8 @@ func (c *claimant) commitGrant(n *claim) (*claim, error) {
 	return nil, c.cache.takeFrom(answer)
 }
 
-// handOver renews a lease whose grant took long, so that its holder starts with most of its time.
+// handOver returns a new lease to its claimant. If the grant took long, it renews the lease first,
+// so that the holder starts with most of its time.
 func (c *claimant) handOver(granted *claim, sent time.Duration) (service.Lease, error) {
 	if granted.Ended != nil {
 		return service.Lease{}, service.ErrStale
@@ -268,9 +274,9 @@ func (c *claimant) handOver(granted *claim, sent time.Duration) (service.Lease, 
 	return l, err
 }
 
-// withdraw calls off a grant that cannot be handed over, and returns cause.
+// withdraw undoes a grant that cannot be returned to its claimant, and returns cause.
 func (c *claimant) withdraw(n *claim, cause error) error {
-	ctx, cancel := cluster.Parting()
+	ctx, cancel := cluster.CleanupContext()
 	defer cancel()
 	if _, err := c.cluster.Void(ctx, n.id, c.remove(n)...); err != nil {
 		c.place = nil // one more call would only delay the error, and its timer ends it

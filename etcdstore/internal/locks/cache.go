@@ -46,9 +46,9 @@ func (s *Store) newCache(locks []rules.Key) *cache {
 	return v
 }
 
-// widen takes in all locks if a claim in the cache is for another one too. The rules ask whether
-// such a waiter's turn has come, and such a lease may have its renewals under the other lock.
-// It reports whether the cache must be read again.
+// widen extends the cache to all locks if a claim in it is also for another lock. The rules need
+// the other lock to tell whether such a waiter's turn has come, and such a lease may have its
+// renewals under it. widen reports whether the cache must be read again.
 func (v *cache) widen() bool {
 	all := v.store.newCache(nil).prefix
 	if v.prefix == all || !slices.ContainsFunc(slices.Concat(v.inOrder(held), v.inOrder(waiting)), func(c *claim) bool { return len(c.Locks) > 1 }) {
@@ -66,10 +66,10 @@ func (v *cache) read(ctx context.Context) error {
 	return v.replace(answer.Kvs, answer.Header.Revision)
 }
 
-// get is the operation that reads the cache in a transaction, as its last.
+// get returns the operation that reads the cache's keys. It must be the last of its transaction.
 func (v *cache) get() clientv3.Op { return clientv3.OpGet(v.prefix, clientv3.WithPrefix()) }
 
-// takeFrom takes the answer to get.
+// takeFrom fills the cache from a transaction that ended with get.
 func (v *cache) takeFrom(answer *clientv3.TxnResponse) error {
 	last := answer.Responses[len(answer.Responses)-1].Response.(*etcdserverpb.ResponseOp_ResponseRange)
 	return v.replace(last.ResponseRange.Kvs, answer.Header.Revision)
@@ -122,7 +122,8 @@ func (v *cache) add(kv *mvccpb.KeyValue) error {
 	return err
 }
 
-// renewed adds its last renewal to a cachedClaim, which then counts from the later of the two.
+// renewed returns a cachedClaim with its last renewal applied. Its TTL then counts from when that
+// renewal was seen.
 func (v *cache) renewed(seen cachedClaim) cachedClaim {
 	if r, ok := v.renewals[v.store.renewalKey(seen.claim)]; ok {
 		return cachedClaim{seen.renewedBy(r.KeyValue), max(seen.since, r.since)}
@@ -141,31 +142,31 @@ func (v *cache) inOrder(role string) (claims []*claim) {
 	return slices.CompactFunc(claims, func(a, b *claim) bool { return a.created == b.created })
 }
 
-// state is for the rules, at time 0. Every lease that is stored counts as live, unless
-// leftOut is true of it.
+// state builds a state for the rules to judge, at time 0. Every stored lease counts as live in it,
+// except those for which leftOut is true.
 func (v *cache) state(leftOut func(*claim) bool) *rules.State {
 	var grants []*rules.Grant
 	for _, c := range v.inOrder(held) {
 		if leftOut == nil || !leftOut(c) {
-			grants = append(grants, &rules.Grant{Ask: c.ask(), Token: c.token(), Expires: math.MaxInt64})
+			grants = append(grants, &rules.Grant{Claim: c.forRules(), Token: c.token(), Expires: math.MaxInt64})
 		}
 	}
 	var places []*rules.Place
 	for _, c := range v.inOrder(waiting) {
-		places = append(places, &rules.Place{Ask: c.ask(), ID: uint64(c.created), Until: math.MaxInt64})
+		places = append(places, &rules.Place{Claim: c.forRules(), ID: uint64(c.created), Until: math.MaxInt64})
 	}
 	return rules.Of(grants, places)
 }
 
-// inTheWay returns the leases that leave no room for a, oldest first.
-func (v *cache) inTheWay(state *rules.State, a *rules.Ask) (leases []cachedClaim) {
+// inTheWay returns the leases that block the claim, oldest first.
+func (v *cache) inTheWay(state *rules.State, want *rules.Claim) (leases []cachedClaim) {
 	byToken := map[rules.Token]cachedClaim{}
 	for _, seen := range v.claims {
 		if seen.role == held {
 			byToken[seen.token()] = seen
 		}
 	}
-	for _, g := range state.Behind(rules.Held, a, 0) {
+	for _, g := range state.Blockers(rules.Held, want, 0) {
 		leases = append(leases, v.renewed(byToken[g.Token]))
 	}
 	return leases

@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// A claim with a renewal key must be in format. A binary that knows only oldFormat does not
-	// look for renewals, and would take the lease to have run out; this makes it refuse the claim
-	// as unreadable.
+	// oldFormat is still read. It has no renewal key, so the first renewal writes the claim again
+	// in format. An older binary then refuses the claim as unreadable, where it would otherwise
+	// miss the renewal and take the lease for expired.
 	format, oldFormat = "etcd-claim/2", "etcd-claim/1"
 
 	// A claim has one key under each of its locks, and all have the same value:
@@ -46,7 +46,7 @@ type record struct {
 	Host     string        `json:"host"`
 	HolderID uint64        `json:"holderId,string"`
 	Tied     bool          `json:"tied,omitempty"`
-	// RenewedAt is by the writer's date, which may be wrong. No grant rests on it.
+	// RenewedAt is by the writer's wall clock, which may be wrong. So no grant depends on it.
 	RenewedAt time.Time `json:"renewedAt"`
 	// Ended is set on a tied lease that somebody other than its holder has ended. Its token
 	// is stale, but it keeps its locks, since its holder may still be at work.
@@ -113,26 +113,26 @@ func decode(kv *mvccpb.KeyValue) (*claim, error) {
 
 func (c *claim) token() rules.Token { return rules.Token(c.created) }
 
-func (c *claim) ask() rules.Ask {
-	a := rules.Ask{Scope: rules.Scope{Mode: c.Mode}, TTL: c.TTL, Owner: c.Owner, Why: c.Why, Tied: c.Tied, ClientID: c.HolderID, Host: c.Host}
+func (c *claim) forRules() rules.Claim {
+	plain := rules.Claim{Scope: rules.Scope{Mode: c.Mode}, TTL: c.TTL, Owner: c.Owner, Why: c.Why, Tied: c.Tied, ClientID: c.HolderID, Host: c.Host}
 	for _, l := range c.Locks {
-		a.Keys = append(a.Keys, rules.Key{Kind: rules.KindLock, Name: l.Name, Label: l.Label})
+		plain.Keys = append(plain.Keys, rules.Key{Kind: rules.KindLock, Name: l.Name, Label: l.Label})
 	}
-	return a
+	return plain
 }
 
 // displacement is the event of c's removal by a successor.
 func (c *claim) displacement() *service.Event {
-	ask := c.ask()
-	event := rules.Event{Kind: rules.Expired, Token: c.token(), Ask: &ask}
+	ended := c.forRules()
+	event := rules.Event{Kind: rules.Expired, Token: c.token(), Claim: &ended}
 	if c.Ended != nil && c.Ended.Broken {
 		event.Kind, event.Breakage = rules.Broken, &rules.Breakage{Token: c.token(), By: c.Ended.By, Why: c.Ended.Why}
 	}
 	return &service.Event{Event: event, Date: time.Now()}
 }
 
-// leftByTheDate guesses how long a lease has. It may refuse a token or start a wait, but
-// never ends a lease.
+// leftByTheDate estimates a lease's time left from its writer's wall clock. That may be wrong, so
+// the estimate is used to refuse a token or to start watching a lease, but never to end one.
 func (c *claim) leftByTheDate() time.Duration {
 	left := min(time.Until(c.RenewedAt.Add(c.TTL)), c.TTL)
 	if !c.Tied {

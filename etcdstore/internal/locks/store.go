@@ -1,11 +1,11 @@
-// Package locks keeps leases on named locks in etcd. Package rules decides who may have
-// what; this one stores the outcome so that it holds across hosts.
+// Package locks keeps leases on named locks in etcd. Package rules decides who may have what, and
+// this one stores the outcome so that it holds across hosts.
 //
-// An untied lease lives on one of etcd's own leases, which this package calls a timer. A
-// tied lease must not, because a leader that was paused deletes healthy timers when it
-// wakes. It stays until its holder removes it, or until a successor has seen it unchanged
-// for its whole TTL, by the successor's own clock. So the holder knows how long it is safe
-// from the moment that it sent its last successful write, and no two clocks are compared.
+// An untied lease is attached to one of etcd's own leases, which this package calls a timer. A tied
+// lease must not be, because a leader that was paused deletes healthy timers when it wakes. So a
+// tied lease stays until its holder removes it, or until a successor has watched it go unchanged
+// for its whole TTL, by the successor's own clock. The holder is therefore safe for one TTL from
+// the moment that it sent its last successful write, and no two clocks are ever compared.
 package locks
 
 import (
@@ -73,7 +73,7 @@ func (s *Store) Close() (err error) {
 	s.close()
 	own := slices.Collect(maps.Values(s.own))
 	s.mu.Unlock()
-	ctx, cancel := cluster.Parting()
+	ctx, cancel := cluster.CleanupContext()
 	defer cancel()
 	for _, l := range own {
 		if _, _, failure := s.evict(ctx, l.claim); err == nil {
@@ -84,7 +84,7 @@ func (s *Store) Close() (err error) {
 }
 
 // Status implements [service.Backend].
-func (s *Store) Status(ctx context.Context) (leases []service.Lease, waiters []rules.Ask, err error) {
+func (s *Store) Status(ctx context.Context) (leases []service.Lease, waiters []rules.Claim, err error) {
 	if s.open.Err() != nil {
 		return nil, nil, errClosed
 	}
@@ -100,7 +100,7 @@ func (s *Store) Status(ctx context.Context) (leases []service.Lease, waiters []r
 		leases = append(leases, l)
 	}
 	for _, c := range v.inOrder(waiting) {
-		waiters = append(waiters, c.ask())
+		waiters = append(waiters, c.forRules())
 	}
 	return leases, waiters, nil
 }
@@ -130,7 +130,7 @@ func unsupported(what, why string) error {
 	return fmt.Errorf("%s is %w on etcd: %s", what, notSupported{}, why)
 }
 
-// notSupported is errors.ErrUnsupported, in words that fit a sentence.
+// notSupported matches errors.ErrUnsupported, and has a text that fits into a sentence.
 type notSupported struct{}
 
 func (notSupported) Error() string { return "not supported" }
@@ -143,21 +143,21 @@ func onlyLocks(keys []rules.Key) error {
 	return nil
 }
 
-func checkAsk(a rules.Ask) error {
+func checkSupported(want rules.Claim) error {
 	switch {
-	case a.Process.PID != 0:
+	case want.Process.PID != 0:
 		return unsupported("a lease that ends with another process", "other hosts cannot see it")
-	case len(a.Keys) > mostLocks:
-		return fmt.Errorf("%w: the claim is for %d locks; the limit on etcd is %d", service.ErrInvalidInput, len(a.Keys), mostLocks)
+	case len(want.Keys) > mostLocks:
+		return fmt.Errorf("%w: the claim is for %d locks; the limit on etcd is %d", service.ErrInvalidInput, len(want.Keys), mostLocks)
 	}
-	return onlyLocks(a.Keys)
+	return onlyLocks(want.Keys)
 }
 
 // describe returns c as a lease. For this Store's own leases, the time left comes from its own
 // clock, and the TTL is the one which that time was counted with, even if somebody else has
 // lengthened it since.
 func (s *Store) describe(c *claim) service.Lease {
-	l := service.Lease{Ask: c.ask(), Token: c.token(), Left: c.leftByTheDate(), Seen: time.Now()}
+	l := service.Lease{Claim: c.forRules(), Token: c.token(), Left: c.leftByTheDate(), Seen: time.Now()}
 	if own, ok := s.owned(c.token()); ok {
 		l.TTL, l.Until, l.Left = own.TTL, own.safeUntil, own.safeUntil-s.now()
 	}
@@ -174,8 +174,8 @@ func (s *Store) owned(token rules.Token) (ownLease, bool) {
 	return own, ok
 }
 
-// noteWritten takes in a successful write of c that was sent at that time. Answers can come
-// out of order, so the lease's end only moves forward.
+// noteWritten extends an own lease after a successful write of c, which was sent at that time.
+// Answers can come out of order, so the lease's end only moves forward.
 func (s *Store) noteWritten(c *claim, sent time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -188,7 +188,7 @@ func (s *Store) evict(ctx context.Context, c *claim) (last *claim, unsure bool, 
 	return last, unsure, err
 }
 
-// end makes a token stale on behalf of someone who may not be its holder.
+// end makes a token stale, for a caller who may not be its holder.
 func (s *Store) end(ctx context.Context, token rules.Token, how ending) error {
 	for mayHaveEnded := false; ; {
 		c, err := s.lookUp(ctx, token)
@@ -214,7 +214,8 @@ func (s *Store) end(ctx context.Context, token rules.Token, how ending) error {
 	}
 }
 
-// ending returns the operations that end a lease. A tied one is only marked.
+// ending returns the operations that end a lease. A tied one is only marked as ended, and keeps its
+// locks, since its holder may still be at work.
 func (s *Store) ending(c claim, how ending) []clientv3.Op {
 	if c.Tied {
 		c.Ended = &how
@@ -232,8 +233,8 @@ func (s *Store) reasonKey(token rules.Token) string {
 	return s.cluster.Key("broken", strconv.FormatInt(int64(token), 10))
 }
 
-// lastKnown is current, but saves the read for a lease of this Store's own. Whoever uses
-// the result must make its write conditional.
+// lastKnown is like current, but does not ask etcd about one of this Store's own leases. The result
+// may be out of date, so any write that uses it must be conditional.
 func (s *Store) lastKnown(ctx context.Context, token rules.Token) (*claim, error) {
 	if own, ok := s.owned(token); ok && s.open.Err() == nil {
 		return own.claim, nil
@@ -275,7 +276,8 @@ func (s *Store) lookUp(ctx context.Context, token rules.Token) (*claim, error) {
 	return leaseAmong(answer.Kvs)
 }
 
-// leaseAmong takes keys of one claim, in etcd's order. A renewal alone is no lease.
+// leaseAmong decodes a lease from its keys, which are in etcd's order. It returns nil if there are
+// none, or only a renewal.
 func leaseAmong(kvs []*mvccpb.KeyValue) (*claim, error) {
 	if len(kvs) == 0 || isRenewal(kvs[0]) {
 		return nil, nil

@@ -22,7 +22,7 @@ import (
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
 )
 
-// TreeDirs implements [backend.Backend]. It first copies into them the records of the trees
+// TreeDirs implements [service.Backend]. It first copies into them the records of the trees
 // that this host's other users have left behind.
 func (s *Store) TreeDirs(ctx context.Context) ([]string, error) {
 	dirs, err := s.ownDirs(ctx)
@@ -94,15 +94,16 @@ func decodeTree(kv *mvccpb.KeyValue) (n sharedTree, err error) {
 // idName is that of a symbolic link, whose target is its directory's id.
 const idName = "id"
 
-// idOf gives a directory an id if it has none, and returns "" if that fails. Its path would not
-// do, since a private mount or a container can have another directory there.
+// idOf returns a directory's id, which it creates if need be, or "" if that fails. The path would
+// not do as an id, since a private mount or a container can have another directory there.
 func idOf(dir string) string {
 	_ = os.Symlink(rand.Text(), filepath.Join(dir, idName))
 	id, _ := os.Readlink(filepath.Join(dir, idName))
 	return id
 }
 
-// isRandom is false for a mark that bystanders may carry, such as the limit "unlimited".
+// isRandom reports whether a tree's mark is in the range of the random ones. Unrelated processes
+// may carry any other value, such as the limit "unlimited", and must not be stopped.
 func isRandom(mark uint64) bool { return mark >= 1<<40 && mark < 1<<63 }
 
 // shareTree copies the record of c's tree to etcd, if this Store holds c and has not done so yet.

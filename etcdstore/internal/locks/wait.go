@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// placeLife bounds the delay that a dead or frozen waiter causes. A place can rest on a
-	// timer: a waiter that loses it early only goes to the back of the queue.
+	// placeLife bounds the delay that a dead or frozen waiter causes. It is safe to put a place on
+	// a timer, because a waiter that loses its place early only goes to the back of the queue.
 	placeLife  = 3 * time.Second
 	placeRenew = time.Second
 	// readAgain bounds how long a watch on a member that is paused or cut off can hide a change.
@@ -33,7 +33,8 @@ type wait struct {
 	renewPlaceAt time.Duration
 }
 
-// rank returns the id of the claimant's place in the cache, or 0 if it has none there.
+// rank returns the revision that created the claimant's place, which is its id for the rules. It is
+// 0 if the cache has no such place.
 func (c *claimant) rank() uint64 {
 	if c.place == nil {
 		return 0

@@ -83,7 +83,8 @@ var codexPhases = phases{
 	TurnEnd: {"Stop", "SubagentStop"}, Interrupt: {"Interrupt"}, End: {"SessionEnd"},
 }
 
-// Codex's terminal interface runs one daemon for all terminals, in the first one's environment.
+// Codex runs one daemon for all of its terminals, so its hooks get the first terminal's
+// environment.
 func codex() Dialect {
 	return Dialect{
 		Name: "codex", Title: "Codex", Variable: "CODEX_SESSION_ID", ExactID: true, Concurrent: true, SharesEnvironment: true,
@@ -104,7 +105,8 @@ func readCodex(name string, payload []byte) (Event, error) {
 		return Event{Name: name}, err
 	}
 	e := p.event(name)
-	// A conversation is as likely to be resumed in another terminal as in this one.
+	// A resumed conversation does not replace this terminal's, since it may have been resumed in
+	// another.
 	e.Subagent, e.Project, e.Replaces = p.Subagent, p.Workspace, p.Source == "clear"
 	e, err := e.finish(codexPhases, codexTools, p.Tool, p.Input)
 	if p.Remote {
@@ -302,9 +304,10 @@ func readCursor(name string, payload []byte) (Event, error) {
 	return e.finish(cursorPhases, cursorTools, p.Tool, p.Input)
 }
 
-// Before a tool, Cursor blocks the call unless a hook that succeeds says "allow", and that
-// might skip the user's own prompt. After a hook that fails, it goes on as if there were none.
-// The event may have Claude Code's spelling, or no name if the payload was unreadable.
+// cursorAbstains reports whether the hook must fail in order to let a call through. Before a tool,
+// Cursor blocks the call unless a hook that succeeds says "allow", and that might skip the user's
+// own prompt. But after a hook that fails, it goes on as if there were none. The event may have
+// Claude Code's spelling, or no name if the payload was unreadable.
 func cursorAbstains(e Event, a Answer) bool {
 	return a.Deny == "" && (e.Name == "" || strings.EqualFold(e.Name, "preToolUse"))
 }

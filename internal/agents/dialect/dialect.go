@@ -1,5 +1,5 @@
-// Package dialect translates between each coding agent's hook protocol and one common
-// event and answer. It decides nothing, and touches no file.
+// Package dialect translates each coding agent's hook protocol to and from one common event and
+// answer. It makes no decisions, and touches no file.
 package dialect
 
 import (
@@ -22,10 +22,12 @@ type Dialect struct {
 	Name, Title string
 	// Subscriptions are the events that the agent must be set up to report.
 	Subscriptions []Subscription
-	// Variable has the conversation's id in the agent's shell, or is "".
+	// Variable is the environment variable in which the agent's shell gets the conversation's id,
+	// or "".
 	Variable string
-	// ExactID says that an id in Variable, or in an MCP call, is never out of date or a
-	// subagent's. One that no hook has reported is then another conversation's.
+	// ExactID says that the id in Variable, or in an MCP call, is always that of the current
+	// conversation, and never a subagent's. An id that no hook has reported is then some other
+	// conversation's.
 	ExactID bool
 	// Concurrent says that one process can serve several conversations at a time.
 	Concurrent bool
@@ -92,7 +94,8 @@ type Event struct {
 	Phase Phase
 	// Conversation is the id of the conversation, or of a subagent's parent.
 	Conversation string
-	// Subagent is set by agents that leave it to us to count their subagents.
+	// Subagent is the subagent's id. It is set only for agents that do not say, at the end of a
+	// turn, whether subagents are still at work.
 	Subagent string
 	// Dir is where relative paths start. Project, if known, is where the agent started.
 	Dir, Project string
@@ -103,7 +106,8 @@ type Event struct {
 	Tool
 }
 
-// An Answer is what the rules make of an event. None of it approves a call.
+// An Answer is the hook's response to an event. It can refuse a call, but never approves one, since
+// that would skip the user's own prompt.
 type Answer struct {
 	// Deny, if set, refuses the call, and tells the model why.
 	Deny string
@@ -198,7 +202,7 @@ func (a Answer) verdict() string {
 	return "deny"
 }
 
-// common has the keys that most agents took from Claude Code.
+// common has the keys of Claude Code's payloads, which most other agents use too.
 type common struct {
 	Event   string          `json:"hook_event_name"`
 	Session string          `json:"session_id"`

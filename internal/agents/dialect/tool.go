@@ -130,7 +130,8 @@ func readPatchCommand(command, dir string) []Edit {
 	return edits
 }
 
-// beneath cleans nothing, since link/.. is not where the link is.
+// beneath joins dir and a relative path. It does not clean the result, since link/.. is not the
+// directory that holds the link.
 func beneath(dir, path string) string {
 	if dir == "" || filepath.IsAbs(path) {
 		return path

@@ -1,5 +1,5 @@
-// Package doctor finds out whether Fencepost can do its work in a project, and says what
-// to do where it cannot. It leaves nothing changed.
+// Package doctor is `fencepost doctor`. It tries the store, the platform and each agent's set-up,
+// and says what to do about whatever does not work. It leaves nothing changed.
 package doctor
 
 import (
@@ -28,7 +28,7 @@ type Severity string
 const (
 	// Error means that something does not work, or does not protect as it was set up to.
 	Error Severity = "error"
-	// Warning marks what the user may have meant.
+	// Warning marks something that may be intended.
 	Warning Severity = "warning"
 )
 

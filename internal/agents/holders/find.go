@@ -22,7 +22,7 @@ func AgentProcess() (process.Identity, error) {
 	pid := os.Getppid()
 	name := process.Program(pid)
 	for range maxAncestors {
-		if !isGoBetween(name) || isInteractive(pid) {
+		if !isLauncher(name) || isInteractive(pid) {
 			break
 		}
 		parent := process.Parent(pid)
@@ -63,18 +63,21 @@ func isInteractive(pid int) bool {
 	return len(args) > 0 && !slices.ContainsFunc(args[1:], func(arg string) bool { return !strings.HasPrefix(arg, "-") })
 }
 
-// isGoBetween reports whether a program only starts another on its parent's behalf.
-func isGoBetween(program string) bool {
+// isLauncher reports whether a program only starts another on its parent's behalf.
+func isLauncher(program string) bool {
 	return slices.Contains([]string{
 		"sh", "bash", "dash", "ash", "zsh", "ksh", "ksh93", "mksh", "fish", "csh", "tcsh", "nu", "busybox",
 		"cmd", "powershell", "pwsh", "env", "timeout",
 	}, program)
 }
 
-// Caller returns the id of the holder that a command acts for, or "". That is the one
-// named in the environment, unless an agent only passed it on; else that of the nearest
-// ancestor which a hook has registered. In a sandbox that hides the ancestors, the agent's
-// own variable decides. agentPID is 0 unless the holder is an agent that can be seen.
+// Caller returns the id of the holder that a command acts for, or "". It tries these in order:
+//
+//  1. FENCEPOST_HOLDER, unless the agent merely inherited it.
+//  2. The conversation of the nearest ancestor process that a hook has registered.
+//  3. In a sandbox that hides the ancestors, the conversation that the agent's variable names.
+//
+// agentPID is 0 unless the holder is an agent whose process can be seen.
 func (r Register) Caller() (id string, agentPID int) {
 	h, visible, found := r.ofShell()
 	switch {
@@ -127,8 +130,9 @@ func (r Register) OfServer(conversation string) (Holder, bool) {
 	return choose(entries, conversation)
 }
 
-// choose picks among the conversations of one process. Where it cannot tell, it picks
-// none: a claim without a holder conflicts with every other.
+// choose picks the conversation with that id, or the most likely one, among those of one process.
+// If in doubt it picks none, which is safe, since a claim without a holder conflicts with every
+// other.
 func choose(entries []Entry, id string) (Holder, bool) {
 	if len(entries) == 0 {
 		return Holder{}, false

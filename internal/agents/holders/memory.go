@@ -24,9 +24,10 @@ const (
 // A Seen is what a holder knows of one file.
 type Seen struct {
 	Path string `json:"path"`
-	// Digest and Stamp describe the file as the holder last read or wrote it.
-	Digest string `json:"digest"`
-	Stamp  string `json:"stamp"`
+	// Digest is the hash of the content as the holder last read or wrote it, and Version is the
+	// file's size and modification time then.
+	Digest  string `json:"digest"`
+	Version string `json:"stamp"`
 	// Missed says that the file has had a change that the holder has not read. MissedBy
 	// is who made it, if known, and Told says that the model has heard of it.
 	Missed   bool   `json:"missed,omitempty"`
@@ -65,8 +66,8 @@ func (e Entry) Remember(name string, seen Seen) error {
 	return e.register.put(e.file(seenPrefix, name), seen)
 }
 
-// isTimeToTrim picks one name in 256, so that a list is bounded even in a turn that
-// never ends, and yet few hooks have to read its directory.
+// isTimeToTrim is true of one name in 256. Trimming only then bounds a list even in a turn that
+// never ends, and yet few hooks have to read the directory.
 func isTimeToTrim(name string) bool { return strings.HasPrefix(nameOf(name), "00") }
 
 // Edited lists the files that the holder has changed.
@@ -88,8 +89,8 @@ func getAll[T any](dir, prefix string) []T {
 type Change struct {
 	By Holder    `json:"by"`
 	At time.Time `json:"at"`
-	// Stamp describes the file after it.
-	Stamp string `json:"stamp"`
+	// Version describes the file after it.
+	Version string `json:"stamp"`
 	// ByCommand says that the shell made it, and no edit tool.
 	ByCommand bool `json:"byCommand,omitempty"`
 }
@@ -100,25 +101,25 @@ func (r Register) LastChange(name string) (Change, bool) {
 }
 
 // Changed records that the holder has just edited a file.
-func (e Entry) Changed(name, stamp string, byCommand bool) error {
+func (e Entry) Changed(name, version string, byCommand bool) error {
 	dir := filepath.Join(e.register.dir, changesDir)
 	if isTimeToTrim(name) {
 		trim(dir, "", maxFiles)
 	}
-	return e.register.put(filepath.Join(dir, nameOf(name)), Change{e.Holder, time.Now(), stamp, byCommand})
+	return e.register.put(filepath.Join(dir, nameOf(name)), Change{e.Holder, time.Now(), version, byCommand})
 }
 
-// BeforeCommand keeps the stamps of files, by path, for when a command or a read has ended.
-func (e Entry) BeforeCommand(command string, stamps map[string]string) error {
+// BeforeCommand keeps the versions of files, by path, for when a command or a read has ended.
+func (e Entry) BeforeCommand(command string, versions map[string]string) error {
 	trim(e.dir, commandPrefix, maxOthers) // Not every command is followed by a hook.
-	return e.register.put(e.file(commandPrefix, command), stamps)
+	return e.register.put(e.file(commandPrefix, command), versions)
 }
 
 // AfterCommand returns what BeforeCommand kept, once.
 func (e Entry) AfterCommand(command string) map[string]string {
-	stamps, _ := get[map[string]string](e.file(commandPrefix, command))
+	versions, _ := get[map[string]string](e.file(commandPrefix, command))
 	_ = os.Remove(e.file(commandPrefix, command))
-	return stamps
+	return versions
 }
 
 // Link records that the holder also uses another store.

@@ -1,8 +1,9 @@
-// Package holders is the register of coding agents' conversations. Hooks write it. An
-// agent's shell and MCP server read it, so that all three claim as one holder.
-// docs/formats.md says where.
+// Package holders records the conversations of coding agents in a store. An agent's hooks register
+// each conversation. Its shell and its MCP server look that up, so that all three claim as one
+// holder. The hooks also keep here what each conversation has read and edited. docs/formats.md
+// describes the files.
 //
-// No lease depends on the register, so nothing here is synced.
+// No lease depends on these files, so nothing here is synced.
 package holders
 
 import (
@@ -43,16 +44,17 @@ type Holder struct {
 // resume one conversation.
 func (h Holder) ID() string { return fmt.Sprintf("%s:%s@%d", h.Agent, h.Conversation, h.PID) }
 
-// Part returns the id for a name that the model gave as its holder, as each subagent may.
-// Parts exclude one another, but the agent's hooks take them all for their own.
-func (h Holder) Part(name string) string {
+// SubHolder returns the holder's id for a claim in which the model gave a name of its own, as each
+// subagent may. Sub-holders exclude one another, but the agent's hooks treat all their leases as
+// the agent's.
+func (h Holder) SubHolder(name string) string {
 	if name == "" || Includes(h.ID(), name) {
 		return cmp.Or(name, h.ID())
 	}
 	return h.ID() + "/" + name
 }
 
-// Includes reports whether a lease's holder is id, or one of its parts.
+// Includes reports whether holder is id, or one of its sub-holders.
 func Includes(id, holder string) bool {
 	rest, ok := strings.CutPrefix(holder, id)
 	return ok && id != "" && (rest == "" || rest[0] == '/')
@@ -86,14 +88,14 @@ const (
 	maxFiles = 2000
 )
 
-// An Entry is a holder's place in a register.
+// An Entry is a holder's directory in a register.
 type Entry struct {
 	Holder
 	register Register
 	dir      string
 }
 
-// Entry returns the place of h, which need not exist.
+// Entry returns the entry for h, which need not be registered.
 func (r Register) Entry(h Holder) Entry {
 	name := strconv.Itoa(h.PID) + "-" + nameOf(h.ID()+" "+strconv.FormatUint(h.Started, 10)+" "+h.Space)
 	return Entry{h, r, filepath.Join(r.dir, holdersDir, name)}
@@ -213,7 +215,7 @@ func (r Register) makeDirs(dir string) error {
 	return storedir.EnsureInner(dir)
 }
 
-// get takes a file that cannot be read for one that is not there.
+// get reads a JSON file. A file that cannot be read counts as missing.
 func get[T any](path string) (value T, ok bool) {
 	data, err := os.ReadFile(path)
 	ok = err == nil && json.Unmarshal(data, &value) == nil

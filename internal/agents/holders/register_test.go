@@ -29,8 +29,8 @@ func TestAnyIDStaysInsideTheRegister(t *testing.T) {
 
 func TestAHolderIncludesItsPartsAndNoLongerID(t *testing.T) {
 	h := Holder{Agent: "codex", Conversation: "c", PID: 12}
-	require.True(t, Includes(h.ID(), h.Part("reviewer")))
-	require.Equal(t, h.Part("reviewer"), h.Part(h.Part("reviewer")))
+	require.True(t, Includes(h.ID(), h.SubHolder("reviewer")))
+	require.Equal(t, h.SubHolder("reviewer"), h.SubHolder(h.SubHolder("reviewer")))
 	require.False(t, Includes(h.ID(), "codex:c@123"))
 	require.False(t, Includes("", ""))
 }
@@ -79,17 +79,17 @@ func TestAHoldersMemoryIsBoundedWithinOneTurn(t *testing.T) {
 func TestTheFirstFormatStillReads(t *testing.T) {
 	r := In("testdata/store-1")
 	h := Holder{Agent: "codex", Conversation: "c1", PID: 4242, Started: 777, Space: "pid:[1]", Since: time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC), Inherited: "ci"}
-	seen := Seen{Path: "/srv/app/a.txt", Digest: "d1", Stamp: "6@1", Missed: true, MissedBy: "gemini (pid 7)", Told: true, Edit: Edit{Edited: true, Head: "0123"}}
+	seen := Seen{Path: "/srv/app/a.txt", Digest: "d1", Version: "6@1", Missed: true, MissedBy: "gemini (pid 7)", Told: true, Edit: Edit{Edited: true, Head: "0123"}}
 	e := r.Entry(h)
 	registered, _ := e.Registered()
 	require.Equal(t, h, registered)
 	got, _ := e.Seen(seen.Path)
 	require.Equal(t, seen, got)
 	change, _ := r.LastChange(seen.Path)
-	require.Equal(t, Change{By: h, At: h.Since, Stamp: "6@1"}, change)
+	require.Equal(t, Change{By: h, At: h.Since, Version: "6@1"}, change)
 	require.Equal(t, []string{"/srv/lib/.git/fencepost"}, e.Linked())
-	stamps, _ := get[map[string]string](e.file(commandPrefix, "make"))
-	require.Equal(t, map[string]string{seen.Path: "6@1"}, stamps)
+	versions, _ := get[map[string]string](e.file(commandPrefix, "make"))
+	require.Equal(t, map[string]string{seen.Path: "6@1"}, versions)
 	require.True(t, e.HasSubagent("s1") && e.Is(Stopped) && e.Is(Calling))
 	_, ran := LastRan("testdata/store-1", "codex")
 	require.True(t, ran)

@@ -25,14 +25,14 @@ func (c *call) beforeCommand() error {
 		c.warnIf(fmt.Errorf("not all of this command was checked against claims: %w", err))
 	}
 	var failure error
-	for _, sweep := range effects.Git {
-		clauses, err := c.swept(sweep)
+	for _, cmd := range effects.Git {
+		clauses, err := c.workInReach(cmd)
 		failure = cmp.Or(failure, err)
 		harm := "take in"
-		if sweep.Discards {
+		if cmd.Discards {
 			harm = "discard or disturb"
 		}
-		if len(clauses) > 0 && c.refuse(fmt.Sprintf("`git %s` would %s the work of others in this worktree: %s", sweep.Verb, harm, join(clauses)), gitAdvice) {
+		if len(clauses) > 0 && c.refuse(fmt.Sprintf("`git %s` would %s the work of others in this worktree: %s", cmd.Verb, harm, join(clauses)), gitAdvice) {
 			return nil
 		}
 	}
@@ -46,7 +46,8 @@ func (c *call) beforeCommand() error {
 	return cmp.Or(failure, c.watch(effects))
 }
 
-// removedWorktrees finds working trees as git does, by the end of their paths.
+// removedWorktrees returns the working trees that `git worktree remove` would delete. Like git, it
+// matches a name against the ends of their paths.
 func (c *call) removedWorktrees(removals []worktreeRemoval) (changes []pathChange) {
 	for _, removal := range removals {
 		// If git cannot list them, it removes none either.
@@ -74,7 +75,7 @@ func (c *call) heldChanges(changes []pathChange) (clauses []string) {
 		for _, l := range leases {
 			for held := range filesOf(&l) {
 				reaches := rules.Covers(held, f.key) || change.Beneath && rules.Covers(f.key, held)
-				if reaches && !isOwn(&l, c.self.ID()) && !c.waives(&l, held, f.tree) {
+				if reaches && !isOwn(&l, c.self.ID()) && !c.ignores(&l, held, f.tree) {
 					clauses = append(clauses, heldBy(held.Label, &l))
 					break
 				}
@@ -85,9 +86,10 @@ func (c *call) heldChanges(changes []pathChange) (clauses []string) {
 	return slices.Compact(clauses)
 }
 
-// swept describes the claims and the uncommitted edits of others that a command reaches.
-func (c *call) swept(sweep gitEffect) (clauses []string, err error) {
-	dir, err := resolve.Path(sweep.Dir)
+// workInReach describes the claims and the uncommitted edits of others that a git command would
+// touch.
+func (c *call) workInReach(cmd gitEffect) (clauses []string, err error) {
+	dir, err := resolve.Path(cmd.Dir)
 	if err != nil {
 		return nil, err
 	}
@@ -99,24 +101,24 @@ func (c *call) swept(sweep gitEffect) (clauses []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(sweep.Paths) == 0 {
-		sweep.Paths = []string{tree.Root}
+	if len(cmd.Paths) == 0 {
+		cmd.Paths = []string{tree.Root}
 	}
-	reach := keysOf(sweep.Paths)
+	reach := keysOf(cmd.Paths)
 	reaches := func(key rules.Key) bool {
 		if !slices.ContainsFunc(reach, func(r rules.Key) bool { return rules.Overlaps(r, key) }) {
 			return false
 		}
 		// git does not go into a working tree that lies within its own, unless it is forced to.
-		return sweep.Nested || rules.Covers(key, rules.FileKey(tree.Root, key.Folded)) || storedir.WorktreeOf(nearestDir(key.Label)).Root == tree.Root
+		return cmd.Nested || rules.Covers(key, rules.FileKey(tree.Root, key.Folded)) || storedir.WorktreeOf(nearestDir(key.Label)).Root == tree.Root
 	}
 	leases, err := s.live()
 	for _, l := range leases {
-		if isOwn(&l, c.self.ID()) || l.Shared && !sweep.Discards {
+		if isOwn(&l, c.self.ID()) || l.Shared && !cmd.Discards {
 			continue
 		}
 		for key := range filesOf(&l) {
-			if !c.waives(&l, key, tree) && reaches(key) {
+			if !c.ignores(&l, key, tree) && reaches(key) {
 				clauses = append(clauses, heldBy(key.Label, &l))
 				break // One file of each lease is enough for the message.
 			}
@@ -128,18 +130,19 @@ func (c *call) swept(sweep gitEffect) (clauses []string, err error) {
 	if len(clauses) > 0 {
 		return clauses, nil
 	}
-	clauses, gitErr := c.uncommitted(s, tree, sweep, func(key rules.Key) bool {
+	clauses, gitErr := c.uncommitted(s, tree, cmd, func(key rules.Key) bool {
 		// Let a command stage or commit a file that it names, even if another has edited it too.
 		// Otherwise neither of two agents could commit a file that both have edited.
 		isNamed := slices.ContainsFunc(reach, func(r rules.Key) bool { return r.Name == key.Name })
-		return reaches(key) && (sweep.Discards || !isNamed)
+		return reaches(key) && (cmd.Discards || !isNamed)
 	})
 	return clauses, cmp.Or(err, gitErr)
 }
 
-// uncommitted describes the edits of other living conversations that git does not have yet.
-// An untracked file that only a command wrote counts only if the sweep goes for such files.
-func (c *call) uncommitted(s *store, tree storedir.Worktree, sweep gitEffect, reaches func(rules.Key) bool) (clauses []string, err error) {
+// uncommitted describes the edits of other living conversations that git does not have yet. An
+// untracked file that only a shell command wrote may be a log, so it counts only if cmd touches
+// untracked files.
+func (c *call) uncommitted(s *store, tree storedir.Worktree, cmd gitEffect, reaches func(rules.Key) bool) (clauses []string, err error) {
 	repo := repository{ctx: c.ctx, root: tree.Root}
 	for _, e := range s.register.All() {
 		if e.ID() == c.self.ID() {
@@ -152,7 +155,7 @@ func (c *call) uncommitted(s *store, tree storedir.Worktree, sweep gitEffect, re
 			pending, err := repo.isUncommitted(edit)
 			if err != nil {
 				return clauses, err
-			} else if pending && (sweep.Untracked || !edit.ByCommand || !repo.isUntracked(edit.Path)) {
+			} else if pending && (cmd.Untracked || !edit.ByCommand || !repo.isUntracked(edit.Path)) {
 				clauses = append(clauses, fmt.Sprintf("%s has an uncommitted edit by %s", quote(edit.Path), quote(e.Owner())))
 			}
 		}
@@ -160,33 +163,34 @@ func (c *call) uncommitted(s *store, tree storedir.Worktree, sweep gitEffect, re
 	return clauses, nil
 }
 
-// watch notes the state of the files that a command plainly changes or shows, of the claimed
-// files, and of the named ones in claimed directories.
+// watch records the versions of some files before a command runs, so that afterCommand can see
+// which have changed. They are the files that the command plainly changes or prints, all claimed
+// files, and the files that it names in claimed directories.
 func (c *call) watch(effects shellEffects) error {
 	leases, err := c.home.live()
 	if err != nil || len(leases)+len(effects.Changes)+len(effects.Shown) == 0 {
 		return err
 	}
-	stamps := map[string]string{}
+	versions := map[string]string{}
 	for _, key := range slices.Concat(changedKeys(effects), keysOf(effects.Shown)) {
-		stamps[key.Label] = stampOf(key.Label)
+		versions[key.Label] = versionOf(key.Label)
 	}
 	named := keysOf(effects.Named)
 newestFirst:
 	for _, l := range slices.Backward(leases) {
 		for held := range filesOf(&l) {
-			stamps[held.Label] = stampOf(held.Label)
+			versions[held.Label] = versionOf(held.Label)
 			for _, key := range named {
 				if rules.Covers(held, key) {
-					stamps[key.Label] = stampOf(key.Label)
+					versions[key.Label] = versionOf(key.Label)
 				}
 			}
-			if len(stamps) >= maxWatched {
+			if len(versions) >= maxWatched {
 				break newestFirst
 			}
 		}
 	}
-	return c.entry(c.home).BeforeCommand(c.Command, stamps)
+	return c.entry(c.home).BeforeCommand(c.Command, versions)
 }
 
 // keysOf resolves the paths, and leaves out any that cannot be resolved.
@@ -210,18 +214,18 @@ func changedKeys(effects shellEffects) []rules.Key {
 func (c *call) afterCommand() error {
 	effects, _ := c.effects() // The hook before the command has warned.
 	meant := changedKeys(effects)
-	stamps := c.entry(c.home).AfterCommand(c.Command)
-	for _, path := range slices.Sorted(maps.Keys(stamps)) {
-		if stampOf(path) == stamps[path] {
+	versions := c.entry(c.home).AfterCommand(c.Command)
+	for _, path := range slices.Sorted(maps.Keys(versions)) {
+		if versionOf(path) == versions[path] {
 			continue
 		}
 		isMeant := slices.ContainsFunc(meant, func(key rules.Key) bool { return key.Label == path })
 		if f, err := c.locate(path); err == nil && c.isCommandsChange(f, isMeant) {
-			c.commandWrote(f, stamps[path])
-			delete(stamps, path) // If the command also shows the file, that counts as reading it.
+			c.commandWrote(f, versions[path])
+			delete(versions, path) // If the command also shows the file, that counts as reading it.
 		}
 	}
-	c.sawFiles(stamps, effects.Shown...)
+	c.sawFiles(versions, effects.Shown...)
 	return nil
 }
 
@@ -229,7 +233,7 @@ func (c *call) afterCommand() error {
 // own edit, and tells the model if the file is another's. meant says that the command line
 // plainly changes it.
 func (c *call) isCommandsChange(f file, meant bool) bool {
-	if change, ok := f.store.register.LastChange(f.key.Name); ok && change.Stamp == stampOf(f.key.Label) {
+	if change, ok := f.store.register.LastChange(f.key.Name); ok && change.Version == versionOf(f.key.Label) {
 		return false // An edit tool did it, or another's command.
 	}
 	if c.has(f, isOwn) {
@@ -237,7 +241,7 @@ func (c *call) isCommandsChange(f file, meant bool) bool {
 	}
 	leases, _ := f.store.live()
 	for _, l := range leases {
-		if hasFile(&l, func(key rules.Key) bool { return rules.Covers(key, f.key) && !c.waives(&l, key, f.tree) }) {
+		if hasFile(&l, func(key rules.Key) bool { return rules.Covers(key, f.key) && !c.ignores(&l, key, f.tree) }) {
 			c.note("a file changed while your command ran, and " + heldBy(f.key.Label, &l) +
 				". If your command changed it, tell the user, and leave the file alone.")
 			return false

@@ -51,7 +51,7 @@ func (c *call) claimAll(files []file) (held *service.HeldError, failure error) {
 	var stores []*store
 	wanted := map[*store][]file{}
 	for _, f := range files {
-		if c.has(f, byHook) || c.has(f, byPart) {
+		if c.has(f, byHook) || c.has(f, bySubHolder) {
 			continue
 		} else if wanted[f.store] == nil {
 			stores = append(stores, f.store)
@@ -104,12 +104,12 @@ func (c *call) claim(s *store, files []file) (service.Lease, error) {
 	}
 	var locks, paths []service.Resource
 	for _, f := range files {
-		lock, ok := standIn(f.key)
+		lock, ok := editLock(f.key)
 		ok = ok && (f.tree.IsNested() || c.wrapperToken() != 0)
 		if ok {
 			locks = append(locks, service.Lock(lock.Label))
 		}
-		if !ok || !c.isUnderWaivedClaimsOnly(f) {
+		if !ok || !c.isUnderIgnoredClaimsOnly(f) {
 			paths = append(paths, service.File(f.path))
 		}
 	}
@@ -123,7 +123,7 @@ func (c *call) claim(s *store, files []file) (service.Lease, error) {
 	}, wait, service.Takeover{Grace: stopGrace, Listener: c})
 }
 
-// wrapperToken is that of the `fencepost run` that started the agent, or 0.
+// wrapperToken returns the token of the `fencepost run` that started the agent, or 0.
 func (c *call) wrapperToken() int64 {
 	if c.Agent.SharesEnvironment {
 		return 0
@@ -131,26 +131,27 @@ func (c *call) wrapperToken() int64 {
 	return inheritedToken()
 }
 
-// waives reports whether another's claim on held does not count against the holder in a
-// working tree: it lies around that tree, or it is the one that the agent was started under.
-func (c *call) waives(l *service.Lease, held rules.Key, tree storedir.Worktree) bool {
+// ignores reports whether another's claim on held should not keep this agent out. That is so if
+// held merely contains the nested working tree that the file is in, or if the agent was started
+// under that lease by `fencepost run`.
+func (c *call) ignores(l *service.Lease, held rules.Key, tree storedir.Worktree) bool {
 	return isAround(held, tree) || !l.Shared && int64(l.Token) == c.wrapperToken()
 }
 
-func (c *call) isUnderWaivedClaimsOnly(f file) bool {
+func (c *call) isUnderIgnoredClaimsOnly(f file) bool {
 	leases, _ := f.store.live()
-	waived, id := false, c.self.ID()
+	ignored, id := false, c.self.ID()
 	for i := range leases {
 		for _, key := range leases[i].Keys {
 			if leases[i].Holder == id || !rules.Overlaps(key, f.key) {
 				continue
-			} else if !c.waives(&leases[i], key, f.tree) {
+			} else if !c.ignores(&leases[i], key, f.tree) {
 				return false
 			}
-			waived = true
+			ignored = true
 		}
 	}
-	return waived
+	return ignored
 }
 
 // explainHeld words a refused claim for the model.
@@ -176,7 +177,7 @@ func explainHeld(held *service.HeldError, files []file) (reason, advice string) 
 // pathInTheWay picks, from the keys of a lease, one that touches the files.
 func pathInTheWay(keys []rules.Key, files []file) string {
 	for _, key := range keys {
-		path := strings.TrimPrefix(key.Label, standInPrefix)
+		path := strings.TrimPrefix(key.Label, editLockPrefix)
 		if slices.ContainsFunc(files, func(f file) bool { return rules.Overlaps(rules.FileKey(path, f.key.Folded), f.key) }) {
 			return path
 		}

@@ -45,10 +45,10 @@ func TestAFreeFileIsClaimedForTheTurnAndAHeldOneIsRefused(t *testing.T) {
 
 func TestAWholeWriteOverAnUnseenChangeIsRefusedUntilTheFileIsReadAgain(t *testing.T) {
 	forEachAgent(t, func(p *project, a agent) {
-		a.look("a.txt")
+		a.readState("a.txt")
 		p.write("a.txt", "other\n")
 		require.Contains(p, a.replace("a.txt").deny, "has changed since you last read it")
-		a.look("a.txt")
+		a.readState("a.txt")
 		require.Zero(p, a.replace("a.txt"))
 		require.Zero(p, a.replace("a.txt"), "its own write is no news")
 	})
@@ -60,7 +60,7 @@ func TestAChangeThatLandsDuringAReadIsNotTakenForRead(t *testing.T) {
 	reader, path := a.readCall("a.txt")
 	for tool, args := range map[string]object{reader: path, a.vocabulary().shell: {"command": "cat a.txt && make test"}} {
 		require.Zero(t, a.hook(before, tool, args))
-		b.look("a.txt")
+		b.readState("a.txt")
 		require.Zero(t, b.edit("a.txt"))
 		b.tell(stop)
 		require.Zero(t, a.hook(after, tool, args))
@@ -90,7 +90,7 @@ func TestAnEditThatIsNotYetReportedIsNotTakenForReadEither(t *testing.T) {
 func TestAPartialEditOfAChangedFileGetsOneNoteAndDoesNotCountAsReadingIt(t *testing.T) {
 	p := newProject(t)
 	a, b := p.agent("gemini"), p.agent("claude")
-	a.look("a.txt")
+	a.readState("a.txt")
 	require.Zero(t, b.edit("a.txt"))
 	b.tell(stop)
 	told := a.edit("a.txt")
@@ -116,7 +116,7 @@ func TestAnEditWaitsForTheHolderAndThenSeesItsChange(t *testing.T) {
 	p := newProject(t)
 	a, b := p.agent("codex"), p.agent("gemini")
 	b.flags = "--wait 5m"
-	b.look("a.txt")
+	b.readState("a.txt")
 	tool, args := a.editCall("a.txt", false)
 	require.Zero(t, a.hook(before, tool, args))
 	tool, args = b.editCall("a.txt", true)
@@ -267,7 +267,7 @@ func TestASubagentsRelativeMCPPathsStayInItsWorktree(t *testing.T) {
 func TestAWriteThroughMCPCountsAsSeenOnlyIfItLanded(t *testing.T) {
 	p := newProject(t)
 	a := p.agent("gemini")
-	a.look("a.txt")
+	a.readState("a.txt")
 	p.write("a.txt", "second\n")
 	require.Zero(t, a.hook(after, "mcp_fencepost_write", object{"path": "a.txt", "content": "refused\n"}))
 	require.NotEmpty(t, a.replace("a.txt").deny)

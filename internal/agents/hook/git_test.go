@@ -32,7 +32,7 @@ func TestUncommittedEditsAreProtectedWhileTheirConversationGoesOn(t *testing.T) 
 	require.Zero(t, b.asks("git add a.txt"), "a file that both edited can be committed by name")
 
 	a.must("git commit -qam mine")
-	b.look("a.txt")
+	b.readState("a.txt")
 	require.Zero(t, b.edit("a.txt"))
 	require.Zero(t, b.asks("git commit -am mine"), "what differs now is its own edit")
 
@@ -63,7 +63,7 @@ func TestAHoldersOwnCommandHidesNoChangeButItsOwn(t *testing.T) {
 	p := newProject(t)
 	a, b := p.agent("gemini"), p.agent("claude")
 	for _, name := range []string{"a.txt", "b.txt", "src/c.txt"} {
-		a.look(name)
+		a.readState(name)
 	}
 	p.write("b.txt", "a person's\n")
 	const command = "echo x | tee -a a.txt b.txt src/c.txt"
@@ -154,7 +154,7 @@ func TestAnEditThatACommitLeftOutIsStillProtected(t *testing.T) {
 func TestWhatACommandPlainlyWritesOrMovesIsAnEdit(t *testing.T) {
 	p := newRepository(t)
 	a, b := p.agent("claude"), p.agent("codex")
-	b.look("b.txt")
+	b.readState("b.txt")
 	require.Zero(t, a.command("echo new > b.txt && mv a.txt moved.txt"))
 	require.Contains(t, b.asks("git restore b.txt").deny, a.owner())
 	require.Contains(t, b.asks("git clean -f").deny, a.owner())
@@ -165,7 +165,7 @@ func TestWhatACommandPlainlyWritesOrMovesIsAnEdit(t *testing.T) {
 func TestTheShellDoesNotReplaceAnEditUnreadOrHideIt(t *testing.T) {
 	p := newRepository(t)
 	a, b := p.agent("claude"), p.agent("codex")
-	b.look("a.txt")
+	b.readState("a.txt")
 	require.Zero(t, a.edit("a.txt"))
 	require.Zero(t, a.edit("b.txt"))
 	a.tell(stop)
@@ -193,7 +193,7 @@ func TestLogsAndScratchFilesBlockNobody(t *testing.T) {
 func TestAnAgentIsNotRefusedForWhatItsOwnCommandsDid(t *testing.T) {
 	p := newRepository(t)
 	a := p.agent("claude")
-	a.look("a.txt")
+	a.readState("a.txt")
 	require.Zero(t, a.command("sort -o a.txt b.txt src/c.txt && cat a.txt"))
 	require.Zero(t, a.replace("a.txt"))
 	require.Zero(t, a.command("echo one > new.txt"))

@@ -245,7 +245,7 @@ func (a agent) change(name string, whole bool) answer {
 func (a agent) edit(name string) answer    { a.Helper(); return a.change(name, false) }
 func (a agent) replace(name string) answer { a.Helper(); return a.change(name, true) }
 
-func (a agent) look(name string) {
+func (a agent) readState(name string) {
 	a.Helper()
 	tool, args := a.readCall(name)
 	require.Zero(a, a.hook(after, tool, args))

@@ -57,7 +57,7 @@ func TestAnyHookRenewsTheHooksClaimsAndNoOthers(t *testing.T) {
 		_, err := p.store().Renew(context.Background(), l.Token, 5*time.Minute)
 		require.NoError(t, err)
 	}
-	a.look("src/c.txt")
+	a.readState("src/c.txt")
 	require.Greater(t, p.leases()[0].Remaining, 5*time.Minute)
 	require.LessOrEqual(t, p.leases()[1].Remaining, 5*time.Minute)
 }

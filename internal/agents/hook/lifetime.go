@@ -33,9 +33,9 @@ func isAnothersEdit(l *service.Lease, holder string) bool {
 // isOwn reports whether a lease is a holder's, however it was claimed.
 func isOwn(l *service.Lease, holder string) bool { return holders.Includes(holder, l.Holder) }
 
-// byPart reports whether the model claimed a lease under a name of its own choosing. The
-// store would not let a hook's claim stand beside it.
-func byPart(l *service.Lease, holder string) bool { return l.Holder != holder && isOwn(l, holder) }
+// bySubHolder reports whether the model claimed a lease under a name of its own choosing. The hook
+// must not claim such a file again, because the store would refuse that.
+func bySubHolder(l *service.Lease, holder string) bool { return l.Holder != holder && isOwn(l, holder) }
 
 // storesOf lists the project's store, and the others in which a holder has edited.
 func (c *call) storesOf(h holders.Holder) []*store {
@@ -54,8 +54,8 @@ func (c *call) storesOf(h holders.Holder) []*store {
 	return stores
 }
 
-// enter registers the holder in a store, so that its shell is known there, and its turn's
-// end reaches there.
+// enter registers the holder in another store than its project's, and links the two. Its shell is
+// then recognised in that store, and the end of its turn releases its claims there.
 func (c *call) enter(s *store) error {
 	if s == c.home {
 		return nil
@@ -116,8 +116,8 @@ func (c *call) eachLease(h holders.Holder, verb string, pick func(*service.Lease
 	return nil
 }
 
-// turnEnd releases once both the conversation and its subagents have stopped. Each
-// records its own end before it looks for the other's, so one of them sees both.
+// turnEnd releases the turn's claims once both the conversation and its subagents have stopped.
+// Each records its own end before it looks for the other's, so at least one of them sees both.
 func (c *call) turnEnd() error {
 	e := c.entry(c.home)
 	if c.Subagent != "" {
@@ -142,8 +142,8 @@ func (c *call) finishTurn() error {
 	return c.release(c.self, byHook)
 }
 
-// end releases all that is tied to the agent, so also what the conversation claimed by
-// MCP or in its shell. The lease of a `fencepost run` stays with its command.
+// end releases every lease of the conversation that is tied to the agent's process, including those
+// claimed by MCP or in its shell. The lease of a `fencepost run` stays with its command.
 func (c *call) end(h holders.Holder) error {
 	if c.Subagent != "" {
 		return c.turnEnd()

@@ -9,9 +9,9 @@ import (
 	"github.com/fencepost/fencepost/internal/storedir"
 )
 
-// beforeMCP tells the server whose call is coming. A subagent in a worktree of its own
-// shares its parent's server, which would take a relative path for one in the parent's
-// working tree, so such paths are made absolute.
+// beforeMCP sets a flag from which the MCP server can tell whose call is coming. It also makes
+// relative paths absolute for a subagent in a worktree of its own. That shares its parent's server,
+// which would look for them in the parent's working tree.
 func (c *call) beforeMCP() error {
 	tree := storedir.WorktreeOf(nearestDir(c.Dir))
 	if tree.Root != tree.Main && (c.Project == "" || storedir.WorktreeOf(nearestDir(c.Project)).Root != tree.Root) {
@@ -32,7 +32,7 @@ func (c *call) afterMCP() error {
 	}
 	f, err := c.locate(absolute(cmp.Or(storedir.WorktreeOf(nearestDir(c.Dir)).Root, c.Project, c.Dir), write.Path))
 	// Agents report a write that the server refused like any other.
-	if err != nil || look(f.key.Label).Digest != digest([]byte(*write.Content)) {
+	if err != nil || readState(f.key.Label).Digest != digest([]byte(*write.Content)) {
 		return nil
 	}
 	f.whole = true

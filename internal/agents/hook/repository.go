@@ -99,5 +99,5 @@ func (r *repository) isUncommitted(edit holders.Seen) (_ bool, err error) {
 			r.since[head], _ = r.differing("--end-of-options", head, "HEAD")
 		}
 	}
-	return !slices.Contains(r.since[head], path) || edit.Wrote != "" && edit.Wrote == look(path).Digest, nil
+	return !slices.Contains(r.since[head], path) || edit.Wrote != "" && edit.Wrote == readState(path).Digest, nil
 }

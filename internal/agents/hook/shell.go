@@ -47,7 +47,8 @@ func readShell(command, dir string) (shellEffects, error) {
 type shellReader struct {
 	shellEffects
 	err error
-	// lost says that the shell may have gone to a directory that only it can tell.
+	// lost says that the shell may have changed to a directory which cannot be told without running
+	// it.
 	lost bool
 	// claims says that the command line takes a lease itself.
 	claims bool
@@ -155,9 +156,10 @@ func hasShortFlag(arg, letter string) bool {
 	return strings.HasPrefix(arg, "-") && !strings.HasPrefix(arg, "--") && strings.Contains(arg, letter)
 }
 
-// skipWrappers drops programs that run another, if that is one which can sweep or change a file.
-// Looking for it by name saves knowing each wrapper's options. A name such as rm is as often
-// another program's verb, so it counts only if nothing before it can be a program.
+// skipWrappers drops programs such as env and sudo from the start of a command, if they run git, a
+// shell or a program that changes files. It looks for that program by name, so that it need not
+// know each wrapper's options. A name such as rm is as often another program's verb, so it counts
+// only if nothing before it can be a program.
 func skipWrappers(words []string) []string {
 	if len(words) == 0 {
 		return nil

@@ -11,8 +11,8 @@ import (
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
-// sweeps has for each command its verb and what it reaches: paths, or else "all of" a directory's tree.
-var sweeps = map[string]string{
+// applies has for each command its verb and what it reaches: paths, or else "all of" a directory's tree.
+var applies = map[string]string{
 	`git stash`:                               "stash all of .",
 	`git stash -u -m list`:                    "stash all of .",
 	`git stash save "my work"`:                "stash all of .",
@@ -65,24 +65,24 @@ func TestCommandsThatSweepAreFoundWithWhatTheyReach(t *testing.T) {
 	dir := testhelpers.TempDir(t)
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "a.txt"), nil, 0o644))
 	require.NoError(t, os.Mkdir(filepath.Join(dir, "src"), 0o755))
-	for command, want := range sweeps {
+	for command, want := range applies {
 		if filepath.Separator == '\\' && strings.Contains(command, `\`) {
 			continue
 		}
 		effects, err := readShell(command, dir)
 		require.NoError(t, err, command)
 		require.Len(t, effects.Git, 1, command)
-		sweep := effects.Git[0]
-		got := sweep.Verb
-		if sweep.Paths == nil {
-			got, sweep.Paths = got+" all of", []string{sweep.Dir}
+		git := effects.Git[0]
+		got := git.Verb
+		if git.Paths == nil {
+			got, git.Paths = got+" all of", []string{git.Dir}
 		}
-		for _, path := range sweep.Paths {
+		for _, path := range git.Paths {
 			relative, _ := filepath.Rel(dir, path)
 			got += " " + relative
 		}
 		require.Equal(t, want, got, command)
-		require.Equal(t, sweep.Verb != "add" && sweep.Verb != "commit", sweep.Discards)
+		require.Equal(t, git.Verb != "add" && git.Verb != "commit", git.Discards)
 	}
 }
 
@@ -147,7 +147,7 @@ func TestEndlessNestingIsAnErrorAndNoCrash(t *testing.T) {
 }
 
 func FuzzRead(f *testing.F) {
-	for command := range sweeps {
+	for command := range applies {
 		f.Add(command)
 	}
 	for _, command := range harmless {

@@ -45,7 +45,7 @@ func (r *shellReader) git(args []string, dir string) {
 		return
 	}
 	r.changesOfGit(verb, line, dir)
-	if pathspecs, sweeps := line.reach(verb, dir); sweeps {
+	if pathspecs, applies := line.reach(verb, dir); applies {
 		r.Git = append(r.Git, gitEffect{
 			Verb: verb, Dir: dir, Paths: pathspecPaths(dir, pathspecs),
 			Discards:  verb != "add" && verb != "stage" && verb != "commit",
@@ -132,8 +132,9 @@ func (l argList) count(flags ...string) (n int) {
 	return n
 }
 
-// reach reports whether the command sweeps, and what. No pathspec means everything.
-func (l argList) reach(verb, dir string) (pathspecs []string, sweeps bool) {
+// reach reports whether a git command would discard or take in uncommitted changes, and under which
+// pathspecs. No pathspec means the whole working tree.
+func (l argList) reach(verb, dir string) (pathspecs []string, applies bool) {
 	all := l.operands()
 	if l.has("--pathspec-from-file") {
 		all = []string{unknown}

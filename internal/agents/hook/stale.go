@@ -13,11 +13,11 @@ import (
 	"github.com/fencepost/fencepost/internal/storedir"
 )
 
-// maxHashed is the size beyond which a file is known by its stamp alone.
+// maxHashed is the size beyond which a file is not hashed, and its version serves as its digest.
 const maxHashed = 4 << 20
 
-// stampOf returns a regular file's size and time, and "" for anything else.
-func stampOf(path string) string {
+// versionOf returns a regular file's size and modification time, and "" for anything else.
+func versionOf(path string) string {
 	info, err := os.Stat(path)
 	if err != nil || !info.Mode().IsRegular() {
 		return ""
@@ -25,13 +25,13 @@ func stampOf(path string) string {
 	return fmt.Sprintf("%d@%d", info.Size(), info.ModTime().UnixNano())
 }
 
-// look returns a file as it is now. Its digest is "" unless it is a regular file.
-func look(path string) holders.Seen {
-	now := holders.Seen{Path: path, Stamp: stampOf(path)}
-	if now.Stamp == "" {
+// readState returns a file as it is now. Its digest is "" unless it is a regular file.
+func readState(path string) holders.Seen {
+	now := holders.Seen{Path: path, Version: versionOf(path)}
+	if now.Version == "" {
 		return now
 	}
-	now.Digest = now.Stamp
+	now.Digest = now.Version
 	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return now
@@ -52,7 +52,7 @@ func digest(content []byte) string {
 // it, if that is known.
 func (c *call) missed(f file, seen holders.Seen, known bool) (by string, missed bool) {
 	if known {
-		if now := look(f.key.Label); now.Digest == "" || now.Digest == seen.Digest && !seen.Missed {
+		if now := readState(f.key.Label); now.Digest == "" || now.Digest == seen.Digest && !seen.Missed {
 			return "", false
 		}
 	}
@@ -61,14 +61,14 @@ func (c *call) missed(f file, seen holders.Seen, known bool) (by string, missed 
 		by = change.By.Owner()
 	}
 	if known {
-		if change.Stamp != stampOf(f.key.Label) {
+		if change.Version != versionOf(f.key.Label) {
 			by = ""
 		}
 		return cmp.Or(by, seen.MissedBy), true
 	}
 	// The holder has not been seen to read the file, but may have. Only another holder's
 	// edit counts then, and not one from a conversation that ended before this one began.
-	if by == "" || stampOf(f.key.Label) == "" {
+	if by == "" || versionOf(f.key.Label) == "" {
 		return "", false
 	}
 	self, _ := c.entry(c.home).Registered()
@@ -98,7 +98,7 @@ func (c *call) checkStale(files []file) {
 			clauses = append(clauses, changedBy(f.key.Label, by))
 		}
 		if !f.whole || c.WarnOnly {
-			seen.Told = seen.Told && seen.Stamp == stampOf(f.key.Label)
+			seen.Told = seen.Told && seen.Version == versionOf(f.key.Label)
 			seen.Path, seen.Missed, seen.MissedBy, seen.Unread = f.key.Label, true, by, false
 			c.warnIf(c.entry(f.store).Remember(f.key.Name, seen))
 		}
@@ -130,7 +130,7 @@ func (c *call) overwritten(changes []pathChange) (clauses []string) {
 func (c *call) wrote(f file) error {
 	e := c.entry(f.store)
 	before, _ := e.Seen(f.key.Name)
-	now := look(f.key.Label)
+	now := readState(f.key.Label)
 	now.Edit = holders.Edit{Edited: true, Head: c.head(f.tree.Root), Wrote: now.Digest}
 	if before.Missed && !before.Told {
 		c.note(changedBy(f.key.Label, before.MissedBy) + ". Read it again, and check that your edit still fits.")
@@ -138,18 +138,19 @@ func (c *call) wrote(f file) error {
 	if before.Missed && !f.whole {
 		now.Missed, now.MissedBy, now.Told = true, before.MissedBy, true
 	}
-	return cmp.Or(c.enter(f.store), e.Remember(f.key.Name, now), e.Changed(f.key.Name, now.Stamp, false))
+	return cmp.Or(c.enter(f.store), e.Remember(f.key.Name, now), e.Changed(f.key.Name, now.Version, false))
 }
 
-// commandWrote records what the holder's own command, such as a formatter, did to a file that had
-// the stamp before. If the holder knew the file as it was, it counts as knowing the result too.
+// commandWrote records that the holder's own command, such as a formatter, has changed a file.
+// before is the file's earlier version. If the holder knew the file as it was, it counts as knowing
+// the result too.
 func (c *call) commandWrote(f file, before string) {
-	e, now := c.entry(f.store), look(f.key.Label)
+	e, now := c.entry(f.store), readState(f.key.Label)
 	if now.Digest == "" || !c.keepsMemoryOf(f) {
 		return
 	}
 	seen, known := e.Seen(f.key.Name)
-	knewIt := before == "" || known && seen.Stamp == before && !seen.Missed
+	knewIt := before == "" || known && seen.Version == before && !seen.Missed
 	last, isOthers := c.othersChange(f)
 	switch {
 	case !known:
@@ -157,7 +158,7 @@ func (c *call) commandWrote(f file, before string) {
 	case knewIt:
 		now.Edit = seen.Edit
 		seen = now
-	case isOthers && last.Stamp == before:
+	case isOthers && last.Version == before:
 		seen.MissedBy = last.By.Owner()
 	}
 	seen.Edit = holders.Edit{Edited: true, Head: c.head(f.tree.Root), Wrote: now.Digest, ByCommand: seen.ByCommand || !seen.Edited}
@@ -165,7 +166,7 @@ func (c *call) commandWrote(f file, before string) {
 	// Keep another's edit on record if the holder has not read it, so that every agent is still
 	// warned of it.
 	if knewIt || !isOthers {
-		c.warnIf(e.Changed(f.key.Name, now.Stamp, seen.ByCommand))
+		c.warnIf(e.Changed(f.key.Name, now.Version, seen.ByCommand))
 	}
 }
 
@@ -181,30 +182,32 @@ func (c *call) keepsMemoryOf(f file) bool {
 	return f.store == c.home || !storedir.IsMissing(f.store.choice.Dir)
 }
 
-// readKey stands in for a command, in the record of stamps before a read.
+// readKey returns the name under which a file's version is kept during a read, where a shell
+// command would be kept under its text.
 func (c *call) readKey() string { return "\x00" + c.Reads }
 
 func (c *call) beforeRead() {
 	if f, err := c.locate(c.Reads); err == nil {
-		c.warnIf(c.entry(c.home).BeforeCommand(c.readKey(), map[string]string{f.key.Label: stampOf(f.key.Label)}))
+		c.warnIf(c.entry(c.home).BeforeCommand(c.readKey(), map[string]string{f.key.Label: versionOf(f.key.Label)}))
 	}
 }
 
-// sawFiles records that the model has been shown these paths, where they are files. before
-// has stamps from the start of the call. If another holder has edited a file since, the model
-// may have been shown what it had earlier. Any other change may be the command's own.
+// sawFiles records that the model has been shown these paths, where they are files. before has
+// their versions from the start of the call. If another holder has edited a file since then, the
+// model may have been shown the old content, so that edit counts as unread. Any other change may be
+// the command's own.
 func (c *call) sawFiles(before map[string]string, paths ...string) {
 	for _, path := range paths {
 		f, err := c.locate(path)
 		if err != nil || !c.keepsMemoryOf(f) {
 			continue
 		}
-		now := look(f.key.Label)
+		now := readState(f.key.Label)
 		seen, _ := c.entry(f.store).Seen(f.key.Name)
-		if stamp, watched := before[f.key.Label]; watched && stamp != stampOf(f.key.Label) {
+		if version, watched := before[f.key.Label]; watched && version != versionOf(f.key.Label) {
 			// An edit is recorded only after it has landed. Until then its claim shows it.
 			last, isOthers := c.othersChange(f)
-			now.Missed = isOthers && last.Stamp == stampOf(f.key.Label) || c.has(f, isAnothersEdit)
+			now.Missed = isOthers && last.Version == versionOf(f.key.Label) || c.has(f, isAnothersEdit)
 		}
 		now.Edit = seen.Edit
 		if now.Digest != "" && now != seen {

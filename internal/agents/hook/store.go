@@ -102,7 +102,7 @@ func (s *store) live() ([]service.Lease, error) {
 	return s.list, s.err
 }
 
-// A file is a path that a call names, with what follows from it.
+// A file is a path that a call names, with its key, its store and its working tree.
 type file struct {
 	// path is absolute, and may have links in it, unlike key.Label.
 	path  string
@@ -112,7 +112,8 @@ type file struct {
 	whole bool
 }
 
-// absolute does not clean the path, since link/.. is not where the link is.
+// absolute joins dir and a relative path. It does not clean the result, since link/.. is not the
+// directory that holds the link.
 func absolute(dir, path string) string {
 	if filepath.IsAbs(path) || strings.HasPrefix(path, "~/") {
 		return path
@@ -143,14 +144,14 @@ func (c *call) locate(path string) (f file, err error) {
 	return f, nil
 }
 
-// Another's claim on a directory can cover a file without being meant for it, as call.waives
-// describes. The store then refuses a claim on the file itself, so agents keep one another out with
-// a lock that is named after the file. They take that lock wherever this could happen.
-const standInPrefix = "editing:"
+// An agent may edit a file under another's claim on a directory, in the cases that call.ignores
+// describes. The store would refuse a claim on such a file. So wherever that could happen, agents
+// keep one another out with an edit lock, which is a lock named after the file.
+const editLockPrefix = "editing:"
 
-// standIn returns the lock for a file, unless its path is too long for a lock's name.
-func standIn(key rules.Key) (rules.Key, bool) {
-	lock, err := rules.LockKey(standInPrefix + key.Label)
+// editLock returns the lock for a file, unless its path is too long for a lock's name.
+func editLock(key rules.Key) (rules.Key, bool) {
+	lock, err := rules.LockKey(editLockPrefix + key.Label)
 	return lock, err == nil
 }
 
@@ -158,7 +159,7 @@ func standIn(key rules.Key) (rules.Key, bool) {
 func filesOf(l *service.Lease) iter.Seq[rules.Key] {
 	return func(yield func(rules.Key) bool) {
 		for _, key := range l.Keys {
-			if path, ok := strings.CutPrefix(key.Label, standInPrefix); ok && key.Kind == rules.KindLock {
+			if path, ok := strings.CutPrefix(key.Label, editLockPrefix); ok && key.Kind == rules.KindLock {
 				key, _ = resolve.Path(path) // After a failure it is no file.
 			}
 			if key.Kind == rules.KindFile && !yield(key) {
@@ -182,14 +183,14 @@ func covers(l *service.Lease, key rules.Key) bool {
 	return !l.Shared && hasFile(l, func(held rules.Key) bool { return rules.Covers(held, key) })
 }
 
-// isAround reports whether a claim is on a directory of the main working tree that has a
-// nested one beneath it. Such a claim is not meant for the nested one.
+// isAround reports whether held is a directory of the main working tree that contains the nested
+// working tree. A claim on it is not meant for the nested one.
 func isAround(held rules.Key, tree storedir.Worktree) bool {
 	return tree.IsNested() && held.Label != tree.Root &&
 		rules.Covers(held, rules.FileKey(tree.Root, held.Folded)) && rules.Covers(rules.FileKey(tree.Main, held.Folded), held)
 }
 
-// inheritedToken is that of the `fencepost run` that this process is under, or 0.
+// inheritedToken returns the token of the `fencepost run` that this process is under, or 0.
 func inheritedToken() int64 {
 	token, _ := strconv.ParseInt(os.Getenv("FENCEPOST_TOKEN"), 10, 64)
 	return token

@@ -37,7 +37,7 @@ func decodeArguments[T any](raw json.RawMessage, schema *jsonschema.Schema, into
 	return nil
 }
 
-// conform returns a JSON value in the very form that its schema asks for.
+// conform converts a JSON value to the form that its schema asks for, or says why it cannot.
 func conform(name string, raw []byte, schema *jsonschema.Schema) ([]byte, error) {
 	if schema.Type == "string" {
 		return raw, checkString(name, raw, schema)
@@ -45,7 +45,7 @@ func conform(name string, raw []byte, schema *jsonschema.Schema) ([]byte, error)
 	// The check of the whole message counted this string as one part, so check what it holds.
 	if raw[0] == '"' {
 		raw = unwrap(raw)
-		if err := checkBulk(name, raw, true); err != nil {
+		if err := checkSize(name, raw, true); err != nil {
 			return nil, err
 		}
 	}
@@ -69,8 +69,8 @@ func unwrap(raw []byte) []byte {
 	return []byte(strings.TrimSpace(text))
 }
 
-// absent reports whether a value stands for "left out". An empty string is a
-// value only where a string is wanted.
+// absent reports whether a value means that the argument was left out. An empty string means that
+// too, except where a string is wanted.
 func absent(raw []byte, schema *jsonschema.Schema) bool {
 	if schema.Type != "string" {
 		raw = unwrap(raw)
@@ -171,7 +171,8 @@ func wholeNumber(raw []byte) (int64, bool) {
 }
 
 func checkString(name string, raw []byte, schema *jsonschema.Schema) error {
-	// Encoding a parsed value again would not give back the bytes that were meant.
+	// Convert nothing to a string. A client that parsed the content as JSON has already lost the
+	// exact bytes.
 	if raw[0] != '"' {
 		return fmt.Errorf("%s must be a string, not %s", name, excerpt(raw))
 	}

@@ -51,8 +51,8 @@ func newCalls() *calls {
 	return &calls{byID: map[jsonrpc.ID]*openCall{}, byExtra: map[*mcp.RequestExtra]*openCall{}, fewer: make(chan struct{}, 1)}
 }
 
-// admit notes an inputLine's calls and cancellations. It returns the messages for the
-// SDK, and the reply if that waits for none of them.
+// admit records the calls and cancellations in a line of input, and returns the messages to pass to
+// the SDK. If the line has no call to wait for, it also returns the reply to send now.
 func (c *calls) admit(p inputLine) (messages []jsonrpc.Message, ready *reply) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -62,7 +62,8 @@ func (c *calls) admit(p inputLine) (messages []jsonrpc.Message, ready *reply) {
 		switch {
 		case !isRequest:
 		case c.byID[req.ID] != nil:
-			// Under that id, the error would pass for the answer to the first call.
+			// Refuse it without an id, or the client would take the error for the answer to the
+			// first call.
 			p.refuse(nil, jsonrpc.CodeInvalidRequest, fmt.Sprintf("the id %.100s belongs to a call that is still open", fmt.Sprintf("%#v", req.ID.Raw())))
 			continue
 		case req.Method == "subscriptions/listen": // it may last as long as the session

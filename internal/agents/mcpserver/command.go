@@ -1,6 +1,5 @@
-// Package mcpserver is the fencepost-server command: the lease library as MCP
-// tools, over stdio. One process serves one client, and servers meet only in
-// the store.
+// Package mcpserver is the fencepost-server command, which offers leases to a coding agent as MCP
+// tools over stdio. Each client starts a server of its own, and the servers share only the store.
 package mcpserver
 
 import (

@@ -45,10 +45,10 @@ func (d *decoder) decode(line []byte, size int) (p inputLine) {
 			fmt.Sprintf("the message has %d bytes and was not read; claim takes at most %d resources, and %s", size, maxResources, contentLimit))
 		return p
 	}
-	switch bulky := checkBulk("", line, false); {
+	switch tooLarge := checkSize("", line, false); {
 	case len(line) == 0:
-	case bulky != nil:
-		p.refuseBulk(idBesideParams(line), bulky)
+	case tooLarge != nil:
+		p.refuseTooLarge(idBesideParams(line), tooLarge)
 	case line[0] == '[' && json.Valid(line):
 		d.decodeBatch(&p, line)
 	default:
@@ -110,9 +110,9 @@ func usableID(req *jsonrpc.Request, id json.RawMessage) bool {
 	return whole || id[0] == '"'
 }
 
-// refuseBulk answers a message that is too costly to parse. Where an argument is at
+// refuseTooLarge answers a message that is too costly to parse. Where an argument is at
 // fault, it gets the tool error that a smaller one would, because a model is shown that.
-func (p *inputLine) refuseBulk(id json.RawMessage, cause error) {
+func (p *inputLine) refuseTooLarge(id json.RawMessage, cause error) {
 	if id == nil || !errors.Is(cause, errTooManyResources) && !errors.Is(cause, errLongText) {
 		p.refuse(id, jsonrpc.CodeInvalidRequest, cause.Error())
 		return

@@ -12,13 +12,15 @@ import (
 )
 
 const (
-	// crossingTime is how long after an answer a cancellation may have crossed it.
+	// crossingTime is how long after an answer a cancellation is assumed to have been sent before
+	// the client read that answer.
 	crossingTime = 5 * time.Second
-	// proofTime is how long after such a cancellation the client can save its claim by using the token.
+	// proofTime is how long after such a cancellation the client can still keep its claim, by using
+	// the token.
 	proofTime = 500 * time.Millisecond
 )
 
-// A handover is a grant on its way to the client.
+// A handover tracks whether the token of a new grant has reached the client.
 type handover struct {
 	id    jsonrpc.ID // of the call whose answer has the token
 	token service.Token
@@ -55,7 +57,7 @@ type handovers struct {
 	keepsAnswers bool
 }
 
-// writing is told of a grant just before its answer is written.
+// writing is called just before the answer with a grant's token is written.
 func (hs *handovers) writing(h *handover) {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
@@ -65,7 +67,7 @@ func (hs *handovers) writing(h *handover) {
 	hs.recent[h.id], h.answered = h, true
 }
 
-// written is told how that write ended.
+// written is called after that write, and releases the grant if the write failed.
 func (hs *handovers) written(h *handover, err error) {
 	if err != nil {
 		h.release()
@@ -130,9 +132,10 @@ func (hs *handovers) delivered(h *handover) bool {
 	return h.answered && !h.cancelled
 }
 
-// relyOn is told that a call uses a delivered grant without giving its token. From then on, a
-// cancellation no longer ends the grant, just as if the token had been given. It returns false
-// if the claim's call was cancelled already, since only the token shows that the client read that answer.
+// relyOn is called when a call uses a delivered grant without giving its token. From then on, a
+// cancellation no longer ends the grant, just as if the token had been given. It returns false if
+// the claim's call was cancelled already, since only the token shows that the client read that
+// answer.
 func (hs *handovers) relyOn(h *handover) bool {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
@@ -142,9 +145,9 @@ func (hs *handovers) relyOn(h *handover) bool {
 	return !h.cancelled
 }
 
-// beforeCall is told the token that a tool call shows, or 0. That grant has reached
-// the client. Every other grant that is due for release goes first, so that a client who tries
-// again is not refused because of the claim that it cancelled.
+// beforeCall is called before each tool, with the token in the call's arguments, or 0. That grant
+// has clearly reached the client, and is kept. All others that are due for release are released
+// now, so that a client who tries again is not refused because of the claim that it cancelled.
 func (hs *handovers) beforeCall(shown service.Token) {
 	hs.mu.Lock()
 	maps.DeleteFunc(hs.recent, func(_ jsonrpc.ID, h *handover) bool { return h.token == shown })

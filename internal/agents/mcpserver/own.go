@@ -35,21 +35,21 @@ type caller struct {
 func callerOf(req *mcp.CallToolRequest, args callerArgs, stores service.Project) caller {
 	conversation, _ := req.Params.Meta["sessionId"].(string) // Codex has one server for all of its terminals.
 	if h, hooked := holders.In(stores.Choice.Dir).OfServer(conversation); hooked {
-		return caller{holder: h.Part(args.Holder), agentPID: h.PID}
+		return caller{holder: h.SubHolder(args.Holder), agentPID: h.PID}
 	}
 	return caller{holder: cmp.Or(args.Holder, os.Getenv(service.HolderVariable))}
 }
 
-// A use is a call of a tool together with the token that it acts on.
-type use struct {
+// A tokenCall is a call of a tool together with the token that it acts on.
+type tokenCall struct {
 	call
 	token service.Token
 	// store is the one that granted the token.
 	store *service.Store
 }
 
-func (c call) using(ctx context.Context, token service.Token) use {
-	return use{c, token, c.stores.Granter(ctx, token)}
+func (c call) withToken(ctx context.Context, token service.Token) tokenCall {
+	return tokenCall{c, token, c.stores.Granter(ctx, token)}
 }
 
 // ownGrants returns the caller's open grants whose answers have reached it.
@@ -66,29 +66,29 @@ func (s *server) ownGrants(c call) []grant {
 //  1. One sub-agent claims a file, and its claim runs out.
 //  2. Another claims the file through the same server, with no holder to tell them apart.
 //  3. The first writes with no token, and is given the second one's.
-func (s *server) chooseToken(ctx context.Context, c call, given *service.Token, outcome string, resources ...service.Resource) (use, error) {
+func (s *server) chooseToken(ctx context.Context, c call, given *service.Token, outcome string, resources ...service.Resource) (tokenCall, error) {
 	if given != nil {
-		return c.using(ctx, *given), nil
+		return c.withToken(ctx, *given), nil
 	}
 	keys, err := resolve.Keys(resources, false)
 	if err != nil {
-		return use{}, err
+		return tokenCall{}, err
 	}
 	fitting := slices.DeleteFunc(s.ownGrants(c), func(g grant) bool {
 		return slices.ContainsFunc(keys, func(key rules.Key) bool { return !g.scope.Covers(key, g.scope.StorePathHash) })
 	})
 	switch {
 	case len(fitting) > 1 && len(keys) == 0:
-		return use{}, refusal{outcome, fmt.Sprintf("token is missing, and you have made %d claims", len(fitting)), "Call again with the token, or with a resource of the claim that you mean."}
+		return tokenCall{}, refusal{outcome, fmt.Sprintf("token is missing, and you have made %d claims", len(fitting)), "Call again with the token, or with a resource of the claim that you mean."}
 	case len(fitting) > 1 && !allCurrent(ctx, c, fitting):
-		return use{}, refusal{outcome, "token is missing, and of the claims on " + service.List(keys) + " that were made through this server, one has ended", "Call again with the token that claim gave you."}
+		return tokenCall{}, refusal{outcome, "token is missing, and of the claims on " + service.List(keys) + " that were made through this server, one has ended", "Call again with the token that claim gave you."}
 	}
 	// If several claims fit, all of them are current. Prefer one that can write.
 	best := max(0, slices.IndexFunc(fitting, func(g grant) bool { return !g.scope.Shared }))
 	if len(fitting) == 0 || !s.calls.handovers.relyOn(fitting[best].handover) {
-		return use{}, noClaim(outcome, keys)
+		return tokenCall{}, noClaim(outcome, keys)
 	}
-	return c.using(ctx, fitting[best].token), nil
+	return c.withToken(ctx, fitting[best].token), nil
 }
 
 func allCurrent(ctx context.Context, c call, list []grant) bool {
@@ -103,9 +103,9 @@ func noClaim(outcome string, keys []rules.Key) refusal {
 	return refusal{outcome, cause, "Call claim first, even if a hook or a command has claimed for you, and read the files after it. If you have claimed, give the token, or the same holder as then."}
 }
 
-// whose returns a note for a call that acts on someone else's token, and otherwise "".
-// It must come before an act that ends the claim.
-func (s *server) whose(ctx context.Context, u use) string {
+// foreignTokenNote returns a note for a call that acts on someone else's token, and otherwise "".
+// Call it before anything that ends the claim, since it looks the claim up.
+func (s *server) foreignTokenNote(ctx context.Context, u tokenCall) string {
 	if g, known := s.grants.recall(u.token); known && !differ(g.scope.Holder, u.holder) {
 		return ""
 	}
@@ -144,7 +144,8 @@ type grants struct {
 	mu sync.Mutex
 	// open are those that the client may believe it has, even if they have ended.
 	open []grant
-	// closed were released, or the client has been told of their end. Only wording depends on them.
+	// closed are those that were released, or whose end the client has been told of. They are kept
+	// only for better messages.
 	closed []grant
 }
 

@@ -98,9 +98,10 @@ func (p *project) resources(args ...resourceArg) ([]service.Resource, error) {
 // quote is %q, clipped, that leaves the backslashes of a Windows path single.
 func quote(text string) string { return strings.ReplaceAll(fmt.Sprintf("%.300q", text), `\\`, `\`) }
 
-// stores returns what the command line would use now. That can change under a
-// running server, and one that stayed behind would grant what others hold. Claims
-// in a former store stand. Those in a store that nobody would find any more end.
+// stores returns the stores that the command line would use now. It looks each time, because the
+// store can change while the server runs, and a server that kept the old one would grant what
+// others hold. Claims in a former store stay valid. A store that nobody would find any more is
+// closed, which ends its claims.
 func (p *project) stores() (service.Project, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -127,7 +128,7 @@ func (p *project) close() error {
 const askForOwnServer = "Tell the user, who can start a server for that project."
 
 // checkProject refuses a file that is guarded by another store than the one that granted the token.
-func (u use) checkProject(outcome string, resources ...service.Resource) error {
+func (u tokenCall) checkProject(outcome string, resources ...service.Resource) error {
 	if err := u.stores.CheckUse(u.store, resources...); err != nil {
 		return refusal{outcome, err.Error(), askForOwnServer}
 	}

@@ -12,17 +12,17 @@ import (
 	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
-// A refusal is a "no" in full: what did not happen, why, and what to do next.
+// A refusal is an error for a model. It says what did not happen, why, and what to do next.
 //
-// It never gives the token of another server's claim, since a model that is
-// refused tends to try whatever it was just shown.
+// It never gives the token of another server's claim, since a model that is refused tends to try
+// whatever it was just shown.
 type refusal struct{ outcome, cause, next string }
 
 func (r refusal) Error() string { return fmt.Sprintf("%s: %s. %s", r.outcome, r.cause, r.next) }
 
 var errMoved = refusal{"Not done", "the project's store changed during this call", "Call claim again, and call assert for any other token that you have."}
 
-// explain words any error for a model.
+// explain turns any error into a message for a model.
 func explain(err error) string {
 	if _, ok := errors.AsType[refusal](err); ok {
 		return err.Error()
@@ -37,7 +37,7 @@ func explain(err error) string {
 	return refusal{"Failed", err.Error(), "Do not go on as if the call had worked. If you cannot remove the cause, tell the user."}.Error()
 }
 
-// refused reports whether err is the store's "no" to a token, and not a failure to answer.
+// refused reports whether the store has rejected a token, and has not merely failed to answer.
 func refused(err error) bool {
 	return errors.Is(err, service.ErrStale) || errors.Is(err, service.ErrNotCovered)
 }
@@ -70,7 +70,7 @@ func (s *server) refuseClaim(held *service.HeldError, waited time.Duration) erro
 	return r
 }
 
-func (s *server) refuseToken(ctx context.Context, u use, resources []service.Resource, outcome string, err error) error {
+func (s *server) refuseToken(ctx context.Context, u tokenCall, resources []service.Resource, outcome string, err error) error {
 	r := refusal{outcome, s.withHolders(ctx, u, resources, err).Error(),
 		"Stop changing what it covered. Call claim for a new token (with waitMs if someone holds it), and read the files again first: they may have changed."}
 	g, known := s.grants.recall(u.token)
@@ -94,7 +94,7 @@ func (s *server) refuseToken(ctx context.Context, u use, resources []service.Res
 	return r
 }
 
-func (s *server) refuseRelease(ctx context.Context, u use, resources []service.Resource, err error) error {
+func (s *server) refuseRelease(ctx context.Context, u tokenCall, resources []service.Resource, err error) error {
 	r := refusal{"Not released", s.withHolders(ctx, u, resources, err).Error(), "If the token is the one that claim gave you, there is nothing left to release. Claim again before any further change."}
 	if errors.Is(err, service.ErrNotCovered) {
 		r.next = "The claim still stands. To end it, call release with the token alone."
@@ -103,7 +103,7 @@ func (s *server) refuseRelease(ctx context.Context, u use, resources []service.R
 }
 
 // withHolders adds to a stale token's error who holds its resources now.
-func (s *server) withHolders(ctx context.Context, u use, resources []service.Resource, err error) error {
+func (s *server) withHolders(ctx context.Context, u tokenCall, resources []service.Resource, err error) error {
 	if !errors.Is(err, service.ErrStale) {
 		return err
 	}

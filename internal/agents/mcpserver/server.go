@@ -52,7 +52,7 @@ func serve(ctx context.Context, p *project, owner string, in io.Reader, out io.W
 		Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}},
 	}
 	sdk := mcp.NewServer(greeting.ServerInfo, &mcp.ServerOptions{Instructions: greeting.Instructions, Capabilities: greeting.Capabilities})
-	sdk.AddReceivingMiddleware(s.greetEveryTime(greeting))
+	sdk.AddReceivingMiddleware(s.answerEveryInitialize(greeting))
 	if err := s.addTools(sdk); err != nil {
 		return err
 	}
@@ -99,10 +99,10 @@ func asksForBatches(initializeParams json.RawMessage) bool {
 	return json.Unmarshal(initializeParams, &params) == nil && agreedVersion(params.ProtocolVersion) <= lastVersionWithBatches
 }
 
-// greetEveryTime answers each initialize with greeting. The SDK refuses one that
-// follows server/discover or another initialize, and clients send both. The
-// server's claims stand.
-func (s *server) greetEveryTime(greeting mcp.InitializeResult) mcp.Middleware {
+// answerEveryInitialize answers each initialize request with greeting. The SDK would refuse one
+// that follows server/discover or another initialize, and clients send both. The server keeps its
+// claims.
+func (s *server) answerEveryInitialize(greeting mcp.InitializeResult) mcp.Middleware {
 	return func(next mcp.MethodHandler) mcp.MethodHandler {
 		return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
 			// The SDK must see the request, since it takes no calls before the first.

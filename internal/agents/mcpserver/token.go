@@ -51,7 +51,7 @@ func (s *server) assert(ctx context.Context, c call, args tokenArgs) (assertResu
 	} else if err != nil {
 		return assertResult{}, err
 	}
-	note := s.whose(ctx, u)
+	note := s.foreignTokenNote(ctx, u)
 	if g, _ := s.grants.recall(u.token); note == "" && g.scope.Shared {
 		note = "The claim is shared: read, and change nothing."
 	}
@@ -87,7 +87,7 @@ func (s *server) renew(ctx context.Context, c call, args renewArgs) (renewResult
 	return s.renewToken(ctx, u, resources, millis(args.TTLMs))
 }
 
-func (s *server) renewToken(ctx context.Context, u use, resources []service.Resource, ttl time.Duration) (renewResult, error) {
+func (s *server) renewToken(ctx context.Context, u tokenCall, resources []service.Resource, ttl time.Duration) (renewResult, error) {
 	var renewed service.Lease
 	err := u.store.Covers(ctx, u.token, resources...)
 	if err == nil {
@@ -96,7 +96,7 @@ func (s *server) renewToken(ctx context.Context, u use, resources []service.Reso
 	if refused(err) {
 		return renewResult{}, s.refuseToken(ctx, u, resources, notRenewed, err)
 	}
-	return renewResult{Token: renewed.Token, ExpiresAtMs: renewed.ExpiresAt().UnixMilli(), Note: s.whose(ctx, u)}, err
+	return renewResult{Token: renewed.Token, ExpiresAtMs: renewed.ExpiresAt().UnixMilli(), Note: s.foreignTokenNote(ctx, u)}, err
 }
 
 // renewHolder renews all of a holder's leases, wherever it claimed them. It is refused if a
@@ -114,7 +114,7 @@ func (s *server) renewHolder(ctx context.Context, c call, ttl time.Duration) (re
 	for _, g := range own {
 		if !slices.ContainsFunc(renewed, func(l service.Lease) bool { return l.Token == g.token }) {
 			// Renewing it by its token gives the reason.
-			if _, err := s.renewToken(ctx, c.using(ctx, g.token), nil, ttl); err != nil {
+			if _, err := s.renewToken(ctx, c.withToken(ctx, g.token), nil, ttl); err != nil {
 				return renewResult{}, err
 			}
 		}
@@ -140,8 +140,8 @@ func (s *server) release(ctx context.Context, c call, args tokenArgs) (releaseRe
 	if args.Token == nil {
 		return s.releaseOwn(ctx, c, resources)
 	}
-	u := c.using(ctx, *args.Token)
-	note := s.whose(ctx, u)
+	u := c.withToken(ctx, *args.Token)
+	note := s.foreignTokenNote(ctx, u)
 	var rows []service.Row
 	if err = u.store.Covers(ctx, u.token, resources...); err == nil {
 		rows, err = s.releaseToken(ctx, u)
@@ -153,7 +153,7 @@ func (s *server) release(ctx context.Context, c call, args tokenArgs) (releaseRe
 }
 
 // releaseToken returns the claim as it was.
-func (s *server) releaseToken(ctx context.Context, u use) ([]service.Row, error) {
+func (s *server) releaseToken(ctx context.Context, u tokenCall) ([]service.Row, error) {
 	before, _ := u.store.Find(ctx, u.token) // the release reports what is at fault
 	err := u.store.Release(ctx, u.token)
 	if err == nil || errors.Is(err, service.ErrStale) {
@@ -175,7 +175,7 @@ func (s *server) releaseOwn(ctx context.Context, c call, resources []service.Res
 		if !(service.Filter{Keys: keys}).Picks(g.scope) {
 			continue
 		}
-		rows, err := s.releaseToken(ctx, c.using(ctx, g.token))
+		rows, err := s.releaseToken(ctx, c.withToken(ctx, g.token))
 		if err == nil {
 			result.Claims = append(result.Claims, rows...)
 		} else if !errors.Is(err, service.ErrStale) {

@@ -59,7 +59,7 @@ func (s *server) write(ctx context.Context, c call, args writeArgs) (writeResult
 	if err != nil {
 		return writeResult{}, err
 	}
-	note := s.whose(ctx, u)
+	note := s.foreignTokenNote(ctx, u)
 	var w service.Written
 	if err = u.store.Covers(ctx, u.token, expected...); err == nil {
 		opts.Token, opts.Path, opts.Content = u.token, path, strings.NewReader(args.Content)

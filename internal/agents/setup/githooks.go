@@ -88,7 +88,8 @@ type script struct {
 	ofHusky bool
 }
 
-// aside is where a hook goes that Fencepost's lines cannot be added to.
+// aside returns the path to which an existing hook is moved if Fencepost's lines cannot be added to
+// it.
 func (s script) aside() string { return filepath.Join(filepath.Dir(s.path), s.hook+asideSuffix) }
 
 // runAside is the last line of the script that takes such a hook's place.
@@ -204,7 +205,8 @@ func shebangOf(text string) string {
 	return strings.SplitAfterN(text, "\n", 2)[0]
 }
 
-// isShellScript also takes text that names no interpreter for one, as git does.
+// isShellScript reports whether a hook is a shell script. Like git, it takes text that names no
+// interpreter for one.
 func isShellScript(text string) bool {
 	if shebangOf(text) == "" {
 		return !strings.Contains(text, "\x00")

@@ -107,7 +107,8 @@ func (f hookFormat) edit(m mode) edit {
 
 func (f hookFormat) entry(s dialect.Subscription, m mode) string {
 	h := f.handler(hookCall(f.agent, s.Event, m))
-	// Codex allows these no longer, and warns at every start of a config that asks for more.
+	// Codex allows these two hooks only 3 seconds, and warns at every start if a config asks for
+	// more.
 	if f.agent == "codex" && (s.Event == "SessionEnd" || s.Event == "Interrupt") {
 		h.Timeout = 3
 	}

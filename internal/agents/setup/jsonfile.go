@@ -61,8 +61,8 @@ func editJSON(text string, change func(root node) error) (string, error) {
 // A layout is how a file's author lays out JSON.
 type layout struct{ newline, step string }
 
-// A node is a value in a file that is being edited. It is good until its parent gains
-// an item, or loses an earlier one.
+// A node is a value in a file that is being edited. It becomes invalid when its parent gains an
+// item, or loses an earlier one.
 type node struct {
 	value  *hujson.Value
 	layout *layout

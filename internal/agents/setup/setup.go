@@ -1,9 +1,10 @@
-// Package setup writes, and takes out again, what makes coding agents and git call
-// `fencepost hook`. docs/agents.md lists the files.
+// Package setup is `fencepost init`. It edits the configs of coding agents, and git's hooks, so
+// that they call `fencepost hook`, and it can take those edits out again. docs/agents.md lists the
+// files.
 //
-// Agents' configs get committed, so what goes into them names no path and does nothing
-// where Fencepost is not installed. Nothing is recorded: Fencepost's entries are known
-// by their text.
+// Agents' configs get committed, so what goes into them names no path, and does nothing where
+// Fencepost is not installed. The package keeps no list of its edits: it recognises its entries by
+// their text.
 package setup
 
 import (
@@ -63,7 +64,7 @@ const (
 	Renamed Action = "renamed"
 )
 
-// A Change is one file's.
+// A Change is what happened to one file.
 type Change struct {
 	Agent  string `json:"agent"`
 	Action Action `json:"action"`
@@ -108,7 +109,7 @@ func (p *Project) Apply(opts Options) (Report, error) {
 	} else if opts.Warn {
 		m = warning
 	}
-	// What agents share stays for as long as one of them is set up.
+	// A file that several agents share keeps its entry for as long as one of them stays set up.
 	var staying []agent
 	for _, a := range agents() {
 		if m == removed && !slices.ContainsFunc(chosen, a.is) && p.hasHooks(a) {
@@ -146,7 +147,7 @@ func (p *Project) choose(opts Options) (chosen []agent, err error) {
 	return chosen, nil
 }
 
-// A job brings files to one mode.
+// A job is one run of Apply, or a dry run of it.
 type job struct {
 	*Project
 	mode   mode

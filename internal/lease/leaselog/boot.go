@@ -11,7 +11,8 @@ import (
 type BootChecker interface {
 	// Register notes this boot, before a segment can bear its id.
 	Register() error
-	// Masked reports whether a boot id is known to be a container's.
+	// Masked reports whether a boot id is known to be one that a container shows in place of the
+	// kernel's.
 	Masked(boot string) bool
 	// SharesClock is asked only in a process that cannot read the boot id. It reports
 	// whether the dates show the log's boot to be this one.
@@ -42,7 +43,8 @@ func (l *Log[R]) LastUse() LastUse {
 // ClockSlack allows for a clock that different processors read a little differently.
 const ClockSlack = 100 * time.Millisecond
 
-// compareClocks decides whether the segment belongs to this boot.
+// compareClocks decides whether the open segment belongs to this boot, and sets l.rebooted if it
+// does not. It fails if another clock may still be using the log.
 func (l *Log[R]) compareClocks() error {
 	s, clock := l.seg, l.config.Clock
 	l.rebooted = false
@@ -51,16 +53,17 @@ func (l *Log[R]) compareClocks() error {
 	}
 	l.floor = max(l.floor, s.head.tokens.Next)
 	behind := s.now > l.now && s.now > clock.Now()+ClockSlack
-	// A segment without a boot id is synced at each grant, so it is safe to carry on.
+	// A segment without a boot id is synced at each grant, so no token can have been lost, and it
+	// is safe to go on with it.
 	sameBoot := s.head.boot == clock.Boot || s.head.boot == ""
 	if !sameBoot && clock.Boot == "" && !behind {
-		sameBoot = l.join()
+		sameBoot = l.adoptBoot()
 	}
 	switch {
 	case clock.Boot == "" && !sameBoot && l.config.BootChecker == nil:
 		// Taking this for a restart would end every lease, and ignoring it could repeat a token.
 		return fmt.Errorf("%w: the other users of %s can read the machine's boot id, and this process cannot; give its sandbox access to that (on Linux, /proc)", ErrTwoClocks, l.dir.Path())
-	case clock.Trusted && l.displaced():
+	case clock.Trusted && l.takenOver():
 		return fmt.Errorf("%w: another kernel has used %s since this one did; use a store from one machine only, and delete that directory to start afresh", ErrTwoClocks, l.dir.Path())
 	case clock.Trusted && s.head.boot == clock.Boot && behind:
 		return fmt.Errorf("%w: %s has records from %v in this process's future; all of its users must share one time namespace", ErrTwoClocks, l.dir.Path(), (s.now - l.now).Round(time.Millisecond))
@@ -73,29 +76,30 @@ func (l *Log[R]) compareClocks() error {
 	return nil
 }
 
-// join is for a process that cannot read the boot id, as in some sandboxes. It reports whether
-// the process may work under the segment's. That keeps the leases, and it keeps the id in the
-// log, by which the others know a restart or a container.
+// adoptBoot is for a process that cannot read the boot id, as in some sandboxes. It reports whether
+// the dates show that the segment's boot is this one. The process then works under that id, so the
+// leases stay, and the other processes can still tell a restart from a container.
 //
-// The dates can be wrong, and no token may rest on them. So before its first record the
-// process skips every token that a power cut could have hidden from it.
-func (l *Log[R]) join() bool {
+// Dates can be wrong, and tokens must be unique even then. So before its first record, the process
+// skips all the tokens whose grants a power cut could have lost.
+func (l *Log[R]) adoptBoot() bool {
 	s := l.seg
-	if l.joined.boot != s.head.boot {
+	if l.adopted.boot != s.head.boot {
 		if l.config.BootChecker == nil || !l.config.BootChecker.SharesClock(l.LastUse()) {
 			return false
 		}
-		l.joined = joined{boot: s.head.boot}
+		l.adopted = adopted{boot: s.head.boot}
 	}
-	// After a seal, the grants that were lost may be the successor's.
-	if l.joined.firstToken == 0 && s.seal == nil {
-		l.joined.firstToken = s.head.tokens.Ceiling
+	// If the segment is sealed, the lost grants may be its successor's, so wait for that one's
+	// ceiling.
+	if l.adopted.firstToken == 0 && s.seal == nil {
+		l.adopted.firstToken = s.head.tokens.Ceiling
 	}
 	return true
 }
 
-// joined is the boot that a process without a boot id takes for its own.
-type joined struct {
+// adopted is the boot that a process without a boot id takes for its own.
+type adopted struct {
 	boot       string
 	firstToken int64 // the lowest that it knows to be unused
 }
@@ -108,10 +112,10 @@ func (l *Log[R]) ownBoot() string {
 	return l.config.Clock.Boot
 }
 
-// displaced reports whether another kernel has taken the log over from this one. Two kernels must
+// takenOver reports whether another kernel has taken the log over from this one. Two kernels must
 // not take turns at a log, since their appends can overwrite each other. A container and its host
 // may, because both append through one kernel.
-func (l *Log[R]) displaced() bool {
+func (l *Log[R]) takenOver() bool {
 	head, boot, bootChecker := l.seg.head, l.config.Clock.Boot, l.config.BootChecker
 	if head.boot == boot || head.boot == "" || !slices.Contains(head.retired, boot) {
 		return false

@@ -92,7 +92,8 @@ func (f *osFile) Append(frame []byte) error {
 	return nil
 }
 
-// Stat answers both questions with one call, so long as the path leads to the file.
+// Stat usually takes one system call. It needs a second only if the path no longer leads to the
+// file.
 func (f *osFile) Stat() (int64, bool, error) {
 	id, size, err := statPath(f.Name())
 	if err == nil && id == f.id {

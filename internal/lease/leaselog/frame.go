@@ -31,7 +31,7 @@ const (
 	kindInit    = 'I' // starts a segment
 	kindOp      = 'O' // belongs to the Machine
 	kindSeal    = 'S' // ends a segment
-	kindRetired = 'R' // stands in for deleting the root
+	kindRetired = 'R' // marks the root as replaced, since that is never deleted
 )
 
 type record struct {
@@ -41,7 +41,7 @@ type record struct {
 	payload []byte
 }
 
-// A shape is what a stretch of a segment turns out to be.
+// A shape classifies a run of bytes in a segment.
 type shape int
 
 const (
@@ -49,7 +49,7 @@ const (
 	whole
 	cut     // the start of a record, with another after it
 	garbled // anything else that fails its checksum
-	foreign // sound, but of another version
+	foreign // with a valid checksum, but of another version
 )
 
 // A codec holds the scratch space for frames. What it returns lasts until its next call.
@@ -77,7 +77,8 @@ func (c *codec) wrap(body []byte) []byte {
 	return c.frame
 }
 
-// decode reads the first stretch of data, which is not empty, and returns its length.
+// decode classifies the run of bytes at the start of data, which is not empty, and returns its
+// length. The record is set only if the run is whole.
 func (c *codec) decode(data []byte) (record, shape, int) {
 	n := len(data)
 	if next := bytes.IndexByte(data[1:], frameStart); next >= 0 {
@@ -108,8 +109,8 @@ func (c *codec) decode(data []byte) (record, shape, int) {
 	return r, whole, end + 1
 }
 
-// parse returns the size that a body claims for itself, or the largest int if
-// it stops before saying, and its record if it is all there.
+// parse returns the size that a body says it has, or the largest int if it ends before its size is
+// known. The record is set only if the body has exactly that size.
 func parse(body []byte) (record, int) {
 	if len(body) < 2 {
 		return record{}, math.MaxInt

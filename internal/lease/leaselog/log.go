@@ -1,9 +1,14 @@
-// Package leaselog is an append-only log that many processes share without a lock.
+// Package leaselog is an append-only log that many processes share without a lock. A process
+// appends a record, and then replays the log to learn what the record did. The order of the records
+// decides every race, so a process that freezes holds nobody up.
 //
-// A process appends a record and replays the log to learn what it did. The order
-// of the records decides every race, so a process that freezes holds nobody up.
-// The package also keeps the token counter, whose safety rests on rotation. It
-// knows no lease rule. docs/formats.md describes the files.
+// The log is a chain of files, called segments. Each begins with an INIT record, which has a
+// snapshot of the state and a range of tokens to grant. To rotate the log, any process appends a
+// SEAL record that names the next segment, and whoever meets that seal writes the next INIT. Only a
+// rotation is synced. A power cut can therefore lose grants, so after a restart the rest of the
+// segment's tokens are skipped.
+//
+// The package knows no lease rule. docs/formats.md describes the files.
 package leaselog
 
 import (
@@ -56,13 +61,13 @@ type Config struct {
 	// Reserve is the least number of tokens that a rotation sets aside.
 	Reserve int64
 
-	stamper stamper
+	realDir realDir
 }
 
 // System returns the Config for a log in the directory at path.
 func System(path string) Config {
 	// Each new process replays the segment, and each rotation costs three syncs.
-	return Config{Dir: &osDir{path: path}, Clock: bootclock.System(), SegmentSize: 64 << 10, Reserve: 4096, stamper: stamper{path}}
+	return Config{Dir: &osDir{path: path}, Clock: bootclock.System(), SegmentSize: 64 << 10, Reserve: 4096, realDir: realDir{path}}
 }
 
 // A Log is one process's handle on the log. It is not safe for concurrent use.
@@ -76,7 +81,7 @@ type Log[R any] struct {
 	rebooted bool
 	appends  int
 	floor    int64 // no token below this is unused, whatever becomes of the files
-	joined   joined
+	adopted  adopted
 	mine     struct {
 		id     uint64
 		found  bool
@@ -97,8 +102,8 @@ func (l *Log[R]) Close() { l.use(nil) }
 // Now returns the time of the last Refresh or Append. No record is later.
 func (l *Log[R]) Now() time.Duration { return l.now }
 
-// Rebooted reports that the Machine's state is from an earlier boot or from a copy of
-// the log, and so is void. The next Append empties it.
+// Rebooted reports whether the Machine's state is from an earlier boot or from a copy of the log,
+// so that none of its leases count. The next Append empties it.
 func (l *Log[R]) Rebooted() bool { return l.rebooted }
 
 // Refresh brings the Machine up to date. It writes and creates nothing.
@@ -210,8 +215,9 @@ func (l *Log[R]) successor() (*segment, error) {
 		l.use(next)
 		return nil, err
 	}
-	// If the store was deleted after this process last looked, the successor is
-	// a stray in a new store, and starting it would bring the old state back.
+	// Check that the sealed segment still exists. If the store was deleted after this process last
+	// looked, the successor is a stray file in a new store, and starting it would bring the old
+	// state back.
 	if _, named, err := l.seg.file.Stat(); err != nil || !named {
 		_ = next.file.Close()
 		l.use(nil)
@@ -241,8 +247,8 @@ func (l *Log[R]) locate() ([]string, error) {
 		case errors.Is(err, fs.ErrNotExist):
 			return names, nil // the listing is out of date
 		case errors.Is(err, fs.ErrPermission):
-			// Another user may have stopped before sharing a successor that no seal
-			// names. If one does name it, following that seal fails.
+			// Another user may have died after creating a successor, before it set the permissions.
+			// That is harmless if no seal names the file. If one does, following that seal fails.
 			denied = err
 			continue
 		case err != nil:

@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// prepare reports whether the open segment can take a record. If not, it takes
-// the log one step closer to that.
+// prepare reports whether the open segment can take a record. If not, it does the next step of
+// creating or rotating the log, and the caller tries again.
 func (l *Log[R]) prepare() (ready bool, err error) {
 	switch s := l.seg; {
 	case s == nil:
@@ -18,8 +18,8 @@ func (l *Log[R]) prepare() (ready bool, err error) {
 		err = l.dir.CreateRoot(rootName)
 	case s.seal != nil:
 		err = l.startSuccessor()
-	case s.isRoot(), l.rebooted, s.head.tokens.Next < l.joined.firstToken, s.head.tokens.Next >= s.head.tokens.Ceiling, s.offset-s.initSize >= l.rotationSize(),
-		(s.spent || s.lacksStamp()) && l.config.stamper.hasRoom(s.offset):
+	case s.isRoot(), l.rebooted, s.head.tokens.Next < l.adopted.firstToken, s.head.tokens.Next >= s.head.tokens.Ceiling, s.offset-s.initSize >= l.rotationSize(),
+		(s.outdated || s.lacksFingerprint()) && l.config.realDir.hasRoom(s.offset):
 		err = l.sealSegment()
 	default:
 		return true, nil
@@ -30,11 +30,12 @@ func (l *Log[R]) prepare() (ready bool, err error) {
 	return false, l.Refresh()
 }
 
-// Outdate makes the next Append start a new segment. A copy of the log as it is now can then
-// not be put back unnoticed, even in place: the file that it would overwrite is gone.
+// Outdate makes the next Append start a new segment. If a copy of the log as it is now is restored
+// later, even over the same files, that is then noticed: the copy's segment has been deleted, and
+// comes back with another fingerprint.
 func (l *Log[R]) Outdate() {
 	if l.seg != nil {
-		l.seg.spent = true
+		l.seg.outdated = true
 	}
 }
 
@@ -56,7 +57,8 @@ func (l *Log[R]) rotationSize() int64 {
 	return l.limit()
 }
 
-// sealSegment is the first half of a rotation. Of several seals, the first counts.
+// sealSegment is the first half of a rotation. If several processes append a seal, the first one
+// counts.
 func (l *Log[R]) sealSegment() error {
 	const bytesPerGrant = 32 // or more, so that the segment fills before its tokens run out
 	s := l.seg
@@ -64,12 +66,13 @@ func (l *Log[R]) sealSegment() error {
 		successor: newName(generationOf(s.name) + 1),
 		boot:      l.ownBoot(),
 		rebooted:  l.rebooted,
-		floor:     max(l.floor, l.joined.firstToken),
+		floor:     max(l.floor, l.adopted.firstToken),
 		reserve:   max(l.config.Reserve, l.limit()/bytesPerGrant),
 	}
-	if s.isRoot() || s.isCopy() || s.lacksStamp() {
-		// Grants are slower than microseconds, so a store that is deleted and made
-		// again, or replaced with a copy, starts above every token of the old one.
+	if s.isRoot() || s.isCopy() || s.lacksFingerprint() {
+		// Start from the date in microseconds. A grant takes longer than a microsecond, so a store
+		// that is deleted and made again, or replaced with a copy, starts above every token of the
+		// old one.
 		seal.floor = max(seal.floor, time.Now().UnixMicro(), 1)
 	}
 	if l.config.BootChecker != nil {
@@ -113,10 +116,10 @@ func (l *Log[R]) startSuccessor() error {
 		l.config.Replacing(old.seal.rebooted)
 	}
 
-	head, init := old.head.after(*old.seal), record{kind: kindInit, id: uint64(l.config.stamper.ofNew(next.name))}
+	head, init := old.head.after(*old.seal), record{kind: kindInit, id: uint64(l.config.realDir.fingerprintNew(next.name))}
 	if old.isCopy() && !old.seal.rebooted {
 		// The copy was taken after this seal. Its successor has to count as a copy too.
-		init.id = uint64(old.stamp)
+		init.id = uint64(old.fingerprint)
 	}
 	if !old.seal.rebooted {
 		head.snapshot, init.now = l.machine.Snapshot(), old.now
@@ -131,16 +134,17 @@ func (l *Log[R]) startSuccessor() error {
 		return err
 	}
 	if old.isRoot() {
-		// Without this mark, emptying the first segment would start the count again.
+		// Mark the root as used. Otherwise, if the first segment were emptied, the root's seal
+		// would start it again, with the same tokens.
 		_ = old.file.Append(l.codec.encode(record{kind: kindRetired}))
 	}
-	l.collect(next.name)
+	l.deleteOldSegments(next.name)
 	return nil
 }
 
-// collect deletes the segments that kept has replaced. Whatever it misses, the next rotation
-// deletes.
-func (l *Log[R]) collect(kept string) {
+// deleteOldSegments deletes the segments that kept has replaced. The next rotation deletes any that
+// it misses.
+func (l *Log[R]) deleteOldSegments(kept string) {
 	names, _ := l.dir.List()
 	if !slices.Contains(names, kept) {
 		return // the store may have been deleted and made anew, and these would be the new one's segments

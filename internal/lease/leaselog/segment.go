@@ -42,22 +42,22 @@ type segment struct {
 	now      time.Duration
 	seal     *seal
 	retired  bool
-	spent    bool // this process is to append no more to it
-	// stamp is what the INIT says of the file, and found what the file shows.
-	stamp, found stamp
-	// sawCut and sawDamage record unreadable bytes. They are kept, because distrust can act on them
-	// only once the INIT has been read.
+	outdated bool // this process is to append no more to it
+	// fingerprint is the one stored in the INIT, and found is the one that the file has now.
+	fingerprint, found fingerprint
+	// sawCut and sawDamage record that some bytes were unreadable. They are remembered because that
+	// can happen before the INIT, when there are no tokens to skip or leases to end yet.
 	sawCut, sawDamage bool
 }
 
 func (s *segment) isRoot() bool { return s.name == rootName }
 
 // isCopy reports whether the file is not the one to which its INIT was written.
-func (s *segment) isCopy() bool { return s.stamp.contradicts(s.found) }
+func (s *segment) isCopy() bool { return s.fingerprint.contradicts(s.found) }
 
-// lacksStamp reports whether the INIT is from a release that wrote no stamp, so that nothing shows
-// whether the file is a copy.
-func (s *segment) lacksStamp() bool { return s.stamp == 0 && s.found != 0 }
+// lacksFingerprint reports whether the INIT is from a release that stored no fingerprint, so that
+// nothing shows whether the file is a copy.
+func (s *segment) lacksFingerprint() bool { return s.fingerprint == 0 && s.found != 0 }
 
 // open opens and replays a segment. One without an INIT leaves the Machine alone.
 func (l *Log[R]) open(name string) (*segment, error) {
@@ -138,7 +138,7 @@ func (l *Log[R]) applyAll(s *segment, data []byte) error {
 			err = l.apply(s, r, n)
 		default:
 			s.sawCut, s.sawDamage = true, s.sawDamage || shape == garbled
-			l.distrust(s)
+			l.assumeTheWorst(s)
 		}
 		if err != nil {
 			return fmt.Errorf("%w: %s holds %w at byte %d; use the newer fencepost that wrote it", ErrFormat, l.path(s.name), err, s.offset)
@@ -148,10 +148,11 @@ func (l *Log[R]) applyAll(s *segment, data []byte) error {
 	return nil
 }
 
-// distrust assumes the worst of unreadable bytes. Any of them may have been grants, so the rest of
-// the segment's tokens are skipped. That holds even for a record that is merely cut short, since a
-// truncated file looks the same. Garbled bytes may also have ended any lease, so all leases end.
-func (l *Log[R]) distrust(s *segment) {
+// assumeTheWorst deals with unreadable bytes. They may have been grants, so the rest of the
+// segment's tokens are skipped. That holds even for a record that is merely cut short, since a
+// truncated file looks the same. Garbled bytes may also have ended any lease, so then all leases
+// end.
+func (l *Log[R]) assumeTheWorst(s *segment) {
 	if s.started && (s.sawCut || s.sawDamage) {
 		s.head.tokens.Next = s.head.tokens.Ceiling
 	}
@@ -174,8 +175,8 @@ func (l *Log[R]) apply(s *segment, r record, size int) error {
 			return err
 		}
 		s.started, s.head, s.now, s.initSize = true, head, r.now, int64(size)
-		s.stamp, s.found = stamp(r.id), l.config.stamper.of(s.name)
-		l.distrust(s)
+		s.fingerprint, s.found = fingerprint(r.id), l.config.realDir.fingerprint(s.name)
+		l.assumeTheWorst(s)
 	case r.kind == kindSeal && (s.started || s.isRoot()):
 		seal, err := decodeSeal(r.payload)
 		if err != nil || generationOf(seal.successor) != generationOf(s.name)+1 {

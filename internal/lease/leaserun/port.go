@@ -23,8 +23,8 @@ type grant struct {
 	port int
 }
 
-// acquirePort adds to the claim the first port that is unclaimed and can be
-// bound. Nothing announces that an outsider has let a port go, so it waits by polling.
+// acquirePort adds to the claim the first port that is unclaimed and can be bound. It waits by
+// polling, since nothing announces it when a program without a lease lets a port go.
 func (c *claimant) acquirePort(ctx context.Context, ports PortRange) (grant, error) {
 	deadline := time.Now().Add(c.Wait)
 	for first := true; ; first = false {
@@ -89,8 +89,8 @@ func involves(held *service.HeldError, lock string) bool {
 	return slices.ContainsFunc(keys, func(key rules.Key) bool { return key.Kind == rules.KindLock && key.Name == lock })
 }
 
-// canBind tries each address that a server is likely to listen on. Outside Linux only the very
-// same address clashes, so a server on one of them does not keep another from being bound.
+// canBind tries each address that a server is likely to listen on. One would not do, because
+// outside Linux a bind fails only if the very same address is in use.
 func canBind(port int, bind func(netip.AddrPort) error) error {
 	for _, ip := range []netip.Addr{netip.IPv6Unspecified(), netip.IPv4Unspecified(), netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()} {
 		err := bind(netip.AddrPortFrom(ip, uint16(port)))

@@ -16,16 +16,16 @@ type Remote struct {
 	Open func(url string) (*service.Store, error)
 }
 
-// ServeRemote belongs in an init function of a package that imports all that open needs,
-// since a keeper runs inside that call.
+// ServeRemote registers the keeper for one kind of remote store. Call it from an init function of a
+// package that imports all that open needs, since in a keeper process the call does not return.
 func ServeRemote(name string, open func(url string) (*service.Store, error)) *Remote {
 	r := &Remote{keeper.Role[Claim](name), open}
 	r.role.Serve(func(k *keeper.Keeper, c Claim) (int, error) { return keepLease(k, c, r) })
 	return r
 }
 
-// evict frees the lease of a keeper that was killed, whose tree is gone. It would otherwise stand
-// until a successor had watched it for its TTL, which is all that a failure here costs.
+// evict frees the lease of a keeper that was killed, once its tree is gone. If it fails, a
+// successor merely has to wait out the TTL.
 func (r *Remote) evict(url string, token service.Token) {
 	brief, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()

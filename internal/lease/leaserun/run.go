@@ -1,4 +1,6 @@
-// Package leaserun runs a command under a lease, on record so that the next holder can stop it.
+// Package leaserun is `fencepost run`. In a keeper process, it takes a lease, records the command's
+// process tree so that the next holder can stop it, and keeps the lease renewed while the command
+// runs.
 package leaserun
 
 import (
@@ -47,7 +49,7 @@ type claimant struct {
 	remote   *Remote // nil for a local store
 	store    *service.Store
 	takeover service.Takeover
-	// hung says that a call to the store has not returned, so no other is waited for.
+	// hung says that a call to the store has not returned, so the store must not be used again.
 	hung bool
 }
 
@@ -157,8 +159,8 @@ func (g grant) variables() []string {
 	return env
 }
 
-// runLeased keeps the lease renewed around the command, and then releases it. From
-// here on, no call to the store is waited for beyond the lease's end.
+// runLeased keeps the lease renewed while the command runs, and then releases it. If the store
+// hangs, it waits no longer than the lease lasts.
 func (c *claimant) runLeased(k *keeper.Keeper, token service.Token, env []string) (status int, err error) {
 	own, err := c.store.Find(context.Background(), token)
 	if err != nil {
@@ -210,7 +212,7 @@ func (c *claimant) runLeased(k *keeper.Keeper, token service.Token, env []string
 	}
 	k.Spare()
 
-	// What could not be stopped stays on record, for the next holder to hear of.
+	// If part of the tree could not be stopped, keep its record, so that the next holder finds it.
 	if !o.Unstoppable {
 		if err := loop.Bounded(unrecord); err != nil && o.Err == nil {
 			k.Warn(fmt.Sprintf("%v; the next holder will stop what the command left running", err))
@@ -219,8 +221,8 @@ func (c *claimant) runLeased(k *keeper.Keeper, token service.Token, env []string
 	return o.Status, o.Err
 }
 
-// conclude stops the renewals once the lease has done its work. A command that ended well may
-// still have run its last moments unprotected, and then it returns why.
+// conclude stops the renewals once the command has ended. It returns an error if the lease did not
+// last to the end, since even a command that succeeded then ran unprotected.
 func (c *claimant) conclude(k *keeper.Keeper, o keeper.Outcome, loop *renewloop.Loop) error {
 	overdue := c.remote != nil && k.Overdue()
 	if !o.Unstoppable {
@@ -228,8 +230,9 @@ func (c *claimant) conclude(k *keeper.Keeper, o keeper.Outcome, loop *renewloop.
 	}
 	lost := loop.Stop()
 	if c.remote != nil {
-		// In a remote store nobody is granted the lease before the time of KillAt. So a store
-		// that is silent changes nothing, and only its word that the lease was broken counts.
+		// In a remote store, nobody else can be granted the lease before the time that was given to
+		// KillAt. So a store that does not answer is no loss. Only its answer that the token is
+		// stale counts.
 		if lost = loop.Confirm(); !errors.Is(lost, service.ErrStale) {
 			lost = nil
 		}
@@ -248,8 +251,8 @@ func (c *claimant) conclude(k *keeper.Keeper, o keeper.Outcome, loop *renewloop.
 	return nil
 }
 
-// record puts the tree on record in the first of the store's directories that takes it, and
-// sends the file. It goes on by itself if the caller gives up on a store that hangs.
+// record writes the tree's record in the first of the store's directories that takes it. It sends
+// the file on a channel, because the caller may have given up on a store that hangs.
 func (c *claimant) record(own service.Lease, marks proctree.Marks, recorded chan<- trees.File) error {
 	dirs, err := c.store.TreeDirs(context.Background())
 	for _, dir := range dirs {
@@ -277,10 +280,11 @@ func asLoss(cause error) error {
 }
 
 // claimedPaths returns what a command in a sandbox may write to because of its lease: the store,
-// and the paths that it alone has been granted.
+// and the paths that it holds exclusively.
 //
-// The kernel can allow only what exists. To create a missing path would mislead a command
-// that looks for it, and to allow its directory would allow more than was claimed.
+// The kernel can allow only paths that exist, so a missing one is an error. Creating it would
+// mislead a command that tests for it, and allowing its directory would allow more than was
+// claimed.
 func (c *claimant) claimedPaths(k *keeper.Keeper, granted rules.Scope) (paths []string, err error) {
 	given, sandbox := k.Writable()
 	if !sandbox {
@@ -297,8 +301,9 @@ func (c *claimant) claimedPaths(k *keeper.Keeper, granted rules.Scope) (paths []
 		if key.Kind != rules.KindFile {
 			continue
 		}
-		// The kernel would follow a link. What that led to at the grant has a key of its own,
-		// and an earlier holder's command may have pointed it elsewhere since.
+		// Skip a symbolic link. The kernel would allow what it leads to now, and an earlier
+		// holder's command may have pointed it elsewhere. What it led to at the grant has a key of
+		// its own.
 		if target, err := realpath.Of(key.Label); err != nil {
 			return nil, fmt.Errorf("cannot allow writes to %q: %w", key.Label, err)
 		} else if target != key.Label {

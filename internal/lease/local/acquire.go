@@ -13,26 +13,26 @@ import (
 )
 
 // TryAcquire implements [service.Backend].
-func (s *Store) TryAcquire(_ context.Context, a rules.Ask) (service.Lease, error) {
+func (s *Store) TryAcquire(_ context.Context, c rules.Claim) (service.Lease, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	l, holders, err := s.attempt(&a, nil)
+	l, holders, err := s.tryClaim(&c, nil)
 	if errors.Is(err, service.ErrHeld) {
-		err = s.refuse(&a, holders, s.state.Rivals(&a.Scope, s.now, 0), 0)
+		err = s.refuse(&c, holders, s.state.Rivals(&c.Scope, s.now, 0), 0)
 	}
 	return l, err
 }
 
 // Acquire implements [service.Backend].
-func (s *Store) Acquire(ctx context.Context, ask func() (rules.Ask, error)) (service.Lease, error) {
+func (s *Store) Acquire(ctx context.Context, resolved func() (rules.Claim, error)) (service.Lease, error) {
 	var w wait
 	defer s.endWait(&w)
 	for first := true; ; first = false {
-		a, err := ask()
+		c, err := resolved()
 		if err != nil {
 			return service.Lease{}, err
 		}
-		l, pause, err := s.takeTurn(ctx, &a, &w)
+		l, pause, err := s.takeTurn(ctx, &c, &w)
 		if pause == 0 {
 			return l, err
 		}
@@ -43,8 +43,9 @@ func (s *Store) Acquire(ctx context.Context, ask func() (rules.Ask, error)) (ser
 	}
 }
 
-// takeTurn returns Acquire's result, or else how long to pause.
-func (s *Store) takeTurn(ctx context.Context, a *rules.Ask, w *wait) (service.Lease, time.Duration, error) {
+// takeTurn tries the claim once for a caller that is willing to wait. It returns Acquire's result,
+// or else how long to sleep before the next try.
+func (s *Store) takeTurn(ctx context.Context, c *rules.Claim, w *wait) (service.Lease, time.Duration, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	over := ctx.Err()
@@ -55,68 +56,70 @@ func (s *Store) takeTurn(ctx context.Context, a *rules.Ask, w *wait) (service.Le
 		if over != nil && w.id == 0 {
 			queue = nil
 		}
-		l, holders, err := s.attempt(a, queue)
+		l, holders, err := s.tryClaim(c, queue)
 		if !errors.Is(err, service.ErrHeld) {
 			return l, 0, err
 		}
 		w.holders = holders
 		if len(holders) == 0 {
-			w.waiters = s.state.Rivals(&a.Scope, s.now, w.id)
+			w.waiters = s.state.Rivals(&c.Scope, s.now, w.id)
 		}
 	}
 	if over == nil {
-		return service.Lease{}, s.pause(a, w), nil
+		return service.Lease{}, s.pause(c, w), nil
 	}
 	// The wait is over, so work out whom to name in the refusal. The last look may be seconds old,
 	// so look again. If nobody is in the way any more, name those from the last look.
 	if s.refresh() == nil {
-		if holders := s.state.Behind(rules.Held, a, s.now); len(holders) > 0 {
+		if holders := s.state.Blockers(rules.Held, c, s.now); len(holders) > 0 {
 			w.holders = holders
 		}
 	}
 	if len(w.holders) > 0 {
-		w.waiters = s.state.Rivals(&a.Scope, s.now, w.id)
+		w.waiters = s.state.Rivals(&c.Scope, s.now, w.id)
 	}
-	held := s.refuse(a, w.holders, w.waiters, w.id)
+	held := s.refuse(c, w.holders, w.waiters, w.id)
 	held.Ended = over
 	return service.Lease{}, 0, held
 }
 
-// attempt makes one claim. If that is held, it returns the holders and a bare
-// ErrHeld, and keeps a place in the queue unless w is nil.
-func (s *Store) attempt(a *rules.Ask, w *wait) (_ service.Lease, holders []*rules.Grant, err error) {
+// tryClaim makes one claim. If the resources are held, it returns the holders and a bare ErrHeld,
+// and takes or keeps a place in the queue unless w is nil.
+func (s *Store) tryClaim(c *rules.Claim, w *wait) (_ service.Lease, holders []*rules.Grant, err error) {
 	if err := s.refresh(); err != nil {
 		return service.Lease{}, nil, err
 	}
-	if a.StorePathHash, err = s.pathHashFor(a.Keys); err != nil {
+	if c.StorePathHash, err = s.pathHashFor(c.Keys); err != nil {
 		return service.Lease{}, nil, err
 	}
-	if processIsDead(a.Process) {
-		return service.Lease{}, nil, fmt.Errorf("%w: the holder's process, %d, has ended", service.ErrInvalidInput, a.Process.PID)
+	if processIsDead(c.Process) {
+		return service.Lease{}, nil, fmt.Errorf("%w: the holder's process, %d, has ended", service.ErrInvalidInput, c.Process.PID)
 	}
 	if w == nil || w.id == 0 {
-		s.dismissLapsed()
+		s.removeLapsedWaiters()
 	}
-	s.reapExpired(a)
-	// Another round follows only a change in the log, such as a lost race, a death or a rotation. A
-	// lapse is a lease that was granted, but ended before this process could hand it over.
+	s.reapExpired(c)
+	// The loop repeats only after the log has changed, as through a lost race, a holder's death or
+	// a rotation. lapses counts the leases that were granted, but ended before this process could
+	// return them.
 	const maxLapses = 50
 	for lapses := 0; lapses < maxLapses; {
 		var id uint64
 		if w != nil {
 			id = w.id
 		}
-		o, err := s.judge(a, id)
+		o, err := s.judge(c, id)
 		if err != nil {
 			return service.Lease{}, nil, err
 		}
 		if o != rules.Accepted {
-			holders = s.state.Behind(o, a, s.now)
+			holders = s.state.Blockers(o, c, s.now)
 			changed, err := s.reapDead(holders)
 			if len(holders) == 0 {
-				// One living waiter is reason enough to wait.
-				ahead := s.state.Queue(s.now).YieldsTo(&a.Scope, id)
-				changed, err = s.dismissDead(ahead[:min(1, len(ahead))])
+				// Only waiters are in the way. Probe just the first, since one living waiter is
+				// reason enough to wait.
+				ahead := s.state.Queue(s.now).YieldsTo(&c.Scope, id)
+				changed, err = s.removeDeadWaiters(ahead[:min(1, len(ahead))])
 			}
 			if err != nil {
 				return service.Lease{}, nil, err
@@ -129,22 +132,24 @@ func (s *Store) attempt(a *rules.Ask, w *wait) (_ service.Lease, holders []*rule
 			}
 			s.beginWait(w)
 			id = w.id
-			if !s.state.NeedsPlace(a, id, s.now) {
+			if !s.state.NeedsPlace(c, id, s.now) {
 				return service.Lease{}, holders, cmp.Or(s.keepPlace(id), service.ErrHeld)
 			}
 		}
-		// This record takes the lease if that is free by now, and otherwise a place.
-		if a.Tied {
-			if err := s.tie(); err != nil {
+		// Append the claim. It is granted if the resources are free by now, and otherwise takes a
+		// place in the queue.
+		if c.Tied {
+			if err := s.lockOwnFile(); err != nil {
 				return service.Lease{}, nil, err
 			}
 		}
-		if o == rules.Accepted && lapses == 0 && s.wouldDisplace(a) {
-			// As for a break, no restored copy of the log may bring the displaced lease back. The
-			// rotation comes before the grant, so it uses up none of the TTL.
+		if o == rules.Accepted && lapses == 0 && s.wouldDisplace(c) {
+			// Start a new segment, so that restoring an earlier copy of the log cannot bring back
+			// the lease that this one replaces. Do it before the grant, so that it uses up none of
+			// the TTL.
 			s.log.Outdate()
 		}
-		l, outcome, err := s.claim(a, id)
+		l, outcome, err := s.claim(c, id)
 		if err != nil || l.Left > 0 {
 			return l, nil, err
 		}
@@ -152,35 +157,36 @@ func (s *Store) attempt(a *rules.Ask, w *wait) (_ service.Lease, holders []*rule
 			lapses++
 		}
 	}
-	return service.Lease{}, nil, fmt.Errorf("%d leases in a row ended before they could be handed over; ask for a TTL longer than %v", maxLapses, a.TTL)
+	return service.Lease{}, nil, fmt.Errorf("%d leases in a row ended before they could be handed over; ask for a TTL longer than %v", maxLapses, c.TTL)
 }
 
 // wouldDisplace reports whether a grant may take the place of a lease that has expired.
-func (s *Store) wouldDisplace(a *rules.Ask) bool {
-	return slices.ContainsFunc(s.state.Overlapping(a.Keys), func(g *rules.Grant) bool { return !g.Live(s.now) && (!a.Shared || !g.Shared) })
+func (s *Store) wouldDisplace(c *rules.Claim) bool {
+	return slices.ContainsFunc(s.state.Overlapping(c.Keys), func(g *rules.Grant) bool { return !g.Live(s.now) && (!c.Shared || !g.Shared) })
 }
 
 // judge returns what the rules would make of a claim. It first reactivates the idle waiters that
 // the claim would otherwise overtake, since the rules count only active places.
-func (s *Store) judge(a *rules.Ask, id uint64) (rules.Outcome, error) {
-	o := s.state.Judge(a, id, s.now)
+func (s *Store) judge(c *rules.Claim, id uint64) (rules.Outcome, error) {
+	o := s.state.Judge(c, id, s.now)
 	if o != rules.Accepted || !s.state.HasQueue() {
 		return o, nil
 	}
-	if err := s.reactivateAhead(a, id); err != nil {
+	if err := s.reactivateAhead(c, id); err != nil {
 		return o, err
 	}
-	return s.state.Judge(a, id, s.now), nil
+	return s.state.Judge(c, id, s.now), nil
 }
 
-// claim appends a claim. It leaves no lease behind but one that it returns with time left.
-func (s *Store) claim(a *rules.Ask, placeID uint64) (service.Lease, rules.Outcome, error) {
+// claim appends a claim. Unless it returns a lease with time left, it releases whatever it was
+// granted.
+func (s *Store) claim(c *rules.Claim, placeID uint64) (service.Lease, rules.Outcome, error) {
 	var newest rules.Token
 	if n := len(s.state.Grants); n > 0 {
 		newest = s.state.Grants[n-1].Token
 	}
-	a.ClientID = s.clientID
-	v, err := s.append(&rules.Op{Kind: rules.OpClaim, ID: placeID, Ask: *a})
+	c.ClientID = s.clientID
+	v, err := s.append(&rules.Op{Kind: rules.OpClaim, ID: placeID, Claim: *c})
 	if err == nil && v.Outcome != rules.Accepted {
 		return service.Lease{}, v.Outcome, nil
 	}
@@ -194,8 +200,8 @@ func (s *Store) claim(a *rules.Ask, placeID uint64) (service.Lease, rules.Outcom
 	return l, v.Outcome, err
 }
 
-// withdraw releases the lease that this Store was granted after a token, if there is one. It has to
-// search, because an append can fail after its record took effect, and then the new token is not
+// withdraw releases any lease of this Store's whose token is greater than after. It has to search
+// for that, because an append can fail after its record took effect, and then the new token is not
 // known. If the release fails too, the TTL ends the lease.
 func (s *Store) withdraw(after rules.Token) {
 	if s.refresh() != nil {
@@ -207,7 +213,8 @@ func (s *Store) withdraw(after rules.Token) {
 	}
 }
 
-// confirm returns a new lease, which has no time left if it ended before this process saw it.
+// confirm makes a new grant safe to use, by calling off the writes of earlier holders, and returns
+// it. The result has no time left if the lease has ended already.
 func (s *Store) confirm(token rules.Token) (service.Lease, error) {
 	g := s.state.Find(token)
 	if g == nil || !g.Live(s.now) {
@@ -240,24 +247,24 @@ func (s *Store) refusal(o rules.Outcome, holders []*rules.Grant) error {
 	return service.ErrHeld
 }
 
-// refuse says who is in a's way, and which of them are waiting for a's holder in turn.
-// id is a's place in the queue, or 0.
-func (s *Store) refuse(a *rules.Ask, holders []*rules.Grant, ahead []*rules.Place, id uint64) *service.HeldError {
+// refuse builds the error that says who is in c's way, and which of those are themselves waiting
+// for c's holder. id is c's place in the queue, or 0.
+func (s *Store) refuse(c *rules.Claim, holders []*rules.Grant, ahead []*rules.Place, id uint64) *service.HeldError {
 	ahead = s.stillWaiting(ahead)
 	e := s.heldError(holders, ahead)
-	e.Holder, e.QueueFull = a.Holder, s.state.QueueIsFull()
+	e.Holder, e.QueueFull = c.Holder, s.state.QueueIsFull()
 	if id != 0 {
-		behind := s.state.Rivals(&a.Scope, s.now, 0)[len(s.state.Rivals(&a.Scope, s.now, id)):]
+		behind := s.state.Rivals(&c.Scope, s.now, 0)[len(s.state.Rivals(&c.Scope, s.now, id)):]
 		e.Behind = len(s.stillWaiting(slices.DeleteFunc(behind, func(p *rules.Place) bool { return p.ID == id })))
 	}
-	if a.Holder == "" {
+	if c.Holder == "" {
 		return e
 	}
 	var stuck []*rules.Place
-	for p := range s.state.Ranked(s.now, 0) {
+	for p := range s.state.Waiting(s.now, 0) {
 		inTheWay := slices.ContainsFunc(holders, func(g *rules.Grant) bool { return g.SameHolder(&p.Mode) }) || len(holders) == 0 && slices.Contains(ahead, p)
-		if inTheWay && !p.SameHolder(&a.Mode) &&
-			slices.ContainsFunc(s.state.Behind(rules.Held, &p.Ask, s.now), func(g *rules.Grant) bool { return g.SameHolder(&a.Mode) }) {
+		if inTheWay && !p.SameHolder(&c.Mode) &&
+			slices.ContainsFunc(s.state.Blockers(rules.Held, &p.Claim, s.now), func(g *rules.Grant) bool { return g.SameHolder(&c.Mode) }) {
 			stuck = append(stuck, p)
 		}
 	}

@@ -24,14 +24,16 @@ import (
 // dateSlack is how far two readings of one date may differ.
 const dateSlack = time.Second
 
-// A bootChecker tells a restart from a container or another machine that shares the
-// store. The log calls it with the store's mutex held, and only when it rotates or
-// meets another boot id.
+// A bootChecker works out what it means when the log was last used under another boot id. Usually
+// the machine has restarted, and all leases are over. But the other boot may also be a container or
+// a machine that shares the directory and is still running, and then its leases must be respected.
+//
+// The log calls it with the store's mutex held, and only when it rotates or meets another boot id.
 type bootChecker struct {
 	store *Store
 	clock bootclock.Clock
-	// outlasted is the boot whose leases the last check found to have run out.
-	outlasted *bootNote
+	// expiredBoot is the other boot, if the last check found that all its leases had run out.
+	expiredBoot *bootNote
 }
 
 func (w *bootChecker) thisBoot() bootNote {
@@ -48,10 +50,10 @@ func (w *bootChecker) Register() error {
 	if _, err := os.Stat(w.store.dir); err != nil {
 		return nil // the store was deleted, as the log is about to find out
 	}
-	// The seal is about to change the segment's modification time, from which the last boot's start
-	// was worked out. So note that boot too.
-	notes := []*bootNote{w.outlasted, &self}
-	w.outlasted = nil
+	// The other boot's start was worked out from the segment's modification time, which the
+	// rotation is about to change. So write a note for that boot too.
+	notes := []*bootNote{w.expiredBoot, &self}
+	w.expiredBoot = nil
 	for _, note := range notes {
 		if note == nil || note.Boot == "" || note.isOnRecord(w.store.dir) {
 			continue
@@ -73,11 +75,12 @@ func (w *bootChecker) Masked(boot string) bool {
 }
 
 // SharesClock implements [leaselog.BootChecker]. The log's boot is this one if the two clocks read
-// zero at the same date. The boot's note gives that date, and so does the segment's last record.
+// zero at the same date. That date is in the boot's note, and also follows from the time of the
+// segment's last record.
 func (w *bootChecker) SharesClock(last leaselog.LastUse) bool {
 	started := time.Now().Add(-w.clock.Now())
 	agrees := func(zero, written time.Time) bool {
-		const drift = 10_000 // the date and the clock part by less than one in so many
+		const drift = 10_000 // the date and the clock drift apart by less than one part in this many
 		return zero.Sub(started).Abs() < 2*dateSlack+time.Since(written).Abs()/drift && written.After(started)
 	}
 	if note, _ := readNote(w.store.dir, last.Boot); note != nil && agrees(note.Started, note.Written) {
@@ -89,7 +92,7 @@ func (w *bootChecker) SharesClock(last leaselog.LastUse) bool {
 
 // CheckOver implements [leaselog.BootChecker].
 func (w *bootChecker) CheckOver(last leaselog.LastUse) error {
-	evidence, err := w.evidenceOfLife(last)
+	evidence, err := w.whyMayBeAlive(last)
 	if err != nil {
 		return fmt.Errorf("cannot tell whether another boot still uses %s: %w", w.store.dir, err)
 	}
@@ -100,8 +103,9 @@ func (w *bootChecker) CheckOver(last leaselog.LastUse) error {
 	return nil
 }
 
-// evidenceOfLife returns what shows, or leaves open, that the log's last boot is alive.
-func (w *bootChecker) evidenceOfLife(last leaselog.LastUse) (string, error) {
+// whyMayBeAlive returns a reason to think that the log's last boot may still be using the store, or
+// "" if it is safe to take the store over.
+func (w *bootChecker) whyMayBeAlive(last leaselog.LastUse) (string, error) {
 	s, self := w.store, w.thisBoot()
 	for _, g := range s.replayed.Grants {
 		if g.Tied && s.life(g.ClientID) == presence.Alive {
@@ -121,15 +125,17 @@ func (w *bootChecker) evidenceOfLife(last leaselog.LastUse) (string, error) {
 		return "this process cannot read the boot id, and the dates show neither the same boot nor a restart (a claim from outside its sandbox brings them up to date)", nil
 	}
 
-	// A kernel shows two boot ids only if a container masks one, and its clock never goes back.
+	// The other boot can be this same kernel only if a container hides the real boot id from one of
+	// the two, and the other's clock was not ahead of what ours is now.
 	maybeThisKernel := (self.Boot == "" || self.Masked || other.Masked || self.Boot == other.Boot) && last.Clock <= w.clock.Now()+leaselog.ClockSlack
 	otherMachine := self.Machine != "" && other.Machine != "" && self.Machine != other.Machine
 	oneMachine := !otherMachine && self.OwnDisk && other.OwnDisk
 	if oneMachine && !maybeThisKernel {
 		return "", nil // a restart
 	}
-	// A container must never take the store from its host, even between two leases. Only the dates
-	// can tell the host from an earlier boot, or from the machine that the store was copied from.
+	// A container must never take the store over from its host, even at a moment when the host has
+	// no lease. From inside, only the dates can tell the host from an earlier boot, or from a
+	// machine that the store was copied from.
 	startedApart := otherMachine && other.Started.Sub(self.Started).Abs() > time.Minute
 	if maybeThisKernel && self.Masked && !other.Masked && !stoppedBeforeWeStarted && !startedApart {
 		return "the boot id here is a container's and not the kernel's, so it does not show a restart", nil
@@ -156,7 +162,7 @@ func (w *bootChecker) evidenceOfLife(last leaselog.LastUse) (string, error) {
 	if err := s.revoke(s.replayed.Intents, func(*rules.Intent) bool { return true }); err != nil && !copied {
 		return "", err
 	}
-	w.outlasted = &other
+	w.expiredBoot = &other
 	return "", nil
 }
 
@@ -166,8 +172,9 @@ func (w *bootChecker) describe(last leaselog.LastUse) (bootNote, error) {
 	if err != nil {
 		return bootNote{}, err
 	}
-	// The segment's date is that of its last record. It is later than the note
-	// implies if that boot's date has been set forward, as after a paused virtual machine.
+	// The segment was last modified by its last record, which gives another estimate of the boot's
+	// start. That is later than the note's if the date was set forward since, as after a virtual
+	// machine was paused.
 	var started time.Time
 	if info, err := os.Stat(last.Segment); err == nil {
 		started = info.ModTime().Add(-last.Clock)
@@ -177,7 +184,7 @@ func (w *bootChecker) describe(last leaselog.LastUse) (bootNote, error) {
 		// machine has restarted.
 		return bootNote{Boot: last.Boot, OwnDisk: true, Started: started}, nil
 	}
-	if !last.Sealed && started.After(note.Started) && note.keptItsDate(w.store.dir) {
+	if !last.Sealed && started.After(note.Started) && note.hasOriginalDate(w.store.dir) {
 		note.Started = started
 	}
 	return *note, nil
@@ -202,9 +209,9 @@ func markedProcesses(store, boot string) []proctree.Process {
 	return nil
 }
 
-// A bootNote says what the log cannot about a boot that has used the store. Its JSON
-// is a stored format, in boots/. It is not synced: a note that a power failure loses was
-// of a boot that is over.
+// A bootNote describes a boot that has used the store, since the log has only its id. Its JSON is a
+// stored format, in boots/. It is not synced, because a power failure that loses the note also ends
+// the boot.
 type bootNote struct {
 	Boot    string `json:"boot"`
 	Machine string `json:"machine"`
@@ -256,7 +263,8 @@ func (n bootNote) write(store string) error {
 	return storedir.ReplaceFile(draft.Name(filepath.Join(dir, "new-")), path, append(data, '\n'))
 }
 
-// pruneNotes keeps the newest files, and any that may be in use by a writer.
+// pruneNotes deletes all but the newest notes. It leaves those of the last hour alone, since one
+// may be a draft that is being written.
 func pruneNotes(dir string) {
 	const kept = 16
 	entries, _ := os.ReadDir(dir)
@@ -272,9 +280,9 @@ func pruneNotes(dir string) {
 	}
 }
 
-// keptItsDate reports whether the note's file has the date at which it was written.
+// hasOriginalDate reports whether the note's file has the date at which it was written.
 // If not, the store is a copy, and the dates of its files are those of the copying.
-func (n bootNote) keptItsDate(store string) bool {
+func (n bootNote) hasOriginalDate(store string) bool {
 	info, err := os.Stat(notePath(store, n.Boot))
 	return err == nil && info.ModTime().Sub(n.Written).Abs() < dateSlack
 }

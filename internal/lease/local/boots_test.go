@@ -53,7 +53,7 @@ func (s sharedStore) container(boot string, uptime time.Duration) *Store {
 }
 
 func claimForAnHour(store *Store) (service.Lease, error) {
-	var ask rules.Ask
+	var ask rules.Claim
 	ask.TTL, ask.Keys = time.Hour, []rules.Key{{Kind: rules.KindLock, Name: "job", Label: "job"}}
 	return store.TryAcquire(context.Background(), ask)
 }

@@ -15,7 +15,7 @@ import (
 
 // History implements [service.Backend].
 func (s *Store) History(filter service.Filter) func() ([]service.Event, error) {
-	r := &historyReader{dir: historyIn(s.dir), filter: filter, offsets: map[int]int64{}, taken: map[string]int{}, foreseen: map[rules.Token]bool{}}
+	r := &historyReader{dir: historyIn(s.dir), filter: filter, offsets: map[int]int64{}, taken: map[string]int{}, reportedEarly: map[rules.Token]bool{}}
 	return func() ([]service.Event, error) {
 		open, unrecorded, err := s.recentEvents()
 		if err != nil {
@@ -52,16 +52,16 @@ func (s *Store) recentEvents() (segmentEvents, []rules.Event, error) {
 		}
 	}
 	open := s.openSegment()
-	open.Events = detached(open.Events)
-	return open, detached(unrecorded), nil
+	open.Events = copyEvents(open.Events)
+	return open, copyEvents(unrecorded), nil
 }
 
-// detached copies events for use without s.mu. A renewal changes the ask that they point to.
-func detached(events []rules.Event) []rules.Event {
-	copies, asks := slices.Clone(events), make([]rules.Ask, len(events))
+// copyEvents copies events for use without s.mu. A renewal changes the claim that they point to.
+func copyEvents(events []rules.Event) []rules.Event {
+	copies, claims := slices.Clone(events), make([]rules.Claim, len(events))
 	for i := range copies {
-		asks[i] = *copies[i].Ask
-		copies[i].Ask = &asks[i]
+		claims[i] = *copies[i].Claim
+		copies[i].Claim = &claims[i]
 	}
 	return copies
 }
@@ -81,14 +81,15 @@ func (s *Store) started(last leaselog.LastUse) time.Time {
 	return time.Now().Round(0).Add(-s.bootChecker.clock.Now())
 }
 
-// keepHistory is called before the open segment is replaced.
+// keepHistory saves the open segment's events. The log calls it before it replaces that segment.
 func (s *Store) keepHistory(restarted bool) {
 	sealed := s.openSegment()
 	sealed.Events = append(sealed.Events, s.replayed.Dropped(restarted)...)
 	_ = historyIn(s.dir).keep(sealed) // no lease depends on it
 }
 
-// rememberedSegments is how far back a historyReader knows a repeated batch.
+// rememberedSegments is for how many segments a historyReader remembers which events it has
+// returned, so that it can drop those that were saved twice.
 const rememberedSegments = 4096
 
 // A historyReader returns each event once, however many times it is called.
@@ -99,16 +100,16 @@ type historyReader struct {
 	offsets  map[int]int64  // of the first unread byte, by file
 	taken    map[string]int // how many events, by segment
 	segments []string       // the keys of taken, oldest first
-	// foreseen are the leases whose ends have been returned already, before the log recorded them.
-	foreseen map[rules.Token]bool
+	// reportedEarly are the leases whose ends have been returned already, before the log recorded them.
+	reportedEarly map[rules.Token]bool
 }
 
 // next returns the new events, oldest first. They come from the history's files, from the log's
-// open segment, and from unrecorded, which has the ends of leases that no record has ended yet. The
-// caller must read the log before it calls next. A segment is copied to the files before its
+// open segment, and from unrecorded, which has the ends of leases that the log does not show yet.
+// The caller must read the log before it calls next. A segment is saved to the files before its
 // successor starts, so in that order no event is missed.
 func (r *historyReader) next(open segmentEvents, unrecorded []rules.Event) ([]service.Event, error) {
-	unrecorded = slices.DeleteFunc(unrecorded, func(e rules.Event) bool { return r.foreseen[e.Token] })
+	unrecorded = slices.DeleteFunc(unrecorded, func(e rules.Event) bool { return r.reportedEarly[e.Token] })
 	var t timeline
 	if err := r.readFiles(&t); err != nil {
 		return nil, fmt.Errorf("read the history: %w", err)
@@ -127,7 +128,7 @@ func (r *historyReader) next(open segmentEvents, unrecorded []rules.Event) ([]se
 	}
 	for _, e := range unrecorded {
 		if !ended[e.Token] && r.filter.Picks(e.Scope) {
-			r.foreseen[e.Token] = true
+			r.reportedEarly[e.Token] = true
 			t.add(open.Boot, mask(open.dated(e)))
 		}
 	}
@@ -135,15 +136,15 @@ func (r *historyReader) next(open segmentEvents, unrecorded []rules.Event) ([]se
 }
 
 func (r *historyReader) wants(e rules.Event) bool {
-	if e.Kind.Ends() && r.foreseen[e.Token] {
-		delete(r.foreseen, e.Token)
+	if e.Kind.Ends() && r.reportedEarly[e.Token] {
+		delete(r.reportedEarly, e.Token)
 		return false
 	}
 	return r.filter.Picks(e.Scope)
 }
 
-// advance notes that count events of a segment are at hand from first on, and returns
-// how many of them were taken before.
+// advance notes that the events of a segment from position first to first+count have been read. It
+// returns how many of those had been read before.
 func (r *historyReader) advance(segment string, first, count int) int {
 	taken, known := r.taken[segment]
 	if !known {
@@ -201,7 +202,7 @@ type timedEvent struct {
 }
 
 func (t *timeline) add(boot string, e service.Event) {
-	// Where boots have no ids, only the clock shows a restart.
+	// A new boot id shows a restart. Without boot ids, a clock that goes back does.
 	if boot != t.boot || e.Kind != rules.Expired && e.Clock < t.latest {
 		t.boot, t.boots, t.latest = boot, t.boots+1, 0
 	}

@@ -21,6 +21,11 @@ import (
 	"github.com/fencepost/fencepost/internal/storedir"
 )
 
+// History keeps what happened to leases after the log has forgotten it. Recording an event costs no
+// extra write: events are worked out as the log is replayed, and whoever replaces a segment appends
+// that segment's events to the files here. No lease depends on these files, so nothing is synced,
+// and a failure to write is ignored. docs/formats.md describes the format.
+
 const (
 	// maxHistorySize bounds the bytes in a historyDir. Processes that append at the same moment can
 	// exceed it by a frame each.
@@ -140,8 +145,8 @@ const (
 	maxNames = 64 << 10
 )
 
-// A segmentEvents is the events of one segment of the log, in the order of its records. Every process
-// finds the same ones, so a name and a position identify an event.
+// segmentEvents are the events of one segment of the log, in the order of its records. Every
+// process works out the same ones, so a segment's name and a position identify an event.
 type segmentEvents struct {
 	Name, Boot string
 	// Started is the date at which the boot's clock read zero.
@@ -153,7 +158,8 @@ func (s *segmentEvents) dated(e rules.Event) service.Event {
 	return service.Event{Event: e, Date: s.Started.Add(e.Clock)}
 }
 
-// A batch is what one frame holds: some of a segment's events, from a position on.
+// A batch is what one frame of a history file holds: a run of one segment's events, of which the
+// first is at position first.
 type batch struct {
 	segment, boot string
 	first         int
@@ -200,13 +206,14 @@ func decodeBatch(payload string) (batch, bool) {
 	return b, r.End() == nil
 }
 
+// trimmed drops those of an event's resources that would take it over maxNames.
 func trimmed(e service.Event) service.Event {
 	size := 0
 	for i := range e.Keys {
 		size += len(e.Keys[i].Name) + len(e.Keys[i].Label)
 		if size > maxNames && i > 0 {
-			ask := *e.Ask
-			ask.Keys, e.Ask = ask.Keys[:i], &ask
+			claim := *e.Claim
+			claim.Keys, e.Claim = claim.Keys[:i], &claim
 			break
 		}
 	}
@@ -220,8 +227,8 @@ func masker() func(service.Event) service.Event {
 	mask := cached(redact.Text)
 	return func(e service.Event) service.Event {
 		if why := mask(e.Why); why != e.Why {
-			ask := *e.Ask
-			ask.Why, e.Ask = why, &ask
+			claim := *e.Claim
+			claim.Why, e.Claim = why, &claim
 		}
 		if e.Breakage != nil {
 			e.Breakage = &rules.Breakage{Token: e.Token, By: e.Breakage.By, Why: mask(e.Breakage.Why)}

@@ -6,12 +6,12 @@ import (
 	"github.com/fencepost/fencepost/internal/lease/rules"
 )
 
-// A place lapses in under a second unless its waiter refreshes it, and every waiter reads what
-// every other appends. If all the waiters of a long queue kept their places active, that would fill
-// the processors. So a waiter that is far back goes idle: it sleeps for longer than its place
-// lasts. The place keeps its rank, and a mark file tells it from the place of a frozen waiter.
-// Others wake an idle waiter when its turn comes, and refresh its place for it before they would
-// overtake it. Package rules knows nothing of this.
+// A waiter must refresh its place in the queue about three times a second, and every waiter reads
+// what every other appends. In a long queue that would keep the processors busy. So a waiter that
+// is far back goes idle: it sleeps for longer than its place stays active. The place keeps its
+// position, and the waiter leaves a mark file so that others do not take it for frozen. They wake
+// it when its turn comes, and refresh its place for it rather than overtake it. Package rules knows
+// nothing of this.
 const (
 	// A waiter goes idle if nearFront others wait ahead of it for its resources, or if mostActive
 	// wait ahead of it for anything.
@@ -24,8 +24,8 @@ const (
 	longestIdle = 2 * longestSleep
 )
 
-// mayBeIdle reports whether a place is about to lapse, or lapsed only a short while ago. An active
-// waiter would have refreshed it by then.
+// mayBeIdle reports whether a place's waiter could be idle. That is so if the place is about to
+// lapse, which an active waiter would not allow, or if it lapsed only a short while ago.
 func (s *Store) mayBeIdle(p *rules.Place) bool {
 	return !p.Active(s.now+activeInterval) && p.Active(s.now-longestIdle)
 }
@@ -57,10 +57,10 @@ func (s *Store) reactivate(p *rules.Place) error {
 
 // reactivateAhead reactivates an idle waiter that a claim would otherwise overtake, if there is
 // one.
-func (s *Store) reactivateAhead(a *rules.Ask, id uint64) error {
+func (s *Store) reactivateAhead(c *rules.Claim, id uint64) error {
 	passed := map[uint64]bool{}
 	for {
-		ahead := s.queueWithIdle(passed).YieldsTo(&a.Scope, id)
+		ahead := s.queueWithIdle(passed).YieldsTo(&c.Scope, id)
 		if len(ahead) == 0 {
 			return nil
 		}
@@ -106,9 +106,10 @@ func (s *Store) wake(id uint64) bool {
 	return s.live.Wake(id) == nil || !s.live.Abandoned(id)
 }
 
-// dismissLapsed clears away dead waiters whose places have lapsed. They delay nobody,
-// but their files would pile up. Of those that may be idle, it probes only a few.
-func (s *Store) dismissLapsed() {
+// removeLapsedWaiters takes dead waiters whose places have lapsed out of the queue. They delay
+// nobody, but their files would pile up. There can be many idle waiters, so it probes only a few of
+// those.
+func (s *Store) removeLapsedWaiters() {
 	few := 4
 	var probed []*rules.Place
 	for _, p := range s.state.Places() {
@@ -120,5 +121,5 @@ func (s *Store) dismissLapsed() {
 		}
 		probed = append(probed, p)
 	}
-	_, _ = s.dismissDead(probed)
+	_, _ = s.removeDeadWaiters(probed)
 }

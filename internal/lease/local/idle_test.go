@@ -43,7 +43,7 @@ func (g *stage) open() *Store {
 type actor struct {
 	t     *testing.T
 	store *Store
-	ask   rules.Ask
+	ask   rules.Claim
 	wait  wait
 	pause time.Duration // what its last look asked for
 }
@@ -56,7 +56,7 @@ func (a *actor) look() rules.Token {
 	return l.Token
 }
 
-func (g *stage) join(ask rules.Ask) *actor {
+func (g *stage) join(ask rules.Claim) *actor {
 	a := &actor{t: g.t, store: g.open(), ask: ask}
 	require.Zero(g.t, a.look())
 	g.t.Cleanup(func() { a.store.endWait(&a.wait) })

@@ -18,8 +18,8 @@ func Open(dir string) *service.Store {
 	return service.New(New(dir, leaselog.System(filepath.Join(dir, "log"))))
 }
 
-// Choose is [storedir.Open] for a caller that takes leases. A path that cannot be a store is
-// refused with [service.ErrInvalidInput].
+// Choose finds the store for a caller that takes leases, as [storedir.Open] does. A path that
+// cannot be a store is refused with [service.ErrInvalidInput].
 func Choose(opts storedir.Options) (storedir.Choice, error) {
 	opts.HasLeases = hasLeases
 	choice, err := storedir.Open(opts)
@@ -29,7 +29,8 @@ func Choose(opts storedir.Options) (storedir.Choice, error) {
 	return choice, err
 }
 
-// hasLeases says yes if the store cannot be read, since it may then have a lease.
+// hasLeases reports whether a store has a lease or a waiter. It says yes if the store cannot be
+// read.
 func hasLeases(dir string) bool {
 	s := Open(dir)
 	defer func() { _ = s.Close() }()

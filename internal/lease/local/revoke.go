@@ -52,7 +52,7 @@ func (s *Store) revokeOne(in *rules.Intent) error {
 		return err
 	}
 	temp := staged.Temp(in.Temp)
-	if err := temp.CloseGate(s.dir); err != nil {
+	if err := temp.RevokePermit(s.dir); err != nil {
 		return err
 	}
 	if in.StorePathHash == rules.HashStorePath(store) {
@@ -66,8 +66,9 @@ func (s *Store) revokeOne(in *rules.Intent) error {
 	return temp.RevokeIn(temp.Dir)
 }
 
-// retireIntents clears away the writes that ended leases left in flight. Whatever
-// it fails to clear stays in the log, and is revoked by whoever it concerns.
+// retireIntents calls off the writes that ended leases have left in flight, and drops their
+// intents. An intent that it fails on stays in the log, where the file's next holder must deal with
+// it.
 func (s *Store) retireIntents() {
 	for _, in := range slices.Clone(s.state.Intents) {
 		if g := s.state.Find(in.Token); (g == nil || !g.Renewable(s.now)) && s.revokeOne(&in) == nil {

@@ -25,7 +25,7 @@ type frozenWrite struct {
 func freezeWrite(t *testing.T, store *Store) frozenWrite {
 	target, err := resolve.File(filepath.Join(testhelpers.TempDir(t), "f"))
 	require.NoError(t, err)
-	var ask rules.Ask
+	var ask rules.Claim
 	ask.TTL, ask.Keys = time.Hour, []rules.Key{target}
 	granted, err := store.TryAcquire(t.Context(), ask)
 	require.NoError(t, err)
@@ -64,6 +64,6 @@ func TestAWriteWhoseFileWasAwayWhenItsLeaseEndedDoesNotLand(t *testing.T) {
 	require.NoError(t, os.Rename(w.Temp.Path(), w.target.Label+".stash"))
 	require.NoError(t, store.Release(t.Context(), w.token))
 	require.NoError(t, os.Rename(w.target.Label+".stash", w.Temp.Path()))
-	require.ErrorIs(t, store.land(t.Context(), service.Write{Token: w.token}, w.target, w.File), service.ErrStale)
+	require.ErrorIs(t, store.commit(t.Context(), service.Write{Token: w.token}, w.target, w.File), service.ErrStale)
 	require.NoFileExists(t, w.target.Label)
 }

@@ -1,5 +1,8 @@
-// Package local keeps leases in a directory that the processes of one machine share.
-// docs/formats.md describes the files.
+// Package local keeps leases in a directory that the processes of one machine share, with no
+// daemon. Each process appends its requests to a log (package leaselog), and replays the log
+// through package rules to learn what they did. This package adds what the rules cannot know: which
+// holders have died, whether the machine has restarted, and how to wait, write a file and keep
+// history. docs/formats.md describes the files.
 package local
 
 import (
@@ -19,15 +22,15 @@ import (
 	"github.com/fencepost/fencepost/internal/lease/wire"
 )
 
-// A Store is a handle on a directory of leases. It is safe for concurrent use,
-// and any number of processes may open the same directory.
+// A Store is the [service.Backend] for a directory. It is safe for concurrent use, and any number
+// of processes may open the same directory.
 type Store struct {
 	dir  string
 	live presence.Dir
 
 	mu       sync.Mutex
 	closed   bool
-	log      *leaselog.Log[rules.Verdict]
+	log      *leaselog.Log[rules.Result]
 	state    *rules.State  // as of the last refresh or append
 	now      time.Duration // likewise
 	replayed machine       // what state points to, unless the log is from an earlier boot
@@ -46,7 +49,7 @@ var errClosed = fmt.Errorf("the lease store is closed: %w", fs.ErrClosed)
 // A machine adapts the rules to the log's interface.
 type machine struct {
 	rules.State
-	// These are for the open segment, and are set by the first grant in it.
+	// These two are a cache for [Store.previous]. The first grant in each segment fills them in.
 	unfinished *unfinishedList
 	started    time.Time
 }
@@ -56,7 +59,7 @@ func (m *machine) Restore(snapshot string, now time.Duration) error {
 	return m.State.Restore(snapshot, now)
 }
 
-func (m *machine) Apply(payload []byte, now time.Duration, tokens *leaselog.Counter) (rules.Verdict, error) {
+func (m *machine) Apply(payload []byte, now time.Duration, tokens *leaselog.Counter) (rules.Result, error) {
 	return m.State.Apply(payload, now, tokens)
 }
 
@@ -80,7 +83,8 @@ func (s *Store) Close() (err error) {
 	if s.lockFile.Locked() {
 		s.releaseTied()
 		err = s.reap(s.clientID)
-		// If the log does not say so, the unlocked file still shows that the leases ended.
+		// If reap failed, leave the file behind. Once it is unlocked, it shows others that the
+		// leases have ended.
 		s.lockFile.Close(err == nil)
 	}
 	if s.waker != nil {
@@ -95,7 +99,7 @@ func (s *Store) Close() (err error) {
 }
 
 // Status implements [service.Backend].
-func (s *Store) Status(context.Context) (leases []service.Lease, waiters []rules.Ask, err error) {
+func (s *Store) Status(context.Context) (leases []service.Lease, waiters []rules.Claim, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.refresh(); err != nil {
@@ -108,7 +112,7 @@ func (s *Store) Status(context.Context) (leases []service.Lease, waiters []rules
 		}
 	}
 	for _, p := range s.stillWaiting(s.state.Places()) {
-		waiters = append(waiters, p.Ask)
+		waiters = append(waiters, p.Claim)
 	}
 	return leases, waiters, nil
 }
@@ -118,6 +122,7 @@ func (s *Store) TreeDirs(context.Context) ([]string, error) { return []string{s.
 
 // The methods below need s.mu.
 
+// refresh reads what others have appended to the log.
 func (s *Store) refresh() error {
 	if s.closed {
 		return errClosed
@@ -126,9 +131,9 @@ func (s *Store) refresh() error {
 }
 
 // append logs a record and returns what it did. It may fail after the record took effect.
-func (s *Store) append(o *rules.Op) (rules.Verdict, error) {
+func (s *Store) append(o *rules.Op) (rules.Result, error) {
 	if s.closed {
-		return rules.Verdict{}, errClosed
+		return rules.Result{}, errClosed
 	}
 	if o.Kind == rules.OpBreak || o.Kind == rules.OpDied {
 		// Start a new segment, so that restoring an earlier copy of the log cannot bring back a
@@ -145,6 +150,8 @@ func (s *Store) append(o *rules.Op) (rules.Verdict, error) {
 	return v, err
 }
 
+// caughtUp updates s.state and s.now after the log has been read, and passes err on. A log from
+// before a restart has no leases that count.
 func (s *Store) caughtUp(err error) error {
 	s.state, s.now = &s.replayed.State, s.log.Now()
 	if s.log.Rebooted() {
@@ -154,7 +161,7 @@ func (s *Store) caughtUp(err error) error {
 }
 
 func (s *Store) describe(g *rules.Grant) service.Lease {
-	return service.Lease{Ask: g.Ask, Token: g.Token, Left: g.Expires - s.now, Seen: time.Now()}
+	return service.Lease{Claim: g.Claim, Token: g.Token, Left: g.Expires - s.now, Seen: time.Now()}
 }
 
 func (s *Store) heldError(holders []*rules.Grant, waiters []*rules.Place) *service.HeldError {
@@ -163,13 +170,13 @@ func (s *Store) heldError(holders []*rules.Grant, waiters []*rules.Place) *servi
 		e.Holders = append(e.Holders, s.describe(g))
 	}
 	for _, p := range waiters {
-		e.Waiters = append(e.Waiters, p.Ask)
+		e.Waiters = append(e.Waiters, p.Claim)
 	}
 	return &e
 }
 
-// key locates the store. It is never cached: if the project is moved and a link is
-// left in its place, the log is still found, but every file has a new name.
+// key resolves the store's own path. The result is never cached, because if the project is moved
+// and a link is left in its place, the log is still found, but every file has a new name.
 func (s *Store) key() (rules.Key, error) {
 	key, err := resolve.Path(s.dir)
 	if err != nil {

@@ -9,13 +9,13 @@ import (
 	"github.com/fencepost/fencepost/internal/sys/process"
 )
 
-// tie takes this Store's lock file, so that others can tell when this process dies.
-func (s *Store) tie() error {
+// lockOwnFile takes this Store's lock file, so that others can tell when this process dies.
+func (s *Store) lockOwnFile() error {
 	if s.lockFile.Visible() {
 		return nil
 	}
-	// Do not sweep while the log is still another boot's. That boot's unlocked files are needed as
-	// proof that its tied leases have ended.
+	// Remove some files of dead processes, unless the log is still another boot's. That boot's
+	// unlocked files are needed as proof that its tied leases have ended.
 	if !s.log.Rebooted() {
 		// A failure here is harmless, and the claim that follows reports its cause.
 		s.live.Sweep(s.reap)
@@ -61,8 +61,8 @@ func cached[K comparable, V any](f func(K) V) func(K) V {
 	}
 }
 
-// releaseTied releases this Store's tied leases, so that history does not take its
-// closing for a death. Whatever it misses ends when the holder is reaped.
+// releaseTied releases this Store's tied leases, so that history does not show a clean Close as a
+// death. Any that it misses end when the caller reaps the Store.
 func (s *Store) releaseTied() {
 	if s.refresh() != nil {
 		return
@@ -77,10 +77,10 @@ func (s *Store) releaseTied() {
 	}
 }
 
-// reapExpired probes the expired tied leases that a grant of a would evict, so that
-// history tells a holder that died from one that froze.
-func (s *Store) reapExpired(a *rules.Ask) {
-	expired := slices.DeleteFunc(s.state.Overlapping(a.Keys), func(g *rules.Grant) bool { return !g.Tied || g.Live(s.now) })
+// reapExpired probes the holders of the expired tied leases that c would replace. History can then
+// say whether a holder died, or only froze.
+func (s *Store) reapExpired(c *rules.Claim) {
+	expired := slices.DeleteFunc(s.state.Overlapping(c.Keys), func(g *rules.Grant) bool { return !g.Tied || g.Live(s.now) })
 	_, _ = s.reapDead(expired)
 }
 
@@ -123,8 +123,8 @@ func (s *Store) reapIfDead(client uint64) error {
 	return err
 }
 
-// reapDead ends those of grants whose holders have died. It reports whether any
-// of grants is gone as a result, or turns out to be.
+// reapDead ends those of the grants whose holders have died. It reports whether any of the grants
+// is gone now, whether this call or another process ended it.
 func (s *Store) reapDead(grants []*rules.Grant) (changed bool, err error) {
 	var probed []uint64
 	for _, g := range grants {
@@ -149,9 +149,9 @@ func (s *Store) reapDead(grants []*rules.Grant) (changed bool, err error) {
 	return changed, nil
 }
 
-// dismissDead takes those of places whose waiters have died out of the queue. It
-// reports whether any of places is gone as a result, or turns out to be.
-func (s *Store) dismissDead(places []*rules.Place) (changed bool, err error) {
+// removeDeadWaiters takes those of the places whose waiters have died out of the queue. It reports
+// whether any of the places is gone now.
+func (s *Store) removeDeadWaiters(places []*rules.Place) (changed bool, err error) {
 	for _, p := range places {
 		if err := s.reapIfDead(p.ClientID); err != nil {
 			return false, err

@@ -69,9 +69,9 @@ func (s *Store) Renew(_ context.Context, token rules.Token, ttl time.Duration) (
 	}
 }
 
-// undoLateRenewal ends a lease whose renewal may have reached the log after its expiry.
-// Meanwhile a process that cannot write to the store may have called the token stale
-// without leaving a record.
+// undoLateRenewal ends a lease whose renewal may have reached the log only after the lease had
+// expired. In between, a process with read-only access may have told its caller that the token is
+// stale, without a record to make that final.
 func (s *Store) undoLateRenewal(token rules.Token) error {
 	if _, err := s.append(&rules.Op{Kind: rules.OpRelease, Token: token}); err != nil {
 		return err
@@ -89,8 +89,8 @@ func (s *Store) Break(_ context.Context, broken rules.Breakage) error {
 	return s.end(broken.Token, &rules.Op{Kind: rules.OpBreak, Broken: broken})
 }
 
-// end appends a release or a break. Even if it answers that the token is stale, the
-// lease cannot come back, and none of its writes can land.
+// end appends a release or a break. Once it has returned nil or ErrStale, the lease cannot be
+// renewed, and none of its writes can land.
 func (s *Store) end(token rules.Token, o *rules.Op) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -114,7 +114,8 @@ func (s *Store) end(token rules.Token, o *rules.Op) error {
 	return answer
 }
 
-// lookUp returns token's lease if that is live or can be renewed. keys are for the error.
+// lookUp returns token's lease if that is live or can be renewed. Otherwise its error says who has
+// keys now.
 func (s *Store) lookUp(token rules.Token, keys ...rules.Key) (*rules.Grant, error) {
 	if err := s.refresh(); err != nil {
 		return nil, err
@@ -124,7 +125,8 @@ func (s *Store) lookUp(token rules.Token, keys ...rules.Key) (*rules.Grant, erro
 		case presence.Dead:
 			return nil, fmt.Errorf("%w %d: the process that it was tied to has ended", service.ErrStale, token)
 		case presence.Unknown:
-			// A dead holder's lock file is removed once the log says that it died.
+			// The file may be missing because another process has just logged the holder's death
+			// and removed it, so read the log again.
 			if err := s.refresh(); err != nil {
 				return nil, err
 			}
@@ -170,8 +172,9 @@ func (s *Store) authorize(token rules.Token, keys ...rules.Key) error {
 	return s.revokeOlder(g)
 }
 
-// authorizeWrite is authorize for a token that is about to change a file.
-func (s *Store) authorizeWrite(token rules.Token, key rules.Key) error {
+// checkWriteLocked is authorize for a token that is about to change a file, which a shared lease
+// may not do.
+func (s *Store) checkWriteLocked(token rules.Token, key rules.Key) error {
 	if err := s.authorize(token, key); err != nil {
 		return err
 	}
@@ -212,7 +215,7 @@ func (s *Store) stale(token rules.Token, keys ...rules.Key) error {
 
 // holdersOf returns a clause about who has keys now, or "".
 func (s *Store) holdersOf(keys ...rules.Key) string {
-	holders := rules.LiveAmong(s.state.Overlapping(keys), s.now)
+	holders := rules.OnlyLive(s.state.Overlapping(keys), s.now)
 	if len(holders) == 0 {
 		return ""
 	}

@@ -12,12 +12,13 @@ import (
 	"github.com/fencepost/fencepost/internal/sys/draft"
 )
 
-// maxUnfinishedKeys bounds what each claim is compared with. The oldest leases go first.
+// maxUnfinishedKeys bounds the keys in the list, since each new grant is compared with all of them.
+// The oldest leases are dropped first.
 const maxUnfinishedKeys = 128
 
-// unfinishedList lists the leases that died, expired or were broken, so that their successors can be
-// warned of half-done work. A lease stays listed until later leases on its resources have been
-// released.
+// An unfinishedList has the leases that died, expired or were broken, so that the next holders can
+// be warned of half-done work. A lease stays in it until each of its resources has been held and
+// released again.
 type unfinishedList struct {
 	leases  []unfinishedLease // in the order of their ends
 	seen    int               // events of the open segment
@@ -46,7 +47,8 @@ func (l *unfinishedLease) touches(key rules.Key) bool {
 
 func (d historyDir) unfinishedPath() string { return filepath.Join(string(d), "unfinished") }
 
-// readUnfinished returns what the segments before the open one left, or as much as can be read.
+// readUnfinished returns the list as the segments before the open one left it, or as much of it as
+// can be read.
 func (d historyDir) readUnfinished() *unfinishedList {
 	u := new(unfinishedList)
 	data, _ := readFrom(d.unfinishedPath(), 0)
@@ -62,8 +64,8 @@ func (d historyDir) readUnfinished() *unfinishedList {
 	return u
 }
 
-// catchUp takes in those events of the open segment that it has not seen. It does no
-// harm if a rotation has already put them in the file.
+// catchUp applies those events of the open segment that the list has not seen. It does no harm if a
+// rotation has already applied them to the file.
 func (u *unfinishedList) catchUp(s segmentEvents) {
 	for _, e := range s.Events[min(u.seen, len(s.Events)):] {
 		if e.Kind.Ends() && (e.Kind != rules.Released || len(u.leases) > 0) {
@@ -112,7 +114,7 @@ func (u *unfinishedList) finish(released rules.Event) {
 	}
 }
 
-// before returns the latest end among the leases that g follows on one of keys, or nil.
+// before returns the end of the latest listed lease that g replaces on one of keys, or nil.
 func (u *unfinishedList) before(g *rules.Grant, keys []rules.Key) *service.Event {
 	for i := len(u.leases) - 1; i >= 0; i-- {
 		if l := &u.leases[i]; slices.ContainsFunc(keys, l.touches) && l.end.Token < g.Token && g.Displaces(l.end.Scope) {
@@ -122,14 +124,15 @@ func (u *unfinishedList) before(g *rules.Grant, keys []rules.Key) *service.Event
 	return nil
 }
 
-// encode writes each lease's end, and then a release that stands for all of those since.
+// encode stores the list as events: each lease's end, and then one made-up release of the resources
+// that have been finished since.
 func (u *unfinishedList) encode() []byte {
 	var events []service.Event
 	for _, l := range u.leases {
 		events = append(events, l.end)
 		if len(l.finished) > 0 {
-			since := &rules.Ask{Scope: rules.Scope{Keys: l.finished}}
-			events = append(events, service.Event{Event: rules.Event{Kind: rules.Released, Token: l.end.Token, Ask: since}})
+			since := &rules.Claim{Scope: rules.Scope{Keys: l.finished}}
+			events = append(events, service.Event{Event: rules.Event{Kind: rules.Released, Token: l.end.Token, Claim: since}})
 		}
 	}
 	var data []byte
@@ -167,7 +170,7 @@ func (s *Store) previous(g *rules.Grant) *service.Event {
 		return end
 	}
 	// A holder that reenters a resource was told when it first claimed it.
-	earlier := rules.LiveAmong(s.state.Overlapping(g.Keys), s.now)
+	earlier := rules.OnlyLive(s.state.Overlapping(g.Keys), s.now)
 	return m.unfinished.before(g, slices.DeleteFunc(slices.Clone(g.Keys), func(key rules.Key) bool {
 		return slices.ContainsFunc(earlier, func(e *rules.Grant) bool {
 			return e.Token < g.Token && g.Slots == 0 && e.SameHolder(&g.Mode) && e.Covers(key, g.StorePathHash)

@@ -20,14 +20,14 @@ const (
 	quickInterval = 20 * time.Millisecond
 )
 
-// A wait is one call's stay in the queue.
+// A wait is the state of one call of Acquire while it is in the queue.
 type wait struct {
-	id        uint64 // 0 until it has to wait
-	waker     *presence.Waker
-	unreached bool          // the waker may be out of others' reach
-	nudge     chan struct{} // stands in for a waker, within this Store
-	quick     int           // quick looks that are left
-	idle      bool          // it has marked itself idle
+	id       uint64 // 0 until it has to wait
+	waker    *presence.Waker
+	timedOut bool          // nobody ended the last sleep, so the waker may be broken, and is not reused
+	wakeUp   chan struct{} // for a wait with no waker; only this Store can use it
+	quick    int           // quick looks that are left
+	idle     bool          // it has marked itself idle
 	// These were in the way at the last look.
 	holders []*rules.Grant
 	waiters []*rules.Place
@@ -37,7 +37,7 @@ func (s *Store) beginWait(w *wait) {
 	if w.id != 0 {
 		return
 	}
-	_ = s.tie() // without a lock file, a place outlasts its waiter by rules.PlaceLife at most
+	_ = s.lockOwnFile() // without a lock file, a place outlasts its waiter by rules.PlaceLife at most
 	w.waker, s.waker = s.waker, nil
 	if w.waker == nil && s.wakers < maxWakers {
 		w.waker, _ = s.live.NewWaker() // without one, the wait polls
@@ -46,19 +46,19 @@ func (s *Store) beginWait(w *wait) {
 		w.id = w.waker.ID
 		s.wakers++
 	} else {
-		w.id, w.nudge = presence.NewID(), make(chan struct{}, 1)
+		w.id, w.wakeUp = presence.NewID(), make(chan struct{}, 1)
 	}
 	s.waits[w.id], w.quick = w, quickLooks
 }
 
-// pause returns how long a wait can do without a look at the log, unless it is woken.
-func (s *Store) pause(a *rules.Ask, w *wait) time.Duration {
+// pause returns how long a wait may sleep before it reads the log again, unless it is woken.
+func (s *Store) pause(c *rules.Claim, w *wait) time.Duration {
 	if w.waker == nil {
 		// These waits cannot be woken by other processes, so they poll. The more of them there are,
 		// the less often each looks, or they would keep s.mu from one another and from the holder.
 		return min(max(quickInterval, time.Duration(len(s.waits)-s.wakers)*time.Millisecond), activeInterval)
 	}
-	ahead, overlapping := s.state.Depth(&a.Scope, s.now, w.id)
+	ahead, overlapping := s.state.Depth(&c.Scope, s.now, w.id)
 	pause := activeInterval
 	if (overlapping >= nearFront || ahead >= mostActive) && s.live.MarkIdle(w.id) == nil {
 		w.idle, pause = true, min(time.Duration(ahead)*sleepPerPlace, longestSleep)
@@ -102,8 +102,8 @@ func (s *Store) watchHolders(w *wait) bool {
 	return works && !added
 }
 
-// untilLapse returns the time until a lease or a place in w's way runs out. Nobody wakes w for
-// that.
+// untilLapse returns the time until a lease or a place in w's way runs out. No record announces
+// that, so nobody would wake w.
 func (s *Store) untilLapse(w *wait) time.Duration {
 	soonest := longestSleep
 	for _, g := range w.holders {
@@ -117,12 +117,13 @@ func (s *Store) untilLapse(w *wait) time.Duration {
 	return max(soonest, time.Millisecond)
 }
 
-// wake needs the Store's mutex, which keeps the waker open and other senders out.
+// wake ends w's sleep. The caller must hold the Store's mutex, so that the waker is not closed
+// meanwhile, and nobody else fills the channel.
 func (w *wait) wake() {
 	if w.waker != nil {
 		w.waker.Wake()
-	} else if len(w.nudge) == 0 {
-		w.nudge <- struct{}{}
+	} else if len(w.wakeUp) == 0 {
+		w.wakeUp <- struct{}{}
 	}
 }
 
@@ -140,13 +141,13 @@ func (s *Store) wakeWhenDone(ctx context.Context, w *wait) (stop func() bool) {
 func (w *wait) sleep(pause time.Duration) {
 	if w.waker == nil {
 		select {
-		case <-w.nudge:
+		case <-w.wakeUp:
 		case <-time.After(pause):
 		}
 		return
 	}
-	w.unreached = !w.waker.Wait(pause)
-	if !w.unreached {
+	w.timedOut = !w.waker.Wait(pause)
+	if !w.timedOut {
 		// The kernel reports that a lock file was closed just before it drops the lock, so the next
 		// probe may miss the death. Look once more soon after.
 		w.quick = max(w.quick, 1)
@@ -170,14 +171,14 @@ func (s *Store) endWait(w *wait) {
 	}
 	s.wakers--
 	w.waker.Unwatch()
-	if err != nil || w.unreached || s.closed || s.waker != nil {
+	if err != nil || w.timedOut || s.closed || s.waker != nil {
 		w.waker.Close()
 	} else {
 		s.waker = w.waker
 	}
 }
 
-// keepPlace refreshes a place that has used a third of its life.
+// keepPlace refreshes a place once a third of its time has gone.
 func (s *Store) keepPlace(id uint64) (err error) {
 	if p := s.state.Place(id); p != nil && p.Until-s.now <= rules.PlaceLife-activeInterval {
 		_, err = s.append(&rules.Op{Kind: rules.OpStay, ID: id})

@@ -15,8 +15,8 @@ import (
 
 var ctx = context.Background()
 
-func askFor(lock string) rules.Ask {
-	return rules.Ask{Scope: rules.Scope{Keys: []rules.Key{{Kind: rules.KindLock, Name: lock, Label: lock}}}, TTL: time.Hour}
+func askFor(lock string) rules.Claim {
+	return rules.Claim{Scope: rules.Scope{Keys: []rules.Key{{Kind: rules.KindLock, Name: lock, Label: lock}}}, TTL: time.Hour}
 }
 
 func claim(t *testing.T, s *Store, lock string) rules.Token {
@@ -60,10 +60,10 @@ func TestAWaiterWithoutAWakerIsWokenByItsOwnStore(t *testing.T) {
 	var stay wait
 	_, _, err := s.takeTurn(ctx, &a, &stay)
 	require.NoError(t, err)
-	require.Empty(t, stay.nudge)
+	require.Empty(t, stay.wakeUp)
 	require.NoError(t, s.Release(ctx, token))
 	claim(t, s, "a second nudge must not block")
-	require.Len(t, stay.nudge, 1)
+	require.Len(t, stay.wakeUp, 1)
 	s.endWait(&stay)
 	require.Empty(t, s.waits)
 }

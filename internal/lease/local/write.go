@@ -61,7 +61,7 @@ func (s *Store) writable(path string) (rules.Key, error) {
 	switch _, name := filepath.Split(path); {
 	case rules.Covers(store, key):
 		fault = "is in the lease store"
-	case passesGit(key.Label) || passesGit(filepath.Clean(path)):
+	case isInDotGit(key.Label) || isInDotGit(filepath.Clean(path)):
 		fault = "is in .git"
 	case storedir.InGitDir(store.Label, key.Label):
 		fault = "is in git's directory"
@@ -75,11 +75,13 @@ func (s *Store) writable(path string) (rules.Key, error) {
 	return key, fmt.Errorf("%w: %s %s", service.ErrInvalidInput, service.Quote(path), fault)
 }
 
-func passesGit(path string) bool {
+func isInDotGit(path string) bool {
 	return strings.Contains("/"+rules.FoldCase(filepath.ToSlash(path))+"/", "/.git/")
 }
 
-// Write implements [service.Backend].
+// Write implements [service.Backend]. It copies the content to a temporary file, logs its intent,
+// and then renames the file into place. A later holder finds the intent in the log and removes the
+// temporary file, so a writer that froze in between cannot overwrite that holder's work.
 func (s *Store) Write(ctx context.Context, w service.Write) (service.Written, error) {
 	locate, err := s.locator(w)
 	if err != nil {
@@ -90,7 +92,7 @@ func (s *Store) Write(ctx context.Context, w service.Write) (service.Written, er
 		return service.Written{}, err
 	}
 	// A stale writer should not get as far as a temporary file.
-	if err := s.checkKey(w.Token, target); err != nil {
+	if err := s.checkWrite(w.Token, target); err != nil {
 		return service.Written{}, err
 	}
 	f, err := staged.Create(target.Label, w.IfSHA256 != "")
@@ -110,15 +112,15 @@ func (s *Store) Write(ctx context.Context, w service.Write) (service.Written, er
 		return service.Written{}, writeError(target, fmt.Errorf("the path changed during the write, and now leads to %s", service.Quote(now.Label)))
 	}
 
-	if err := s.addGate(f); err != nil {
+	if err := s.addPermit(f); err != nil {
 		return service.Written{}, writeError(target, err)
 	}
 	defer s.finishIntent(f.Temp)
 	if err := s.logIntent(w.Token, target, f.Temp); err != nil {
 		return service.Written{}, err
 	}
-	if err := s.land(ctx, w, target, f); err != nil {
-		if refusal := s.checkKey(w.Token, target); errors.Is(refusal, service.ErrStale) {
+	if err := s.commit(ctx, w, target, f); err != nil {
+		if refusal := s.checkWrite(w.Token, target); errors.Is(refusal, service.ErrStale) {
 			return service.Written{}, refusal
 		}
 		return service.Written{}, err
@@ -132,8 +134,8 @@ func (s *Store) Write(ctx context.Context, w service.Write) (service.Written, er
 
 // fill copies the content into the temporary file, and makes that durable.
 func fill(ctx context.Context, w service.Write, target rules.Key, f *staged.File) (service.Written, error) {
-	// Compare early, so that the caller need not produce content that would be refused. Only the
-	// comparison in land counts as proof.
+	// Compare early, so that the caller need not produce content that would be refused. The
+	// comparison that counts is the one in commit.
 	if err := compare(ctx, w.IfSHA256, target, f); err != nil {
 		return service.Written{}, err
 	}
@@ -152,22 +154,23 @@ func fill(ctx context.Context, w service.Write, target rules.Key, f *staged.File
 	return service.Written{Path: target.Label, Bytes: size, SHA256: hex.EncodeToString(sum.Sum(nil)), OwnerChanged: f.OwnerChanged}, nil
 }
 
-// addGate makes the directory whose removal calls the write off. Like the temporary file it must
-// exist before the intent is logged, or a rival could find nothing to remove.
-func (s *Store) addGate(f *staged.File) error {
-	if err := storedir.EnsureSubdir(staged.Gates(s.dir)); err != nil {
+// addPermit makes the write's permit, which another process can remove to call the write off. Like
+// the temporary file it must exist before the intent is logged, or that process could find nothing
+// to remove.
+func (s *Store) addPermit(f *staged.File) error {
+	if err := storedir.EnsureSubdir(staged.PermitDir(s.dir)); err != nil {
 		return err
 	}
-	gates, err := realpath.Of(staged.Gates(s.dir))
+	permits, err := realpath.Of(staged.PermitDir(s.dir))
 	if err != nil {
 		return err
 	}
-	return f.AddGate(gates)
+	return f.AddPermit(permits)
 }
 
-// land takes a write from its intent to its rename.
-func (s *Store) land(ctx context.Context, w service.Write, target rules.Key, f *staged.File) error {
-	if err := s.outlastRivalWrites(ctx, target, f.Temp); err != nil {
+// commit renames the temporary file into place. The intent has been logged.
+func (s *Store) commit(ctx context.Context, w service.Write, target rules.Key, f *staged.File) error {
+	if err := s.awaitEarlierWrites(ctx, target, f.Temp); err != nil {
 		return err
 	}
 	if err := compare(ctx, w.IfSHA256, target, f); err != nil {
@@ -177,7 +180,7 @@ func (s *Store) land(ctx context.Context, w service.Write, target rules.Key, f *
 	if err == nil {
 		// Check the token again, since the wait and the comparison can be slow. On Windows, a rival
 		// that came before Hold may also have missed the file, if it was moved away at that moment.
-		if err := s.checkKey(w.Token, target); err != nil {
+		if err := s.checkWrite(w.Token, target); err != nil {
 			return err
 		}
 		err = f.Commit()
@@ -199,13 +202,13 @@ func writeError(target rules.Key, err error) error {
 	return fmt.Errorf("write %s: %w", service.Quote(target.Label), err)
 }
 
-func (s *Store) checkKey(token rules.Token, key rules.Key) error {
+func (s *Store) checkWrite(token rules.Token, key rules.Key) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.authorizeWrite(token, key)
+	return s.checkWriteLocked(token, key)
 }
 
-// logIntent returns nil if the rename may go ahead.
+// logIntent announces the write in the log, and returns nil if the rename may go ahead.
 func (s *Store) logIntent(token rules.Token, target rules.Key, temp staged.Temp) error {
 	store, err := s.key()
 	if err != nil {
@@ -214,7 +217,7 @@ func (s *Store) logIntent(token rules.Token, target rules.Key, temp staged.Temp)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// Probe the holder again, because no record shows it if a tied holder has died during the copy.
-	if err := s.authorizeWrite(token, target); err != nil {
+	if err := s.checkWriteLocked(token, target); err != nil {
 		return err
 	}
 	v, err := s.append(&rules.Op{Kind: rules.OpIntent, Intent: rules.Intent{

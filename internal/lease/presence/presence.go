@@ -1,5 +1,6 @@
-// Package presence lets the processes that share a store tell when one of them
-// has died, and wake one that is waiting. It keeps its files in one directory.
+// Package presence lets the processes that share a store tell when one of them has died, and wake
+// one that is waiting. Each process keeps a file locked for as long as it lives, and each waiter
+// has a named pipe, or on Windows a named event.
 package presence
 
 import (
@@ -98,7 +99,7 @@ func (l *LockFile) Close(remove bool) {
 	l.locks = nil
 }
 
-// A Life is what a probe learns.
+// A Life says whether the owner of a lock file is alive.
 type Life int
 
 // The answers of Probe.
@@ -176,8 +177,8 @@ func (d Dir) RemoveWaker(id uint64) {
 
 const idleSuffix = ".asleep"
 
-// MarkIdle says that a waiter is about to let its place lapse on purpose. The mark is an empty
-// file, which the waiter makes sure of before each long sleep.
+// MarkIdle leaves an empty file which says that a waiter is letting its place in the queue lapse on
+// purpose, and is not frozen. The waiter calls it before each long sleep.
 func (d Dir) MarkIdle(id uint64) error {
 	// The mark is usually there from the last sleep, and to touch it is the cheapest check.
 	path := d.path(id) + idleSuffix

@@ -1,4 +1,5 @@
-// Package resolve turns the locks and paths that a caller names into keys.
+// Package resolve turns the locks and paths that a caller names into the keys that the lease rules
+// compare. For a path it follows links, and finds out whether the volume ignores case.
 package resolve
 
 import (
@@ -66,8 +67,8 @@ func Keys(resources []Resource, links bool) ([]rules.Key, error) {
 	return keys, nil
 }
 
-// File returns the key of a path that a caller wants to claim, check or write. It is
-// Path, but refuses one that does not exist and looks like a slip for another.
+// File returns the key of a path that a caller wants to claim, check or write. It is like Path, but
+// refuses a path that does not exist and looks like a mistake for another.
 func File(path string) (rules.Key, error) {
 	key, place, err := locate(path)
 	if err != nil {
@@ -144,12 +145,13 @@ func mistakeIn(path string, p realpath.Place) string {
 		return "paths are literal, not patterns; claim its directory instead"
 	}
 	for _, name := range p.Missing {
-		// A name that came from a dangling link is not the caller's slip.
+		// A name that came from the target of a dangling link is not the caller's mistake.
 		if cause := strayAround(name); cause != "" && strings.Contains(path, name) {
 			return fmt.Sprintf("the name %q %s; remove that, or create the file first", name, cause)
 		}
 	}
-	// These could be meant, unless the path exists without them.
+	// A name may really have these in it, so they count as mistakes only if the path exists without
+	// them.
 	firstLine, _, _ := strings.Cut(strings.ReplaceAll(missing, "\r", "\n"), "\n")
 	for _, guess := range [...]struct{ meant, cause string }{
 		{firstLine, "has several lines"},
@@ -172,7 +174,7 @@ func mistakeIn(path string, p realpath.Place) string {
 	return ""
 }
 
-// isURL also finds one that has been joined to a directory.
+// isURL reports whether path is a URL, even one that has been joined to a directory.
 func isURL(path, firstMissing string) bool {
 	if strings.EqualFold(firstMissing, "file:") {
 		return true
@@ -183,7 +185,8 @@ func isURL(path, firstMissing string) bool {
 	return found && len(scheme) > 1 && strings.Trim(scheme, "abcdefghijklmnopqrstuvwxyz0123456789+-.") == ""
 }
 
-// strayAround describes what a list of files, or a careless split of one, leaves on a name.
+// strayAround describes white space at either end of a name, such as a careless split of a list of
+// files leaves. It returns "" if there is none.
 func strayAround(name string) string {
 	if r, _ := utf8.DecodeLastRuneInString(name); strayName(r) != "" {
 		return "ends with " + strayName(r)

@@ -31,8 +31,9 @@ func foldsCase(p realpath.Place) bool {
 	return answersToOtherCase(p.Existing) || answersToOtherCase(anyEntry(p.Dir()))
 }
 
-// answersToOtherCase probes volumes that do not say whether they fold, such as
-// a Windows or macOS disk seen from a virtual machine.
+// answersToOtherCase reports whether a file is also found under its name in the other case. It is
+// for volumes that do not say whether they ignore case, such as a Windows or macOS disk that is
+// seen from a virtual machine.
 func answersToOtherCase(path string) bool {
 	dir, name := filepath.Split(path)
 	other := strings.ToUpper(name)

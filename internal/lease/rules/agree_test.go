@@ -44,7 +44,7 @@ func drawKeys(t *rapid.T) []Key {
 func drawOp(t *rapid.T, keys []Key, kinds []string, next int64) Op {
 	token := Token(next - rapid.Int64Range(1, 4).Draw(t, "age"))
 	pathHash := rapid.SampledFrom([]uint64{1, 1, 1, 1, 1, 1, 1, 3}).Draw(t, "view")
-	ask := Ask{
+	ask := Claim{
 		Scope: Scope{Keys: rapid.SliceOfNDistinct(rapid.SampledFrom(keys), 1, 2, rapid.ID).Draw(t, "wanted")},
 		TTL:   time.Duration(rapid.IntRange(1, 30).Draw(t, "ttl")) * 100 * time.Millisecond,
 		Tied:  rapid.Bool().Draw(t, "tied"), ClientID: rapid.Uint64Range(1, 3).Draw(t, "holder"),
@@ -56,7 +56,7 @@ func drawOp(t *rapid.T, keys []Key, kinds []string, next int64) Op {
 	drawMode(t, &ask, someKeys[0], kinds)
 	return Op{
 		Kind: rapid.SampledFrom([]byte{OpClaim, OpClaim, OpClaim, OpClaim, OpRelease, OpRelease, OpRenew, OpEvict, OpBreak, OpDied, OpStay, OpLeave, OpIntent, OpDone}).Draw(t, "kind"),
-		ID:   rapid.SampledFrom([]uint64{0, 1, 2, 3, someProcess.ID()}).Draw(t, "id"), Token: token, Ask: ask, Broken: Breakage{Token: token},
+		ID:   rapid.SampledFrom([]uint64{0, 1, 2, 3, someProcess.ID()}).Draw(t, "id"), Token: token, Claim: ask, Broken: Breakage{Token: token},
 		Intent: Intent{Token: token, Target: target, StorePathHash: pathHash, Temp: Temp{ID: ask.ClientID}},
 	}
 }
@@ -77,14 +77,14 @@ func TestIndexedUnindexedAndRestoredStatesAgree(t *testing.T) {
 			now += time.Duration(rapid.IntRange(0, 1).Draw(t, "pause")) * 150 * time.Millisecond
 			var record wire.Writer
 			o := drawOp(t, keys, kinds, counters[0].Next)
-			if unindexed.held+len(o.Ask.Keys) > scanLimit {
+			if unindexed.held+len(o.Claim.Keys) > scanLimit {
 				o = Op{Kind: OpRelease, Token: unindexed.Grants[0].Token} // shared leases pile up
 				if !unindexed.CanRenew(o.Token) {
 					return
 				}
 			}
 			o.Encode(&record)
-			verdicts := make([]Verdict, len(states))
+			verdicts := make([]Result, len(states))
 			for i, s := range states {
 				var err error
 				verdicts[i], err = s.Apply(record, now, &counters[i])

@@ -27,7 +27,8 @@ func (k EventKind) String() string { return eventNames[k] }
 // Ends reports whether the lease is over after such an event.
 func (k EventKind) Ends() bool { return k != Granted && k != Wrote }
 
-// GivenBack is the reason for breaking a lease that was never handed over. It is stored.
+// GivenBack is the reason for breaking a lease that its claimant never received, because it could
+// not stop an earlier holder's command. The text is stored, and is compared with what is stored.
 const GivenBack = "its takeover from an earlier holder failed"
 
 // An Event is something that a record did to a lease. Events are only for history; no rule depends
@@ -36,8 +37,8 @@ type Event struct {
 	Kind  EventKind
 	Clock time.Duration
 	Token Token
-	// Ask is the lease's, and must not be changed. For a write, its only key is the file.
-	*Ask
+	// Claim is the lease's, and must not be changed. For a write, its only key is the file.
+	*Claim
 	// Breakage is set if the lease was broken.
 	Breakage *Breakage
 }
@@ -55,7 +56,7 @@ func (e *Event) Encode(w *wire.Writer) {
 
 // DecodeEvent reads what [Event.Encode] wrote.
 func DecodeEvent(r *wire.Reader) Event {
-	e := Event{Kind: EventKind(r.Byte()), Clock: time.Duration(r.Int()), Token: Token(r.Int()), Ask: new(Ask)}
+	e := Event{Kind: EventKind(r.Byte()), Clock: time.Duration(r.Int()), Token: Token(r.Int()), Claim: new(Claim)}
 	e.decode(r)
 	if e.Kind == Broken {
 		e.Breakage = new(Breakage)
@@ -67,17 +68,17 @@ func DecodeEvent(r *wire.Reader) Event {
 	return e
 }
 
-// Ending returns the event of g's end, given whether its process is dead at now.
-// A lease that was over before the death was seen has expired.
+// Ending returns the event that ends g. dead says that its process is known to be dead at now. If
+// the lease had run out before that was noticed, it counts as expired.
 func (g *Grant) Ending(now time.Duration, dead bool) Event {
 	if dead && g.Renewable(now) {
-		return Event{Kind: Died, Clock: now, Token: g.Token, Ask: &g.Ask}
+		return Event{Kind: Died, Clock: now, Token: g.Token, Claim: &g.Claim}
 	}
-	return Event{Kind: Expired, Clock: g.Expires, Token: g.Token, Ask: &g.Ask}
+	return Event{Kind: Expired, Clock: g.Expires, Token: g.Token, Claim: &g.Claim}
 }
 
-// Dropped returns the ends of the leases that a rotation would now leave behind: those
-// that a snapshot omits or, if the machine has restarted, all.
+// Dropped returns the events that end the leases which the next segment will not have. After a
+// restart that is all of them, and otherwise those that can no longer be renewed.
 func (s *State) Dropped(restarted bool) (events []Event) {
 	for _, g := range s.Grants {
 		if restarted || !g.Renewable(s.now) {
@@ -88,7 +89,7 @@ func (s *State) Dropped(restarted bool) (events []Event) {
 }
 
 func (s *State) note(kind EventKind, g *Grant, broken *Breakage) {
-	s.Events = append(s.Events, Event{kind, s.now, g.Token, &g.Ask, broken})
+	s.Events = append(s.Events, Event{kind, s.now, g.Token, &g.Claim, broken})
 }
 
 // evict removes a lease that has expired.
@@ -110,24 +111,23 @@ func (s *State) endAll(dead bool, doomed func(*Grant) bool) {
 	})
 }
 
-// Landed returns the record which says that an intent's file has been renamed into place. The
-// format has no kind of record for that, so it is an OpLeave with the intent's id, which matches no
-// place in the queue.
+// Landed returns the record that tells history of a finished write. It is stored as an OpLeave with
+// the intent's id, which matches no place in the queue.
 func Landed(temp Temp) *Op { return &Op{Kind: OpLeave, ID: temp.ID} }
 
-// noteWrite reads the record that Landed returns.
+// noteWrite adds the event for a record from [Landed]. It does nothing for any other id.
 func (s *State) noteWrite(id uint64) {
 	i := s.IntentIndex(id)
 	if i < 0 {
 		return
 	}
 	in := &s.Intents[i]
-	var writer Ask
+	var writer Claim
 	if g := s.Find(in.Token); g != nil {
-		writer = g.Ask
+		writer = g.Claim
 	} else if i := slices.IndexFunc(s.Events, func(e Event) bool { return e.Token == in.Token }); i >= 0 {
-		writer = *s.Events[i].Ask
+		writer = *s.Events[i].Claim
 	}
 	writer.Keys = []Key{in.Target}
-	s.Events = append(s.Events, Event{Kind: Wrote, Clock: s.now, Token: in.Token, Ask: &writer})
+	s.Events = append(s.Events, Event{Kind: Wrote, Clock: s.now, Token: in.Token, Claim: &writer})
 }

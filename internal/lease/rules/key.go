@@ -101,7 +101,8 @@ func Overlaps(a, b Key) bool {
 	if a.Kind != KindFile {
 		return a.Name == b.Name
 	}
-	// Inode numbers are reused, so they count only once a second link was seen.
+	// A deleted file's inode number is given to a new file, so equal numbers count only if the file
+	// was seen with a second link.
 	if (a.Linked || b.Linked) && a.hasInode() && a.Inode == b.Inode {
 		return true
 	}
@@ -112,8 +113,8 @@ func Overlaps(a, b Key) bool {
 	return contains(x, y) || contains(y, x)
 }
 
-// Covers reports whether a lease on a gives authority over all of b. A hard
-// link does not: another lease may hold the directory that it lies in.
+// Covers reports whether a lease on the key a gives authority over all of b. A lease on a hard link
+// to b does not, because another lease may hold the directory that b lies in.
 func Covers(a, b Key) bool {
 	switch {
 	case a.Kind != b.Kind:

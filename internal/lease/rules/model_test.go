@@ -12,7 +12,7 @@ import (
 // This file is the model of who may hold what together. It calls none of the rules.
 
 // drawMode gives a some mode, or none.
-func drawMode(t *rapid.T, a *Ask, lock Key, kinds []string) {
+func drawMode(t *rapid.T, a *Claim, lock Key, kinds []string) {
 	switch kind := rapid.SampledFrom(kinds).Draw(t, "mode"); kind {
 	case "plain":
 		return
@@ -41,15 +41,15 @@ func drawKinds(t *rapid.T) []string {
 	}).Draw(t, "kinds")
 }
 
-func reenter(a, b Ask) bool {
+func reenter(a, b Claim) bool {
 	return a.Holder != "" && a.Holder == b.Holder && (a.Reentrant || b.Reentrant)
 }
 
-func friends(a, b Ask) bool { return a.Shared && b.Shared || reenter(a, b) }
+func friends(a, b Claim) bool { return a.Shared && b.Shared || reenter(a, b) }
 
-func rivals(a, b Ask) bool { return !friends(a, b) && a.Overlaps(b.Keys...) }
+func rivals(a, b Claim) bool { return !friends(a, b) && a.Overlaps(b.Keys...) }
 
-func strangers(a, b Ask) bool {
+func strangers(a, b Claim) bool {
 	return !friends(a, b) && a.StorePathHash != 0 && b.StorePathHash != 0 && a.StorePathHash != b.StorePathHash
 }
 
@@ -58,12 +58,12 @@ func (m *trial) leasesThat(pass func(Grant) bool) []Grant {
 	return slices.DeleteFunc(slices.Collect(maps.Values(m.leases)), func(g Grant) bool { return !pass(g) })
 }
 
-func (m *trial) liveRivals(a Ask) []Grant {
-	return m.leasesThat(func(g Grant) bool { return m.now < g.Expires && rivals(a, g.Ask) })
+func (m *trial) liveRivals(a Claim) []Grant {
+	return m.leasesThat(func(g Grant) bool { return m.now < g.Expires && rivals(a, g.Claim) })
 }
 
 // noRoom counts: an ask or a lease that is not for a slot allows no rival at all.
-func (m *trial) noRoom(a Ask) bool {
+func (m *trial) noRoom(a Claim) bool {
 	limit, slots := a.Slots, map[int]bool{}
 	for _, g := range m.liveRivals(a) {
 		limit, slots[g.Slot] = min(limit, g.Slots), true
@@ -72,13 +72,13 @@ func (m *trial) noRoom(a Ask) bool {
 }
 
 // slotFor returns the lowest slot that a reenters, or else the lowest that is free.
-func (m *trial) slotFor(a Ask) int {
+func (m *trial) slotFor(a Claim) int {
 	var free []int
 	for slot := range a.Slots {
 		if slices.ContainsFunc(m.liveRivals(a), func(g Grant) bool { return g.Slot == slot }) {
 			continue
 		}
-		if m.Live(func(g Grant) bool { return g.Slots > 0 && g.Slot == slot && reenter(a, g.Ask) }) {
+		if m.Live(func(g Grant) bool { return g.Slots > 0 && g.Slot == slot && reenter(a, g.Claim) }) {
 			return slot
 		}
 		free = append(free, slot)
@@ -87,19 +87,19 @@ func (m *trial) slotFor(a Ask) int {
 }
 
 // behind reports whether a, unless it is exclusive, has to let one of earlier go first.
-func (m *trial) behind(a Ask, earlier []Place) bool {
+func (m *trial) behind(a Claim, earlier []Place) bool {
 	return (a.Shared || a.Slots > 0) && slices.ContainsFunc(earlier, func(p Place) bool {
-		waitsForOwn := m.noRoom(p.Ask) && slices.ContainsFunc(m.liveRivals(p.Ask), func(g Grant) bool { return reenter(a, g.Ask) })
-		return rivals(a, p.Ask) && !waitsForOwn
+		waitsForOwn := m.noRoom(p.Claim) && slices.ContainsFunc(m.liveRivals(p.Claim), func(g Grant) bool { return reenter(a, g.Claim) })
+		return rivals(a, p.Claim) && !waitsForOwn
 	})
 }
 
-func (m *trial) expected(a Ask, id uint64) Outcome {
-	if m.Live(func(g Grant) bool { return strangers(a, g.Ask) }) {
+func (m *trial) expected(a Claim, id uint64) Outcome {
+	if m.Live(func(g Grant) bool { return strangers(a, g.Claim) }) {
 		return OtherStorePath
 	}
 	var earlier, next []Place
-	reserved := func(a Ask) bool { return slices.ContainsFunc(next, func(p Place) bool { return rivals(a, p.Ask) }) }
+	reserved := func(a Claim) bool { return slices.ContainsFunc(next, func(p Place) bool { return rivals(a, p.Claim) }) }
 	for _, p := range m.queue {
 		if p.ID == id {
 			break
@@ -107,7 +107,7 @@ func (m *trial) expected(a Ask, id uint64) Outcome {
 		if m.now >= p.Until {
 			continue
 		}
-		if !m.noRoom(p.Ask) && !reserved(p.Ask) && !m.behind(p.Ask, earlier) {
+		if !m.noRoom(p.Claim) && !reserved(p.Claim) && !m.behind(p.Claim, earlier) {
 			next = append(next, p)
 		}
 		earlier = append(earlier, p)
@@ -119,16 +119,16 @@ func (m *trial) expected(a Ask, id uint64) Outcome {
 }
 
 // grant adds a lease, and drops the expired ones that could not come back beside it.
-func (m *trial) grant(a Ask, token Token) {
+func (m *trial) grant(a Claim, token Token) {
 	if a.Slots > 0 {
 		a.Slot = m.slotFor(a)
 		a.Disputed = len(m.leasesThat(func(g Grant) bool { return m.mayRenew(g) && g.Slots > 0 && g.Slots != a.Slots })) > 0
 	}
 	maps.DeleteFunc(m.leases, func(_ Token, g Grant) bool {
 		beside := a.Slots > 0 && g.Slots == a.Slots && g.Slot != a.Slot && !a.Disputed
-		return m.now >= g.Expires && (strangers(a, g.Ask) || rivals(a, g.Ask) && !beside)
+		return m.now >= g.Expires && (strangers(a, g.Claim) || rivals(a, g.Claim) && !beside)
 	})
-	m.leases[token] = Grant{Ask: a, Token: token, Expires: m.now + a.TTL}
+	m.leases[token] = Grant{Claim: a, Token: token, Expires: m.now + a.TTL}
 }
 
 func (m *trial) mayRenew(g Grant) bool { return g.Tied || m.now < g.Expires }
@@ -137,8 +137,8 @@ func (m *trial) mayRenew(g Grant) bool { return g.Tied || m.now < g.Expires }
 func requireSafe(t require.TestingT, leases []*Grant) {
 	for i, a := range leases {
 		for _, b := range leases[:i] {
-			require.False(t, strangers(a.Ask, b.Ask), "%+v and %+v may hold one file under two names", a, b)
-			if rivals(a.Ask, b.Ask) {
+			require.False(t, strangers(a.Claim, b.Claim), "%+v and %+v may hold one file under two names", a, b)
+			if rivals(a.Claim, b.Claim) {
 				require.True(t, a.Slots > 0 && b.Slots > 0, "%+v and %+v hold one resource", a, b)
 				require.NotEqual(t, a.Slot, b.Slot, "%+v and %+v have one slot", a, b)
 			}
@@ -154,7 +154,7 @@ func requireWithinLimits(t require.TestingT, crowd, rest []*Grant) {
 		require.LessOrEqual(t, len(crowd), g.Slots, "the lock has more holders than %+v allows", g)
 	}
 	for i, g := range rest {
-		if !slices.ContainsFunc(crowd, func(other *Grant) bool { return !rivals(g.Ask, other.Ask) }) {
+		if !slices.ContainsFunc(crowd, func(other *Grant) bool { return !rivals(g.Claim, other.Claim) }) {
 			requireWithinLimits(t, append(slices.Clip(crowd), g), rest[i+1:])
 		}
 	}
@@ -164,12 +164,12 @@ func requireWithinLimits(t require.TestingT, crowd, rest []*Grant) {
 func (m *trial) requireFenced(t *rapid.T, g *Grant) {
 	for _, in := range m.state.Intents {
 		writer, known := m.leases[in.Token]
-		switch target := (Ask{Scope: Scope{Keys: []Key{in.Target}, StorePathHash: in.StorePathHash}}); {
-		case known && m.now < writer.Expires && in.Target.Folded && rivals(g.Ask, target):
+		switch target := (Claim{Scope: Scope{Keys: []Key{in.Target}, StorePathHash: in.StorePathHash}}); {
+		case known && m.now < writer.Expires && in.Target.Folded && rivals(g.Claim, target):
 			// A target that ignores case can lie under two leases that do not, /a/b and /a/B. Either answer is safe.
 		case known && m.now < writer.Expires:
 			require.False(t, m.state.Fences(g, &in, m.now), "%+v calls off a write of the live %+v", g, writer)
-		case rivals(g.Ask, target) || strangers(g.Ask, target):
+		case rivals(g.Claim, target) || strangers(g.Claim, target):
 			require.True(t, m.state.Fences(g, &in, m.now), "%+v lets the stale write %+v land", g, in)
 		}
 	}

@@ -7,22 +7,25 @@ import (
 )
 
 const (
-	// PlaceLife bounds the delay that a frozen waiter causes.
+	// PlaceLife is how long a place in the queue stays active unless its waiter refreshes it. It
+	// bounds the delay that a frozen waiter causes.
 	PlaceLife = 900 * time.Millisecond
-	// placeMemory is how long a lapsed place can be taken up again. It holds nobody up meanwhile.
+	// placeMemory is how long a waiter can take up its place again after that has lapsed. The place
+	// delays nobody meanwhile.
 	placeMemory = 10 * time.Second
 	// maxPlaces bounds the queue. Further waiters go without a place until one is free.
 	maxPlaces = 1000
 )
 
-// A Place is a waiter's position in the queue. Its id names the waiter's waker.
+// A Place is a waiter's position in the queue. Others use its ID to wake the waiter.
 type Place struct {
-	Ask
+	Claim
 	ID    uint64
 	Until time.Duration
 }
 
-// Active reports whether the place counts. One that has lapsed keeps only its rank.
+// Active reports whether others must still wait behind the place. Once it has lapsed, it keeps its
+// position, but others pass it.
 func (p *Place) Active(now time.Duration) bool { return now < p.Until }
 
 func (p *Place) forgotten(now time.Duration) bool { return !p.Active(now - placeMemory) }
@@ -33,9 +36,9 @@ func (s *State) Place(id uint64) *Place { return s.places[id] }
 // Places returns the whole queue, with the places that have lapsed.
 func (s *State) Places() []*Place { return slices.Clone(s.queue) }
 
-func (s *State) join(a *Ask, id uint64) {
+func (s *State) join(c *Claim, id uint64) {
 	if p := s.Place(id); p != nil {
-		p.Ask, p.Until = *a, s.now+PlaceLife
+		p.Claim, p.Until = *c, s.now+PlaceLife
 		return
 	}
 	s.queue = slices.DeleteFunc(s.queue, func(p *Place) bool {
@@ -45,7 +48,7 @@ func (s *State) join(a *Ask, id uint64) {
 		return p.forgotten(s.now)
 	})
 	if len(s.queue) < maxPlaces {
-		s.enqueue(&Place{*a, id, s.now + PlaceLife})
+		s.enqueue(&Place{*c, id, s.now + PlaceLife})
 	}
 }
 
@@ -100,25 +103,27 @@ func (q Queue) ahead(id uint64) iter.Seq[*Place] {
 	}
 }
 
-// Ranked is Ahead with the lapsed places that can still be taken up again.
-func (s *State) Ranked(now time.Duration, id uint64) iter.Seq[*Place] {
+// Waiting yields the places before the one with that id, or all if there is none. It includes the
+// lapsed places that can still be taken up again.
+func (s *State) Waiting(now time.Duration, id uint64) iter.Seq[*Place] {
 	return s.Queue(now).WithLapsed(placeMemory, nil).ahead(id)
 }
 
-// Depth counts Ranked, and those of them that want one of a's resources.
-func (s *State) Depth(a *Scope, now time.Duration, id uint64) (ahead, overlapping int) {
-	for p := range s.Ranked(now, id) {
+// Depth counts the places that [State.Waiting] yields, and those of them that want one of c's
+// resources.
+func (s *State) Depth(c *Scope, now time.Duration, id uint64) (ahead, overlapping int) {
+	for p := range s.Waiting(now, id) {
 		ahead++
-		if p.Overlaps(a.Keys...) {
+		if p.Overlaps(c.Keys...) {
 			overlapping++
 		}
 	}
 	return ahead, overlapping
 }
 
-// NextInLine yields those of Ahead whose turn has come. As long as any resource that a waiter wants
-// is held, it keeps no exclusive claim from the others. So no waiter holds one thing while it waits
-// for another, and waiters cannot deadlock.
+// NextInLine yields the waiters before the place with that id whose turn has come, which means that
+// all they want is free. A waiter that still lacks one resource keeps no exclusive claim from the
+// rest. So no waiter holds one thing while it waits for another, and waiters cannot deadlock.
 func (q Queue) NextInLine(id uint64) iter.Seq[*Place] {
 	s, now := q.s, q.now
 	return func(yield func(*Place) bool) {
@@ -157,42 +162,42 @@ func (g *group) against(m *Mode) []*Place {
 	return g.all
 }
 
-// staysBehind reports whether a, a claim that is shared or for a slot, must wait for an
-// earlier waiter even if that one's turn has not come. Such claims can overlap without
-// end, and would starve it. A waiter that is itself waiting for a lease which a
-// reenters is passed, or the two would wait for each other.
-func (s *State) staysBehind(a *Scope, p *Place, now time.Duration) bool {
-	if !p.contends(a) {
+// staysBehind reports whether c, a claim that is shared or for a slot, must wait for the earlier
+// waiter p even if p's turn has not come. Otherwise a stream of such claims could overlap for ever,
+// and starve p. The exception is a waiter that is waiting for a lease which c reenters, since the
+// two would then wait for each other.
+func (s *State) staysBehind(c *Scope, p *Place, now time.Duration) bool {
+	if !p.contends(c) {
 		return false
 	}
-	return a.Holder == "" || !slices.ContainsFunc(s.Behind(Held, &p.Ask, now), func(g *Grant) bool { return a.reenters(&g.Mode) })
+	return c.Holder == "" || !slices.ContainsFunc(s.Blockers(Held, &p.Claim, now), func(g *Grant) bool { return c.reenters(&g.Mode) })
 }
 
 // YieldsTo returns the waiters ahead of the place with that id that a claim has to wait for.
-func (q Queue) YieldsTo(a *Scope, id uint64) (places []*Place) {
+func (q Queue) YieldsTo(c *Scope, id uint64) (places []*Place) {
 	if len(q.s.queue) == 0 {
 		return nil
 	}
-	if a.exclusive() {
+	if c.exclusive() {
 		for p := range q.NextInLine(id) {
-			if p.contends(a) {
+			if p.contends(c) {
 				places = append(places, p)
 			}
 		}
 		return places
 	}
 	for p := range q.ahead(id) {
-		if q.s.staysBehind(a, p, q.now) {
+		if q.s.staysBehind(c, p, q.now) {
 			places = append(places, p)
 		}
 	}
 	return places
 }
 
-// Rivals returns those of Ranked that compete with a.
-func (s *State) Rivals(a *Scope, now time.Duration, id uint64) (places []*Place) {
-	for p := range s.Ranked(now, id) {
-		if p.contends(a) {
+// Rivals returns the places from [State.Waiting] that compete with c.
+func (s *State) Rivals(c *Scope, now time.Duration, id uint64) (places []*Place) {
+	for p := range s.Waiting(now, id) {
+		if p.contends(c) {
 			places = append(places, p)
 		}
 	}
@@ -202,13 +207,15 @@ func (s *State) Rivals(a *Scope, now time.Duration, id uint64) (places []*Place)
 // HasQueue reports whether there is any place.
 func (s *State) HasQueue() bool { return len(s.queue) > 0 }
 
-// QueueIsFull reports whether there may be waiters without a place.
+// QueueIsFull reports whether the queue is at its limit, so that there may be waiters without a
+// place.
 func (s *State) QueueIsFull() bool { return len(s.queue) >= maxPlaces }
 
-// NeedsPlace reports whether a claim that is held would gain or correct a place.
-func (s *State) NeedsPlace(a *Ask, id uint64, now time.Duration) bool {
+// NeedsPlace reports whether it is worth appending a claim that will be refused, because it would
+// get a place in the queue, or change the resources of the place that it has.
+func (s *State) NeedsPlace(c *Claim, id uint64, now time.Duration) bool {
 	if p := s.Place(id); p != nil {
-		return !slices.Equal(p.Keys, a.Keys)
+		return !slices.Equal(p.Keys, c.Keys)
 	}
 	return len(s.queue) < maxPlaces || slices.ContainsFunc(s.queue, func(p *Place) bool { return p.forgotten(now) })
 }

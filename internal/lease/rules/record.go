@@ -29,7 +29,7 @@ type Op struct {
 	ID     uint64 // of a place in the queue, a holder or an intent
 	Token  Token
 	TTL    time.Duration
-	Ask    Ask
+	Claim  Claim
 	Intent Intent
 	Broken Breakage
 }
@@ -37,26 +37,28 @@ type Op struct {
 // A Token names one lease.
 type Token int64
 
-// An Ask is a request whose resources have been resolved.
-type Ask struct {
+// A Claim is a request whose resources have been resolved.
+type Claim struct {
 	Scope
 	TTL        time.Duration
 	Owner, Why string
 	Tied       bool
-	ClientID   uint64  // names the claimant's open store, and the lock file that it has if it is tied or waits
+	ClientID   uint64  // identifies the claimant's open store, and its lock file if it has one
 	Process    Process // another process that the lease ends with, if any
 	Host       string  // set by a back end that several hosts share; the log does not keep it
 }
 
-// extended reports whether a is stored with further fields after its keys.
-func (a *Ask) extended() bool { return a.Mode != Mode{} || a.Process != Process{} }
+// extended reports whether the claim needs the optional fields that are stored after its keys.
+func (c *Claim) extended() bool { return c.Mode != Mode{} || c.Process != Process{} }
 
-// EndsWith reports whether the death of that lock file or [Process.ID] ends the lease.
-func (a *Ask) EndsWith(id uint64) bool {
-	return a.Tied && a.ClientID == id || a.Process.PID != 0 && a.Process.ID() == id
+// EndsWith reports whether the lease ends when the process with that id dies. The id is a ClientID
+// or a [Process.ID].
+func (c *Claim) EndsWith(id uint64) bool {
+	return c.Tied && c.ClientID == id || c.Process.PID != 0 && c.Process.ID() == id
 }
 
-// A Process is known by its pid and start time, which mean something only in one Space.
+// A Process is identified by its pid and its start time. Both have a meaning only within one Space,
+// such as a PID namespace.
 type Process struct {
 	PID     int
 	Started uint64
@@ -70,7 +72,8 @@ func (p Process) ID() uint64 {
 	return sum.Sum64()
 }
 
-// An Intent is a write that may still land.
+// An Intent announces a write before its temporary file is renamed into place, so that the next
+// holder can call the write off.
 type Intent struct {
 	Token         Token
 	Target        Key
@@ -93,7 +96,7 @@ type Temp struct {
 	ID     uint64
 }
 
-// A Breakage explains to a holder why its token is stale.
+// A Breakage says who broke a lease and why, so that its holder can be told.
 type Breakage struct {
 	Token   Token
 	By, Why string
@@ -105,7 +108,7 @@ func (o *Op) Encode(w *wire.Writer) {
 	switch o.Kind {
 	case OpClaim:
 		w.OptionalID(o.ID)
-		o.Ask.encode(w)
+		o.Claim.encode(w)
 	case OpRenew:
 		w.Int(int64(o.Token))
 		w.Int(int64(o.TTL))
@@ -125,7 +128,7 @@ func (o *Op) decode(payload string) error {
 	switch o.Kind = r.Byte(); o.Kind {
 	case OpClaim:
 		o.ID = r.OptionalID()
-		o.Ask.decode(&r)
+		o.Claim.decode(&r)
 	case OpRenew:
 		o.Token, o.TTL = Token(r.Int()), time.Duration(r.Int())
 	case OpRelease, OpEvict:
@@ -142,45 +145,45 @@ func (o *Op) decode(payload string) error {
 	return r.End()
 }
 
-func (a *Ask) encode(w *wire.Writer) {
-	w.Int(int64(a.TTL))
-	w.Text(a.Owner)
-	w.Text(a.Why)
-	w.Bool(a.Tied)
-	w.ID(a.ClientID)
-	w.OptionalID(a.StorePathHash)
-	w.Int(int64(len(a.Keys)))
-	for i := range a.Keys {
-		encodeKey(w, &a.Keys[i], flag(keyExtended, a.extended()))
+func (c *Claim) encode(w *wire.Writer) {
+	w.Int(int64(c.TTL))
+	w.Text(c.Owner)
+	w.Text(c.Why)
+	w.Bool(c.Tied)
+	w.ID(c.ClientID)
+	w.OptionalID(c.StorePathHash)
+	w.Int(int64(len(c.Keys)))
+	for i := range c.Keys {
+		encodeKey(w, &c.Keys[i], flag(keyExtended, c.extended()))
 	}
-	if !a.extended() {
+	if !c.extended() {
 		return
 	}
-	w.Byte(flag(modeShared, a.Shared) | flag(modeReentrant, a.Reentrant) | flag(modeDisputed, a.Disputed))
-	w.Int(int64(a.Slots))
-	w.Int(int64(a.Slot))
-	w.Text(a.Holder)
-	w.Int(int64(a.Process.PID))
-	w.ID(a.Process.Started)
-	w.Text(a.Process.Space)
+	w.Byte(flag(modeShared, c.Shared) | flag(modeReentrant, c.Reentrant) | flag(modeDisputed, c.Disputed))
+	w.Int(int64(c.Slots))
+	w.Int(int64(c.Slot))
+	w.Text(c.Holder)
+	w.Int(int64(c.Process.PID))
+	w.ID(c.Process.Started)
+	w.Text(c.Process.Space)
 }
 
-func (a *Ask) decode(r *wire.Reader) {
-	a.TTL, a.Owner, a.Why = time.Duration(r.Int()), r.Text(), r.Text()
-	a.Tied, a.ClientID, a.StorePathHash = r.Bool(), r.ID(), r.OptionalID()
-	a.Keys = make([]Key, r.Count())
+func (c *Claim) decode(r *wire.Reader) {
+	c.TTL, c.Owner, c.Why = time.Duration(r.Int()), r.Text(), r.Text()
+	c.Tied, c.ClientID, c.StorePathHash = r.Bool(), r.ID(), r.OptionalID()
+	c.Keys = make([]Key, r.Count())
 	var flags byte
-	for i := range a.Keys {
-		flags |= decodeKey(r, &a.Keys[i])
+	for i := range c.Keys {
+		flags |= decodeKey(r, &c.Keys[i])
 	}
 	if flags&keyExtended == 0 {
 		return
 	}
 	mode := r.Byte()
-	a.Shared, a.Reentrant, a.Disputed = mode&modeShared != 0, mode&modeReentrant != 0, mode&modeDisputed != 0
-	a.Slots, a.Slot, a.Holder = int(r.Int()), int(r.Int()), r.Text()
-	a.Process = Process{PID: int(r.Int()), Started: r.ID(), Space: r.Text()}
-	if mode >= modeUnknown || !a.extended() || a.Slots > 0 && (a.Shared || len(a.Keys) != 1) {
+	c.Shared, c.Reentrant, c.Disputed = mode&modeShared != 0, mode&modeReentrant != 0, mode&modeDisputed != 0
+	c.Slots, c.Slot, c.Holder = int(r.Int()), int(r.Int()), r.Text()
+	c.Process = Process{PID: int(r.Int()), Started: r.ID(), Space: r.Text()}
+	if mode >= modeUnknown || !c.extended() || c.Slots > 0 && (c.Shared || len(c.Keys) != 1) {
 		r.Fail()
 	}
 }
@@ -219,7 +222,7 @@ const (
 	keyLinked
 	keyHasLabel // one that differs from the name
 	keyHasInode
-	// keyExtended says that more fields follow the ask's keys.
+	// keyExtended says that more fields follow the claim's keys.
 	keyExtended
 	keyUnknown
 )
@@ -271,7 +274,7 @@ func decodeKey(r *wire.Reader, key *Key) (flags byte) {
 	return flags
 }
 
-// Snapshot encodes whatever can still matter.
+// Snapshot encodes the state, without the leases and places that can never be used again.
 func (s *State) Snapshot() string {
 	w := make(wire.Writer, 0, 64*(1+s.held))
 	grants := slices.DeleteFunc(slices.Clone(s.Grants), func(g *Grant) bool { return !g.Renewable(s.now) })
@@ -301,7 +304,8 @@ func (s *State) Snapshot() string {
 
 // Restore replaces the state with a snapshot.
 func (s *State) Restore(snapshot string, now time.Duration) error {
-	// The next segment is likely to have as many events. Readers may still hold these.
+	// Start a new list of events, since readers may still hold the old one. It will probably grow
+	// as long.
 	*s = State{now: now, Events: slices.Grow([]Event(nil), len(s.Events))}
 	if snapshot == "" {
 		return nil

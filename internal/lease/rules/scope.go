@@ -16,7 +16,7 @@ type Scope struct {
 	Mode
 }
 
-// A Mode says whom a lease tolerates on its resources. The zero Mode tolerates nobody.
+// A Mode says who else may hold a lease's resources. The zero Mode is exclusive.
 type Mode struct {
 	Shared bool `json:"shared,omitempty"`
 	// Slots is the most holders that a lock may have, or 0. The lock is then the only key.
@@ -39,7 +39,8 @@ func (m *Mode) reenters(other *Mode) bool {
 	return (m.Reentrant || other.Reentrant) && m.SameHolder(other)
 }
 
-// tolerates reports whether the two never stand in each other's way.
+// tolerates reports whether two leases may have the same resources at once, because both are shared
+// or one reenters the other.
 func (m *Mode) tolerates(other *Mode) bool { return m.Shared && other.Shared || m.reenters(other) }
 
 // HashStorePath returns the StorePathHash of a process that finds the store at this key. It is
@@ -50,7 +51,7 @@ func HashStorePath(store Key) uint64 {
 	return sum.Sum64() | 1
 }
 
-// Only returns the part of a that one of its keys makes up.
+// Only returns the scope narrowed to one of its keys.
 func (a Scope) Only(key Key) Scope {
 	if key.Kind != KindFile {
 		a.StorePathHash = 0
@@ -59,22 +60,23 @@ func (a Scope) Only(key Key) Scope {
 	return a
 }
 
-// Conflicts reports whether a and b compete for something. If they see the store at different
-// paths, each file in one may be any file in the other, so they do. Claims for a lock's slots
-// compete too, though several of them can win.
+// Conflicts reports whether two scopes compete for something. File scopes always do if they see the
+// store at different paths, since any file in one may then be any file in the other. Claims for the
+// slots of one lock compete too, though several of them can be granted.
 func (a Scope) Conflicts(b Scope) bool {
 	return a.contends(&b) || a.hasOtherStorePath(b.StorePathHash) && !a.tolerates(&b.Mode)
 }
 
-// contends is like Conflicts, but compares file names even across store paths. The queue goes by
-// this.
+// contends is like Conflicts, but goes by the files' names even if the store paths differ. The
+// queue uses this, since it only decides an order.
 func (a *Scope) contends(b *Scope) bool { return !a.tolerates(&b.Mode) && a.Overlaps(b.Keys...) }
 
-// Displaces reports whether the grant a leaves no room for old, a lease that has
-// expired or ended. If so, old must not come back, and its command must be stopped.
+// Displaces reports whether a new grant with this scope takes the place of old, a lease that has
+// expired or ended. If so, old must never be renewed, and its command must be stopped.
 //
-// Slot numbers alone keep holders within a limit that they all agree on. Where they
-// disagree, a was admitted by a count that left old out.
+// Two holders with different slot numbers can stay side by side, provided that all holders gave the
+// same number of slots. If they did not, the grant was admitted by counting the live holders, and
+// old was not counted.
 func (a Scope) Displaces(old Scope) bool {
 	inAnotherSlot := a.Slots > 0 && a.Slots == old.Slots && !a.Disputed && a.Slot != old.Slot
 	return !inAnotherSlot && a.Conflicts(old)
@@ -84,7 +86,7 @@ func (a Scope) hasOtherStorePath(pathHash uint64) bool {
 	return a.StorePathHash != 0 && pathHash != 0 && a.StorePathHash != pathHash
 }
 
-// Overlaps reports whether a has a resource in common with keys, in whatever mode.
+// Overlaps reports whether the scope has a resource in common with keys, whatever its mode.
 func (a Scope) Overlaps(keys ...Key) bool {
 	for i := range a.Keys {
 		for j := range keys {
@@ -96,8 +98,8 @@ func (a Scope) Overlaps(keys ...Key) bool {
 	return false
 }
 
-// Covers reports whether a lease on a gives authority over key, which was resolved by a process
-// with that hash of the store's path.
+// Covers reports whether a lease on this scope gives authority over key. pathHash is the
+// StorePathHash of the process that resolved key.
 func (a Scope) Covers(key Key, pathHash uint64) bool {
 	if key.Kind == KindFile && pathHash != a.StorePathHash {
 		return false

@@ -1,6 +1,7 @@
-// Package rules holds every rule of leases, as a state machine that applies the records of a log in
-// order. It reads no clock and no file, so all processes agree on what each record did.
-// docs/formats.md describes the records.
+// Package rules decides who gets a lease. It is a state machine that applies the records of a log
+// in order: claims, renewals, releases and so on. It reads no clock and no file, so every process
+// that replays the same records reaches the same state. It also gives locks and paths their
+// canonical names, and says which of them overlap. docs/formats.md describes the records.
 package rules
 
 import (
@@ -12,7 +13,7 @@ import (
 // MaxHeld is the most resources that one store's leases may hold.
 const MaxHeld = 10000
 
-// State is what the records so far add up to.
+// State is the result of applying the records so far.
 type State struct {
 	now     time.Duration // of the latest record
 	table                 // the leases; all can be held at once, though some may have expired
@@ -24,12 +25,12 @@ type State struct {
 	places map[uint64]*Place // the queue, by id
 }
 
-// Tokens hands out rising tokens, until it has none left.
+// Tokens hands out increasing tokens. Take reports false once it has none left.
 type Tokens interface{ Take() (int64, bool) }
 
 // A Grant is a lease in the state.
 type Grant struct {
-	Ask
+	Claim
 	Token   Token
 	Expires time.Duration
 }
@@ -41,7 +42,7 @@ func (g *Grant) Live(now time.Duration) bool { return now < g.Expires }
 // a rival been granted one of its resources, that grant would have removed it from the state.
 func (g *Grant) Renewable(now time.Duration) bool { return g.Tied || g.Live(now) }
 
-// An Outcome is what became of a record.
+// An Outcome says whether a record was accepted, and if not, why.
 type Outcome byte
 
 // The outcomes.
@@ -54,8 +55,8 @@ const (
 	OutOfTokens            // try again after a rotation
 )
 
-// A Verdict is what a record did.
-type Verdict struct {
+// A Result is what a record did.
+type Result struct {
 	Outcome Outcome
 	// Token is that of a new grant.
 	Token Token
@@ -63,15 +64,16 @@ type Verdict struct {
 	From, To time.Duration
 }
 
-// Judge decides a claim, and changes nothing. placeID is its place in the queue, or 0.
-func (s *State) Judge(a *Ask, placeID uint64, now time.Duration) Outcome {
-	if len(LiveAmong(s.underOtherStorePaths(&a.Scope), now)) > 0 {
+// Judge returns the outcome that a claim would have, and changes nothing. placeID is the claim's
+// place in the queue, or 0.
+func (s *State) Judge(c *Claim, placeID uint64, now time.Duration) Outcome {
+	if len(OnlyLive(s.underOtherStorePaths(&c.Scope), now)) > 0 {
 		return OtherStorePath
 	}
-	if s.blocked(&a.Scope, now) || len(s.Queue(now).YieldsTo(&a.Scope, placeID)) > 0 {
+	if s.blocked(&c.Scope, now) || len(s.Queue(now).YieldsTo(&c.Scope, placeID)) > 0 {
 		return Held
 	}
-	if total := len(a.Keys); total+s.held > MaxHeld {
+	if total := len(c.Keys); total+s.held > MaxHeld {
 		for _, g := range s.Grants {
 			if g.Live(now) {
 				total += len(g.Keys)
@@ -84,36 +86,36 @@ func (s *State) Judge(a *Ask, placeID uint64, now time.Duration) Outcome {
 	return Accepted
 }
 
-// Behind returns the leases that caused Judge to give a claim the outcome o.
-func (s *State) Behind(o Outcome, a *Ask, now time.Duration) []*Grant {
+// Blockers returns the leases that caused Judge to give a claim the outcome o.
+func (s *State) Blockers(o Outcome, c *Claim, now time.Duration) []*Grant {
 	switch o {
 	case OtherStorePath:
-		return LiveAmong(s.underOtherStorePaths(&a.Scope), now)
+		return OnlyLive(s.underOtherStorePaths(&c.Scope), now)
 	case Full:
-		return LiveAmong(slices.Clone(s.Grants), now)
+		return OnlyLive(slices.Clone(s.Grants), now)
 	}
-	if !s.blocked(&a.Scope, now) {
+	if !s.blocked(&c.Scope, now) {
 		return nil
 	}
-	return slices.DeleteFunc(LiveAmong(s.Overlapping(a.Keys), now), func(g *Grant) bool { return a.tolerates(&g.Mode) })
+	return slices.DeleteFunc(OnlyLive(s.Overlapping(c.Keys), now), func(g *Grant) bool { return c.tolerates(&g.Mode) })
 }
 
-// LiveAmong drops from grants those that have expired.
-func LiveAmong(grants []*Grant, now time.Duration) []*Grant {
+// OnlyLive drops from grants those that have expired.
+func OnlyLive(grants []*Grant, now time.Duration) []*Grant {
 	return slices.DeleteFunc(grants, func(g *Grant) bool { return !g.Live(now) })
 }
 
 // Apply applies one record, and returns what it did.
-func (s *State) Apply(payload []byte, now time.Duration, tokens Tokens) (Verdict, error) {
+func (s *State) Apply(payload []byte, now time.Duration, tokens Tokens) (Result, error) {
 	var o Op
 	if err := o.decode(string(payload)); err != nil {
-		return Verdict{}, err
+		return Result{}, err
 	}
 	s.now = now
 	ok := true
 	switch o.Kind {
 	case OpClaim:
-		return s.claim(&o.Ask, o.ID, tokens), nil
+		return s.claim(&o.Claim, o.ID, tokens), nil
 	case OpRenew:
 		return s.renew(o.Token, o.TTL), nil
 	case OpRelease:
@@ -148,30 +150,30 @@ func (s *State) Apply(payload []byte, now time.Duration, tokens Tokens) (Verdict
 		s.Intents = slices.DeleteFunc(s.Intents, func(in Intent) bool { return in.Temp.ID == o.ID })
 	}
 	if !ok {
-		return Verdict{Outcome: Refused}, nil
+		return Result{Outcome: Refused}, nil
 	}
-	return Verdict{}, nil
+	return Result{}, nil
 }
 
-func (s *State) claim(a *Ask, placeID uint64, tokens Tokens) Verdict {
-	if o := s.Judge(a, placeID, s.now); o != Accepted {
+func (s *State) claim(c *Claim, placeID uint64, tokens Tokens) Result {
+	if o := s.Judge(c, placeID, s.now); o != Accepted {
 		if o == Held && placeID != 0 {
-			s.join(a, placeID)
+			s.join(c, placeID)
 		}
-		return Verdict{Outcome: o}
+		return Result{Outcome: o}
 	}
 	token, ok := tokens.Take()
 	if !ok {
-		return Verdict{Outcome: OutOfTokens}
+		return Result{Outcome: OutOfTokens}
 	}
-	granted := &Grant{Ask: *a, Token: Token(token), Expires: s.now + a.TTL}
-	overlapping := s.Overlapping(a.Keys)
-	if a.Slots > 0 {
-		granted.Slot, _ = s.freeSlot(&a.Scope, s.now)
-		granted.Disputed = slices.ContainsFunc(overlapping, func(g *Grant) bool { return g.Renewable(s.now) && g.Slots > 0 && g.Slots != a.Slots })
+	granted := &Grant{Claim: *c, Token: Token(token), Expires: s.now + c.TTL}
+	overlapping := s.Overlapping(c.Keys)
+	if c.Slots > 0 {
+		granted.Slot, _ = s.freeSlot(&c.Scope, s.now)
+		granted.Disputed = slices.ContainsFunc(overlapping, func(g *Grant) bool { return g.Renewable(s.now) && g.Slots > 0 && g.Slots != c.Slots })
 	}
 	// Remove the expired leases that this one replaces, or a tied one could be renewed beside it.
-	for _, g := range s.underOtherStorePaths(&a.Scope) {
+	for _, g := range s.underOtherStorePaths(&c.Scope) {
 		s.evict(g)
 	}
 	for _, g := range overlapping {
@@ -179,13 +181,13 @@ func (s *State) claim(a *Ask, placeID uint64, tokens Tokens) Verdict {
 			s.evict(g)
 		}
 	}
-	if s.held+len(a.Keys) > MaxHeld {
+	if s.held+len(c.Keys) > MaxHeld {
 		s.endAll(false, func(g *Grant) bool { return !g.Live(s.now) })
 	}
 	s.leave(placeID)
 	s.add(granted)
 	s.note(Granted, granted, nil)
-	return Verdict{Token: Token(token)}
+	return Result{Token: Token(token)}
 }
 
 // IntentIndex returns the position in Intents of the write with that id, or -1.
@@ -193,8 +195,9 @@ func (s *State) IntentIndex(id uint64) int {
 	return slices.IndexFunc(s.Intents, func(in Intent) bool { return in.Temp.ID == id })
 }
 
-// Fences reports whether a write must be called off before g's holder is told that g is current.
-// Live leases of one holder that reenter each other do not fence each other's writes.
+// Fences reports whether a write in flight must be called off before g's holder is told that g is
+// current. That is so if the write may be to one of g's files, unless it is under g itself, or
+// under a live lease that is newer than g or that g reenters.
 func (s *State) Fences(g *Grant, in *Intent, now time.Duration) bool {
 	if writer := s.Find(in.Token); in.Token == g.Token || writer != nil && writer.Live(now) && (in.Token > g.Token || g.tolerates(&writer.Mode)) {
 		return false
@@ -202,23 +205,23 @@ func (s *State) Fences(g *Grant, in *Intent, now time.Duration) bool {
 	return g.Conflicts(in.scope())
 }
 
-// CanRenew reports whether a record could still renew token's lease. That is so past its
-// expiry too, until some record bears a later time: a renewer may have read its clock
-// in time, and not yet have appended.
+// CanRenew reports whether a record could still renew token's lease. That stays true after the
+// lease has expired, until the log has a record with a later time. The reason is that a renewer may
+// have read its clock before the expiry, and not yet have appended its record.
 func (s *State) CanRenew(token Token) bool {
 	g := s.Find(token)
 	return g != nil && g.Renewable(s.now)
 }
 
-func (s *State) renew(token Token, ttl time.Duration) Verdict {
+func (s *State) renew(token Token, ttl time.Duration) Result {
 	if !s.CanRenew(token) {
-		return Verdict{Outcome: Refused}
+		return Result{Outcome: Refused}
 	}
 	g := s.Find(token)
 	from := g.Expires
 	g.TTL = cmp.Or(ttl, g.TTL)
 	g.Expires = s.now + g.TTL
-	return Verdict{From: from, To: g.Expires}
+	return Result{From: from, To: g.Expires}
 }
 
 func (s *State) end(token Token, how EventKind, broken *Breakage) bool {
@@ -239,9 +242,8 @@ func (s *State) Damaged() {
 	s.table = table{}
 }
 
-// Of returns the state in which these leases are held, oldest first, and these places
-// make up the queue, earliest first. It is for a back end that keeps no log: that one
-// asks [State.Judge], and stores the grant itself.
+// Of builds a state from leases, oldest first, and a queue, earliest first. It is for a back end
+// that keeps no log, which calls [State.Judge] and then stores the grant itself.
 func Of(grants []*Grant, places []*Place) *State {
 	s := new(State)
 	for _, g := range grants {
@@ -254,10 +256,10 @@ func Of(grants []*Grant, places []*Place) *State {
 }
 
 // SlotFor returns the slot that a claim gets which [State.Judge] has accepted.
-func (s *State) SlotFor(a *Scope) int {
-	if a.Slots == 0 {
+func (s *State) SlotFor(c *Scope) int {
+	if c.Slots == 0 {
 		return 0
 	}
-	slot, _ := s.freeSlot(a, s.now)
+	slot, _ := s.freeSlot(c, s.now)
 	return slot
 }

@@ -42,7 +42,7 @@ type trial struct {
 	kinds   []string // of claim
 }
 
-func (m *trial) apply(t *rapid.T, o Op) Verdict {
+func (m *trial) apply(t *rapid.T, o Op) Result {
 	var w wire.Writer
 	o.Encode(&w)
 	v, err := m.state.Apply(w, m.now, &m.tokens)
@@ -59,7 +59,7 @@ func (m *trial) Live(conflicts func(Grant) bool) bool {
 }
 
 func (m *trial) claim(t *rapid.T) {
-	a := Ask{
+	a := Claim{
 		Scope: Scope{Keys: rapid.SliceOfNDistinct(rapid.SampledFrom(someKeys), 1, 3, rapid.ID).Draw(t, "keys")},
 		TTL:   time.Duration(rapid.IntRange(1, 20).Draw(t, "ttl")) * 100 * time.Millisecond,
 		Tied:  rapid.Bool().Draw(t, "tied"), ClientID: rapid.Uint64Range(1, 3).Draw(t, "holder"),
@@ -70,7 +70,7 @@ func (m *trial) claim(t *rapid.T) {
 	drawMode(t, &a, someKeys[0], m.kinds)
 	id := rapid.Uint64Range(0, 4).Draw(t, "place")
 	want, next := m.expected(a, id), Token(m.tokens.Next)
-	v := m.apply(t, Op{Kind: OpClaim, ID: id, Ask: a})
+	v := m.apply(t, Op{Kind: OpClaim, ID: id, Claim: a})
 	require.Equal(t, want, v.Outcome)
 	switch i := slices.IndexFunc(m.queue, func(p Place) bool { return p.ID == id }); {
 	case want == Accepted:
@@ -109,7 +109,7 @@ func (m *trial) intend(t *rapid.T) {
 
 func (m *trial) agree(t *rapid.T) {
 	requireSafe(t, slices.DeleteFunc(slices.Clone(m.state.Grants), func(g *Grant) bool { return !m.mayRenew(*g) }))
-	for _, g := range LiveAmong(slices.Clone(m.state.Grants), m.now) {
+	for _, g := range OnlyLive(slices.Clone(m.state.Grants), m.now) {
 		if g.Owner != "ballast" {
 			require.Equal(t, m.leases[g.Token], *g)
 			m.requireFenced(t, g)
@@ -124,11 +124,11 @@ func TestTheStateMachineKeepsTheRules(t *testing.T) {
 	testhelpers.Property(t, func(t *rapid.T) {
 		m := &trial{tokens: leaselog.Counter{Next: 10, Ceiling: math.MaxInt64}, leases: map[Token]Grant{}, kinds: drawKinds(t)}
 		if rapid.Bool().Draw(t, "indexed") {
-			a := Ask{TTL: ttl, Owner: "ballast"}
+			a := Claim{TTL: ttl, Owner: "ballast"}
 			for i := range scanLimit + 1 {
 				a.Keys = append(a.Keys, Key{Kind: KindLock, Name: fmt.Sprint(i), Label: fmt.Sprint(i)})
 			}
-			m.apply(t, Op{Kind: OpClaim, Ask: a})
+			m.apply(t, Op{Kind: OpClaim, Claim: a})
 			m.tokens.Next += 10
 		}
 		t.Repeat(map[string]func(*rapid.T){
@@ -156,7 +156,7 @@ func TestTheStateMachineKeepsTheRules(t *testing.T) {
 
 func TestTheQueueIsBoundedAndForgetsTheDead(t *testing.T) {
 	var s State
-	tokens, a := leaselog.Counter{Ceiling: 1}, Ask{Scope: Scope{Keys: someKeys[:1]}, TTL: ttl}
+	tokens, a := leaselog.Counter{Ceiling: 1}, Claim{Scope: Scope{Keys: someKeys[:1]}, TTL: ttl}
 	for id := range uint64(maxPlaces + 10) {
 		s.claim(&a, id, &tokens)
 	}
@@ -173,10 +173,10 @@ func FuzzRecords(f *testing.F) {
 	var s State
 	tokens := leaselog.Counter{Next: 1, Ceiling: 9}
 	for i, o := range []Op{
-		{Kind: OpClaim, Ask: Ask{Scope: Scope{Keys: someKeys[3:], StorePathHash: 1}, TTL: ttl, Owner: "o", Why: "w", Tied: true, ClientID: 1}},
-		{Kind: OpClaim, ID: 7, Ask: Ask{Scope: Scope{Keys: someKeys, StorePathHash: 1}, TTL: ttl}},
-		{Kind: OpClaim, Ask: Ask{Scope: Scope{Keys: someKeys[:1], Mode: Mode{Slots: 2, Holder: "h", Reentrant: true}}, TTL: ttl, Process: someProcess}},
-		{Kind: OpClaim, ID: 8, Ask: Ask{Scope: Scope{Keys: someKeys[:2], Mode: Mode{Shared: true}}, TTL: ttl}},
+		{Kind: OpClaim, Claim: Claim{Scope: Scope{Keys: someKeys[3:], StorePathHash: 1}, TTL: ttl, Owner: "o", Why: "w", Tied: true, ClientID: 1}},
+		{Kind: OpClaim, ID: 7, Claim: Claim{Scope: Scope{Keys: someKeys, StorePathHash: 1}, TTL: ttl}},
+		{Kind: OpClaim, Claim: Claim{Scope: Scope{Keys: someKeys[:1], Mode: Mode{Slots: 2, Holder: "h", Reentrant: true}}, TTL: ttl, Process: someProcess}},
+		{Kind: OpClaim, ID: 8, Claim: Claim{Scope: Scope{Keys: someKeys[:2], Mode: Mode{Shared: true}}, TTL: ttl}},
 		{Kind: OpEvict, Token: 2},
 		{Kind: OpIntent, Intent: Intent{Token: 1, Target: someKeys[4], StorePathHash: 1}},
 		{Kind: OpRenew, Token: 1}, {Kind: OpStay, ID: 7}, {Kind: OpDied, ID: 2}, {Kind: OpBreak, Broken: Breakage{1, "by", "why"}}, {Kind: OpDone},

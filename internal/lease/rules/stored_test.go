@@ -27,7 +27,7 @@ func (r *rewriter) Restore(snapshot string, now time.Duration) error {
 	return err
 }
 
-func (r *rewriter) Apply(payload []byte, now time.Duration, tokens *leaselog.Counter) (Verdict, error) {
+func (r *rewriter) Apply(payload []byte, now time.Duration, tokens *leaselog.Counter) (Result, error) {
 	var o Op
 	var again wire.Writer
 	require.NoError(r.t, o.decode(string(payload)))
@@ -54,7 +54,7 @@ func TestAModeThatThisVersionWouldNotWriteFailsClosed(t *testing.T) {
 	t.Parallel()
 	encoded := func(keys int, m Mode) wire.Writer {
 		var w wire.Writer
-		(&Op{Kind: OpClaim, Ask: Ask{Scope: Scope{Keys: someKeys[:keys], Mode: m}}}).Encode(&w)
+		(&Op{Kind: OpClaim, Claim: Claim{Scope: Scope{Keys: someKeys[:keys], Mode: m}}}).Encode(&w)
 		return w
 	}
 	withFlags := func(flags byte) wire.Writer {

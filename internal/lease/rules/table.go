@@ -29,7 +29,7 @@ func (t *table) Find(token Token) *Grant {
 	return nil
 }
 
-// add takes a grant whose token is the highest yet.
+// add adds a grant, whose token must be the highest yet.
 func (t *table) add(g *Grant) {
 	t.Grants = append(t.Grants, g)
 	t.held += len(g.Keys)
@@ -63,13 +63,14 @@ func (t *table) forget(g *Grant) {
 	}
 }
 
-// underOtherStorePaths returns the file leases whose paths cannot be compared with a's, unless a
-// tolerates them.
-func (t *table) underOtherStorePaths(a *Scope) []*Grant {
-	if a.StorePathHash == 0 || len(t.pathHashes) == 0 || len(t.pathHashes) == 1 && t.pathHashes[a.StorePathHash] > 0 {
+// underOtherStorePaths returns the file leases of holders who see the store at another path than
+// the claimant does, so that their file names cannot be compared. It leaves out those that c can
+// share with.
+func (t *table) underOtherStorePaths(c *Scope) []*Grant {
+	if c.StorePathHash == 0 || len(t.pathHashes) == 0 || len(t.pathHashes) == 1 && t.pathHashes[c.StorePathHash] > 0 {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(t.Grants), func(g *Grant) bool { return !g.hasOtherStorePath(a.StorePathHash) || a.tolerates(&g.Mode) })
+	return slices.DeleteFunc(slices.Clone(t.Grants), func(g *Grant) bool { return !g.hasOtherStorePath(c.StorePathHash) || c.tolerates(&g.Mode) })
 }
 
 // visit calls found, perhaps repeatedly, for each grant that overlaps keys, until it returns false.
@@ -101,34 +102,35 @@ func (t *table) Overlapping(keys []Key) (grants []*Grant) {
 		grants = append(grants, g)
 		return true
 	})
-	slices.SortFunc(grants, func(a, b *Grant) int { return cmp.Compare(a.Token, b.Token) })
+	slices.SortFunc(grants, func(c, b *Grant) int { return cmp.Compare(c.Token, b.Token) })
 	return slices.Compact(grants)
 }
 
-// blocked reports whether live leases leave no room for a.
-func (t *table) blocked(a *Scope, now time.Duration) (blocked bool) {
-	if a.Slots > 0 {
-		_, free := t.freeSlot(a, now)
+// blocked reports whether live leases leave no room for c.
+func (t *table) blocked(c *Scope, now time.Duration) (blocked bool) {
+	if c.Slots > 0 {
+		_, free := t.freeSlot(c, now)
 		return !free
 	}
-	t.visit(a.Keys, func(g *Grant) bool {
-		blocked = g.Live(now) && !a.tolerates(&g.Mode)
+	t.visit(c.Keys, func(g *Grant) bool {
+		blocked = g.Live(now) && !c.tolerates(&g.Mode)
 		return !blocked
 	})
 	return blocked
 }
 
-// freeSlot returns the slot that a would get: one that it reenters, or else the lowest.
-func (t *table) freeSlot(a *Scope, now time.Duration) (slot int, free bool) {
-	limit, taken := a.Slots, map[int]bool{}
+// freeSlot returns the slot that c would get: one that its holder has already and may reenter, or
+// else the lowest free one.
+func (t *table) freeSlot(c *Scope, now time.Duration) (slot int, free bool) {
+	limit, taken := c.Slots, map[int]bool{}
 	var own []int
-	t.visit(a.Keys, func(g *Grant) bool {
+	t.visit(c.Keys, func(g *Grant) bool {
 		switch {
 		case !g.Live(now):
-		case !a.tolerates(&g.Mode):
+		case !c.tolerates(&g.Mode):
 			// A lease that is not for a slot has Slots 0, and so leaves room for nobody.
 			limit, taken[g.Slot] = min(limit, g.Slots), true
-		case g.Slots > 0 && g.Slot < a.Slots:
+		case g.Slots > 0 && g.Slot < c.Slots:
 			own = append(own, g.Slot)
 		}
 		return len(taken) < limit

@@ -16,19 +16,19 @@ import (
 // A Backend keeps leases. A method does what that of lease.Store with the same name
 // promises. Its arguments have been validated, and a refused claim is a *HeldError.
 type Backend interface {
-	TryAcquire(ctx context.Context, ask rules.Ask) (Lease, error)
-	// Acquire calls ask before each try, since a link may change during a long wait.
-	Acquire(ctx context.Context, ask func() (rules.Ask, error)) (Lease, error)
+	TryAcquire(ctx context.Context, resolved rules.Claim) (Lease, error)
+	// Acquire calls resolved before each try, since a symbolic link may change during a long wait.
+	Acquire(ctx context.Context, resolved func() (rules.Claim, error)) (Lease, error)
 	// Find returns a lease that is live or can still be renewed, and otherwise
 	// ErrStale.
 	Find(ctx context.Context, token rules.Token) (Lease, error)
-	// Covers is Check for a lease that may have expired, so long as Find returns it.
+	// Covers is like Check, but also accepts an expired lease that can still be renewed.
 	Covers(ctx context.Context, token rules.Token, keys []rules.Key) error
 	Check(ctx context.Context, token rules.Token, keys []rules.Key) error
 	Renew(ctx context.Context, token rules.Token, ttl time.Duration) (Lease, error)
 	Release(ctx context.Context, token rules.Token) error
 	Break(ctx context.Context, broken rules.Breakage) error
-	Status(ctx context.Context) (leases []Lease, waiters []rules.Ask, err error)
+	Status(ctx context.Context) (leases []Lease, waiters []rules.Claim, err error)
 	Write(ctx context.Context, w Write) (Written, error)
 	// History returns a function that returns the events which it has not returned before, oldest
 	// first. That does not wait for new ones, and is not safe for concurrent use.
@@ -41,12 +41,12 @@ type Backend interface {
 
 // A Lease is a grant at the moment it was looked at. Its keys must not be changed.
 type Lease struct {
-	rules.Ask
+	rules.Claim
 	Token rules.Token
 	// Left is the time until it expires. It is not positive once it has.
 	Left time.Duration
-	// Until is when it expires, on this host's boot clock, or 0. A Remote sets it for its own
-	// tied leases, since its answers can take too long for Left to be of use.
+	// Until is when it expires, on this host's boot clock, or 0. A Remote sets it for the tied
+	// leases that it holds, because an answer can take so long to arrive that Left is out of date.
 	Until time.Duration
 	// Seen is the date at which Left was true.
 	Seen time.Time
@@ -71,14 +71,14 @@ type Remote interface {
 	NeverCompacted(ctx context.Context) (bool, error)
 }
 
-// An Event is what happened to a lease, with its date.
+// An Event is something that happened to a lease, with its date.
 type Event struct {
 	rules.Event
 	Date time.Time
 }
 
-// Warning words a lease's Previous for its new holder, and returns "" for nil. It
-// quotes what others wrote, so it is safe to show on a terminal.
+// Warning returns the message for a new holder whose lease has this event as its Previous, or ""
+// for nil. It quotes what others wrote, so it is safe to show on a terminal.
 func (e *Event) Warning() string {
 	if e == nil {
 		return ""

@@ -14,7 +14,7 @@ import (
 	"github.com/fencepost/fencepost/internal/sys/process"
 )
 
-// HolderVariable names the holder of a claim that gives none.
+// HolderVariable is the environment variable that names the holder of a claim which gives none.
 const HolderVariable = "FENCEPOST_HOLDER"
 
 const (
@@ -42,11 +42,11 @@ func (s *Store) TryAcquire(ctx context.Context, req Request, how Takeover) (Leas
 	if err != nil {
 		return Lease{}, err
 	}
-	ask, err := req.Resolve(holder)
+	resolved, err := req.Resolve(holder)
 	if err != nil {
 		return Lease{}, err
 	}
-	return s.grant(ctx, how, func() (Lease, error) { return s.backend.TryAcquire(ctx, ask) })
+	return s.grant(ctx, how, func() (Lease, error) { return s.backend.TryAcquire(ctx, resolved) })
 }
 
 // Acquire claims the resources, and waits its turn if need be. If ctx ends the wait, the error
@@ -60,13 +60,13 @@ func (s *Store) Acquire(ctx context.Context, req Request, how Takeover) (Lease, 
 		return Lease{}, err
 	}
 	return s.grant(ctx, how, func() (Lease, error) {
-		return s.backend.Acquire(ctx, func() (rules.Ask, error) { return req.Resolve(holder) })
+		return s.backend.Acquire(ctx, func() (rules.Claim, error) { return req.Resolve(holder) })
 	})
 }
 
-// Claim is Acquire for a command or a hook. It waits for no longer than wait, and tells
-// how.Listener, which must be set, what it waits for and whether earlier work may be half done.
-// Every refusal matches [ErrHeld].
+// Claim is Acquire for a command or a hook. It waits for no longer than wait. It tells
+// how.Listener, which must be set, what it is waiting for and whether an earlier holder's work may
+// be half done. Every refusal matches [ErrHeld].
 func (s *Store) Claim(ctx context.Context, req Request, wait time.Duration, how Takeover) (Lease, error) {
 	how.abort = ctx.Done()
 	granted, err := s.TryAcquire(ctx, req, how)
@@ -85,7 +85,8 @@ func (s *Store) Claim(ctx context.Context, req Request, wait time.Duration, how 
 	return granted, err
 }
 
-// A Refusal is a claim's failure that matches [ErrHeld] and has no holder to name.
+// A Refusal is an error that matches [ErrHeld], for a claim that was refused though no holder is in
+// its way.
 type Refusal string
 
 func (r Refusal) Error() string { return string(r) }
@@ -93,7 +94,8 @@ func (r Refusal) Error() string { return string(r) }
 // Is reports whether target is ErrHeld.
 func (Refusal) Is(target error) bool { return target == ErrHeld }
 
-// Advise words a refused claim for the user of a command.
+// Advise returns the message of a refused claim for the command line. It suggests --wait where
+// waiting can help.
 func Advise(refusal error) string {
 	held, ok := errors.AsType[*HeldError](refusal)
 	if !ok || len(held.WaitingForCaller) > 0 || held.Unstopped != "" {
@@ -104,19 +106,19 @@ func Advise(refusal error) string {
 
 // Resolve validates a request, and gives its resources their canonical names. holder is the
 // process that HolderPID names.
-func (r Request) Resolve(holder rules.Process) (rules.Ask, error) {
+func (r Request) Resolve(holder rules.Process) (rules.Claim, error) {
 	if len(r.Resources) == 0 {
-		return rules.Ask{}, fmt.Errorf("%w: there is no resource to claim", ErrInvalidInput)
+		return rules.Claim{}, fmt.Errorf("%w: there is no resource to claim", ErrInvalidInput)
 	}
 	if err := cmp.Or(checkTTL(r.TTL), checkText("owner", r.Owner), checkText("reason", r.Why), r.checkMode()); err != nil {
-		return rules.Ask{}, err
+		return rules.Claim{}, err
 	}
 	keys, err := resolve.Keys(r.Resources, true)
 	if err == nil && r.Slots > 0 && (len(keys) > 1 || keys[0].Kind != rules.KindLock) {
 		err = fmt.Errorf("%w: slots are for one lock and nothing else, but the claim is for %s", ErrInvalidInput, List(keys))
 	}
 	mode := rules.Mode{Shared: r.Shared, Slots: r.Slots, Holder: r.Holder, Reentrant: r.Reentrant}
-	return rules.Ask{Scope: rules.Scope{Keys: keys, Mode: mode}, TTL: r.TTL, Owner: r.Owner, Why: redact.Text(r.Why), Tied: r.Tied, Process: holder}, err
+	return rules.Claim{Scope: rules.Scope{Keys: keys, Mode: mode}, TTL: r.TTL, Owner: r.Owner, Why: redact.Text(r.Why), Tied: r.Tied, Process: holder}, err
 }
 
 func (r Request) checkMode() error {

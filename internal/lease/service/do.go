@@ -17,8 +17,8 @@ const doGrace = 5 * time.Second
 // errClosing is why Close cancels a function under Do.
 var errClosing = fmt.Errorf("%w: its store is being closed: %w", ErrStale, fs.ErrClosed)
 
-// KeepRenewed renews a lease that was just looked at, until the loop is stopped. The error that
-// tells the holder of a loss matches [ErrStale].
+// KeepRenewed renews a lease until the loop is stopped. l must be fresh from the store, since its
+// time left is counted from now. The error that tells the holder of a loss matches [ErrStale].
 func (s *Store) KeepRenewed(l Lease, holder renewloop.Holder) *renewloop.Loop {
 	termOf := func(l Lease, err error) (renewloop.Term, error) {
 		return renewloop.Term{TTL: l.TTL, Left: l.Left, Until: l.Until}, err

@@ -22,18 +22,19 @@ var (
 
 // A HeldError says who stands in a claim's way.
 type HeldError struct {
-	// Unstopped is as in lease.HeldError.
+	// Unstopped, unless it is empty, says why an earlier holder's command may still be running.
 	Unstopped string
 	Holders   []Lease
-	Waiters   []rules.Ask
-	// Behind counts the waiters that came after a wait which has ended.
+	Waiters   []rules.Claim
+	// Behind counts the waiters that were behind the caller when it gave up waiting.
 	Behind int
 	// QueueFull says that more may be waiting than the queue has places for.
 	QueueFull bool
 	// Holder is the refused claim's.
 	Holder string
-	// WaitingForCaller are the waits of those in the way that Holder's leases hold up.
-	WaitingForCaller []rules.Ask
+	// WaitingForCaller are the claims, by those in the way, that are waiting for one of Holder's
+	// leases. If the caller waits too, the two are deadlocked.
+	WaitingForCaller []rules.Claim
 	// Ended is the error of the context that ended a wait, or nil.
 	Ended error
 }

@@ -42,8 +42,8 @@ func (s *Store) Rows(ctx context.Context, holder string, resources ...Resource) 
 // RowsOf returns a row for each resource of the leases. It lists no waiters.
 func RowsOf(leases ...Lease) []Row { return rows(leases, nil, Filter{}) }
 
-// rows returns no nil slice, at any depth, so that JSON has [] and never null.
-func rows(leases []Lease, waiters []rules.Ask, filter Filter) []Row {
+// rows never returns a nil slice, at any depth, so that the JSON has [] and not null.
+func rows(leases []Lease, waiters []rules.Claim, filter Filter) []Row {
 	list := []Row{}
 	for _, l := range leases {
 		for _, key := range l.Keys {

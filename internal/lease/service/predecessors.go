@@ -11,11 +11,13 @@ import (
 	"github.com/fencepost/fencepost/internal/lease/trees"
 )
 
-// A predecessor is a tree whose lease has ended, and which may still run.
+// A predecessor is the process tree of a command whose lease has ended, and which may still be
+// running.
 type predecessor struct {
 	file   trees.File
 	record trees.Record
-	// unreadable, if set, is why there is no record. The tree may then have held anything.
+	// unreadable is set if the record could not be read. Nothing is known then of what the tree
+	// held, so it is taken to conflict with every claim.
 	unreadable error
 }
 
@@ -41,9 +43,10 @@ func (s *Store) records(ctx context.Context) ([]trees.File, error) {
 	return all, nil
 }
 
-// predecessors returns the trees that a grant leaves no room for. Their tokens may be as high
-// as its own or higher, if the store was restored. A tree whose lease still stands is no
-// predecessor, whatever its record says: the store would not have made the grant.
+// predecessors returns the trees that must be stopped before a new lease is used. It does not
+// compare tokens, because after a restore of the store an earlier holder's can be as high as the
+// new one, or higher. It skips a tree whose lease is still current, whatever its record says, since
+// the store would not have granted a lease that conflicts with that.
 func (s *Store) predecessors(ctx context.Context, granted Lease) ([]predecessor, error) {
 	files, err := s.records(ctx)
 	if err != nil {
@@ -74,8 +77,9 @@ func (s *Store) predecessors(ctx context.Context, granted Lease) ([]predecessor,
 	return inTheWay, nil
 }
 
-// running returns the tree's processes, unless they belong to another store. No process
-// and no error is proof that there is none.
+// running returns the tree's processes. It returns none if the record came here in a copy of
+// another store, since the tree is that store's business. No processes and no error is proof that
+// nothing has to be stopped.
 func (p predecessor) running() ([]proctree.Process, error) {
 	if p.unreadable != nil {
 		return nil, p.unreadable
@@ -90,17 +94,18 @@ func (p predecessor) running() ([]proctree.Process, error) {
 	return alive, err
 }
 
-// ending makes up the event of p's expiry from its record.
+// ending returns an event for the expiry of p's lease, built from p's record.
 func (p predecessor) ending(successor Lease) *Event {
-	ask := rules.Ask{Scope: p.record.Scope(), Tied: true}
+	claim := rules.Claim{Scope: p.record.Scope(), Tied: true}
 	if p.unreadable != nil {
-		ask.Scope = successor.Scope
+		claim.Scope = successor.Scope
 	}
-	return &Event{Event: rules.Event{Kind: rules.Expired, Token: p.file.Token, Ask: &ask}, Date: time.Now()}
+	return &Event{Event: rules.Event{Kind: rules.Expired, Token: p.file.Token, Claim: &claim}, Date: time.Now()}
 }
 
-// waive marks the tree of an ended lease, if that may still run, so that the next claim goes on
-// even if it cannot stop the tree. If there is no such tree it returns stale, the store's answer.
+// waive is what Break does for a lease that has ended already. If its command may still run, waive
+// marks the record, so that the next claim goes on even if it cannot stop the command. If there is
+// no such command, it returns stale.
 func (s *Store) waive(ctx context.Context, token Token, stale error) error {
 	files, err := s.records(ctx)
 	if err != nil {
@@ -117,9 +122,10 @@ func (s *Store) waive(ctx context.Context, token Token, stale error) error {
 	return stale
 }
 
-// refuseSecondMount fails while a command runs under this same store through another
-// file system. It must come before any claim: the lock that shows the command's
-// keeper alive is not seen from here, so the claim would end a healthy lease.
+// refuseSecondMount fails while a command is running under this same store through another file
+// system, such as bindfs. The file lock that shows its keeper to be alive cannot be seen from here,
+// so a claim would take the keeper for dead and end a healthy lease. This must therefore run before
+// any claim.
 func (s *Store) refuseSecondMount(ctx context.Context) error {
 	if s.Remote() != nil {
 		return nil
@@ -140,6 +146,6 @@ func (s *Store) refuseSecondMount(ctx context.Context) error {
 }
 
 func (p predecessor) refusal(why string) error {
-	ended := Lease{Token: p.file.Token, Ask: rules.Ask{Scope: p.record.Scope(), Tied: true}, Seen: time.Now()}
+	ended := Lease{Token: p.file.Token, Claim: rules.Claim{Scope: p.record.Scope(), Tied: true}, Seen: time.Now()}
 	return &HeldError{Holders: []Lease{ended}, Unstopped: why}
 }

@@ -8,8 +8,9 @@ import (
 	"github.com/fencepost/fencepost/internal/storedir"
 )
 
-// A Project is the store that was chosen for a directory, with those that served it before.
-// Tokens from a former store stay good until their leases end.
+// A Project is the store that was chosen for a directory, together with the stores that the
+// directory used before, as before `git init`. A token from a former store stays good until its
+// lease ends.
 type Project struct {
 	Choice storedir.Choice
 	// Stores has the store that grants new claims, and then the former ones.

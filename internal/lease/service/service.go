@@ -1,6 +1,7 @@
 // Package service is the one way to use a store's leases. Package lease, the command, the MCP
 // server and the hooks all call it. It validates their arguments, resolves names into keys, and
-// stops the commands of earlier holders before it hands a grant over. A back end keeps the leases.
+// stops the commands of earlier holders before it returns a new lease. A [Backend] stores the
+// leases: package local in a directory, and package etcdstore in etcd.
 //
 // A method does what the method of lease.Store with the same name promises.
 package service
@@ -59,7 +60,7 @@ func (s *Store) Remote() Remote {
 func (s *Store) TreeDirs(ctx context.Context) ([]string, error) { return s.backend.TreeDirs(ctx) }
 
 // Status lists the leases, oldest first, and the queue, first in line first.
-func (s *Store) Status(ctx context.Context) (leases []Lease, waiters []rules.Ask, err error) {
+func (s *Store) Status(ctx context.Context) (leases []Lease, waiters []rules.Claim, err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, nil, err
 	}
@@ -84,9 +85,9 @@ func (s *Store) Check(ctx context.Context, token Token, resources ...Resource) e
 	return s.backend.Check(ctx, token, keys)
 }
 
-// Covers refuses a token that is for other resources than those named, even if its lease has
-// expired and can still be renewed or released. It lets a token that is stale for good pass,
-// because the call that follows reports that better.
+// Covers returns an error if the token's lease is for other resources than those named. Unlike
+// Check, it accepts a lease that has expired. It also accepts a stale token, because the renewal or
+// release that follows gives a better error for that.
 func (s *Store) Covers(ctx context.Context, token Token, resources ...Resource) error {
 	if len(resources) == 0 {
 		return nil

@@ -1,8 +1,5 @@
 package service
 
-// A takeover is what happens between a grant and its hand-over: the new holder stops the
-// commands that still run under the leases which its grant replaces.
-
 import (
 	"cmp"
 	"context"
@@ -16,47 +13,51 @@ import (
 	"github.com/fencepost/fencepost/internal/renewloop"
 )
 
+// A lease can end while its command still runs, as when the command is frozen or its keeper is
+// killed. So after every grant, and before the claim returns, the new holder stops the commands of
+// the leases that it replaces. This file calls that a takeover.
+
 // A Takeover says how a claim treats the command of a lease that it replaces.
 type Takeover struct {
 	// Grace is the time between TERM and KILL.
 	Grace time.Duration
-	// Lenient hands a grant over with a warning, even if that command cannot be stopped.
+	// Lenient keeps the new lease, with a warning, even if that command cannot be stopped.
 	Lenient bool
 	// Listener may be nil.
 	Listener Listener
 
-	// abort gives the claim up once it is closed. It is apart from the claim's context, which
-	// can no longer report a cancellation once its deadline has passed.
+	// abort gives the claim up once it is closed. The claim's context is not enough for that,
+	// because it cannot report a cancellation after its deadline has passed.
 	abort <-chan struct{}
 }
 
-// DefaultTakeover is that of a caller who has no say in it.
+// DefaultTakeover is for the callers that offer no options for it.
 var DefaultTakeover = Takeover{Grace: 5 * time.Second}
 
-// A Listener hears what a claim waits for, and what it could not do.
+// A Listener is told what a claim is waiting for, and gets its warnings.
 type Listener interface {
 	Waiting(obstacle string)
 	Warn(message string)
 }
 
-// interimTTL is the most that an untied lease has left during its takeover. Nobody
-// has its token yet, so if the claimant is killed, only time can end it.
+// interimTTL is the TTL of an untied lease during its takeover. Nobody has been given its token
+// yet, so if the claimant is killed, nobody can release it, and it should run out soon.
 const interimTTL = 2 * time.Second
 
 // ErrHung marks a failure after which a call to the store has not returned. The caller
 // should make no other call, not even Close.
 var ErrHung = errors.New("the store does not answer")
 
-// hung makes an error match ErrHung too, and keeps its words.
+// hung wraps an error so that it also matches ErrHung, without changing its message.
 type hung struct{ error }
 
 func (h hung) Unwrap() []error { return []error{h.error, ErrHung} }
 
-// grant calls acquire, and then stops every tree whose lease has ended and conflicts with the
-// new one. Every claim comes through here, so no lease is handed over without its takeover. An
-// error leaves no lease behind.
+// grant calls acquire, and then does the takeover. Every claim comes through here, so no lease is
+// returned without one. After an error the caller has no lease.
 //
-// A deadline of ctx is for the wait in the queue. Only cancellation cuts a takeover short.
+// A deadline of ctx limits only the wait in the queue. It takes a cancellation to cut a takeover
+// short.
 func (s *Store) grant(ctx context.Context, how Takeover, acquire func() (Lease, error)) (Lease, error) {
 	if err := s.refuseSecondMount(ctx); err != nil {
 		return Lease{}, err
@@ -75,7 +76,8 @@ func (s *Store) grant(ctx context.Context, how Takeover, acquire func() (Lease, 
 	return Lease{}, err
 }
 
-// giveBack ends a lease that is not handed over. If that fails, its TTL or its process's end does.
+// giveBack ends a lease whose takeover has failed. If that fails too, the lease ends with its TTL
+// or its process.
 func (s *Store) giveBack(ctx context.Context, granted Lease) {
 	if granted.Previous == nil {
 		_ = s.backend.Release(ctx, granted.Token)
@@ -85,7 +87,8 @@ func (s *Store) giveBack(ctx context.Context, granted Lease) {
 	_ = s.backend.Break(ctx, rules.Breakage{Token: granted.Token, By: granted.Owner, Why: rules.GivenBack})
 }
 
-// takeOver stops the trees that are in a grant's way. If there was any, the lease starts afresh.
+// takeOver stops the trees that are in a new lease's way. That can take long, so if there were any,
+// it renews the lease before it returns.
 func (s *Store) takeOver(ctx context.Context, how Takeover, granted Lease) (Lease, error) {
 	steady := context.WithoutCancel(ctx)
 	inTheWay, err := s.predecessors(steady, granted)
@@ -93,8 +96,8 @@ func (s *Store) takeOver(ctx context.Context, how Takeover, granted Lease) (Leas
 		return granted, err
 	}
 	if granted.Previous == nil && s.Remote() != nil {
-		// A shared store tells only the claim that displaces a lease, and that one may have been
-		// refused. The tree's record has to stand in for it.
+		// A remote store reports the previous lease only to the claim that removed it, and that
+		// claim may have been refused. So take the previous lease from the tree's record.
 		granted.Previous = inTheWay[0].ending(granted)
 	}
 	own := granted
@@ -103,7 +106,8 @@ func (s *Store) takeOver(ctx context.Context, how Takeover, granted Lease) (Leas
 			return Lease{}, err
 		}
 	}
-	// The loop is given nobody to tell of a loss, since the trees must be stopped even then.
+	// Keep the lease renewed meanwhile. There is no callback for its loss, since the trees must be
+	// stopped even then.
 	loop := s.KeepRenewed(own, renewloop.Holder{})
 	err = how.stopAll(ctx, inTheWay)
 	var renewed Lease
@@ -123,11 +127,11 @@ func (s *Store) takeOver(ctx context.Context, how Takeover, granted Lease) (Leas
 	return Lease{}, err
 }
 
-// keeperPatience is how long a tree that is out of our reach is left to its own keeper, which
-// takes a moment to notice that its lease has ended.
+// keeperPatience is how long to wait for a tree's own keeper to stop it, if this process cannot. A
+// keeper takes a moment to notice that its lease has ended.
 const keeperPatience = time.Second
 
-// stopAll stops the trees side by side, so that many readers take one grace between them.
+// stopAll stops all the trees at the same time, so that it waits out the grace period only once.
 func (how Takeover) stopAll(ctx context.Context, inTheWay []predecessor) error {
 	outcomes := make([]<-chan error, len(inTheWay))
 	for i, p := range inTheWay {
@@ -140,7 +144,7 @@ func (how Takeover) stopAll(ctx context.Context, inTheWay []predecessor) error {
 			return err
 		}
 		problem := fmt.Sprintf("the command of token %d may still run: %v", p.file.Token, left)
-		wayOn := fmt.Sprintf("once it is gone, run `fencepost break %d --why TEXT`", p.file.Token)
+		remedy := fmt.Sprintf("once it is gone, run `fencepost break %d --why TEXT`", p.file.Token)
 		switch {
 		case left == nil:
 			how.forget(p)
@@ -152,9 +156,9 @@ func (how Takeover) stopAll(ctx context.Context, inTheWay []predecessor) error {
 			how.warn(fmt.Sprintf("nothing more of the command of token %d is found, but %v", p.file.Token, left))
 			how.forget(p)
 		case how.Lenient || refusal != nil:
-			how.warn(fmt.Sprintf("%s; %s, or delete %s", problem, wayOn, p.file.Path()))
+			how.warn(fmt.Sprintf("%s; %s, or delete %s", problem, remedy, p.file.Path()))
 		default:
-			refusal = p.refusal(fmt.Sprintf("%s; %s, or delete %s; --strict=false goes on beside it", problem, wayOn, p.file.Path()))
+			refusal = p.refusal(fmt.Sprintf("%s; %s, or delete %s; --strict=false goes on beside it", problem, remedy, p.file.Path()))
 		}
 	}
 	return refusal
@@ -176,8 +180,8 @@ func (how Takeover) await(ctx context.Context, outcome <-chan error) (left, canc
 	}
 }
 
-// beginStop starts to stop p's tree. The channel gives nil once nothing of it runs under this
-// store, or else the reason why something may.
+// beginStop starts to stop p's tree. The channel gives nil once the tree is gone, or else the
+// reason why it may still run.
 func (how Takeover) beginStop(p predecessor) <-chan error {
 	alive, err := p.running()
 	if len(alive) > 0 && how.Listener != nil {
@@ -208,8 +212,9 @@ func (p predecessor) endsWithin(patience time.Duration) bool {
 	return false
 }
 
-// forget removes the record of a tree that is out of the way, and its temporary directory
-// unless the tree may live on, as under the store that this one was copied from.
+// forget removes the record of a tree that is no longer in the way. It also removes the tree's
+// temporary directory, unless the tree may still run, as it may under the store that this one was
+// copied from.
 func (how Takeover) forget(p predecessor) {
 	if p.record.Marks.TempDir != "" {
 		if alive, err := p.file.Survivors(p.record); err == nil && len(alive) == 0 {

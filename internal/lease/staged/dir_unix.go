@@ -100,7 +100,7 @@ func (d dir) rmdir(name string)       { _ = unix.Unlinkat(d.fd, name, unix.AT_RE
 func (d dir) unlink(name string)      { _ = unix.Unlinkat(d.fd, name, 0) }
 func (d dir) close()                  { _ = unix.Close(d.fd) }
 
-func (d dir) renameHere(through *gate, from, name string) error {
+func (d dir) renameHere(through *permit, from, name string) error {
 	start, from := through.source(from)
 	err := unix.Renameat(start, from, d.fd, name)
 	if isMissing(err) {

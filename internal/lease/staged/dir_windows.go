@@ -72,7 +72,7 @@ func (d dir) unlink(name string)            { _ = remove(filepath.Join(d.path, n
 func (d dir) close()                        { _ = windows.CloseHandle(d.handle) }
 func (d dir) sync() error                   { return dirsync.Sync(d.path) }
 
-func (d dir) renameHere(held *gate, _, name string) error {
+func (d dir) renameHere(held *permit, _, name string) error {
 	return whileBusy(func() error { return winfile.Rename(held.handle, filepath.Join(d.path, name)) })
 }
 
@@ -114,26 +114,26 @@ func inodeOf(path string) (uint64, error) {
 	return winfile.Index(&info), err
 }
 
-// On Windows a gate is a handle by which the temporary file is renamed. While that is open
+// On Windows a permit is a handle by which the temporary file is renamed. While that is open
 // nobody can move or remove the file, so a rival cannot miss it: Revoke fails instead.
-type gate struct{ handle windows.Handle }
+type permit struct{ handle windows.Handle }
 
-// AddGate has nothing to do on Windows.
-func (*File) AddGate(string) error { return nil }
+// AddPermit has nothing to do on Windows.
+func (*File) AddPermit(string) error { return nil }
 
-// CloseGate has nothing to do on Windows.
-func (Temp) CloseGate(string) error { return nil }
+// RevokePermit has nothing to do on Windows.
+func (Temp) RevokePermit(string) error { return nil }
 
 // Hold keeps the temporary file in its place until Commit. Call it before the last check
 // that the write may land.
 func (f *File) Hold() error {
-	if f.gate != nil {
+	if f.permit != nil {
 		return nil
 	}
 	err := whileBusy(func() error {
 		h, err := winfile.OpenToRename(f.Temp.Path())
 		if err == nil {
-			f.gate = &gate{h}
+			f.permit = &permit{h}
 		}
 		return err
 	})
@@ -143,4 +143,4 @@ func (f *File) Hold() error {
 	return err
 }
 
-func (g *gate) close() { _ = windows.CloseHandle(g.handle) }
+func (g *permit) close() { _ = windows.CloseHandle(g.handle) }

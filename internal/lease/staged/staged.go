@@ -1,9 +1,9 @@
 // Package staged replaces a file in a way that another process can call off.
 //
-// The content goes into a temporary file, which is then renamed onto the target.
-// Whoever removes the temporary file first makes the kernel refuse that rename,
-// however long the writer has been frozen. A gate does the same for a file that is
-// away at that moment, and comes back.
+// The content goes into a temporary file, which is then renamed onto the target. Whoever removes
+// the temporary file first makes the kernel refuse that rename, however long the writer has been
+// frozen. The file may have been moved away at that moment and come back later, so on Unix the
+// rename also needs a permit: a directory in the store, which the other process removes too.
 package staged
 
 import (
@@ -16,7 +16,7 @@ import (
 	"strings"
 )
 
-// ErrRevoked means that the temporary file was gone when its turn came.
+// ErrRevoked means that the write was called off before its rename.
 var ErrRevoked = errors.New("the temporary file was removed, as by a later write, or its directory moved")
 
 // ErrNotRegular means that the target is a directory, a device or the like.
@@ -24,8 +24,8 @@ var ErrNotRegular = errors.New("it is not a regular file")
 
 const tempPrefix, tempSuffix = ".fencepost-", ".tmp"
 
-// A Temp says where a temporary file is. Its name comes from its ID, so no Temp,
-// whoever wrote it, can name an ordinary file.
+// A Temp says where a temporary file is. The file's name is made from the ID, so even a damaged
+// record cannot make Revoke delete an ordinary file.
 type Temp struct {
 	Dir    string
 	DirIno uint64
@@ -34,29 +34,29 @@ type Temp struct {
 
 func (t Temp) name() string { return fmt.Sprintf("%s%016x%s", tempPrefix, t.ID, tempSuffix) }
 
-// The ID of a guarded write starts with guardMark. The lease log has no other place
-// for that fact. Another write gets such an ID once in 16 million times, and is then
-// merely put in order with its rivals.
+// The ID of a conditional write starts with conditionalMark, since the lease log has no field for
+// that. Any other write gets such an ID by chance once in 16 million times, and then merely waits
+// for earlier writes when it need not.
 const (
-	guardMark  = 0x696673
-	guardShift = 40
+	conditionalMark  = 0x696673
+	conditionalShift = 40
 )
 
-func newID(guarded bool) uint64 {
-	if guarded {
-		return guardMark<<guardShift | rand.Uint64N(1<<guardShift)
+func newID(conditional bool) uint64 {
+	if conditional {
+		return conditionalMark<<conditionalShift | rand.Uint64N(1<<conditionalShift)
 	}
 	return rand.Uint64()
 }
 
-// Guarded reports whether the write depends on the content that it replaces.
-func (t Temp) Guarded() bool { return t.ID>>guardShift == guardMark }
+// Conditional reports whether the write depends on the content that it replaces.
+func (t Temp) Conditional() bool { return t.ID>>conditionalShift == conditionalMark }
 
 // Path returns the temporary file's path.
 func (t Temp) Path() string { return filepath.Join(t.Dir, t.name()) }
 
-// Gates returns the directory in which a store has the gates of its writes in flight.
-func Gates(store string) string { return filepath.Join(store, "writes") }
+// PermitDir returns the directory in which a store has the permits of its writes in flight.
+func PermitDir(store string) string { return filepath.Join(store, "writes") }
 
 // IsTempName reports whether name looks like a temporary file's.
 func IsTempName(name string) bool {
@@ -71,8 +71,9 @@ func (t Temp) Revoke() error {
 	return remove(t.Path())
 }
 
-// RevokeIn is Revoke for a process that may see the directory at another path.
-// A missing file proves nothing there unless dir is the writer's directory.
+// RevokeIn is Revoke for a process that may see the writer's directory at another path, dir. It
+// first checks that dir is that directory, since a file that is missing from any other proves
+// nothing.
 func (t Temp) RevokeIn(dir string) error {
 	if ino, err := inodeOf(dir); err != nil || ino != t.DirIno {
 		return fmt.Errorf("cannot find %q from here", t.Dir)
@@ -88,16 +89,16 @@ type File struct {
 	OwnerChanged bool
 
 	content *os.File
-	gate    *gate    // nil if the write has none
+	permit  *permit  // nil if the write has none
 	dirs    []dir    // pinned, from the root to the deepest that exists
 	missing []string // the directories still to be made
 	base    string
 }
 
-// Create starts to replace target, an absolute path with no links in it. It pins
-// each directory on the way without following links, so one that is swapped for
-// a link cannot send the write elsewhere. The caller must call Close.
-func Create(target string, guarded bool) (_ *File, err error) {
+// Create starts to replace target, an absolute path with no links in it. It opens each directory on
+// the way without following links, and keeps it open, so a directory that is swapped for a link
+// cannot send the write elsewhere. The caller must call Close.
+func Create(target string, conditional bool) (_ *File, err error) {
 	volume := filepath.VolumeName(target) + string(filepath.Separator)
 	names := strings.Split(strings.TrimPrefix(target, volume), string(filepath.Separator))
 	f := &File{base: names[len(names)-1], missing: names[:len(names)-1]}
@@ -125,7 +126,7 @@ func Create(target string, guarded bool) (_ *File, err error) {
 
 	// Missing parents are made only by Commit, so that a refused write leaves none behind.
 	parent := f.parent()
-	f.Temp = Temp{Dir: parent.path, ID: newID(guarded)}
+	f.Temp = Temp{Dir: parent.path, ID: newID(conditional)}
 	if f.Temp.DirIno, err = inodeOf(parent.path); err != nil {
 		return nil, err
 	}
@@ -238,14 +239,14 @@ func (f *File) Commit() (err error) {
 	if err := f.Hold(); err != nil {
 		return err
 	}
-	defer f.dropGate()
-	return f.parent().renameHere(f.gate, f.Temp.Path(), f.base)
+	defer f.dropPermit()
+	return f.parent().renameHere(f.permit, f.Temp.Path(), f.base)
 }
 
-func (f *File) dropGate() {
-	if f.gate != nil {
-		f.gate.close()
-		f.gate = nil
+func (f *File) dropPermit() {
+	if f.permit != nil {
+		f.permit.close()
+		f.permit = nil
 	}
 }
 
@@ -261,7 +262,7 @@ func (f *File) Sync() error {
 
 // Close removes the temporary file if it is still there.
 func (f *File) Close() {
-	f.dropGate()
+	f.dropPermit()
 	if f.content != nil {
 		_ = f.content.Close()
 		for _, d := range f.dirs {

@@ -26,7 +26,8 @@ const (
 	waiverSuffix = ".broken"
 )
 
-// ErrNoTree means that a file stands for no tree, and can be removed.
+// ErrNoTree means that a record is missing, or that no tree can be running under it. Its file can
+// be removed.
 var ErrNoTree = errors.New("no tree is on record")
 
 // A File is where a store keeps one token's record.
@@ -62,9 +63,8 @@ func List(store string) ([]File, error) {
 	return files, nil
 }
 
-// Write records a tree. The record appears whole and with its final permissions, so
-// one that cannot be read is never merely unfinished. It is not synced: a power
-// failure ends the tree too.
+// Write records a tree. The record appears whole and with its final permissions, so a reader never
+// finds one half written. It is not synced, since a power failure ends the tree too.
 func (f File) Write(granted rules.Scope, marks proctree.Marks) error {
 	draft := File{f.Store, f.Token, true}.Path()
 	line, err := Record{format, f.Store, marks, granted.Keys, &granted, inodeOf(f.Store), keeperToRecord()}.encode()
@@ -80,7 +80,7 @@ func (f File) Write(granted rules.Scope, marks proctree.Marks) error {
 	return nil
 }
 
-// Read returns the record. Any error but ErrNoTree leaves open whether a tree runs.
+// Read returns the record. After any error but ErrNoTree, the tree may be running.
 func (f File) Read() (Record, error) {
 	if f.draft {
 		return Record{}, ErrNoTree // a keeper starts nothing before its record is in place
@@ -108,7 +108,8 @@ func (f File) Read() (Record, error) {
 // Remove deletes the file, if it is there.
 func (f File) Remove() error { return Remove(f.Path()) }
 
-// Waive notes, in an empty file, that a claim may go on even if it cannot stop the tree.
+// Waive leaves an empty file beside the record, which lets a claim go on even if it cannot stop the
+// tree. `fencepost break` calls it.
 func (f File) Waive() error {
 	if err := os.WriteFile(f.Path()+waiverSuffix, nil, 0o600); err != nil {
 		return fmt.Errorf("give up on the command of token %d: %w", f.Token, err)
@@ -122,8 +123,8 @@ func (f File) IsWaived() bool {
 	return err == nil
 }
 
-// Survivors returns what is left of the tree that r, the file's record, describes. No process
-// and no error is proof that nothing is.
+// Survivors returns the processes that are left of the tree whose record is r. No processes and no
+// error is proof that the tree is gone.
 func (f File) Survivors(r Record) ([]proctree.Process, error) {
 	if r.Keeper.Dead() || r.Marks.BootIsOver() {
 		return nil, nil
@@ -148,7 +149,7 @@ func WithRoster(marks proctree.Marks, path string) proctree.Marks {
 	return marks.WithRoster(path + rosterSuffix)
 }
 
-// Remove deletes the record at path, its roster and its waiver, if they are there.
+// Remove deletes the record at path, and the files beside it, if they are there.
 func Remove(path string) error {
 	_ = os.Remove(path + waiverSuffix)
 	if !proctree.FollowsDescendants {

@@ -1,5 +1,5 @@
-// Package trees keeps a record, in a store, of each process tree that runs under a
-// lease, so that the lease's next holder can find the tree.
+// Package trees keeps a record, in a store, of each command that runs under a lease. The record
+// says how to find the command's whole process tree, so that the lease's next holder can stop it.
 package trees
 
 import (

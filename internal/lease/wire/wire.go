@@ -1,4 +1,4 @@
-// Package wire encodes the fields of the lease log's records.
+// Package wire encodes the numbers and texts in the records of the lease log and of its history.
 package wire
 
 import (

@@ -19,7 +19,7 @@ import (
 	"github.com/fencepost/fencepost/internal/lease/staged"
 )
 
-// compare returns nil if the target has the SHA-256 that is wanted, or none is.
+// compare returns nil if the target has the SHA-256 want, or if want is empty.
 func compare(ctx context.Context, want string, target rules.Key, f *staged.File) error {
 	if want == "" {
 		return nil
@@ -55,20 +55,22 @@ func targetSHA256(ctx context.Context, f *staged.File) (string, error) {
 	return hex.EncodeToString(sum.Sum(nil)), err
 }
 
-// rivalPatience is how long a write waits for an earlier one before it calls that off.
+// rivalPatience is how long a write waits for an earlier one to the same file before it calls that
+// one off.
 const rivalPatience = time.Second
 
-// outlastRivalWrites returns once each earlier write to target has landed or never
-// will, if either it or this one is guarded. Tokens keep the writes of different
-// holders apart, but not two under one token, or under one holder's reentrant tokens:
+// awaitEarlierWrites returns once each earlier write to target has landed or never will. It waits
+// only where one of the two writes is conditional on the file's SHA-256. Tokens keep the writes of
+// different holders apart, but not two writes under one token, or under one holder's reentrant
+// tokens. Without the wait this could happen:
 //
 //  1. A logs its intent, and finds the content that it expects.
 //  2. B logs its intent, and replaces the file.
 //  3. A replaces the file, and B's change is lost.
 //
-// B sees A's intent before its own in the log. So it waits for step 3 or, if A is
-// frozen or dead, makes that step fail.
-func (s *Store) outlastRivalWrites(ctx context.Context, target rules.Key, mine staged.Temp) error {
+// B sees A's intent before its own in the log. So it waits for step 3 or, if A is frozen or dead,
+// makes that step fail.
+func (s *Store) awaitEarlierWrites(ctx context.Context, target rules.Key, mine staged.Temp) error {
 	giveUp := time.Now().Add(rivalPatience)
 	for {
 		gone, err := s.clearRivalWrites(mine, time.Now().After(giveUp))
@@ -83,18 +85,19 @@ func (s *Store) outlastRivalWrites(ctx context.Context, target rules.Key, mine s
 	}
 }
 
-// clearRivalWrites reports whether no rival is left. With force, it calls them off.
+// clearRivalWrites reports whether no earlier write is left to wait for. With force, it calls off
+// those that are left.
 func (s *Store) clearRivalWrites(mine staged.Temp, force bool) (bool, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.refresh(); err != nil {
 		return false, err
 	}
-	// Whoever drops this write's intent has called it off, and then it has no rivals.
+	// If this write's own intent is gone, it has been called off, and there is nothing to wait for.
 	position := s.state.IntentIndex(mine.ID)
 	var rivals []uint64
 	for _, in := range s.state.Intents[:max(position, 0)] {
-		if (mine.Guarded() || staged.Temp(in.Temp).Guarded()) && in.Conflicts(&s.state.Intents[position]) {
+		if (mine.Conditional() || staged.Temp(in.Temp).Conditional()) && in.Conflicts(&s.state.Intents[position]) {
 			rivals = append(rivals, in.Temp.ID)
 		}
 	}
@@ -113,18 +116,18 @@ func (s *Store) clearRivalWrites(mine staged.Temp, force bool) (bool, error) {
 var errEmptyPipe = errors.New("the input ended with nothing in it, as when a command that feeds a pipe fails, so the file is unchanged; " +
 	"to empty it, write from " + os.DevNull)
 
-// checkEmptyInput is for content that had no bytes. It keeps that from emptying the file at
-// path, unless that must have been meant.
+// checkEmptyInput is called when content had no bytes. It refuses to empty the file at path if
+// content is a stream, because whatever fed the stream has most likely failed.
 func checkEmptyInput(content io.Reader, path string) error {
-	if old, err := os.Lstat(path); !hidesFailure(content) || errors.Is(err, fs.ErrNotExist) || err == nil && old.Size() == 0 {
+	if old, err := os.Lstat(path); !isStream(content) || errors.Is(err, fs.ErrNotExist) || err == nil && old.Size() == 0 {
 		return nil
 	}
 	return service.Invalid(errEmptyPipe)
 }
 
-// hidesFailure is true of a pipe, a socket and a terminal. Each ends in the same way
-// whether the other side has finished or has died.
-func hidesFailure(content io.Reader) bool {
+// isStream reports whether content is a pipe, a socket or a terminal. Each of them ends in the same
+// way whether the other side has finished or has died.
+func isStream(content io.Reader) bool {
 	f, isFile := content.(fs.File)
 	if !isFile {
 		_, isSocket := content.(syscall.Conn)

@@ -13,7 +13,7 @@ import (
 
 // testdata/v1-stamped has one live lease, and the stamp of the file that it was written to.
 // It is never regenerated.
-func TestAStampedLogOpensAsTheCopyThatItIs(t *testing.T) {
+func TestAFingerprintedLogOpensAsTheCopyThatItIs(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
 	w.Boot = "sample boot"
@@ -31,7 +31,7 @@ func TestAStampedLogOpensAsTheCopyThatItIs(t *testing.T) {
 }
 
 // Nothing tells whether a log without a stamp is a copy, so its leases stand and its tokens do not.
-func TestTokensJumpAfterALogThatHasNoStamp(t *testing.T) {
+func TestTokensJumpAfterALogThatHasNoFingerprint(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
 	w.Boot = "sample boot"

@@ -53,7 +53,7 @@ func TestAHugeListIsRefusedInMemoryOfItsOwnSize(t *testing.T) {
 	assert.Less(t, kib<<10, 3*size+32<<20)
 }
 
-func TestBulkIsRefusedWhereverItIs(t *testing.T) {
+func TestAnOversizedPartIsRefusedWhereverItIs(t *testing.T) {
 	locks, empties := listOf(`{"kind":"lock","target":"a"}`, smallJSON), listOf("{}", smallJSON)
 	for params, want := range map[string]error{
 		`"arguments":{"resources":` + listOf(strconv.Quote(strings.Repeat("a", 1000)), 2*smallJSON) + `}`: errTooManyResources,
@@ -62,19 +62,19 @@ func TestBulkIsRefusedWhereverItIs(t *testing.T) {
 		`"arguments":` + strconv.Quote(`{"resources":`+locks+`}`):                                         errTooManyResources,
 		`"arguments":{"resources":[]},"_meta":{"a":` + empties + `}`:                                      errTooManyParts,
 	} {
-		assert.Equal(t, want, checkBulk("", []byte(`{"params":{`+params+`}}`), false), params[:40])
+		assert.Equal(t, want, checkSize("", []byte(`{"params":{`+params+`}}`), false), params[:40])
 	}
 	_, err := parse[claimArgs](t, `{"resource":`+strconv.Quote(`{"a":`+empties+`}`)+`}`)
 	assert.ErrorIs(t, err, errTooManyParts)
 }
 
-func TestTheLargestProperCallsAreNotTakenForBulk(t *testing.T) {
+func TestTheLargestProperCallsAreNotTooLarge(t *testing.T) {
 	resources := make([]obj, maxResources)
 	for i := range resources {
 		resources[i] = file(strings.Repeat("a/", 1000))
 	}
-	assert.NoError(t, checkBulk("", []byte(toolCall(t, 1, "claim", obj{"resources": resources, "why": "a, b"})), false))
-	assert.NoError(t, checkBulk("", []byte(toolCall(t, 1, "write", obj{"content": `{"resources":` + listOf("0", smallJSON) + `}`, "path": "resources"})), false))
+	assert.NoError(t, checkSize("", []byte(toolCall(t, 1, "claim", obj{"resources": resources, "why": "a, b"})), false))
+	assert.NoError(t, checkSize("", []byte(toolCall(t, 1, "write", obj{"content": `{"resources":` + listOf("0", smallJSON) + `}`, "path": "resources"})), false))
 }
 
 func TestOnlyContentMayBeHuge(t *testing.T) {
@@ -95,7 +95,7 @@ func TestOnlyContentMayBeHuge(t *testing.T) {
 		`"arguments" : { "\u0063ontent" : %s }`,
 		`"arguments":{"resource":{}},"_meta":{"a":%s}`,
 	} {
-		assert.NoError(t, checkBulk("", fmt.Appendf(nil, `{"params":{`+params+`}}`, encode(t, huge)), false), params)
+		assert.NoError(t, checkSize("", fmt.Appendf(nil, `{"params":{`+params+`}}`, encode(t, huge)), false), params)
 	}
-	assert.NoError(t, checkBulk("", []byte(toolCall(t, 1, "write", encode(t, obj{"content": huge}))), false))
+	assert.NoError(t, checkSize("", []byte(toolCall(t, 1, "write", encode(t, obj{"content": huge}))), false))
 }

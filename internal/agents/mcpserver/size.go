@@ -22,15 +22,15 @@ var (
 	errLongText         = errors.New("only write's content may have more than 1 MiB")
 )
 
-// checkBulk refuses large JSON that would be costly to parse: it has too many resources or
+// checkSize refuses large JSON that would be costly to parse: it has too many resources or
 // parts, or a huge argument other than content. It reads no further than it must to see that.
 // The text is the value of the given key, or a whole message if that is "". Whether it is
 // well-formed is left to the parser.
-func checkBulk(key string, text []byte, inArguments bool) error {
+func checkSize(key string, text []byte, inArguments bool) error {
 	if len(text) <= smallJSON {
 		return nil
 	}
-	w := bulkWalk{decoder: json.NewDecoder(bytes.NewReader(text))}
+	w := sizeCheck{decoder: json.NewDecoder(bytes.NewReader(text))}
 	w.decoder.UseNumber()
 	if err := w.value(key, inArguments); !errors.Is(err, errNotJSON) {
 		return err
@@ -40,13 +40,13 @@ func checkBulk(key string, text []byte, inArguments bool) error {
 
 var errNotJSON = errors.New("not JSON")
 
-// A bulkWalk goes through JSON one part at a time, and keeps none of them.
-type bulkWalk struct {
+// A sizeCheck goes through JSON one part at a time, and keeps none of them.
+type sizeCheck struct {
 	decoder *json.Decoder
 	parts   int
 }
 
-func (w *bulkWalk) next() (json.Token, error) {
+func (w *sizeCheck) next() (json.Token, error) {
 	if w.parts++; w.parts > maxJSONParts {
 		return nil, errTooManyParts
 	}
@@ -58,7 +58,7 @@ func (w *bulkWalk) next() (json.Token, error) {
 }
 
 // value checks the next value, which belongs to key, or to a list if that is "".
-func (w *bulkWalk) value(key string, inArguments bool) error {
+func (w *sizeCheck) value(key string, inArguments bool) error {
 	part, err := w.next()
 	inArguments = inArguments || key == "arguments"
 	switch part := part.(type) {
@@ -71,7 +71,7 @@ func (w *bulkWalk) value(key string, inArguments bool) error {
 }
 
 // members checks the rest of an object or a list that has just been opened.
-func (w *bulkWalk) members(key string, isObject, inArguments bool) error {
+func (w *sizeCheck) members(key string, isObject, inArguments bool) error {
 	for n := 1; w.decoder.More(); n++ {
 		var member string
 		if isObject {
@@ -96,7 +96,7 @@ func checkText(key, text string, inArguments bool) error {
 	case len(text) <= smallJSON || !inArguments || key == "content":
 		return nil
 	case key == "arguments" || key == "resources":
-		return checkBulk(key, []byte(text), true) // Some clients send these values inside a string.
+		return checkSize(key, []byte(text), true) // Some clients send these values inside a string.
 	}
 	return fmt.Errorf("%s has %d bytes, and %w", quote(cmp.Or(key, "a string")), len(text), errLongText)
 }
