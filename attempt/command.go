@@ -33,7 +33,7 @@ func describe(cmd *exec.Cmd, opts Options) (keeper.Command, error) {
 	// right only if it needs our terminal, or if this whole process is its wrapper.
 	stdin, _ := cmd.Stdin.(*os.File)
 	command.OwnSession = !signals.StandsIn() && !signals.IsTerminal(stdin)
-	if command.Credential, err = userOf(cmd); err != nil {
+	if command.Credential, err = userOf(cmd, opts); err != nil {
 		return keeper.Command{}, err
 	}
 	if opts.Keeper != "" {
@@ -54,7 +54,7 @@ func describe(cmd *exec.Cmd, opts Options) (keeper.Command, error) {
 }
 
 // userOf returns the user that cmd is to run as, or nil.
-func userOf(cmd *exec.Cmd) (*confine.Credential, error) {
+func userOf(cmd *exec.Cmd, opts Options) (*confine.Credential, error) {
 	if cmd.SysProcAttr == nil {
 		return nil, nil
 	}
@@ -62,11 +62,18 @@ func userOf(cmd *exec.Cmd) (*confine.Credential, error) {
 	if !ok {
 		return nil, fmt.Errorf("%w: of the command's SysProcAttr, only Credential can be honoured", ErrInvalidInput)
 	}
-	if err := user.Check(); err != nil || user == nil || cmd.Dir == "" {
-		return user, err
+	if err := user.Check(); err != nil || user == nil {
+		return nil, err
 	}
-	if err := user.CheckAccess(cmd.Dir); err != nil {
-		return nil, fmt.Errorf("%w: the command's Dir: %w", ErrInvalidInput, err)
+	if cmd.Dir != "" {
+		if err := user.CheckAccess(cmd.Dir); err != nil {
+			return nil, fmt.Errorf("%w: the command's Dir: %w", ErrInvalidInput, err)
+		}
+	}
+	if opts.Sandbox {
+		if err := user.CheckAccess(os.TempDir()); err != nil {
+			return nil, fmt.Errorf("%w: the sandbox needs a temporary directory, but %w; set TMPDIR to /tmp", ErrInvalidInput, err)
+		}
 	}
 	return user, nil
 }

@@ -49,7 +49,8 @@ func (s *Store) Start(ctx context.Context, runID string, cmd *exec.Cmd, opts Opt
 }
 
 // Attach returns a handle on the last attempt of a run, whichever process has started it, and
-// whether or not it is over. It changes nothing. If the run has no attempt, the error matches
+// whether or not it is over. It changes nothing. The handle goes by the Grace and the Strict that
+// the job was started with. If the run has no attempt, the error matches
 // [fs.ErrNotExist]. On etcd, another host's attempt can be waited for, but not signalled or stopped.
 func (s *Store) Attach(ctx context.Context, runID string) (*Job, error) {
 	l, run, err := s.useRun(ctx, runID)
@@ -70,8 +71,9 @@ func (j *Job) Report() Report { return export(j.job.Report()) }
 // interrupted, whatever the command exits with. If the command and all that it started have
 // ended, the error is [os.ErrProcessDone].
 func (j *Job) Signal(sig os.Signal) error {
+	const highestSignal = 64
 	number, ok := sig.(syscall.Signal)
-	if !ok {
+	if !ok || number < 0 || number > highestSignal {
 		return fmt.Errorf("%w: %v is no signal of this system", ErrInvalidInput, sig)
 	} else if j.attached.Err() != nil {
 		return errDetached

@@ -139,8 +139,8 @@ func TestASignalReachesOnlyTheCommand(t *testing.T) {
 	})
 }
 
-func TestAnExitWithZeroAfterTermIsNoSuccess(t *testing.T) {
-	eachHandle(t, polite, Options{}, func(t *testing.T, _ *fixture, job *Job, _ Cause) {
+func TestAnExitWithZeroAfterTermIsNoSuccessAndEndsTheWorkThatIsLeft(t *testing.T) {
+	eachHandle(t, "sleep 600 & "+polite, Options{}, func(t *testing.T, _ *fixture, job *Job, _ Cause) {
 		require.NoError(t, job.Signal(syscall.SIGTERM))
 		r, err := job.Wait(t.Context())
 		require.ErrorIs(t, err, ErrFailed)
@@ -174,6 +174,48 @@ func TestADetachedJobRunsOnAndItsHandleIsClosed(t *testing.T) {
 		f.letEnd()
 		require.True(t, f.recover("job", patient).Succeeded())
 	})
+}
+
+func TestADetachLosesNoSignalAndNoStop(t *testing.T) {
+	t.Parallel()
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	for i := range 10 {
+		f := newFixture(t)
+		job := f.startReady(polite, Options{})
+		if i%2 == 0 {
+			require.NoError(t, job.Signal(syscall.SIGTERM))
+		} else {
+			_ = job.Stop(ended)
+		}
+		job.Detach()
+		require.Equal(t, StateInterrupted, f.recover("job", patient).State)
+	}
+}
+
+func TestAJobCannotKillItsKeeperThroughItsGroup(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	r, _ := f.Run(t.Context(), "job", f.sh("kill -KILL 0"), Options{})
+	require.Equal(t, ProofTree, r.Proof)
+	require.Equal(t, CauseSignal, r.Cause)
+}
+
+// A recovery would refuse to replace a path that has changed since the attempt began.
+func TestAWatcherLeavesThePublicationToTheController(t *testing.T) {
+	t.Parallel()
+	for range 5 {
+		f := newFixture(t)
+		path := f.dir + ".result"
+		job := f.startReady(`echo new >"$FENCEPOST_OUTPUT"; echo old >"$0.result"; `+polite, Options{Publish: path})
+		watcher := f.attach()
+		f.letEnd()
+		watched, err := watcher.Wait(t.Context())
+		require.NoError(t, err)
+		own, err := job.Wait(t.Context())
+		require.NoError(t, err)
+		require.Equal(t, own.Publication, watched.Publication)
+	}
 }
 
 func TestTheTimeoutOutlastsADetach(t *testing.T) {
@@ -221,7 +263,9 @@ func TestAHandleStaysWithItsOwnAttempt(t *testing.T) {
 	old := f.attach()
 	require.NoError(t, os.WriteFile(f.dir+".fail", nil, 0o600))
 	_, own := first.Wait(t.Context())
+	late := f.attach()
 	second := f.startReady(polite, Options{})
+	require.ErrorIs(t, second.Signal(syscall.Signal(999)), ErrInvalidInput)
 
 	require.ErrorIs(t, old.Signal(syscall.SIGKILL), os.ErrProcessDone)
 	require.NoError(t, old.Stop(t.Context()))
@@ -230,6 +274,10 @@ func TestAHandleStaysWithItsOwnAttempt(t *testing.T) {
 	f.letEnd()
 	_, err = second.Wait(t.Context())
 	require.NoError(t, err)
+
+	require.Len(t, f.collect(false).Removed, 1)
+	_, err = late.Wait(t.Context())
+	require.Equal(t, own, err, "gc takes no verdict from a handle")
 }
 
 func TestALogIsReadOnFromAnOffset(t *testing.T) {

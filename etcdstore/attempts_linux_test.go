@@ -74,6 +74,15 @@ var attemptPromises = map[string]func(*site){
 		require.Equal(s, attempt.CauseKilled, r.Cause)
 		require.Equal(s, 2, s.bob.mustRun(plain).Epoch)
 	},
+	"a handle does not let a strict job expire": func(s *site) {
+		s.ann.finishUnheard(attempt.Options{Strict: true})
+		s.editHead(overdue)
+		job, err := s.bob.Attach(ctx, "job")
+		require.NoError(s, err)
+		_, err = job.Wait(ctx)
+		require.ErrorIs(s, err, attempt.ErrUnresolved)
+		require.Equal(s, attempt.StateOpen, job.Report().State)
+	},
 	"a crowd on two hosts takes turns, and no epoch repeats": func(s *site) {
 		var crowd sync.WaitGroup
 		epochs := make([]int, 6)

@@ -33,6 +33,9 @@ type Program struct {
 	Sandbox    bool
 	Writable   []string
 	Credential *confine.Credential // nil for the keeper's own
+	// OwnGroup gives the program a new process group. One that starts in the keeper's session needs
+	// that, or its `kill -9 0` would end the keeper.
+	OwnGroup bool
 }
 
 // Streams are a command's stdin, stdout and stderr.

@@ -31,6 +31,9 @@ func Start(c Command) (t *Tree, err error) {
 	if c.Program, err = c.Program.locate(); err != nil {
 		return nil, err
 	}
+	if user := c.Program.Credential; user != nil {
+		lendPipes(c.Streams, int(user.UID))
+	}
 	if c.Namespace != nil {
 		t, err = c.Namespace.start(c)
 	} else if t, err = c.start(nil); err == nil {
@@ -47,6 +50,7 @@ func Start(c Command) (t *Tree, err error) {
 func (c Command) start(beforeFork func() error) (*Tree, error) {
 	p := c.Program
 	attr := &syscall.ProcAttr{Dir: p.Dir, Env: p.Env, Sys: p.Credential.Attr()}
+	attr.Sys.Setpgid = p.OwnGroup
 	if c.Share != nil {
 		fd, err := inheritable(c.Share)
 		if err != nil {
@@ -81,6 +85,16 @@ func (c Command) start(beforeFork func() error) (*Tree, error) {
 		return nil, err
 	}
 	return newTree(c.Marks, pid, 0), nil
+}
+
+// lendPipes lets another user open its streams again, as /dev/stdout. Linux allows that only to
+// the owner of a pipe. A named pipe and a file are not ours to give away.
+func lendPipes(streams Streams, uid int) {
+	for _, f := range streams {
+		if target, _ := os.Readlink(fmt.Sprint("/proc/self/fd/", f.Fd())); strings.HasPrefix(target, "pipe:") {
+			_ = f.Chown(uid, -1)
+		}
+	}
 }
 
 // shares are this process's copies of each Command.Share. They stay open, because closing any

@@ -41,7 +41,7 @@ type Command struct {
 	Credential *confine.Credential
 	// OwnSession gives the keeper and the command a new session. They then get none of the signals
 	// of the wrapper's terminal or process group, and the command's `kill 0` reaches only its own
-	// tree and its keeper. Without it the command is in the wrapper's group, and has its terminal.
+	// tree. Without it the command is in the wrapper's group, and has its terminal.
 	OwnSession bool
 	// Keeper is the path of a fencepost program to start as the keeper, in place of this program.
 	Keeper string

@@ -68,6 +68,9 @@ func (s *supervisor) linger(skipWork bool) (onlyHelpers bool) {
 		asked := k.askedToEnd.Err() != nil
 		if byKind && keepDaemons { // A signal that the command survived was not meant for its work.
 			asked = s.leftoversAsked
+		} else if !keepDaemons && proctree.StoppedFromOutside() {
+			// Another process has asked for the end. Unless it goes on to stop the tree, we do.
+			asked = asked || !proctree.OutsideStopGoesOn(s.tree.Empty())
 		}
 		switch {
 		case wasAsked:

@@ -96,9 +96,9 @@ func startInGroup(t *testing.T, script string) (wrapper *testhelpers.Child, verd
 	return testhelpers.StartCmd(t, cmd), verdict
 }
 
-func TestKillZeroInASessionOfItsOwnSparesTheWrapperAndIsNoSuccess(t *testing.T) {
-	wrapper, verdict := startInGroup(t, `trap '' TERM; kill 0; exit 0`)
-	wrapper.Expect("0 asked to end: false")
+func TestKillZeroInASessionOfItsOwnSparesTheWrapperAndTheKeeper(t *testing.T) {
+	wrapper, verdict := startInGroup(t, `kill -KILL 0`)
+	wrapper.Expect("137 asked to end: false")
 	require.False(t, endedUnasked(t, verdict))
 }
 

@@ -101,6 +101,8 @@ type supervisor struct {
 	stopped     error // see Outcome.Err
 	unstoppable bool
 	logClosed   bool
+	// mayKillInit says that we are stopping leftovers, which can take the end of their namespace.
+	mayKillInit bool
 	// leftoversSignalled says that what the command left behind was sent a signal that may have
 	// killed it, which no exit status would show. leftoversAsked says that the signal was one
 	// that asks a process to end.
@@ -126,6 +128,7 @@ func (k *Keeper) Supervise(plan Plan) Outcome {
 	case StopAll:
 		s.judgeLeftovers(&o)
 		if plan.Check != "" && o.Status == 0 && !o.Unfinished {
+			s.mayKillInit = len(o.Leftovers) > 0
 			o.Checked, o.CheckErr = s.check()
 		}
 		if err := s.deliverOutput(s.tree.IsProvenEmpty()); err != nil && s.stopped == nil {
@@ -287,7 +290,8 @@ func (s *supervisor) stopAndAwait() {
 // So both first handle every signal that has been sent to them.
 func (s *supervisor) wasInterrupted() bool {
 	k := s.k
-	if s.stopped != nil || s.tree.Exit().Signaled || s.leftoversSignalled || s.tree.Aftermath().InitWasKilled || proctree.StoppedFromOutside() {
+	lostNamespace := s.tree.Aftermath().InitWasKilled && !s.mayKillInit
+	if s.stopped != nil || s.tree.Exit().Signaled || s.leftoversSignalled || lostNamespace || proctree.StoppedFromOutside() {
 		return true
 	}
 	if k.askedToEnd.Err() == nil {
@@ -317,6 +321,7 @@ func (s *supervisor) check() (due bool, err error) {
 	if status := s.tree.Exit().Status; status != 0 {
 		err = fmt.Errorf("its check failed with status %d", status)
 	}
+	s.mayKillInit = true // Only the check's own status counts.
 	s.stopAndAwait()
 	return true, err
 }
@@ -336,7 +341,7 @@ func (s *supervisor) startCheck() error {
 		}
 	}
 	p := k.settings.Program
-	p.Path, p.Args = "/bin/sh", []string{"sh", "-c", s.plan.Check}
+	p.Path, p.Args, p.OwnGroup = "/bin/sh", []string{"sh", "-c", s.plan.Check}, true
 	return s.start(p, childproc.Streams{null, k.Streams[stderr], k.Streams[stderr]})
 }
 

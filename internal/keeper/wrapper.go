@@ -43,8 +43,9 @@ type Wrapper[T any] struct {
 	link     *link
 	environ  []string // the wrapper's own, with the marks
 
-	// sent has the signals given to Signal.
+	// sent has the signals given to Signal, which then waits for passedOn.
 	sent               chan os.Signal
+	passedOn           chan struct{}
 	detached, finished chan struct{}
 	detach             func()
 
@@ -82,7 +83,7 @@ func (r Role[T]) Start(ctx context.Context, command Command, marks proctree.Mark
 	}
 	w := &Wrapper[T]{
 		Command: command, marks: marks, listener: listener, environ: childproc.WithVariables(os.Environ(), marks.Variables()),
-		sent: make(chan os.Signal), detached: make(chan struct{}), finished: make(chan struct{}),
+		sent: make(chan os.Signal), passedOn: make(chan struct{}), detached: make(chan struct{}), finished: make(chan struct{}),
 	}
 	w.deadline.timedOut = make(chan struct{})
 	if err := w.spawn(string(r)); err != nil {
@@ -195,11 +196,16 @@ func (w *Wrapper[T]) Dismiss() {
 func (w *Wrapper[T]) Signal(number syscall.Signal) error {
 	select {
 	case w.sent <- signals.Signal{Number: number}:
+		<-w.passedOn // From now on, neither Detach nor this program's end can lose it.
 		return nil
 	case <-w.finished:
 		return os.ErrProcessDone
 	}
 }
+
+// Cancel asks the keeper to stop the tree. Run does so a moment after its context has ended, which
+// is too late for a caller that may detach or exit next.
+func (w *Wrapper[T]) Cancel() { w.link.send(request{Cancel: true}) }
 
 // Detach lets go of the keeper, which carries on exactly as if this process had died. Run then
 // returns ErrDetached. One goroutine stays until the keeper exits, to reap it.
@@ -247,7 +253,7 @@ func (w *Wrapper[T]) converse(ctx, watching context.Context, task T) (result Res
 	}
 	w.link.send(order[T]{Task: task, Settings: settings{Timeout: c.Timeout, Grace: c.Grace, Linger: c.Linger, Program: childproc.Program{
 		Path: c.Path, SearchPath: childproc.SearchPath(), Args: c.Args, Dir: c.Dir, Env: childproc.WithVariables(env, c.Env),
-		Sandbox: c.Confinement.Sandbox, Writable: c.Confinement.Writable,
+		Sandbox: c.Confinement.Sandbox, Writable: c.Confinement.Writable, OwnGroup: c.OwnSession,
 	}}})
 
 	var helpers sync.WaitGroup
@@ -320,9 +326,10 @@ func (w *Wrapper[T]) relay(ctx context.Context, flush <-chan struct{}) {
 			w.receive(sig, open, forward)
 		case sig := <-w.sent:
 			w.receive(sig, true, forward)
+			w.passedOn <- struct{}{}
 		case <-cancelled:
 			cancelled = nil
-			w.link.send(request{Cancel: true})
+			w.Cancel()
 			w.keeper.Resume()
 		case _, open := <-flush:
 			if !open {
@@ -334,7 +341,7 @@ func (w *Wrapper[T]) relay(ctx context.Context, flush <-chan struct{}) {
 			}
 			w.drainSignals(forward)
 			if ctx.Err() != nil {
-				w.link.send(request{Cancel: true})
+				w.Cancel()
 			}
 			w.link.send(request{Flushed: true})
 		}
@@ -411,6 +418,7 @@ func (w *Wrapper[T]) standInForKeeper(ctx context.Context) (unseen bool, why err
 			w.receive(sig, open, forward)
 		case sig := <-w.sent:
 			w.receive(sig, true, forward)
+			w.passedOn <- struct{}{}
 		case <-cancelled:
 			cancelled, why = nil, context.Canceled
 			_, _ = w.marks.Stop(w.Command.Grace) // the next scan finds what is left

@@ -78,6 +78,9 @@ func (c *controller) conclude(ctx context.Context, status int, err error) (repor
 		c.keeper = nil
 	}
 	r := report.Read(c.attempt) // The hold still keeps gc away.
+	if c.ordered && c.spec.Publish != "" {
+		defer c.attempt.AnnounceController()()
+	}
 	c.release(err == nil)
 	if !c.ordered {
 		return c.concludeUnstarted(ctx, r, err)

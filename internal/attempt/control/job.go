@@ -56,6 +56,7 @@ func (c *controller) Signal(sig syscall.Signal) error { return c.keeper.Signal(s
 
 func (c *controller) Stop(ctx context.Context) error {
 	c.stop(nil)
+	c.keeper.Cancel()
 	r, err := c.Wait(ctx)
 	if r.Settled() {
 		return nil
@@ -105,7 +106,11 @@ func Attach(ctx context.Context, l ledger.Ledger, run journal.Run) (Job, error) 
 	if err != nil {
 		return nil, err
 	}
-	return &attached{ledger: l, run: run, first: r}, nil
+	job := &attached{ledger: l, run: run, first: r}
+	if r.Settled() { // Keep the verdict now, before gc can remove it. Wait reports a failure.
+		_, _ = job.settle(ctx, reconcile.Options{})
+	}
+	return job, nil
 }
 
 func (j *attached) First() report.Report { return j.first }
@@ -186,6 +191,7 @@ func (j *attached) settle(ctx context.Context, how reconcile.Options) (report.Re
 	if r := j.settled.Load(); r != nil {
 		return *r, nil
 	}
+	how.Strict = j.first.About.Strict
 	r, err := j.ledger.Settle(ctx, j.run, j.first.Epoch, how)
 	if err == nil {
 		j.settled.Store(&r)

@@ -164,7 +164,7 @@ func (s Spec) about() *journal.About {
 	clock := bootclock.System()
 	about := &journal.About{
 		StartedAt: time.Now().UTC(), Uptime: clock.Now(), Boot: clock.Boot,
-		OnceKey: s.OnceKey, Log: s.LogLimit > 0, Grace: &s.Command.Grace,
+		OnceKey: s.OnceKey, Log: s.LogLimit > 0, Grace: &s.Command.Grace, Strict: s.Recovery.Strict,
 	}
 	room := longestCommand
 	for _, arg := range redact.Args(s.Command.Args[:min(len(s.Command.Args), room+1)]) { // Each takes at least a byte.

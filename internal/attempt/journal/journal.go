@@ -175,7 +175,7 @@ func keepHighest(dir string) error {
 
 // Take makes the directory of a new attempt, or returns ErrTaken. The caller must
 // Secure it before it records anything there. Until the caller calls prepared,
-// AwaitPreparation holds reconcilers back.
+// AwaitController holds reconcilers back.
 //
 // gc frees the names of old epochs, so a caller that was frozen can take one of
 // those. It must compare its epoch with Latest before it starts any work.
@@ -192,7 +192,8 @@ func (r Run) Take(epoch int) (a Attempt, prepared func(), err error) {
 	if err := r.CheckOwner(); err != nil {
 		return Attempt{}, nil, err
 	}
-	a, prepared = r.Attempt(epoch), announcePreparation(r.dir)
+	a = r.Attempt(epoch)
+	prepared = a.AnnounceController()
 	if err := r.take(a); err != nil {
 		prepared()
 		return Attempt{}, nil, err

@@ -40,8 +40,9 @@ type About struct {
 	OnceKey string        `json:"onceKey,omitempty"`
 	// Log says that the command's output is copied to the attempt's log.
 	Log bool `json:"log,omitempty"`
-	// Grace is the time between TERM and KILL that the job was given. It is nil in older records.
-	Grace *time.Duration `json:"graceNs,omitempty,string"`
+	// Grace and Strict are the job's options, for a handle in another process. Older records have neither.
+	Grace  *time.Duration `json:"graceNs,omitempty,string"`
+	Strict bool           `json:"strict,omitempty"`
 }
 
 // Identity is raced for by the controller and by a reconciler that would abort it.

@@ -12,18 +12,18 @@ import (
 	"github.com/fencepost/fencepost/internal/pin"
 )
 
-// Between taking an epoch and holding its fence, a live controller looks like a
-// dead one, and rivals that start together could abort each other for ever. So it
-// keeps a shared lock on the run's directory meanwhile. The lock is a courtesy:
-// no proof rests on it, and nobody waits long for it.
+// Twice a live controller has no hold, and so looks like a dead one. Before its hold, rivals that
+// start together could abort each other for ever. After it, a rival would publish its output
+// under the stricter rules of a recovery. So the controller keeps a shared lock on the run's
+// directory meanwhile. The lock is a courtesy: no proof rests on it, and nobody waits long for it.
 
-func announcePreparation(runDir string) (done func()) {
-	return lockDir(runDir, unix.LOCK_SH, 20*time.Millisecond)
+// AnnounceController makes AwaitController wait, until done is called.
+func (a Attempt) AnnounceController() (done func()) {
+	return lockDir(filepath.Dir(a.Dir), unix.LOCK_SH, 20*time.Millisecond)
 }
 
-// AwaitPreparation gives any live controller of the attempt's run up to a second
-// to take its hold.
-func (a Attempt) AwaitPreparation() { lockDir(filepath.Dir(a.Dir), unix.LOCK_EX, time.Second)() }
+// AwaitController gives any live controller of the attempt's run up to a second for those steps.
+func (a Attempt) AwaitController() { lockDir(filepath.Dir(a.Dir), unix.LOCK_EX, time.Second)() }
 
 func lockDir(dir string, how int, patience time.Duration) (unlock func()) {
 	fd, err := pin.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY)

@@ -1,9 +1,10 @@
 package journal
 
-func announcePreparation(string) (done func()) { return func() {} }
+// AnnounceController has nobody to tell: no attempt runs on Windows.
+func (Attempt) AnnounceController() (done func()) { return func() {} }
 
-// AwaitPreparation has nobody to wait for: Windows has no fences to prepare.
-func (Attempt) AwaitPreparation() {}
+// AwaitController has nobody to wait for.
+func (Attempt) AwaitController() {}
 
 // VolumeIsFull is false, since no attempt runs on Windows.
 func VolumeIsFull(string) bool { return false }

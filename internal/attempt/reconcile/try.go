@@ -20,8 +20,9 @@ import (
 // Try makes one try to settle an attempt, and does not wait for one that is held.
 func Try(a journal.Attempt, how Options) report.Report {
 	r := report.Read(a)
-	if r.State == verdict.Open && r.Records.Workspace == nil {
-		a.AwaitPreparation()
+	othersToPublish := r.Records.Exit != nil && r.Records.Exit.ToPublish && how.Interruption == nil
+	if r.State == verdict.Open && (r.Records.Workspace == nil || othersToPublish) {
+		a.AwaitController()
 		r = report.Read(a)
 	}
 	return TryFrom(r, how)

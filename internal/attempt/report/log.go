@@ -76,7 +76,7 @@ func mayLogMore(a journal.Attempt, scan bool) bool {
 	case r.State != verdict.Open || r.Records.TreeDrained():
 		return false
 	case r.Records.Identity == nil: // Its controller is preparing it, or died doing so.
-		a.AwaitPreparation()
+		a.AwaitController()
 		return Read(a).Records.Identity != nil
 	case !r.HasLog():
 		return false

@@ -39,6 +39,13 @@ func TestUserHasItsWorkspaceButNotTheStore(t *testing.T) {
 	require.Equal(t, "nobody nobody", b.run("attempt run --user nobody --", sh(`echo $(id -un) $LOGNAME`)...).ok())
 }
 
+func TestUserCanOpenItsStreamsByName(t *testing.T) {
+	b := newRootBox(t)
+	for _, flags := range []string{"--", "--log --", "--log --isolate --"} {
+		require.Equal(t, "out", b.run(asOther+flags, sh(`echo out >/dev/stdout`)...).ok(), flags)
+	}
+}
+
 func TestUsersWorkspaceIsTakenBackAfterACrash(t *testing.T) {
 	b := newRootBox(t)
 	job := b.greet(b.start(asOther+"--workspace-root roots/one --", sh(`echo half >$FENCEPOST_WORKSPACE/file; `+announce+"read _")...))
@@ -94,6 +101,7 @@ func TestUserThatCannotBeHonouredStartsNothing(t *testing.T) {
 	} {
 		b.run("attempt run "+flags+" -- echo ran").refused(1, reason)
 	}
+	b.with("TMPDIR="+b.path("closed")).run("attempt run --user nobody --sandbox -- echo ran").refused(1, "set TMPDIR")
 	require.Empty(t, b.list())
 
 	require.NoError(t, os.Chown(b.in("store").dir, 4321, 4321))

@@ -85,3 +85,11 @@ func TestVerifySeesAnOutputThatALeftoverMakesAsItIsStopped(t *testing.T) {
 	b.run(publishOut+" --linger 0", verified("false", late)...).exits(1, "its check failed")
 	require.NoFileExists(t, b.path("out"))
 }
+
+func TestLeftoversThatTakeTheirNamespaceWithThemSpoilNoVerifiedResult(t *testing.T) {
+	b := newBox(t)
+	unshare(t, "--pid --fork")
+	const leavesOne = `trap "" TERM; sleep 600 &`
+	b.run("attempt run --isolate --linger 0 --grace 10ms --publish out --verify", leavesOne, "--", "sh", "-c", `echo whole >$FENCEPOST_OUTPUT; `+leavesOne).exits(0)
+	require.Equal(t, "whole\n", b.read("out"))
+}
