@@ -11,7 +11,7 @@ import (
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
-// testdata/v1-stamped has one live lease, and the stamp of the file that it was written to.
+// testdata/v1-stamped has one live lease, and the fingerprint of the file that it was written to.
 // It is never regenerated.
 func TestAFingerprintedLogOpensAsTheCopyThatItIs(t *testing.T) {
 	t.Parallel()
@@ -30,7 +30,7 @@ func TestAFingerprintedLogOpensAsTheCopyThatItIs(t *testing.T) {
 	require.Len(t, w.status().Leases, 1)
 }
 
-// Nothing tells whether a log without a stamp is a copy, so its leases stand and its tokens do not.
+// Nothing tells whether a log without a fingerprint is a copy, so its leases stand and its tokens do not.
 func TestTokensJumpAfterALogThatHasNoFingerprint(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)

@@ -62,7 +62,7 @@ func (s *Store) acquire(ctx context.Context, want rules.Claim, queues bool) (ser
 	defer c.leave()
 	l, err := c.run()
 	if err != nil && s.open.Err() != nil {
-		return l, errClosed
+		return l, service.ErrClosed
 	}
 	return l, err
 }
@@ -262,7 +262,7 @@ func (c *claimant) handOver(granted *claim, sent time.Duration) (service.Lease, 
 		return service.Lease{}, service.ErrStale
 	}
 	if !c.noteGranted(granted, sent) {
-		return service.Lease{}, errClosed
+		return service.Lease{}, service.ErrClosed
 	}
 	if l := c.describe(granted); l.Left > l.TTL*4/5 {
 		return l, nil

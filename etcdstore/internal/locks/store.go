@@ -12,7 +12,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"math/rand/v2"
 	"os"
@@ -31,8 +30,6 @@ import (
 
 // mostLocks keeps a grant within the 128 operations that etcd allows a transaction.
 const mostLocks = 50
-
-var errClosed = fmt.Errorf("the lease store is closed: %w", fs.ErrClosed)
 
 var _ service.Remote = (*Store)(nil)
 
@@ -86,7 +83,7 @@ func (s *Store) Close() (err error) {
 // Status implements [service.Backend].
 func (s *Store) Status(ctx context.Context) (leases []service.Lease, waiters []rules.Claim, err error) {
 	if s.open.Err() != nil {
-		return nil, nil, errClosed
+		return nil, nil, service.ErrClosed
 	}
 	v := s.newCache(nil)
 	if err := v.read(ctx); err != nil {

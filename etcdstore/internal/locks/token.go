@@ -41,7 +41,7 @@ func (s *Store) Covers(ctx context.Context, token rules.Token, keys []rules.Key)
 func (s *Store) Check(ctx context.Context, token rules.Token, keys []rules.Key) error {
 	l, err := s.covering(ctx, token, keys)
 	if err == nil && l.Left <= 0 {
-		return stale(token, fmt.Sprintf("its lease expired %v ago", service.Brief(-l.Left)))
+		return service.Stale(token, fmt.Sprintf("its lease expired %v ago", service.Brief(-l.Left)))
 	}
 	return err
 }
@@ -154,9 +154,9 @@ func (s *Store) Release(ctx context.Context, token rules.Token) error {
 	case last == nil && unsure && inTime:
 		return nil // an earlier try removed it, or a successor did after its holder had stopped
 	case last == nil:
-		return stale(token, gone)
+		return service.Stale(token, service.NoSuchLease)
 	case last.Ended != nil:
-		return stale(token, last.Ended.String())
+		return service.Stale(token, last.Ended.String())
 	}
 	return nil
 }
@@ -254,7 +254,7 @@ func (s *Store) current(ctx context.Context, token rules.Token) (*claim, error) 
 // lookUp returns what is stored under a token, or nil.
 func (s *Store) lookUp(ctx context.Context, token rules.Token) (*claim, error) {
 	if s.open.Err() != nil {
-		return nil, errClosed
+		return nil, service.ErrClosed
 	}
 	if token <= 0 { // etcd would take it for no filter at all
 		return nil, nil
@@ -291,12 +291,10 @@ func leaseAmong(kvs []*mvccpb.KeyValue) (*claim, error) {
 	return c, nil
 }
 
-const gone = "its lease has ended, or was never granted by this store"
-
 // whyStale returns the error for a token whose lease is c, which has ended or is nil.
 func (s *Store) whyStale(ctx context.Context, token rules.Token, c *claim) error {
 	if c != nil {
-		return stale(token, c.Ended.String())
+		return service.Stale(token, c.Ended.String())
 	}
 	s.forget(token)
 	// One short try is enough for what only adds to the message.
@@ -304,11 +302,7 @@ func (s *Store) whyStale(ctx context.Context, token rules.Token, c *claim) error
 	defer cancel()
 	var how ending
 	if answer, err := s.cluster.Read(ctx, s.reasonKey(token)); err == nil && len(answer.Kvs) > 0 && json.Unmarshal(answer.Kvs[0].Value, &how) == nil {
-		return stale(token, how.String())
+		return service.Stale(token, how.String())
 	}
-	return stale(token, gone)
-}
-
-func stale(token rules.Token, cause string) error {
-	return fmt.Errorf("%w %d: %s", service.ErrStale, token, cause)
+	return service.Stale(token, service.NoSuchLease)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/fencepost/fencepost/etcdstore/internal/cluster"
 	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/lease/trees"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
@@ -126,7 +127,7 @@ func (s *Store) shareTree(ctx context.Context, c *claim) error {
 		if err != nil {
 			return err
 		} else if !answer.Succeeded {
-			return stale(n.Token, gone)
+			return service.Stale(n.Token, service.NoSuchLease)
 		}
 		s.noteTreeShared(n.Token)
 		break

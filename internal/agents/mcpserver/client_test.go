@@ -67,7 +67,7 @@ func snapshot(t *testing.T, dir string) map[string]string {
 			return err
 		}
 		tree[path] = entry.Type().String()
-		// A live server's beacon is empty, and Windows lets nobody else read it.
+		// A live server's lock file is empty, and Windows lets nobody else read it.
 		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() && info.Size() > 0 {
 			tree[path] += contentOf(t, path)
 		}

@@ -18,8 +18,7 @@ func (l *Log[R]) prepare() (ready bool, err error) {
 		err = l.dir.CreateRoot(rootName)
 	case s.seal != nil:
 		err = l.startSuccessor()
-	case s.isRoot(), l.rebooted, s.head.tokens.Next < l.adopted.firstToken, s.head.tokens.Next >= s.head.tokens.Ceiling, s.offset-s.initSize >= l.rotationSize(),
-		(s.outdated || s.lacksFingerprint()) && l.config.realDir.hasRoom(s.offset):
+	case l.isDueForRotation():
 		err = l.sealSegment()
 	default:
 		return true, nil
@@ -28,6 +27,20 @@ func (l *Log[R]) prepare() (ready bool, err error) {
 		return false, err
 	}
 	return false, l.Refresh()
+}
+
+func (l *Log[R]) isDueForRotation() bool {
+	s := l.seg
+	switch tokens := s.head.tokens; {
+	case s.isRoot(), l.rebooted:
+		return true // The segment has no state of this boot to add to.
+	case tokens.Next < l.adopted.firstToken, tokens.Next >= tokens.Ceiling:
+		return true // It has no token that is safe to grant.
+	case s.offset-s.initSize >= l.rotationSize():
+		return true
+	}
+	// These only help to notice a restored copy, so they can wait while the disk is full.
+	return (s.outdated || s.lacksFingerprint()) && l.config.realDir.hasRoom(s.offset)
 }
 
 // Outdate makes the next Append start a new segment. If a copy of the log as it is now is restored

@@ -114,17 +114,9 @@ func (s *Store) tryClaim(c *rules.Claim, w *wait) (_ service.Lease, holders []*r
 		}
 		if o != rules.Accepted {
 			holders = s.state.Blockers(o, c, s.now)
-			changed, err := s.reapDead(holders)
-			if len(holders) == 0 {
-				// Only waiters are in the way. Probe just the first, since one living waiter is
-				// reason enough to wait.
-				ahead := s.state.Queue(s.now).YieldsTo(&c.Scope, id)
-				changed, err = s.removeDeadWaiters(ahead[:min(1, len(ahead))])
-			}
-			if err != nil {
+			if changed, err := s.removeDeadInTheWay(c, id, holders); err != nil {
 				return service.Lease{}, nil, err
-			}
-			if changed {
+			} else if changed {
 				continue
 			}
 			if o != rules.Held || w == nil {
@@ -158,6 +150,17 @@ func (s *Store) tryClaim(c *rules.Claim, w *wait) (_ service.Lease, holders []*r
 		}
 	}
 	return service.Lease{}, nil, fmt.Errorf("%d leases in a row ended before they could be handed over; ask for a TTL longer than %v", maxLapses, c.TTL)
+}
+
+// removeDeadInTheWay probes whoever keeps a claim waiting, and reports whether any of them is gone.
+func (s *Store) removeDeadInTheWay(c *rules.Claim, placeID uint64, holders []*rules.Grant) (changed bool, err error) {
+	if len(holders) > 0 {
+		return s.reapDead(holders)
+	}
+	// Only waiters are in the way. Probe just the first, since one living waiter is reason enough
+	// to wait.
+	ahead := s.state.Queue(s.now).YieldsTo(&c.Scope, placeID)
+	return s.removeDeadWaiters(ahead[:min(1, len(ahead))])
 }
 
 // wouldDisplace reports whether a grant may take the place of a lease that has expired.

@@ -8,7 +8,6 @@ package local
 import (
 	"context"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -43,8 +42,6 @@ type Store struct {
 
 	bootChecker bootChecker
 }
-
-var errClosed = fmt.Errorf("the lease store is closed: %w", fs.ErrClosed)
 
 // A machine adapts the rules to the log's interface.
 type machine struct {
@@ -125,7 +122,7 @@ func (s *Store) TreeDirs(context.Context) ([]string, error) { return []string{s.
 // refresh reads what others have appended to the log.
 func (s *Store) refresh() error {
 	if s.closed {
-		return errClosed
+		return service.ErrClosed
 	}
 	return s.caughtUp(s.log.Refresh())
 }
@@ -133,7 +130,7 @@ func (s *Store) refresh() error {
 // append logs a record and returns what it did. It may fail after the record took effect.
 func (s *Store) append(o *rules.Op) (rules.Result, error) {
 	if s.closed {
-		return rules.Result{}, errClosed
+		return rules.Result{}, service.ErrClosed
 	}
 	if o.Kind == rules.OpBreak || o.Kind == rules.OpDied {
 		// Start a new segment, so that restoring an earlier copy of the log cannot bring back a

@@ -76,7 +76,7 @@ func (s *Store) undoLateRenewal(token rules.Token) error {
 	if _, err := s.append(&rules.Op{Kind: rules.OpRelease, Token: token}); err != nil {
 		return err
 	}
-	return fmt.Errorf("%w %d: its lease expired while it was being renewed", service.ErrStale, token)
+	return service.Stale(token, "its lease expired while it was being renewed")
 }
 
 // Release implements [service.Backend].
@@ -123,7 +123,7 @@ func (s *Store) lookUp(token rules.Token, keys ...rules.Key) (*rules.Grant, erro
 	if g := s.state.Find(token); g != nil && g.Tied {
 		switch s.life(g.ClientID) {
 		case presence.Dead:
-			return nil, fmt.Errorf("%w %d: the process that it was tied to has ended", service.ErrStale, token)
+			return nil, service.Stale(token, "the process that it was tied to has ended")
 		case presence.Unknown:
 			// The file may be missing because another process has just logged the holder's death
 			// and removed it, so read the log again.
@@ -133,7 +133,7 @@ func (s *Store) lookUp(token rules.Token, keys ...rules.Key) (*rules.Grant, erro
 		}
 	}
 	if g := s.state.Find(token); g != nil && processIsDead(g.Process) {
-		return nil, fmt.Errorf("%w %d: process %d, which it was tied to, has ended", service.ErrStale, token, g.Process.PID)
+		return nil, service.Stale(token, fmt.Sprintf("process %d, which it was tied to, has ended", g.Process.PID))
 	}
 	for {
 		if g := s.state.Find(token); g != nil && g.Renewable(s.now) {
@@ -204,13 +204,13 @@ func (s *Store) checkCoverage(g *rules.Grant, keys []rules.Key) error {
 
 // stale says as much as the log knows about why token is refused.
 func (s *Store) stale(token rules.Token, keys ...rules.Key) error {
-	cause := "its lease has ended, or was never granted by this store"
+	cause := service.NoSuchLease
 	if g := s.state.Find(token); g != nil && !g.Live(s.now) {
 		cause = fmt.Sprintf("its lease expired %v ago", service.Brief(s.now-g.Expires))
 	} else if i := slices.IndexFunc(s.state.Broken, func(b rules.Breakage) bool { return b.Token == token }); i >= 0 {
 		cause = "its lease was broken by " + service.Who(s.state.Broken[i].By, s.state.Broken[i].Why)
 	}
-	return fmt.Errorf("%w %d: %s%s", service.ErrStale, token, cause, s.holdersOf(keys...))
+	return service.Stale(token, cause+s.holdersOf(keys...))
 }
 
 // holdersOf returns a clause about who has keys now, or "".

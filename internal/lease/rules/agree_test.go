@@ -43,7 +43,7 @@ func drawKeys(t *rapid.T) []Key {
 
 func drawOp(t *rapid.T, keys []Key, kinds []string, next int64) Op {
 	token := Token(next - rapid.Int64Range(1, 4).Draw(t, "age"))
-	pathHash := rapid.SampledFrom([]uint64{1, 1, 1, 1, 1, 1, 1, 3}).Draw(t, "view")
+	pathHash := rapid.SampledFrom([]uint64{1, 1, 1, 1, 1, 1, 1, 3}).Draw(t, "store path")
 	ask := Claim{
 		Scope: Scope{Keys: rapid.SliceOfNDistinct(rapid.SampledFrom(keys), 1, 2, rapid.ID).Draw(t, "wanted")},
 		TTL:   time.Duration(rapid.IntRange(1, 30).Draw(t, "ttl")) * 100 * time.Millisecond,

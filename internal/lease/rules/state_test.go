@@ -65,7 +65,7 @@ func (m *trial) claim(t *rapid.T) {
 		Tied:  rapid.Bool().Draw(t, "tied"), ClientID: rapid.Uint64Range(1, 3).Draw(t, "holder"),
 	}
 	if slices.ContainsFunc(a.Keys, func(key Key) bool { return key.Kind == KindFile }) {
-		a.StorePathHash = rapid.SampledFrom([]uint64{1, 1, 1, 1, 1, 2}).Draw(t, "view")
+		a.StorePathHash = rapid.SampledFrom([]uint64{1, 1, 1, 1, 1, 2}).Draw(t, "store path")
 	}
 	drawMode(t, &a, someKeys[0], m.kinds)
 	id := rapid.Uint64Range(0, 4).Draw(t, "place")

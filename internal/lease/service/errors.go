@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 	"time"
@@ -140,3 +141,12 @@ func Brief(d time.Duration) time.Duration {
 
 // Invalid returns an error that matches [ErrInvalidInput] and cause.
 func Invalid(cause error) error { return fmt.Errorf("%w: %w", ErrInvalidInput, cause) }
+
+// ErrClosed is a back end's answer to any call after Close.
+var ErrClosed = fmt.Errorf("the lease store is closed: %w", fs.ErrClosed)
+
+// NoSuchLease is the cause of a stale token of which the store knows nothing.
+const NoSuchLease = "its lease has ended, or was never granted by this store"
+
+// Stale returns the error for a token that is no longer current. It matches [ErrStale].
+func Stale(token Token, cause string) error { return fmt.Errorf("%w %d: %s", ErrStale, token, cause) }

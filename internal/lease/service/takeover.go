@@ -46,7 +46,7 @@ const interimTTL = 2 * time.Second
 
 // ErrHung marks a failure after which a call to the store has not returned. The caller
 // should make no other call, not even Close.
-var ErrHung = errors.New("the store does not answer")
+var ErrHung = renewloop.ErrHung
 
 // hung wraps an error so that it also matches ErrHung, without changing its message.
 type hung struct{ error }
