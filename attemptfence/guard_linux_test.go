@@ -26,6 +26,7 @@ func TestEverythingHoldsUnderTheDriversOFDLocking(t *testing.T) {
 	if os.Getenv(ofdSwitch) != "" {
 		t.Skip("this process is the one that runs with the switch set")
 	}
+	t.Parallel()
 	self, err := os.Executable()
 	require.NoError(t, err)
 	cmd := exec.Command(self, "-test.v", "-test.run=^Test", "-test.skip=AtEveryStep|Damaged|Identity")

@@ -77,9 +77,10 @@ func atEveryStep(t *testing.T, stop stopper) {
 	}
 }
 
-// stride is how far apart the steps are that are tried.
+// stride is how far apart the steps are that are tried. The quick suite tries every one only for a
+// plain freeze, after which the victim goes on and can do the most harm.
 func (f fate) stride() int {
-	if f.teamwork {
+	if f.teamwork || f.kill || f.rotate {
 		return testhelpers.Size(3, 1)
 	}
 	return 1

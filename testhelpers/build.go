@@ -49,7 +49,7 @@ func buildOnce(t testing.TB, pkg, variant string, flags func() []string) string 
 	defer lock.Unlock()
 	if _, err := os.Stat(bin); err != nil {
 		require.NoError(t, os.MkdirAll(filepath.Dir(bin), 0o755))
-		args := append([]string{"-buildvcs=false", "-ldflags=-s -w"}, flags()...)
+		args := append([]string{"-buildvcs=false", "-ldflags=-s"}, flags()...)
 		// `go run` keeps what it links in the build cache, which `go build` does not, so all the
 		// test packages share one link. With -exec it runs `cp PROGRAM bin` and not the program.
 		cmd := exec.Command("go", slices.Concat([]string{"run", "-exec", "cp"}, args, []string{module + "/" + pkg, bin})...)

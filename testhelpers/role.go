@@ -31,7 +31,7 @@ func Main(m *testing.M, roles map[string]Role) {
 		_ = os.Setenv("GORACE", strings.TrimSpace(os.Getenv("GORACE")+" atexit_sleep_ms=0"))
 		// Most tests wait for other processes, so a small machine runs more than it has cores.
 		// This is only the default: m.Run parses the flags.
-		_ = flag.Set("test.parallel", strconv.Itoa(max(runtime.GOMAXPROCS(0), 6)))
+		_ = flag.Set("test.parallel", strconv.Itoa(max(runtime.GOMAXPROCS(0), 8)))
 		code := m.Run()
 		removeBuilds()
 		os.Exit(code)

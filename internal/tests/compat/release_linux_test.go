@@ -67,7 +67,7 @@ func build(t *testing.T, commit, bin string) {
 	defer func() { _ = os.RemoveAll(source) }()
 	require.NoError(t, os.CopyFS(source, files))
 
-	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", "built", "./cmd/"+filepath.Base(bin))
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s", "-o", "built", "./cmd/"+filepath.Base(bin))
 	cmd.Dir, cmd.Env = source, append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off")
 	out, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", out)

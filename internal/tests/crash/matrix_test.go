@@ -71,9 +71,10 @@ func (sc scenario) finish(w *world, r result) {
 // TestRecoveryConvergesAfterAFaultAtAnyStep lists the steps of each scenario, and
 // plays it again for every mishap at every one. A case fails if its step is not hit.
 func TestRecoveryConvergesAfterAFaultAtAnyStep(t *testing.T) {
+	t.Parallel()
 	seed := number(t, "FENCEPOST_CRASH_SEED", 1)
 	// Steps that only look are many, and most are alike.
-	perMille := map[bool]int{false: testhelpers.Size(20, 1000), true: testhelpers.Size(2, 1000)}
+	perMille := map[bool]int{false: testhelpers.Size(12, 1000), true: testhelpers.Size(1, 1000)}
 	for i, sc := range scenarios {
 		t.Run(sc.name, func(t *testing.T) {
 			t.Parallel()

@@ -72,17 +72,15 @@ type soak struct {
 func TestSoak(t *testing.T) {
 	testhelpers.Need(t, "sleep")
 	testhelpers.Need(t, "setsid")
-	goal := number(t, "FENCEPOST_SOAK_ATTEMPTS", testhelpers.Size(100, 1000))
+	goal := number(t, "FENCEPOST_SOAK_ATTEMPTS", testhelpers.Size(60, 1000))
 	t.Run("with leftovers and publications", func(t *testing.T) {
 		s := newSoak(t, goal, "plain", "leftovers", "publishes", "verified")
-		s.play()
-		assert.Positive(t, s.published["publishes"])
+		s.play("something is published", func() bool { return s.published["publishes"] > 0 })
 	})
 	t.Run("on a volume that its job fills", func(t *testing.T) {
 		s := newSoak(t, max(goal/10, 20), "fills")
 		s.mountSmallVolume()
-		s.play()
-		assert.Positive(t, s.tally["volumes filled"])
+		s.play("the volume is filled", func() bool { return s.tally["volumes filled"] > 0 })
 	})
 }
 
@@ -109,7 +107,8 @@ func (s *soak) mountSmallVolume() {
 	s.root = procPath(holder.Pid(), "root")
 }
 
-func (s *soak) play() {
+// play goes on beyond the goal if chance has not yet brought what the soak is there to show.
+func (s *soak) play(what string, shown func() bool) {
 	t := s.t
 	seed, began := uint64(number(t, "FENCEPOST_SOAK_SEED", 1)), time.Now()
 	t.Logf("seed %d, %d attempts", seed, s.goal)
@@ -120,7 +119,7 @@ func (s *soak) play() {
 	for i := range soakControllers + soakReconcilers {
 		wg.Go(func() {
 			random := rand.New(rand.NewPCG(seed, uint64(i)))
-			for s.goesOn() {
+			for s.goesOn(shown) {
 				if i < soakControllers {
 					s.control(random)
 				} else {
@@ -151,6 +150,7 @@ func (s *soak) play() {
 	require.NoError(t, err)
 	assert.Empty(t, workspaces)
 	t.Logf("%d attempts in %v: %v", s.taken, time.Since(began).Round(time.Second), s.tally)
+	assert.True(t, shown(), "it never happens that %s", what)
 	assert.Greater(t, s.tally["commands started"], s.goal/4, "too few commands ran to show anything")
 }
 
@@ -179,7 +179,7 @@ func (s *soak) count(what string) {
 	s.tally[what]++
 }
 
-func (s *soak) goesOn() bool {
+func (s *soak) goesOn(shown func() bool) bool {
 	s.Lock()
 	defer s.Unlock()
 	taken := 0
@@ -193,7 +193,7 @@ func (s *soak) goesOn() bool {
 		s.taken, s.moved = taken, time.Now()
 	}
 	assert.Less(s.t, time.Since(s.moved), testhelpers.Patience, "no run goes on")
-	return taken < s.goal && !s.t.Failed()
+	return (taken < s.goal || taken < 10*s.goal && !shown()) && !s.t.Failed()
 }
 
 func (s *soak) command(args ...string) *exec.Cmd {

@@ -119,6 +119,7 @@ func TestOnceSkipsOnlyARunThatFinishedWithZero(t *testing.T) {
 }
 
 func TestStoppedCommandThatExitsWithZeroIsNoSuccess(t *testing.T) {
+	t.Parallel()
 	polite := sh(`trap 'exit 0' TERM; ` + announce + `while :; do sleep 1 & wait; done`)
 	t.Run("kill", func(t *testing.T) {
 		b := newBox(t)
@@ -210,6 +211,7 @@ func TestControllerStandsInForAKilledKeeper(t *testing.T) {
 }
 
 func TestFenceThatIsNotThePinnedOneBlocksTheRunUntilAbandon(t *testing.T) {
+	t.Parallel()
 	for name, damage := range map[string]string{
 		"missing":  `rm "$f"`,
 		"replaced": `cp "$f" "$f.new" && mv "$f.new" "$f"`,

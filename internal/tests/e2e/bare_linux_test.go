@@ -195,10 +195,11 @@ func TestCommandIsFoundAsAShellFindsIt(t *testing.T) {
 // eachWayToStart is eachWrapper, and also each flag and store that starts the command by another path.
 func eachWayToStart(t *testing.T, test func(t *testing.T, b *box, wrap string)) {
 	eachWrapper(t, test)
-	for _, wrap := range []string{
-		"attempt run --log", "attempt run --isolate", "attempt run --sandbox", "attempt run --log --isolate --sandbox",
-		"run --lock job --isolate", "run --lock job --sandbox",
-	} {
+	wraps := []string{"attempt run --log --isolate --sandbox", "run --lock job --isolate", "run --lock job --sandbox"}
+	if testhelpers.Full() {
+		wraps = append(wraps, "attempt run --log", "attempt run --isolate", "attempt run --sandbox")
+	}
+	for _, wrap := range wraps {
 		t.Run(wrap, func(t *testing.T) {
 			b := newBox(t)
 			if r := b.run(wrap + " -- true"); r.status != 0 {

@@ -91,6 +91,7 @@ func TestHostWaitsForTheLeasesOfAContainerThatCameFirst(t *testing.T) {
 }
 
 func TestAttemptOfAnotherBootIDIsHeldWhileItsProcessLives(t *testing.T) {
+	t.Parallel()
 	// Without the descriptor, only the marks show the worker.
 	const unheld = `for fd in /proc/$$/fd/*; do n=${fd##*/}; [ $n -lt 100 ] || eval "exec $n<&-"; done; ` + announce + `read x`
 	for name, newcomerIsGuest := range map[string]bool{"seen from a container": true, "seen from the host": false} {

@@ -87,6 +87,7 @@ func TestWithoutACgroupSuchAChildIsNotFound(t *testing.T) {
 }
 
 func TestCgroupIsFoundFromAnotherNamespaceOrWithoutItsMount(t *testing.T) {
+	t.Parallel()
 	for name, script := range map[string]string{
 		"another namespace and mount": `mount -t tmpfs none /sys/fs/cgroup && mkdir /sys/fs/cgroup/own && mount -t cgroup2 none /sys/fs/cgroup/own`,
 		"no mount":                    `mount -t tmpfs none /sys/fs/cgroup`,

@@ -50,6 +50,7 @@ func TestAReadOnlyGitDirectoryIsNamedWithItsRemedy(t *testing.T) {
 }
 
 func TestTheHostClearsTheTreeOfAKilledSandbox(t *testing.T) {
+	t.Parallel()
 	for name, flags := range map[string][]string{"with its own proc": {"--proc", "/proc"}, "with the host's proc": nil} {
 		t.Run(name, func(t *testing.T) {
 			host := newBox(t).withoutCgroups()

@@ -150,7 +150,8 @@ func TestFirstCommandOfTheREADMERunsAnAttempt(t *testing.T) {
 	_, block, _ := strings.Cut(readDoc(t, "README.md"), "```sh\n")
 	line, _, _ := strings.Cut(block, "\n")
 	testhelpers.Need(t, "go")
-	cmd := b.command("sh", "-c", line)
+	// These are the settings of testhelpers.Binary, so the go command has little left to do.
+	cmd := b.with("CGO_ENABLED=0", "GOFLAGS="+os.Getenv("GOFLAGS")+" -buildvcs=false -ldflags=-s").command("sh", "-c", line)
 	cmd.Dir = filepath.Join("..", "..", "..")
 	out, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", out)

@@ -30,6 +30,7 @@ func newDoctorBox(t *testing.T) *box {
 }
 
 func TestDoctorFindsWhatEachSandboxTakesAway(t *testing.T) {
+	t.Parallel()
 	refusing := func(names string) func(*box) *box { return func(b *box) *box { return b.refusing(names) } }
 	noAttempts := []string{"pid-namespace", "tree", "namespace", "cgroup", "scan", "reboot", "holders"}
 	for name, c := range map[string]struct {

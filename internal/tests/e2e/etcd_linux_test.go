@@ -74,6 +74,7 @@ func TestWithoutItsSecondProgramFencepostUsesNoOtherStore(t *testing.T) {
 const ignoresTerm = `trap 'echo term' TERM; ` + announce + `while :; do sleep 0.05; done 2>/dev/null`
 
 func TestRunOnEtcdEndsItsCommandWhoeverElseIsLost(t *testing.T) {
+	t.Parallel()
 	const run = "run --lock db --ttl 3s --grace 1h"
 	t.Run("the cluster and the wrapper", func(t *testing.T) {
 		b, server := newEtcdBox(t)

@@ -15,8 +15,8 @@ import (
 )
 
 // twoHosts returns two boxes that share a store on etcd, and have their own local records.
-func twoHosts(t *testing.T, server testhelpers.Etcd) (ann, bob *box) {
-	b := newBox(t).with("FENCEPOST_STORE=" + server.URL(rand.Text()))
+func (b *box) twoHosts(server testhelpers.Etcd) (ann, bob *box) {
+	b = b.with("FENCEPOST_STORE=" + server.URL(rand.Text()))
 	return b.with("XDG_STATE_HOME=" + b.path("ann")), b.with("XDG_STATE_HOME=" + b.path("bob"))
 }
 
@@ -149,15 +149,15 @@ func TestAttemptsOnEtcd(t *testing.T) {
 	server := testhelpers.StartEtcd(t, newestEtcd(t), "http")
 	for name, promise := range attemptsOnEtcd {
 		t.Run(name, func(t *testing.T) {
-			ann, bob := twoHosts(t, server)
+			ann, bob := newBox(t).twoHosts(server)
 			promise(t, ann, bob)
 		})
 	}
 }
 
 func TestAnOutageStopsOnlyAnAttemptThatCanExpire(t *testing.T) {
-	server := testhelpers.StartEtcd(t, newestEtcd(t), "http")
-	ann, bob := twoHosts(t, server)
+	b, server := newEtcdBox(t)
+	ann, bob := b.twoHosts(server)
 	lasting := ann.startWorker(runJobOnEtcd + " --")
 	expiring := ann.greet(ann.start("attempt run --run-id other --expire 3s --grace 1h --", sh(ignoresTerm)...))
 	expiring.Freeze()
@@ -176,9 +176,10 @@ func TestAnOutageStopsOnlyAnAttemptThatCanExpire(t *testing.T) {
 
 func TestAKeeperLogsInWithTheEnvironmentAndNothingStoresThePassword(t *testing.T) {
 	const password = "s3cret-right"
+	b := newBox(t)
 	server := testhelpers.StartEtcd(t, newestEtcd(t), "http", "--bcrypt-cost", "4")
 	requireLogin(t, server, password)
-	ann, _ := twoHosts(t, server)
+	ann, _ := b.twoHosts(server)
 	ann.run(runJobOnEtcd+" -- echo ran").refused(1, "user name is empty")
 	ann = ann.with("ETCDCTL_USER=root", "ETCDCTL_PASSWORD="+password)
 	require.Equal(t, "ran", ann.run(runJobOnEtcd+" --expire 1m -- echo ran").ok())

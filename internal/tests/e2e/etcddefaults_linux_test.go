@@ -58,7 +58,8 @@ func TestStatusOnEtcdShowsThatALeaseWasBroken(t *testing.T) {
 }
 
 func TestAJobOnEtcdThatHasSucceededDoesNotExpireUnderAFrozenController(t *testing.T) {
-	ann, bob := twoHosts(t, testhelpers.StartEtcd(t, newestEtcd(t), "http"))
+	b, server := newEtcdBox(t)
+	ann, bob := b.twoHosts(server)
 	w := ann.startWorker(runJobOnEtcd + " --once-key today --expire 3s --")
 	w.Freeze()
 	w.Send("0")

@@ -16,6 +16,7 @@ func (b *box) etcdctl(server testhelpers.Etcd, args ...string) string {
 }
 
 func TestAHostKnowsItsAttemptsAfterEtcdHasLostTheStoresID(t *testing.T) {
+	t.Parallel()
 	for name, prepare := range map[string]func(*box, testhelpers.Etcd) (lose func() *box){
 		"by its endpoints": func(ann *box, server testhelpers.Etcd) func() *box {
 			return func() *box {

@@ -71,6 +71,7 @@ func TestPurgeOfTheLatestAttemptKeepsItsRecord(t *testing.T) {
 }
 
 func TestPurgeRefusesWhatIsNotThePinnedDirectory(t *testing.T) {
+	t.Parallel()
 	for name, swap := range map[string]string{"link": `ln -s "$PWD/victim" "$w"`, "directory": `mv victim "$w"; ln -s "$w" victim`} {
 		t.Run(name, func(t *testing.T) {
 			b := newBox(t)

@@ -55,6 +55,7 @@ func TestBothWrappersWaitForTheCommandsOwnWork(t *testing.T) {
 }
 
 func TestOwnWorkThatIsCutShortIsNoSuccess(t *testing.T) {
+	t.Parallel()
 	for _, wrap := range []string{"attempt run --run-id job", "run --lock x"} {
 		t.Run(wrap+" at its timeout", func(t *testing.T) {
 			b := newBox(t)
@@ -111,6 +112,7 @@ func TestRunLeavesADaemonAndWaitsForTheWorkBesideIt(t *testing.T) {
 
 // Each script starts a real helper as its tool does, and prints the helper's pid.
 func TestKnownHelpersAreNoFailureAndKeepNobodyWaiting(t *testing.T) {
+	t.Parallel()
 	for program, script := range map[string]string{
 		"gpg-connect-agent": `GNUPGHOME=$PWD gpg-connect-agent -q 'getinfo pid' /bye 2>/dev/null | sed -n 's/^D //p'`,
 		"ssh-agent":         `eval "$(ssh-agent -s -a "$PWD/agent")" >/dev/null; echo $SSH_AGENT_PID`,
@@ -140,6 +142,7 @@ func TestAnAttemptThatAnotherProcessKillsDoesNotExitWithZero(t *testing.T) {
 
 // The signal reaches the work directly, and ends it before the wrapper can pass anything on.
 func TestOwnWorkThatASignalToTheGroupEndsIsNoSuccess(t *testing.T) {
+	t.Parallel()
 	for _, wrap := range []string{"attempt run --run-id job", "run --lock x"} {
 		for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGUSR1} {
 			t.Run(fmt.Sprint(wrap, " at ", sig), func(t *testing.T) {

@@ -65,7 +65,7 @@ func TestTheLibraryInAnotherModule(t *testing.T) {
 
 	t.Run("settles no attempt while its writer lives", func(t *testing.T) {
 		t.Parallel()
-		eachTreeCase(t, testhelpers.Size(53, 1), func(b *box) *box { return b.withProgram(controller) })
+		eachTreeCase(t, testhelpers.Size(53, 1), "sh", func(b *box) *box { return b.withProgram(controller) })
 	})
 
 	for name, swapped := range map[string]bool{"is recovered by the command": false, "recovers the command": true} {

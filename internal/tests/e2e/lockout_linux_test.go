@@ -142,6 +142,7 @@ func TestRootIsToldWhoCanEndAUsersAttempt(t *testing.T) {
 const politeJob = `trap 'rm -f "$FENCEPOST_WORKSPACE/scratch"; exit 0' TERM; ` + announce + `read _`
 
 func TestKillEndsAnAttemptWhoseControllerIsStopped(t *testing.T) {
+	t.Parallel()
 	for name, words := range map[string]string{
 		"recover": "attempt recover job --kill --wait 1m", "run": "attempt run --run-id job --kill --wait 1m -- true",
 	} {
@@ -201,7 +202,7 @@ func TestAJobThatFreesTheDiskAsItIsKilledHasNotFinished(t *testing.T) {
 
 func TestKillOnAFullDiskRecordsNoSuccessFromAnotherGroup(t *testing.T) {
 	b, _, _ := newBoxOfMembers(t)
-	// Without CAP_SYS_RESOURCE, a keeper of another group cannot be given notice.
+	// Without CAP_SYS_RESOURCE, the stop flag cannot be set on a keeper of another group.
 	r := onSmallDisk(b, `fill scratch
 		`+testhelpers.Need(t, "setpriv")+` --regid 4400 --clear-groups --bounding-set -sys_resource fencepost attempt recover job --kill --wait 1m`)
 	require.Contains(t, r.exits(0, "stopping it anyway").stdout, "interrupted")

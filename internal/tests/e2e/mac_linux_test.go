@@ -73,7 +73,7 @@ func TestOnlyTheStandInLacksTheLayersOfLinux(t *testing.T) {
 
 func TestMacSettlesNoAttemptWhileItsWriterLives(t *testing.T) {
 	t.Parallel()
-	eachTreeCase(t, testhelpers.Size(101, 1), (*box).onMac)
+	eachTreeCase(t, testhelpers.Size(101, 1), "sh node", (*box).onMac)
 }
 
 func TestMacAttemptEndsQuietlyWithTheWeakerProof(t *testing.T) {

@@ -50,6 +50,7 @@ func (b *box) startInto(fd, line string, args ...string) (job *testhelpers.Child
 }
 
 func TestAMessageNeverBlocksTheExit(t *testing.T) {
+	t.Parallel()
 	for _, wrap := range []string{"attempt run", "attempt run --log", "run --lock x"} {
 		t.Run(wrap, func(t *testing.T) {
 			job, _, _ := newBox(t).startInto("2", wrap+" --timeout 1s --", sh("exec yes >&2")...)

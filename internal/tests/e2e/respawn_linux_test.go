@@ -33,6 +33,7 @@ func (b *box) startRespawner(line, pause string) worker {
 	return b.greet(b.start(line, sh(`exec 9>busy; flock 9; (trap "" TERM; exec sh w.sh) & `+announce+`read x`)...))
 }
 
+// This test runs alone: its crowd and its forks would slow the scans of every other.
 func TestRespawningWorkerIsStoppedInACrowd(t *testing.T) {
 	// The successor fails if any process of the worker is left.
 	successor := []string{testhelpers.Need(t, "flock"), "-n", "busy", "true"}
@@ -106,7 +107,7 @@ func TestTermIsHeldBackUntilTheStopperIsGone(t *testing.T) {
 	stopper := b.start("attempt recover job --kill --grace 1h")
 	w.Expect("term 1")
 	w.Signal(syscall.SIGTERM)
-	testhelpers.Until(t, "the keeper has read the notice", func() bool {
+	testhelpers.Until(t, "the keeper has seen the stop flag", func() bool {
 		var limit unix.Rlimit
 		require.NoError(t, unix.Prlimit(w.keeper, unix.RLIMIT_RSS, nil, &limit), "the TERM was sent twice")
 		return limit.Cur == 2
@@ -116,7 +117,7 @@ func TestTermIsHeldBackUntilTheStopperIsGone(t *testing.T) {
 	w.Expect("term 2")
 }
 
-// The stopper of version 165fe8a gives notice in this way.
+// Release 165fe8a sets the stop flag in this way.
 func TestOneNoticeInterruptsAnAttemptAndALostLeaseStillSendsTerm(t *testing.T) {
 	b := newBox(t)
 	notify := func(w worker) {

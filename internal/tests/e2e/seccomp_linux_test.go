@@ -122,6 +122,7 @@ func TestWithoutTheLimitMarkKillStillStopsWhatCarriesTheVariable(t *testing.T) {
 }
 
 func TestSignalsArriveWherePidfdsAreRefused(t *testing.T) {
+	t.Parallel()
 	for _, names := range []string{"pidfd_send_signal", "pidfd_open,pidfd_send_signal"} {
 		t.Run(names, func(t *testing.T) {
 			b := newBox(t).withoutCgroups().refusing(names)

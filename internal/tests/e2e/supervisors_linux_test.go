@@ -11,6 +11,7 @@ import (
 )
 
 func TestOnEtcdTheCommandDiesWithItsLastSupervisor(t *testing.T) {
+	t.Parallel()
 	for _, wrap := range []string{"run --lock db --ttl 1h", "attempt run --run-id job --expire 1h"} {
 		start := func(t *testing.T) worker {
 			b, _ := newEtcdBox(t)

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -51,17 +52,17 @@ const fates = "-kf"
 
 func TestNoAttemptIsSettledWhileItsWriterLives(t *testing.T) {
 	t.Parallel()
-	eachTreeCase(t, testhelpers.Size(13, 1), (*box).withoutCgroups)
+	eachTreeCase(t, testhelpers.Size(26, 1), "sh make python3 node", (*box).withoutCgroups)
 }
 
-// eachTreeCase runs one in every so many cases, in the box that prepare returns.
-func eachTreeCase(t *testing.T, every int, prepare func(*box) *box) {
+// eachTreeCase runs one in every so many cases, in the box that prepare returns. For the launchers
+// whose programs are in always, it also runs each case in which all three processes are killed.
+func eachTreeCase(t *testing.T, every int, always string, prepare func(*box) *box) {
 	for i, l := range launchers {
 		for j, mode := range []string{"plain", "detached", "cleared"} {
 			for n := 1; n < 27; n++ {
 				fate := string([]byte{fates[n/9], fates[n/3%3], fates[n%3]})
-				// Even a quick run has the hardest fate for every worker.
-				if fate != "kkk" && (n+3*i+j)%every != 0 {
+				if (fate != "kkk" || !slices.Contains(strings.Fields(always), l.program)) && (n+7*i+2*j)%every != 0 {
 					continue
 				}
 				t.Run(l.program+"/"+mode+"/"+fate, func(t *testing.T) {

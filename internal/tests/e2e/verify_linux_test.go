@@ -16,6 +16,7 @@ func verified(check, script string) []string {
 }
 
 func TestVerifyDecidesWhatIsPublished(t *testing.T) {
+	t.Parallel()
 	for _, flags := range []string{"", " --log", " --sandbox", " --isolate"} {
 		t.Run("with"+flags, func(t *testing.T) {
 			b := newBox(t)
@@ -40,6 +41,7 @@ func TestVerifyDecidesWhatIsPublished(t *testing.T) {
 }
 
 func TestVerifyRunsInsideTheAttemptAndItsOutcomeOutlivesTheController(t *testing.T) {
+	t.Parallel()
 	for want, check := range map[string]string{"new\n": "true", "old\n": "false"} {
 		t.Run(check, func(t *testing.T) {
 			b := newBox(t)

@@ -23,6 +23,7 @@ func (b *box) inContainer(script string, args ...string) result {
 }
 
 func TestAJobThatFillsItsStoresVolumeSettlesAndAPurgeFreesIt(t *testing.T) {
+	t.Parallel()
 	const bytes, inodes = `cat /dev/zero >$FENCEPOST_WORKSPACE/big`, `cd $FENCEPOST_WORKSPACE; i=0; while true >$((i+=1)); do :; done; exit 1`
 	for name, job := range map[string]struct{ flags, script, want string }{
 		"bytes":           {"", bytes, "finished"},
@@ -85,6 +86,7 @@ func (w worker) orphanAndKill(t *testing.T) {
 }
 
 func TestTheTimeoutFiresAlthoughTheKeeperIsFrozen(t *testing.T) {
+	t.Parallel()
 	for _, wrap := range []string{"attempt run --run-id job", "run --lock x --ttl 1h"} {
 		t.Run(wrap+" by a signal", func(t *testing.T) {
 			b := newBox(t)
@@ -125,6 +127,7 @@ func freezeAsDebugger(t *testing.T, pid int) (thaw func()) {
 
 // The first container is killed with its job. The second cannot see into it, nor tell that it has ended.
 func TestATreeThatCannotBeSeenIsUnresolvedUnlessItsWrapperWasProcessOne(t *testing.T) {
+	t.Parallel()
 	const killed = `fencepost attempt run --run-id job -- sh -c 'echo started; exec sleep 600'`
 	for name, script := range map[string]string{"process 1": "exec " + killed, "under a shell": killed + "; true"} {
 		t.Run(name, func(t *testing.T) {
