@@ -75,12 +75,14 @@ func TestSoak(t *testing.T) {
 	goal := number(t, "FENCEPOST_SOAK_ATTEMPTS", testhelpers.Size(60, 1000))
 	t.Run("with leftovers and publications", func(t *testing.T) {
 		s := newSoak(t, goal, "plain", "leftovers", "publishes", "verified")
-		s.play("something is published", func() bool { return s.published["publishes"] > 0 })
+		s.play()
+		assert.Positive(t, s.published["publishes"])
 	})
 	t.Run("on a volume that its job fills", func(t *testing.T) {
 		s := newSoak(t, max(goal/10, 20), "fills")
 		s.mountSmallVolume()
-		s.play("the volume is filled", func() bool { return s.tally["volumes filled"] > 0 })
+		s.play()
+		assert.Positive(t, s.tally["volumes filled"])
 	})
 }
 
@@ -107,8 +109,7 @@ func (s *soak) mountSmallVolume() {
 	s.root = procPath(holder.Pid(), "root")
 }
 
-// play goes on beyond the goal if chance has not yet brought what the soak is there to show.
-func (s *soak) play(what string, shown func() bool) {
+func (s *soak) play() {
 	t := s.t
 	seed, began := uint64(number(t, "FENCEPOST_SOAK_SEED", 1)), time.Now()
 	t.Logf("seed %d, %d attempts", seed, s.goal)
@@ -119,7 +120,7 @@ func (s *soak) play(what string, shown func() bool) {
 	for i := range soakControllers + soakReconcilers {
 		wg.Go(func() {
 			random := rand.New(rand.NewPCG(seed, uint64(i)))
-			for s.goesOn(shown) {
+			for s.goesOn() {
 				if i < soakControllers {
 					s.control(random)
 				} else {
@@ -150,7 +151,6 @@ func (s *soak) play(what string, shown func() bool) {
 	require.NoError(t, err)
 	assert.Empty(t, workspaces)
 	t.Logf("%d attempts in %v: %v", s.taken, time.Since(began).Round(time.Second), s.tally)
-	assert.True(t, shown(), "it never happens that %s", what)
 	assert.Greater(t, s.tally["commands started"], s.goal/4, "too few commands ran to show anything")
 }
 
@@ -179,7 +179,7 @@ func (s *soak) count(what string) {
 	s.tally[what]++
 }
 
-func (s *soak) goesOn(shown func() bool) bool {
+func (s *soak) goesOn() bool {
 	s.Lock()
 	defer s.Unlock()
 	taken := 0
@@ -193,7 +193,9 @@ func (s *soak) goesOn(shown func() bool) bool {
 		s.taken, s.moved = taken, time.Now()
 	}
 	assert.Less(s.t, time.Since(s.moved), testhelpers.Patience, "no run goes on")
-	return (taken < s.goal || taken < 10*s.goal && !shown()) && !s.t.Failed()
+	// In a short soak, every attempt that was to publish may have been killed by chance.
+	lacksPublication := slices.Contains(s.runs, "publishes") && s.published["publishes"] == 0
+	return (taken < s.goal || lacksPublication && taken < 5*s.goal) && !s.t.Failed()
 }
 
 func (s *soak) command(args ...string) *exec.Cmd {

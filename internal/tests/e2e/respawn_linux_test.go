@@ -118,19 +118,19 @@ func TestTermIsHeldBackUntilTheStopperIsGone(t *testing.T) {
 }
 
 // Release 165fe8a sets the stop flag in this way.
-func TestOneNoticeInterruptsAnAttemptAndALostLeaseStillSendsTerm(t *testing.T) {
+func TestAStopFlagThatIsSetOnceInterruptsAnAttemptAndALostLeaseStillSendsTerm(t *testing.T) {
 	b := newBox(t)
-	notify := func(w worker) {
+	setStopFlag := func(w worker) {
 		require.NoError(t, unix.Prlimit(w.keeper, unix.RLIMIT_RSS, &unix.Rlimit{Cur: 1, Max: unix.RLIM_INFINITY}, nil))
 	}
 	w := b.startWorker("attempt run --run-id job --")
-	notify(w)
+	setStopFlag(w)
 	w.Send("0")
 	w.Wait()
 	b.latest().requireSettled(t, "interrupted", "tree")
 
 	w = b.greet(b.start("run --lock job --grace 1h --", sh(countsTerms)...))
-	notify(w)
+	setStopFlag(w)
 	b.run("release " + w.token).exits(0)
 	w.Expect("term 1")
 }
