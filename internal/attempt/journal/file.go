@@ -62,10 +62,36 @@ func publish(a Attempt, value record, place func(draft, path string) error) erro
 	for IsFull(err) && a.MakeRoom() {
 		err = placeRecord(a, value, place)
 	}
+	// Rivals that write the same record may have used that room up for their drafts, and a killed
+	// one never gives it back. So delete their drafts. A rival that lives finds its own gone, and
+	// tries again here.
+	const mostTries = 4
+	for try := 0; try < mostTries && (IsFull(err) || lostItsDraft(err)); try++ {
+		if IsFull(err) {
+			a.removeDrafts(value.name())
+		}
+		err = placeRecord(a, value, place)
+	}
 	if err != nil {
 		return err
 	}
 	return a.Sync()
+}
+
+func draftPrefix(name string) string { return "." + name + "-" }
+
+func lostItsDraft(err error) bool {
+	link, ok := errors.AsType[*os.LinkError](err)
+	return ok && errors.Is(link, fs.ErrNotExist)
+}
+
+func (a Attempt) removeDrafts(name string) {
+	entries, _ := os.ReadDir(a.Dir)
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), draftPrefix(name)) {
+			_ = os.Remove(filepath.Join(a.Dir, entry.Name()))
+		}
+	}
 }
 
 func placeRecord(a Attempt, value record, place func(draft, path string) error) error {
@@ -83,7 +109,7 @@ func placeRecord(a Attempt, value record, place func(draft, path string) error) 
 	if len(data) > maxRecord { // it would read as damaged
 		return fmt.Errorf("the %s record would have %d bytes, and may have %d", name, len(data), maxRecord)
 	}
-	temp := draft.Name(filepath.Join(a.Dir, "."+name+"-"))
+	temp := draft.Name(filepath.Join(a.Dir, draftPrefix(name)))
 	err = draft.Place(temp, data, draft.Options{Sync: true}, func() error { return place(temp, filepath.Join(a.Dir, name)) })
 	if errors.Is(err, fs.ErrExist) {
 		return ErrTaken

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -57,6 +58,23 @@ func winners(t *testing.T, try func(rival int) error) int {
 	}
 	wg.Wait()
 	return int(won.Load())
+}
+
+func TestARecordTakesTheRoomOfARivalsDraftAndTheRivalLearnsThatItLost(t *testing.T) {
+	a := take(t, newRun(t, 0), 1)
+	// This volume has room for one draft, and no spare file is left.
+	linkIfRoom := func(draft, path string) error {
+		if drafts, _ := filepath.Glob(filepath.Join(a.Dir, ".exit-*")); len(drafts) > 1 {
+			return syscall.ENOSPC
+		}
+		return os.Link(draft, path)
+	}
+	overtake := sync.OnceFunc(func() { require.NoError(t, publish(a, Exit{}, linkIfRoom)) })
+	err := publish(a, Exit{}, func(draft, path string) error {
+		overtake()
+		return linkIfRoom(draft, path)
+	})
+	require.ErrorIs(t, err, ErrTaken)
 }
 
 func TestOneRivalTakesEachEpoch(t *testing.T) {
