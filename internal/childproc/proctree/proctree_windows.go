@@ -60,6 +60,9 @@ func (Marks) Find(Process) (Process, bool) { return Process{}, false }
 // StoppedFromOutside is false: nothing outside a tree can stop it.
 func StoppedFromOutside() bool { return false }
 
+// OutsideStopGoesOn is false for the same reason.
+func OutsideStopGoesOn(<-chan struct{}) bool { return false }
+
 // Self describes this process.
 func Self() Process { return Process{Pid: os.Getpid()} }
 

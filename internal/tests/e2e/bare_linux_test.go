@@ -148,7 +148,7 @@ func TestKillReachesACommandInATerminalsForeground(t *testing.T) {
 func TestHangupOfTheWrappersOwnTerminalReachesTheCommand(t *testing.T) {
 	eachWrapper(t, func(t *testing.T, b *box, wrap string) {
 		if signal.Ignored(syscall.SIGHUP) {
-			t.Skip("the tests run under nohup")
+			t.Skip("under nohup the wrapper rightly leaves HUP ignored, so there is nothing to forward")
 		}
 		require.NoError(t, syscall.Mkfifo(b.path("fifo"), 0o600))
 		cmd := b.command(b.bin, append(strings.Fields(wrap+" --"), sh(`trap 'exit 9' HUP; echo $$; read _ <> fifo`)...)...)

@@ -14,9 +14,7 @@ import (
 // newRootBox returns a box that other users can pass through.
 func newRootBox(t *testing.T) *box {
 	b := newBox(t)
-	if os.Geteuid() != 0 {
-		t.Skip("only root can run a command as another user")
-	}
+	testhelpers.NeedRoot(t, "to run a command as another user")
 	require.NoError(t, os.Chmod(b.dir, 0o755))
 	return b
 }
@@ -92,11 +90,11 @@ func TestUserThatCannotBeHonouredStartsNothing(t *testing.T) {
 	b := newRootBox(t)
 	require.NoError(t, os.Mkdir(b.path("closed"), 0o700))
 	for flags, reason := range map[string]string{
-		"--user no-such-user":                        "unknown user no-such-user",
-		"--user 4321":                                "numbers as UID:GID",
-		"--user nobody:no-such-group":                "unknown group",
-		"--user 4294967295:0":                        "unknown user",
-		"--user=":                                    "unknown user",
+		"--user no-such-user":         "unknown user no-such-user",
+		"--user 4321":                 "numbers as UID:GID",
+		"--user nobody:no-such-group": "unknown group",
+		"--user 4294967295:0":         "unknown user",
+		"--user=":                     "unknown user",
 		"--user nobody --workspace-root closed/root": "cannot enter " + b.path("closed/root"),
 	} {
 		b.run("attempt run "+flags+" -- echo ran").refused(1, reason)
