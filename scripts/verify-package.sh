@@ -159,7 +159,7 @@ step "a stranger's program"
 cp -R "$checkout/scripts/testdata/stranger" stranger
 cd stranger
 go mod init stranger 2>/dev/null
-go get "$module/attemptfence@$release" "$module/attemptworkspace@$release" "$module/lease@$release"
+go get "$module/attempt@$release" "$module/attemptfence@$release" "$module/attemptworkspace@$release" "$module/lease@$release"
 go build
 mkdir -m 700 data
 ./stranger "$PWD/data" | diff expected.txt - || fail "the stranger's program did not do what it should"
