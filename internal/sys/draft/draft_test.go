@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/fencepost/fencepost/testhelpers"
 )
 
 func requireFiles(t *testing.T, dir string, want map[string]string) {
@@ -23,7 +25,7 @@ func requireFiles(t *testing.T, dir string, want map[string]string) {
 }
 
 func TestNoDraftIsLeftBehind(t *testing.T) {
-	dir := t.TempDir()
+	dir := testhelpers.TempDir(t)
 	name, path := Name(filepath.Join(dir, "new-")), filepath.Join(dir, "file")
 	link := func() error { return os.Link(name, path) }
 
@@ -40,7 +42,7 @@ func TestNoDraftIsLeftBehind(t *testing.T) {
 }
 
 func TestAnotherWritersDraftIsOverwrittenOnlyOnRequest(t *testing.T) {
-	dir := t.TempDir()
+	dir := testhelpers.TempDir(t)
 	name := filepath.Join(dir, "draft")
 	require.NoError(t, Create(name, []byte("theirs"), Options{}))
 	require.ErrorIs(t, Replace(name, filepath.Join(dir, "file"), []byte("ours"), Options{}), fs.ErrExist)
