@@ -67,12 +67,13 @@ mcp_call() (
 # manual DIR [VERB...] checks that an archive has a page for a verb, with each flag that its
 # help shows, and the same for every verb beneath it.
 manual() {
-	local dir=$1 words=(fencepost "${@:2}") page help flag verb
+	local dir=$1 words=(fencepost "${@:2}") page help listed flag verb
 	page=$dir/man/man1/$(IFS=- && echo "${words[*]}").1
 	[ -s "$page" ] || fail "the archive lacks ${page#"$dir"/}"
 	help=$("$dir/fencepost" "${@:2}" --help)
+	listed=$(sed -n '/^\.TP/{n;s/\\-/-/g;p;}' "$page") # the heads of its list of flags, and no prose
 	for flag in $(sed -nE 's/^  (-., |    )(--[a-z0-9-]+) .*/\2/p' <<<"$help"); do
-		[ "$flag" = --help ] || has "$(sed 's/\\-/-/g' "$page")" "$flag\\fR"
+		[ "$flag" = --help ] || has "$listed" "$flag\\fR"
 	done
 	for verb in $("$dir/fencepost" __complete "${@:2}" "" 2>/dev/null | awk -F '\t' 'NF == 2 && $1 !~ /^-/ && $1 != "help" { print $1 }'); do
 		manual "$dir" "${@:2}" "$verb"

@@ -23,7 +23,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
-          fetch-depth: 0 # the compatibility tests build the first release from history
+          fetch-depth: 0 # the compatibility tests build earlier releases from history
           persist-credentials: false
       - uses: actions/setup-go@v6
         with:
