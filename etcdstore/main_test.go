@@ -13,7 +13,10 @@ import (
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
-func TestMain(m *testing.M) { testhelpers.Main(m, nil) }
+func TestMain(m *testing.M) {
+	testhelpers.TestsAtOnce = 13
+	testhelpers.Main(m, nil)
+}
 
 var ctx = context.Background()
 

@@ -81,7 +81,7 @@ func atEveryStep(t *testing.T, stop stopper) {
 // plain freeze, after which the victim goes on and can do the most harm.
 func (f fate) stride() int {
 	if f.teamwork || f.kill || f.rotate {
-		return testhelpers.Size(3, 1)
+		return testhelpers.Size(5, 1)
 	}
 	return 1
 }

@@ -5,7 +5,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -57,8 +56,9 @@ func StartCmd(t testing.TB, cmd *exec.Cmd) *Child {
 	require.NoError(t, err)
 	outR, outW, err := os.Pipe()
 	require.NoError(t, err)
-	stderr, err := os.Create(filepath.Join(TempDir(t), "stderr"))
+	stderr, err := os.CreateTemp("", "fpstderr")
 	require.NoError(t, err)
+	t.Cleanup(func() { _ = os.Remove(stderr.Name()) })
 
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = inR, outW, stderr
 	err = cmd.Start()

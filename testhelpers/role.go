@@ -23,15 +23,19 @@ const roleFlag = "-fencepost.role"
 // A Role is the main function of a child process. An error ends it with status 1.
 type Role func(args []string) error
 
+// TestsAtOnce is the fewest parallel tests that Main runs at a time, however few cores there are,
+// since most tests wait for other processes. A package whose tests wait out grace periods and
+// leases raises it before it calls Main.
+var TestsAtOnce = 6
+
 // Main is the body of a TestMain: it plays a role if the process was started
 // for one, and runs the tests otherwise.
 func Main(m *testing.M, roles map[string]Role) {
 	if len(os.Args) < 3 || os.Args[1] != roleFlag {
 		// The race runtime otherwise sleeps for a second in every child that exits.
 		_ = os.Setenv("GORACE", strings.TrimSpace(os.Getenv("GORACE")+" atexit_sleep_ms=0"))
-		// Most tests wait for other processes, so a small machine runs more than it has cores.
 		// This is only the default: m.Run parses the flags.
-		_ = flag.Set("test.parallel", strconv.Itoa(max(runtime.GOMAXPROCS(0), 8)))
+		_ = flag.Set("test.parallel", strconv.Itoa(max(runtime.GOMAXPROCS(0), TestsAtOnce)))
 		code := m.Run()
 		removeBuilds()
 		os.Exit(code)

@@ -150,6 +150,9 @@ func TestFirstCommandOfTheREADMERunsAnAttempt(t *testing.T) {
 	_, block, _ := strings.Cut(readDoc(t, "README.md"), "```sh\n")
 	line, _, _ := strings.Cut(block, "\n")
 	testhelpers.Need(t, "go")
+	if !testhelpers.Full() { // The job would link every program of the module.
+		line = strings.Replace(line, "go build ./...", "go build ./lease", 1)
+	}
 	// These are the settings of testhelpers.Binary, so the go command has little left to do.
 	cmd := b.with("CGO_ENABLED=0", "GOFLAGS="+os.Getenv("GOFLAGS")+" -buildvcs=false -ldflags=-s").command("sh", "-c", line)
 	cmd.Dir = filepath.Join("..", "..", "..")

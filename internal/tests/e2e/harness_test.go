@@ -17,7 +17,10 @@ import (
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
-func TestMain(m *testing.M) { testhelpers.Main(m, roles) }
+func TestMain(m *testing.M) {
+	testhelpers.TestsAtOnce = 13
+	testhelpers.Main(m, roles)
+}
 
 // A box is an empty directory in which a test runs the command.
 type box struct {
