@@ -28,7 +28,7 @@ type Proof string
 const (
 	ProofTree      Proof = "tree"
 	ProofNamespace Proof = "namespace"
-	ProofCgroup Proof = "cgroup"
+	ProofCgroup    Proof = "cgroup"
 	ProofScan      Proof = "scan"
 	ProofReboot    Proof = "reboot"
 	ProofHolders   Proof = "holders"
