@@ -82,7 +82,7 @@ type Waker struct {
 type watcher struct {
 	fd      int
 	open    bool
-	watched map[uint64]bool
+	watched map[uint64]bool //nolint:unused,nolintlint // Only Linux fills it in.
 }
 
 // NewWaker creates a Waker.
