@@ -256,7 +256,9 @@ func (s *supervisor) attendOnce(done <-chan struct{}, enough <-chan time.Time) {
 
 func (s *supervisor) forward(sig signals.Signal) {
 	// Leftovers may have got it directly, and have died of it already.
-	if toLeftovers := s.tree.Forward(sig); (toLeftovers || s.tree.WasOutlived()) && sig.Fatal() {
+	outlived := s.tree.WasOutlived() // This is asked first, since the signal itself may end the command.
+	toLeftovers := s.tree.Forward(sig)
+	if sig.Fatal() && (outlived || toLeftovers || sig.FromTerminal && s.tree.WasOutlived()) {
 		s.leftoversSignalled = true
 		s.leftoversAsked = s.leftoversAsked || sig.AsksToEnd()
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
-// A refusal is a system call that a filter answers with EPERM. If withArgument is set, the
+// A refusal is a system call that a filter makes fail. If withArgument is set, the
 // low half of that argument, counted from 1, must be value.
 type refusal struct{ call, withArgument, value uint32 }
 
@@ -32,7 +32,11 @@ var refusals = map[string][]refusal{
 func (r refusal) filter() []unix.SockFilter {
 	const load, equal = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K
 	argument := func(n uint32) uint32 { return 8 + 8*n } // its place in struct seccomp_data
-	rest := []unix.SockFilter{{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)}}
+	answer := unix.EPERM
+	if r.call == unix.SYS_CLONE3 { // as under Docker; at any other answer, the C library starts no thread
+		answer = unix.ENOSYS
+	}
+	rest := []unix.SockFilter{{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ERRNO | uint32(answer)}}
 	if r.call == unix.SYS_PRLIMIT64 { // with no new limit, it only reads
 		rest = append([]unix.SockFilter{
 			{Code: load, K: argument(3)}, {Code: equal, Jf: 2}, {Code: load, K: argument(3) + 4}, {Code: equal, Jt: 1},
