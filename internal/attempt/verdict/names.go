@@ -7,15 +7,15 @@ import "github.com/fencepost/fencepost/internal/attempt/journal"
 // A State says how an attempt stands.
 type State string
 
-// The first four states are settled.
+// The first four states are settled: the next attempt may start.
 const (
-	Finished    State = "finished"
-	Interrupted State = "interrupted"
-	Aborted     State = "aborted"
-	Abandoned   State = "abandoned"
-	Open        State = "open"
-	Held        State = "held"
-	Unresolved  State = "unresolved"
+	Finished    State = "finished"    // the command ended by itself, with any status
+	Interrupted State = "interrupted" // it is over, but its work cannot be counted as done
+	Aborted     State = "aborted"     // the command never started
+	Abandoned   State = "abandoned"   // an operator gave it up, without a proof
+	Open        State = "open"        // there is no verdict, and none was sought
+	Held        State = "held"        // a process can still write
+	Unresolved  State = "unresolved"  // whether one can is not known
 	// Publishing means that the attempt is proven to be over, and that its output has yet to be
 	// put in place. Users see it as open.
 	Publishing State = journal.Publishing

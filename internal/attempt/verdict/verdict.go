@@ -1,13 +1,32 @@
-// Package verdict decides how an attempt stands: whether it is over, how that is known, why its
-// command did not finish, and whether it may be tried again.
+// Package verdict decides how an attempt stands: whether it is over, how that is known, why it
+// did not finish, and whether it may be tried again. The words for those are in names.go.
 //
-// Nothing here reads a file, a clock or a process. Package reconcile does the looking, passes
-// what it saw to [Decide], and records the answer. That takes two steps:
+// An attempt is one try at a job. Its controller is the process that starts it, and its keeper is
+// the parent of its command. Its fence is a file that a process must hold a lock on before it
+// starts work, and that can be closed for good once nobody holds it.
 //
-//  1. Is there a proof? The fence must be closed, so that no late worker can start, and every
-//     process of the command must be gone. See prove.
-//  2. How did it end? The keeper, which is the command's parent, has written an exit record unless
-//     it was killed. That has OwnAccord only if nothing told the command to stop. See howItEnded.
+// Nothing here reads a file, a clock or a process. Package reconcile does the looking, in the
+// controller or in any later process, passes what it saw to [Decide], and records the answer.
+// Decide asks three questions:
+//
+//  1. Is there a proof that it can never write again? The fence must be closed, so that nothing
+//     can start late, and every process of the command must be gone. See prove.
+//  2. How did it end? See howItEnded, and the table below.
+//  3. If the job has an output to publish, that is, to put in a path's place, did that happen?
+//
+// The keeper's exit record answers the second. The first row that applies counts:
+//
+//	What happened                                      The record has      State
+//	The keeper died first                              (there is none)     Interrupted
+//	A timeout, a cancellation or a stop from outside   that Cause          Interrupted, even with 0
+//	It left a process that had to be stopped (*)       CauseLeftovers      Interrupted
+//	It exited with 0, but Options.Verify failed        CauseUnpublished    Interrupted
+//	Its streams pass through the controller            ToConfirm           Interrupted (**)
+//	It exited with 0, and has an output                ToPublish           Publishing
+//	It ended in any other way, with any status         OwnAccord           Finished
+//
+// (*) Unless that is a known helper, or Options.Linger allows it. (**) Once the controller confirms
+// that they arrived whole, the record reads as one of the last two rows.
 package verdict
 
 import (
@@ -29,8 +48,8 @@ type Observation struct {
 	// Publication is how the publication that is on record has ended, once that is known.
 	Publication *journal.Publication
 
-	// Expired says that the attempt is another host's, and has gone unrenewed for as long as that
-	// host had promised to stop it within. Nothing else is known of such an attempt.
+	// Expired says that the attempt is another host's, and that its time has run out unrenewed. That
+	// host promised to stop it by then. Nothing else is known of such an attempt.
 	Expired bool
 
 	// ByController says that the observer started the attempt itself. Only then can it know of
@@ -39,7 +58,8 @@ type Observation struct {
 	Interruption Cause
 	// Boot names the present boot of the machine.
 	Boot string
-	// AcceptHolders says that the caller is content with the weakest proof.
+	// AcceptHolders says that the caller is content with the weakest proof, ProofHolders: the fence
+	// is closed, but processes that cannot be seen from here may live on.
 	AcceptHolders bool
 	// HoldersIsBest says that the system has no better proof to offer, as on macOS.
 	HoldersIsBest bool
@@ -55,7 +75,8 @@ const (
 	FenceClosed
 	// FenceHeld means that some process holds it.
 	FenceHeld
-	// FenceRenumbered means that it cannot be opened only because a reboot changed its device number.
+	// FenceRenumbered means that the file is there, but that a reboot has changed the device number
+	// by which it is recognised.
 	FenceRenumbered
 	// FenceCollected means that another process has settled the attempt, and that gc has removed
 	// it since. Its controller still has the records that it read before.
@@ -64,7 +85,8 @@ const (
 	FenceUnusable
 )
 
-// A Tree is what came of the search for an attempt's processes.
+// A Tree is what came of the search for an attempt's processes. They are known by the marks that
+// each inherits; see package proctree.
 type Tree int
 
 const (
@@ -89,15 +111,16 @@ type Verdict struct {
 	State State
 	// Proof is empty unless the attempt can never write again.
 	Proof Proof
-	// Cause is empty if the command finished, or if nothing is known of its end yet.
+	// Cause says why the attempt is interrupted, or will be once it has a proof.
 	Cause    Cause
 	ExitCode *int
 	// Refusal says why the output was not published, if that is what interrupted the attempt.
 	Refusal string
 }
 
-// Decide returns the verdict on an attempt. A verdict that is on record stands. Without one, the
-// attempt is over only if there is a proof, and then the command's exit decides how it ended.
+// Decide returns the verdict on an attempt. A verdict that is on record stands, as does an
+// operator's word that the attempt is abandoned. Otherwise the attempt is over only if there is a
+// proof, whether found now or by the process after which gc removed it.
 func Decide(o Observation) Verdict {
 	records := o.Records
 	var v Verdict
@@ -112,16 +135,17 @@ func Decide(o Observation) Verdict {
 	case records.IsPublishing():
 		v.State, v.Proof, v.ExitCode = Publishing, Proof(recorded.Basis), recorded.ExitCode
 	case recorded != nil:
-		v, stated = readProof(*recorded, v.ExitCode), Cause(recorded.Cause)
+		v, stated = verdictOnRecord(*recorded, v.ExitCode), Cause(recorded.Cause)
 	case o.Expired:
 		return Verdict{State: Interrupted, Proof: ProofExpired, Cause: CauseExpired}
 	case o.Fence == FenceNotTried:
 		v.State = Open
 	case o.Fence == FenceCollected:
-		// Only the keeper's word that the tree was gone can still make it a success. Whether
-		// it has published is not known.
+		// The exit counts only with the keeper's word that the tree was gone. Whether the output
+		// was published is not known.
 		v.State = Interrupted
-		if o.Fence = FenceClosed; records.TreeDrained() {
+		if records.TreeDrained() {
+			o.Fence = FenceClosed
 			v.Proof, _ = prove(o)
 			if state := howItEnded(o); state != Publishing {
 				v.State = state
@@ -147,19 +171,20 @@ func Decide(o Observation) Verdict {
 	if v.Refusal != "" {
 		v.State, stated = Interrupted, CauseUnpublished
 	}
-	if setup := records.Setup(); setup != nil && setup.About != nil { // The first format has no causes.
+	if setup := records.Setup(); setup != nil && setup.About != nil { // The first release recorded no causes.
 		v.Cause = causeOf(v, records.Exit, stated)
 	}
 	return v
 }
 
-// readProof returns a verdict that is on record. One that a later version wrote may be unknown.
-func readProof(recorded journal.Proof, exitStatus *int) Verdict {
+// verdictOnRecord reads a recorded verdict. One that this version does not know is unresolved.
+func verdictOnRecord(recorded journal.Proof, exitStatus *int) Verdict {
 	v := Verdict{State: State(recorded.State), Proof: Proof(recorded.Basis), ExitCode: recorded.ExitCode}
 	switch {
 	case v.State == Interrupted && recorded.Publication != nil:
 		v.Refusal = recorded.Publication.Refusal
 	case v.State == Interrupted, v.State == Aborted, v.State == Finished && v.ExitCode != nil:
+		// It stands as recorded.
 	default:
 		return Verdict{State: Unresolved, ExitCode: exitStatus}
 	}
@@ -177,12 +202,12 @@ func prove(o Observation) (Proof, State) {
 		return ProofReboot, ""
 	case o.Fence != FenceClosed:
 		return "", Unresolved
-	case setup == nil: // The controller lost the race to record a fence, so it starts nothing.
+	case setup == nil: // The observer recorded a fence before the controller could, so nothing starts.
 		return ProofTree, ""
 	}
 
 	// The fence stops only those who would take a hold. Every other process must be gone.
-	// For an isolated tree, that also shows that its namespace has ended.
+	// For a tree with a PID namespace of its own, that also shows that the namespace has ended.
 	keepersWord, emptyScan := ProofTree, ProofScan
 	if o.Tree == TreeCgroupEmpty {
 		emptyScan = ProofCgroup
@@ -191,7 +216,7 @@ func prove(o Observation) (Proof, State) {
 		keepersWord, emptyScan = ProofNamespace, ProofNamespace
 	}
 	switch {
-	case o.Records.TreeDrained():
+	case o.Records.TreeDrained(): // The keeper, which adopts every orphan, saw the last one end.
 		return keepersWord, ""
 	case o.Tree == TreeAlive:
 		return "", Held
@@ -214,7 +239,7 @@ func prove(o Observation) (Proof, State) {
 // howItEnded returns the state of an attempt that is proven to be over.
 func howItEnded(o Observation) State {
 	switch exit := o.Records.Exit; {
-	case o.Records.Workspace == nil:
+	case o.Records.Workspace == nil: // The command never started.
 		return Aborted
 	case exit == nil || o.Interruption != "":
 		return Interrupted
@@ -254,9 +279,9 @@ func doubtAboutOutput(o Observation, proof Proof) string {
 // or that is recorded with the proof. Where the keeper gave one too, it was the closer witness.
 func causeOf(v Verdict, exit *journal.Exit, stated Cause) Cause {
 	switch {
-	case exit != nil && exit.Status == nil: // Another process took the record before it stopped the tree.
+	case exit != nil && exit.Status == nil: // A process that was about to stop the tree wrote this record.
 		return CauseKilled
-	case v.State == Interrupted && stated == CauseIO: // The keeper takes a failed stream for a cancellation.
+	case v.State == Interrupted && stated == CauseIO: // Input or output failed; the keeper was only told to stop.
 		return CauseIO
 	case exit != nil && exit.Cause != "":
 		return Cause(exit.Cause)
@@ -279,7 +304,9 @@ type Signals struct {
 }
 
 // MayRetry reports whether the command was tried, has failed and is proven to be over, and
-// whether nobody wanted it stopped.
+// whether another try is wanted. It is after a timeout or a bad output, which may go better. It is
+// not if somebody stopped the attempt, if its streams are broken, or if it leaves processes behind,
+// which it would do again.
 func (v Verdict) MayRetry(signals Signals) bool {
 	switch {
 	case signals.AskedToEnd:

@@ -255,9 +255,9 @@ func (m Marks) unseenInCgroup(whyUnseen error) []Process {
 	return []Process{{Command: fmt.Sprintf("what is in its control group (%v)", cmp.Or(whyUnseen, ErrOutOfSight))}}
 }
 
-// cgroupKill returns the file by which this process can kill the tree's control group, or "", as
+// cgroupKillFile returns the file by which this process can kill the tree's control group, or "", as
 // before Linux 5.14. It is "" too if that would kill this process or an ancestor.
-func (m Marks) cgroupKill() string {
+func (m Marks) cgroupKillFile() string {
 	path, err := m.cgroupPath()
 	if err != nil || unix.Access(path+"/cgroup.kill", unix.W_OK) != nil || slices.ContainsFunc(selfAndAncestors(), m.hasInCgroup) {
 		return ""

@@ -125,7 +125,7 @@ func (f *Follower) orphansAreGone() bool {
 	isOther := func(p Process) bool { return p.Pid != os.Getpid() }
 	// A process that forks and exits during one search is found by the next.
 	for range 2 {
-		if alive, err := f.marks.newScan().search(nil, ignore); err != nil || slices.ContainsFunc(alive, isOther) {
+		if alive, err := f.marks.newScan().search(nil, doNothing); err != nil || slices.ContainsFunc(alive, isOther) {
 			return false
 		}
 	}

@@ -19,13 +19,13 @@ const EndsWithKeeper = false
 // nothing else ties them to the tree any more.
 type Lister func(known []Process, found func(Process)) ([]Process, error)
 
-func ignore(Process) {}
+func doNothing(Process) {}
 
 // Survivors returns the live processes that carry the marks, are in the control group or are on
 // the roster, and their descendants. A control group that is seen to have processes is reported
 // even with an error. No process and no error is proof that there is none. macOS never gives that
 // proof: see [ErrNoneFound].
-func (m Marks) Survivors() ([]Process, error) { return m.newScan().list(nil, ignore) }
+func (m Marks) Survivors() ([]Process, error) { return m.newScan().list(nil, doNothing) }
 
 func (p Process) is(other Process) bool {
 	return p.Pid == other.Pid && p.Started == other.Started

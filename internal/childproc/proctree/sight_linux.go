@@ -110,7 +110,7 @@ func (m Marks) BootIsOver() bool {
 	if m.masked() && !seesItsProcesses {
 		return false // the container may be running beside us
 	}
-	alive, err := m.newScan().search(nil, ignore)
+	alive, err := m.newScan().search(nil, doNothing)
 	return err == nil && len(alive) == 0
 }
 

@@ -14,22 +14,24 @@ import (
 //
 // A tree is a command and all that it has started. Its keeper is the process of ours that started
 // the command, and that records how it ended. A command that runs fencepost again has further
-// keepers in its tree. A stop goes like this:
+// keepers in its tree. A stop is a loop, which lists the tree and then takes the step that is due:
 //
 //  1. List the tree. Its own keeper walks its descendants (see [Follower]). Any other process scans
-//     the machine for the tree's [Marks]: a variable, a resource limit, and a control group.
-//  2. Set the stop flag on each keeper. A command may exit with 0 when it gets TERM, and the flag
-//     keeps its keeper from recording that as a success.
-//  3. Send TERM to every process but the keepers, and CONT, so that a suspended one can act on it.
-//     Then wait for the grace period.
-//  4. Freeze what is left with STOP, and list again until nothing new is found, so that no process
-//     can escape by forking. Send KILL to them all. Also kill the tree's control group, if it has
-//     one, which reaches the processes that we cannot see or may not signal.
-//  5. Give the keepers two seconds to record how their commands ended, and then kill them too.
+//     the machine for the tree's [Marks], which every process inherits: an environment variable, a
+//     number kept in an unused resource limit, and a control group.
+//  2. Set the stop flag on each keeper (see stopflag_linux.go). A command may exit with 0 when it
+//     gets TERM, and the flag keeps its keeper from recording that as a success.
+//  3. During the grace period, send TERM to every process but the keepers, and CONT, so that a
+//     suspended one can act on it. One that starts meanwhile is asked once those have ended.
+//  4. After it, freeze what is left with STOP, and list again until nothing new is found, so that no
+//     process can escape by forking. Send KILL to them all. Also kill the tree's control group, if
+//     it has one, which reaches the processes that we cannot see or may not signal.
+//  5. Once only keepers are left, give them two seconds to record how their commands ended, and
+//     then kill them too.
 //
-// The tree is listed again after each short pause, and the stop ends as soon as it is empty. If a
-// process outlasts KILL by ten seconds, the stop gives up and returns it. This process and its
-// ancestors are never signalled, and neither is a later process that has been given the same pid.
+// The stop ends as soon as no process is left that it may signal, and gives up ten seconds after the
+// grace period. It returns what is left. This process and its ancestors are never signalled, and
+// neither is a later process that has been given the same pid (see [Process.Signal]).
 
 const (
 	shortestPause = 500 * time.Microsecond
@@ -41,11 +43,11 @@ const (
 	KillTime = 10 * time.Second
 )
 
-// Stop ends the tree from outside, and returns the processes that it could not end. If it returns
-// none and no error, the tree is proven gone, as by [Marks.Survivors].
+// Stop ends the tree from a process that is not its keeper, and returns the processes that it could
+// not end. If it returns none and no error, the tree is proven gone, as by [Marks.Survivors].
 func (m Marks) Stop(grace time.Duration) ([]Process, error) {
 	left, err := Stop{List: m.newScan().list, Marks: m, Ask: syscall.SIGTERM, Grace: grace}.Run()
-	if err != nil && m.BootIsOver() {
+	if err != nil && m.BootIsOver() { // no process survives a restart, so the search need not succeed
 		return nil, nil
 	}
 	return left, err
@@ -56,7 +58,7 @@ type Stop struct {
 	List Lister
 	// Marks are those of the tree, or zero if List gives only a part of it.
 	Marks Marks
-	// Ask is the signal that asks a process to end. It is 0 if somebody else sends that.
+	// Ask is the signal that asks a process to end. It is 0 if another stop is sending that.
 	Ask   syscall.Signal
 	Grace time.Duration
 }
@@ -73,12 +75,12 @@ func (how Stop) Run() ([]Process, error) {
 		if killing {
 			err = s.freezeAndKill() // steps 1 and 4
 		} else {
-			s.alive, err = s.list(s.alive, ignore) // step 1
+			s.alive, err = s.list(s.alive, doNothing) // step 1
 		}
 		if err != nil {
 			return nil, err
 		}
-		work, keepers := s.targets()
+		work, keepers := s.targets() // work is every process that is not a keeper
 		for _, p := range keepers {
 			p.setStopFlag() // step 2
 		}
@@ -90,7 +92,8 @@ func (how Stop) Run() ([]Process, error) {
 			// Killing the control group would also kill the keeper of a nested tree, which is in it.
 			// So that is put off, unless the other processes have outlasted KILL for too long.
 			hasNestedKeeper := slices.ContainsFunc(keepers, func(p Process) bool { return s.marks.hasInCgroup(p.Pid) })
-			if !hasNestedKeeper || len(work) > 0 && time.Since(graceEnds) > keeperExitTime {
+			outlastedKill := len(work) > 0 && time.Since(graceEnds) > keeperExitTime
+			if !hasNestedKeeper || outlastedKill {
 				s.killCgroup()
 			}
 		} else {
@@ -116,8 +119,9 @@ func (how Stop) Run() ([]Process, error) {
 	}
 }
 
-// Kill is step 4 alone, for when there is no time for a grace period. It freezes the processes that
-// are known before it searches for the rest, so they stop at once however long the search takes.
+// Kill takes step 4 once, for when there is no time for a grace period, and proves nothing. It freezes
+// the processes that are known before it searches for the rest, so they stop at once however long
+// the search takes.
 func (m Marks) Kill(known []Process) {
 	s := stopper{list: m.newScan().list, marks: m, alive: known, spared: selfAndAncestors()}
 	work, _ := s.targets()
@@ -164,7 +168,7 @@ func (s *stopper) freezeAndKill() (err error) {
 		s.alive, err = s.list(s.alive, func(p Process) {
 			switch {
 			case slices.Contains(s.spared, p.Pid), p.is(frozen[p.Pid]):
-			case p.init: // of an isolated tree; the kernel then kills all in its PID namespace
+			case p.init: // process 1 of the tree's own PID namespace; the kernel then kills all in it
 				s.send(syscall.SIGKILL, p)
 			case p.keeper:
 				p.setStopFlag()
@@ -180,9 +184,10 @@ func (s *stopper) freezeAndKill() (err error) {
 	return err
 }
 
-// killCgroup has the kernel kill every process in the tree's control group, if we may ask that.
+// killCgroup has the kernel kill every process in the tree's control group, if we may ask that and
+// neither this process nor an ancestor is in it.
 func (s *stopper) killCgroup() {
-	if path := s.marks.cgroupKill(); path != "" {
+	if path := s.marks.cgroupKillFile(); path != "" {
 		_ = os.WriteFile(path, []byte("1"), 0) // the next listing shows what it has done
 	}
 }
@@ -205,7 +210,7 @@ func (s *stopper) targets() (work, keepers []Process) {
 // does not wait for it, unless killCgroup will reach it.
 func (s *stopper) send(sig syscall.Signal, procs ...Process) {
 	for _, p := range procs {
-		if errors.Is(p.Signal(sig), syscall.EPERM) && (!s.marks.hasInCgroup(p.Pid) || s.marks.cgroupKill() == "") {
+		if errors.Is(p.Signal(sig), syscall.EPERM) && (!s.marks.hasInCgroup(p.Pid) || s.marks.cgroupKillFile() == "") {
 			s.spared = append(s.spared, p.Pid)
 		}
 	}
@@ -220,7 +225,7 @@ func (m Marks) Signal(sig syscall.Signal, skipGroup int) {
 // one. skipGroup, unless it is 0, is a process group that has had the signal already.
 func (list Lister) Signal(sig syscall.Signal, skipGroup int) (found bool) {
 	s := stopper{spared: selfAndAncestors()}
-	s.alive, _ = list(nil, ignore)
+	s.alive, _ = list(nil, doNothing)
 	work, _ := s.targets()
 	work = slices.DeleteFunc(work, func(p Process) bool { return InGroup(p.Pid, skipGroup) })
 	s.send(sig, work...)
@@ -234,23 +239,4 @@ func InGroup(pid, group int) bool {
 	}
 	own, err := syscall.Getpgid(pid)
 	return err == nil && own == group
-}
-
-// awaitStopFlag is for a keeper whose stop flag has been set. A stop sets the flag again at every
-// listing, so the keeper can tell a stop that goes on from one that was interrupted. It reports
-// whether setAgain becomes true within a second, and before done is closed.
-func awaitStopFlag(done <-chan struct{}, setAgain func() bool) bool {
-	// Counting the pauses, unlike a deadline, allows for a machine that stalls.
-	const pause = 10 * time.Millisecond
-	for range time.Second / pause {
-		select {
-		case <-done:
-			return false
-		case <-time.After(pause):
-		}
-		if setAgain() {
-			return true
-		}
-	}
-	return false
 }
