@@ -12,21 +12,22 @@ import (
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
 )
 
-// A tree must end on time even if its keeper is frozen or dead: when another host may take over,
-// nobody else can stop it. So its limits are known to three parties, and any one is enough. The
-// keeper and the wrapper both run deadline.watch. For an isolated tree the keeper also sets a
-// timer in the kernel, which kills the keeper, and with it the init and the tree. (A timer in the
-// init would not do: it is immune to signals from itself.) Any other command that has a time to
-// be killed at is tethered, and dies when both its keeper and its wrapper have.
+// A tree must end on time even if its keeper is frozen or dead, because another host may then take over
+// and cannot stop it. So up to three parties know the tree's limits, and any one can enforce them. The
+// keeper and the wrapper both run deadline.watch. For an isolated tree the keeper also sets a kernel
+// timer that kills the keeper, and with it the init and the tree. (A timer in the init would not do:
+// process 1 is immune to its own signals.) A command that has a kill time and is not isolated gets a
+// tether instead: a pipe by which the kernel kills it once both its keeper and its wrapper have died.
 
 const (
 	never time.Duration = math.MaxInt64
 	// stopMargin is how long a keeper gets to act on its timeout before another party does.
 	stopMargin = 2 * time.Second
-	// searchAhead is how long before its end a tree is listed. A healthy lease has more left.
+	// searchAhead is how long before the kill time watch lists the tree's processes. A lease that
+	// is renewed in good time never gets that close.
 	searchAhead = time.Second
-	// catchUp is how long a wrapper waits for a later time before it acts on the last one that it
-	// has heard. It may have been frozen itself, and not yet have read its keeper's reports.
+	// catchUp is how long a wrapper waits to hear of a later kill time before it acts on the one that
+	// it knows. The wrapper may have been frozen itself, and not yet have read its keeper's reports.
 	catchUp = 100 * time.Millisecond
 )
 
@@ -63,9 +64,9 @@ func (d *deadline) timeoutHasCome() bool { return until(d.get().Timeout) <= 0 }
 func (d *deadline) overdue() bool        { return d.killing.Load() || until(d.get().Kill) <= 0 }
 func (d *deadline) killIsPending() bool  { return d.get().Kill != 0 && !d.killed.Load() }
 
-// watch closes timedOut at the timeout. It reports whether the time to kill came before ctx ended,
-// and if so has killed the tree. A search takes too long on a busy machine, so it makes one ahead
-// of time. After that it waits at least settle for the time to be moved.
+// watch enforces the limits until ctx ends. It closes timedOut at the timeout, and at the kill time it
+// kills the tree and returns true. A scan is slow on a busy machine, so watch lists the processes
+// shortly before the kill time. It then waits at least settle, in case the kill time is moved.
 func (d *deadline) watch(ctx context.Context, marks proctree.Marks, settle time.Duration) bool {
 	var known []proctree.Process
 	for searched := false; ; {
@@ -83,7 +84,7 @@ func (d *deadline) watch(ctx context.Context, marks proctree.Marks, settle time.
 		case left > searchAhead, left > 0 && marks.Isolated: // the kernel needs no list
 			searched = false
 		case !searched:
-			known, _ = marks.Survivors() // without them, Kill has only its own search
+			known, _ = marks.Survivors() // if this fails, Kill relies on its own scan
 			searched, pause = true, settle
 		case left <= 0:
 			d.killing.Store(true)
@@ -110,7 +111,7 @@ func (w *Wrapper[T]) backUpTimeout(ctx context.Context, marks proctree.Marks) {
 		w.keeper.Resume()
 		if beats == int(stopMargin/beat) && !w.keeperAwake.Load() {
 			w.stoppedTree.Store(true)
-			_, _ = marks.Stop(w.Command.Grace) // what is left keeps its protection
+			_, _ = marks.Stop(w.Command.Grace) // a survivor is still covered by the fence or the lease
 		}
 		select {
 		case <-ctx.Done():
@@ -149,8 +150,8 @@ func (k *Keeper) moveKillTime(at time.Duration) {
 	offer(k.limitsMoved, struct{}{})
 }
 
-// beginLimits is for just before the start, so that the wrapper knows the limits whatever happens
-// to the keeper afterwards. It returns a function that enforces them, for just after the start.
+// beginLimits starts the timeout and tells the wrapper the limits. Call it just before the command
+// starts, so that the wrapper knows them even if the keeper dies. Call enforce just after the start.
 func (k *Keeper) beginLimits() (enforce func(), err error) {
 	if k.Overdue() {
 		return nil, Failure(ErrRefused, "the claim ran out before the command started, so nothing was started")
@@ -177,7 +178,8 @@ func (k *Keeper) beginLimits() (enforce func(), err error) {
 		go func() {
 			k.deadline.watch(context.Background(), k.Marks, 0)
 			k.Lose(ErrOverdue)
-			// This cuts short a stop that is in its grace, which goes on to report what is left.
+			// If Supervise is waiting out the grace of a stop, this ends that wait. Supervise
+			// reports any survivors.
 			_ = k.tree.Load().Stop(0)
 		}()
 	}, nil
@@ -191,7 +193,7 @@ type kernelTimer struct {
 	trees int                  // each counts from just before its command's start until it is gone
 }
 
-// setKernelTimer adds to the number of isolated trees, and sets the timer to match the limits.
+// setKernelTimer adds trees to the count of isolated trees, and sets or clears the timer to match.
 func (k *Keeper) setKernelTimer(trees int) error {
 	t := &k.kernel
 	if t.timer == nil {
@@ -210,7 +212,8 @@ func (k *Keeper) setKernelTimer(trees int) error {
 	return t.timer.Set(at)
 }
 
-// tether is for just after the start. It returns 0 if the command has no tether.
+// tether ties the command that has just started to the lives of its keeper and its wrapper. It
+// returns the descriptor that the wrapper must share, or 0 if the command has no tether.
 func (k *Keeper) tether() int {
 	if k.deadline.get().Kill == 0 || k.Marks.Isolated {
 		return 0

@@ -79,7 +79,7 @@ var (
 	ErrLost = errors.New("lease lost")
 	// ErrOverdue is the ErrLost of a tree that was killed at the time given to [Keeper.KillAt].
 	ErrOverdue = Failure(ErrLost, "the command was killed, because its claim was not renewed in time; check what it wrote")
-	// ErrOutputLost means that some of the command's output reached neither its log nor its reader.
+	// ErrOutputLost means that some of the command's output failed to reach its log, its reader, or both.
 	ErrOutputLost = errors.New("the attempt was interrupted")
 	// ErrTimedOut means that the tree was stopped at its timeout.
 	ErrTimedOut = errors.New("timed out")

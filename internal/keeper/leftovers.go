@@ -24,25 +24,25 @@ const (
 )
 
 const (
-	// patience is how long the command's own work goes on before the user hears of it, and how
-	// long a detached process gets after that work has ended.
+	// patience is how long leftovers in the command's session may work before the user is warned,
+	// and how long detached leftovers get after those have ended.
 	patience = 5 * time.Second
-	// longestPause is the most time between two looks at the leftovers. No event tells that
-	// one has left its session, or has ended beside others that go on.
+	// longestPause is the most time between two looks at the leftovers. They must be polled: no
+	// event says that one has left its session, or that one has ended while others go on.
 	longestPause = 200 * time.Millisecond
 
 	lingering = "the command has exited, and left processes that are still at work"
 )
 
-// errWorkCutShort keeps the command's own exit with 0 from passing for a success.
+// errWorkCutShort says that a signal may have killed leftovers, so the command's exit with 0 is no success.
 var errWorkCutShort = errors.New("a signal ended what the command had left at work; check what that wrote")
 
-// linger is the wait for what a command has left running. With a fixed Command.Linger, that is
-// how long they all get. With ByKind it waits for the command's own work however long that takes,
-// unless skipWork is set. If detached processes are to be stopped, it then gives them a little longer.
+// linger waits for the processes that the command has left running. A fixed Command.Linger is how long they
+// all get. With ByKind it waits without limit for the command's own work (the leftovers still in its
+// session), unless skipWork is set. Detached processes that are to be stopped then get a little longer.
 //
-// It does not wait if the command died of a signal. Once somebody has asked for the end, it waits
-// only for processes that are not about to be stopped, and only for the grace.
+// It does not wait if the command died of a signal. A request to end stops the wait at once, except
+// under KeepDaemons, where the leftovers still get the grace.
 //
 // It reports whether it ended because only known helpers were left.
 func (s *supervisor) linger(skipWork bool) (onlyHelpers bool) {
@@ -69,7 +69,7 @@ func (s *supervisor) linger(skipWork bool) (onlyHelpers bool) {
 		if byKind && keepDaemons { // A signal that the command survived was not meant for its work.
 			asked = s.leftoversAsked
 		} else if !keepDaemons && proctree.StoppedFromOutside() {
-			// Another process has asked for the end. Unless it goes on to stop the tree, we do.
+			// Another process has begun a stop. If it gives up, end the wait and stop the tree ourselves.
 			asked = asked || !proctree.OutsideStopGoesOn(s.tree.Empty())
 		}
 		switch {
@@ -96,14 +96,14 @@ func (s *supervisor) linger(skipWork bool) (onlyHelpers bool) {
 	return false
 }
 
-// forwardLateSignals is for the end of a wait for leftovers. A terminal or a service manager
-// signals them directly, so they may have died of a signal that has yet to reach us.
+// forwardLateSignals handles the signals still under way when a wait for leftovers ends. A terminal or
+// a service manager signals leftovers directly, so they may have died of one that has yet to reach us.
 func (s *supervisor) forwardLateSignals() {
 	s.k.flushSignals()
 	for len(s.k.signals)+len(s.k.cancelled) > 0 {
 		s.attendOnce(nil, nil)
 	}
-	// A stop by another process has a cause of its own.
+	// A stop by another process is reported as Outcome.StoppedFromOutside instead.
 	if s.k.settings.Linger == ByKind && s.leftoversSignalled && s.stopped == nil && !proctree.StoppedFromOutside() {
 		s.stopped = errWorkCutShort
 	}
@@ -156,7 +156,7 @@ func (s *supervisor) endWork() {
 		}
 		s.stop(nil)
 	case k.Marks.Isolated && !s.tree.IsEmpty():
-		// They would otherwise die with the keeper, with no grace and after the lease's release.
+		// Leftovers would otherwise die with the keeper, with no grace and after the lease's release.
 		if left := s.tree.Leftovers(); len(left) > 0 {
 			k.Warn("stopped what the command left running, which cannot outlive its namespace: " + proctree.Describe(left))
 		}

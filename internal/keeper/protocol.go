@@ -34,8 +34,8 @@ import (
 // protocolVersion must be raised when the messages change their meaning but not their fields.
 const protocolVersion = 2
 
-// A preparation is what a keeper needs before its order, and can act on while its wrapper waits
-// for the disk.
+// A preparation is the wrapper's first message. It is sent apart from the order, so that the keeper
+// can set itself up while the wrapper waits for the disk.
 type preparation struct {
 	Marks      proctree.Marks
 	Setting    reexec.Setting

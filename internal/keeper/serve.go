@@ -39,7 +39,7 @@ type Keeper struct {
 	credential *confine.Credential
 	namespace  *childproc.Namespace // nil unless the tree is isolated, and has yet to start
 	tempDir    string               // of a sandbox, once it is made
-	// tree is nil until the command has started. It is the check's while that runs.
+	// tree is nil until the command has started. Once Plan.Check starts, it is the check's tree.
 	tree atomic.Pointer[childproc.Tree]
 
 	deadline    deadline
@@ -99,7 +99,8 @@ func (r Role[T]) Serve(perform func(*Keeper, T) (status int, err error)) {
 	})
 }
 
-// newKeeper takes the two pipes and then the command's streams, unless those are its own.
+// newKeeper is given the two pipes to the wrapper, and then the command's three streams. If those
+// are left out, the command gets this process's own.
 func newKeeper(files []*os.File) *Keeper {
 	k := &Keeper{
 		Streams: childproc.Streams{os.Stdin, os.Stdout, os.Stderr}, link: newLink(files[0], files[1]),
@@ -113,8 +114,8 @@ func newKeeper(files []*os.File) *Keeper {
 	return k
 }
 
-// prepare puts on the marks, and makes the namespace. That comes before the order, so that a
-// refusal comes before the role has changed anything.
+// prepare applies the marks to this process, and makes the namespace of an isolated tree. It runs before
+// the order arrives, so that if the system refuses either, the role has not yet changed anything.
 func (k *Keeper) prepare(p preparation) (err error) {
 	k.Marks, k.credential = p.Marks, p.Credential
 	if err := p.Setting.Restore(); err != nil {
@@ -143,14 +144,14 @@ func (k *Keeper) cleanUp() {
 	}
 }
 
-// Warn passes a warning to the wrapper's Listener. That the wrapper may be gone changes nothing.
+// Warn passes a warning to the wrapper's Listener. If the wrapper is gone, the warning is dropped.
 func (k *Keeper) Warn(message string) { k.link.send(report{Warning: message}) }
 
 // Waiting passes an obstacle to the wrapper's Listener.
 func (k *Keeper) Waiting(obstacle string) { k.link.send(report{Waiting: obstacle}) }
 
-// Note sets the Note of the wrapper's Result, in case the keeper is killed. The wrapper also
-// learns of the roster in Marks.
+// Note sends the wrapper what it needs if the keeper is killed: text, which becomes Result.Note,
+// and the path of the roster in Marks.
 func (k *Keeper) Note(text string) { k.link.send(report{Note: &note{text, k.Marks.Roster}}) }
 
 // Lose makes the keeper stop the tree. It does not block, and the first reason stands.
@@ -161,7 +162,7 @@ func (k *Keeper) LoseOutput(cause error) { k.Lose(outputLost(cause)) }
 
 func outputLost(cause error) error { return fmt.Errorf("%w; %w", cause, ErrOutputLost) }
 
-// Grace returns that of the wrapper's Command.
+// Grace returns the time between TERM and KILL, from the wrapper's Command.
 func (k *Keeper) Grace() time.Duration { return k.settings.Grace }
 
 // Writable returns the paths that the wrapper lets the command write to, and whether there is a
@@ -179,7 +180,8 @@ func (k *Keeper) Suspended() bool {
 // Orphaned reports whether the wrapper has died or detached.
 func (k *Keeper) Orphaned() bool { return closed(k.wrapperGone) }
 
-// WrapperLives asks the wrapper, so unlike Orphaned it knows of a death that is still under way.
+// WrapperLives reports whether the wrapper is still there. It waits for the wrapper to answer, so
+// unlike Orphaned it also notices a wrapper that is dying but has not yet closed its pipe.
 func (k *Keeper) WrapperLives() bool {
 	k.flushSignals()
 	return !k.Orphaned()
@@ -210,7 +212,7 @@ func (k *Keeper) hearWrapper() {
 		case r.Signal != nil:
 			k.accept(*r.Signal)
 		case r.Cancel:
-			offer(k.cancelled, struct{}{}) // first, so that whoever is woken below finds it
+			offer(k.cancelled, struct{}{}) // first, so that whoever the next two calls wake finds it
 			k.noteAskedToEnd()
 			k.doNotStart()
 		case r.Flushed:
@@ -219,9 +221,9 @@ func (k *Keeper) hearWrapper() {
 	}
 }
 
-// hearSignals forwards the keeper's own signals only once the wrapper is gone, so
-// that one which is sent to both, as by pkill, arrives once. Until then they are
-// still evidence: a service manager signals the command along with the keeper.
+// hearSignals handles the signals sent to the keeper itself. It forwards them only once the wrapper is
+// gone, so that one sent to both, as by pkill, reaches the command once. Until then it only notes a
+// request to end, because a service manager that signals the keeper has signalled the command too.
 func (k *Keeper) hearSignals(caught <-chan os.Signal) {
 	for received := range caught {
 		sig := signals.Received(received)

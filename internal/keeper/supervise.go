@@ -73,14 +73,15 @@ type Outcome struct {
 
 	// Interrupted is false only if the command exited by itself, and nobody has asked its tree to end.
 	Interrupted bool
-	// Leftovers outlasted their time, and have to be stopped. With ByKind they include no known
-	// helper, and Unfinished is set if there are any: no Linger has said that they may go.
+	// Leftovers are the processes that outlasted their time, and have to be stopped. With ByKind,
+	// known helpers are left out, and Unfinished is set if any others remain: without a fixed
+	// Linger, the user has not agreed that their work may be cut short.
 	Leftovers  []proctree.Process
 	Unfinished bool
 	// LeftoverFailure is the status of the first leftover that failed unseen by any parent, or 0.
 	LeftoverFailure int
-	// OutputCut says that a process still had Plan.Output open for writing at the command's exit,
-	// and that what the command left did not all end by itself with 0.
+	// OutputCut says that the output may be incomplete: a leftover had Plan.Output open for writing
+	// at the command's exit, and not every leftover then ended by itself with 0.
 	OutputCut bool
 	// Checked says that Plan.Check was due, and CheckErr is why it has not passed.
 	Checked  bool
@@ -101,7 +102,8 @@ type supervisor struct {
 	stopped     error // see Outcome.Err
 	unstoppable bool
 	logClosed   bool
-	// mayKillInit says that we are stopping leftovers, which can take the end of their namespace.
+	// mayKillInit says that we are stopping leftovers ourselves, which may take killing their init.
+	// The init's death then does not mean that the command was interrupted.
 	mayKillInit bool
 	// leftoversSignalled says that what the command left behind was sent a signal that may have
 	// killed it, which no exit status would show. leftoversAsked says that the signal was one
@@ -197,7 +199,7 @@ func (s *supervisor) startCommand() error {
 // stderr is an index into Streams.
 const stderr = 2
 
-// start makes a program, confined as the wrapper wants, the keeper's tree.
+// start starts p, confined as the wrapper wants, and makes it the tree that the keeper supervises.
 func (s *supervisor) start(p childproc.Program, streams childproc.Streams) (err error) {
 	k := s.k
 	p.Env, p.Credential = childproc.WithVariables(slices.Clone(p.Env), s.plan.Env), k.credential
@@ -237,7 +239,7 @@ func (s *supervisor) attend(done <-chan struct{}) {
 	}
 }
 
-// attendOnce waits for one event and acts on it, or for done or enough.
+// attendOnce waits for one event and acts on it. It also returns when done is closed or enough fires.
 func (s *supervisor) attendOnce(done <-chan struct{}, enough <-chan time.Time) {
 	select {
 	case <-done:
@@ -255,7 +257,7 @@ func (s *supervisor) attendOnce(done <-chan struct{}, enough <-chan time.Time) {
 }
 
 func (s *supervisor) forward(sig signals.Signal) {
-	// Leftovers may have got it directly, and have died of it already.
+	// Leftovers may have got the signal directly, and have died of it already.
 	outlived := s.tree.WasOutlived() // This is asked first, since the signal itself may end the command.
 	toLeftovers := s.tree.Forward(sig)
 	if sig.Fatal() && (outlived || toLeftovers || sig.FromTerminal && s.tree.WasOutlived()) {

@@ -27,12 +27,12 @@ const (
 	readyWait = 10 * time.Second
 	// exitWait is how long the keeper of a lease gets to exit once it has reported its result.
 	exitWait = time.Second
-	// beat is the pause by which some waits are counted. A deadline would not do for them: it also
-	// passes while the wrapper is frozen along with its keeper.
+	// beat is the step in which some waits are counted. A deadline would also run out while the
+	// wrapper is frozen along with its keeper, and leave the keeper no time once both wake.
 	beat = 100 * time.Millisecond
 )
 
-// A Wrapper is the handle on a keeper that waits for its order. It takes one.
+// A Wrapper is the handle on a keeper that waits for its order. A keeper takes only one order.
 type Wrapper[T any] struct {
 	// Command may be changed until Run, but for its Args, Files, Credential, OwnSession and Keeper.
 	Command Command
@@ -43,7 +43,7 @@ type Wrapper[T any] struct {
 	link     *link
 	environ  []string // the wrapper's own, with the marks
 
-	// sent has the signals given to Signal, which then waits for passedOn.
+	// sent carries the signals given to Signal, which waits on passedOn until each has been forwarded.
 	sent               chan os.Signal
 	passedOn           chan struct{}
 	detached, finished chan struct{}
@@ -63,7 +63,7 @@ type Result struct {
 	// KeeperDied says that the keeper gave no result. Err then matches ErrKilled, unless the
 	// timeout, the time of KillAt or a cancellation explains the end of the tree.
 	KeeperDied bool
-	// Unseen says that the tree was not seen to end after that.
+	// Unseen says that the keeper died, and that the wrapper did not see the tree end.
 	Unseen bool
 	// Note is what the keeper last gave to [Keeper.Note].
 	Note string
@@ -113,8 +113,9 @@ func (w *Wrapper[T]) spawn(role string) error {
 	if c.Files != nil {
 		spec.Files = slices.Clone(c.Files)
 	}
-	// In a program that is not ours, an init function may print or read. So the keeper gets the
-	// command's streams beside its own, which lead nowhere. Our commands save the descriptors.
+	// The keeper runs the init functions of a program that uses the library, and they may print or
+	// read. So its own streams are the null device, and the command's are passed as extra descriptors.
+	// Fencepost's own programs have no such init functions, and skip this to save descriptors.
 	if !signals.StandsIn() && runtime.GOOS != "windows" {
 		// Where there is no null device, as in a bare chroot, the keeper shares the streams.
 		null, _ := os.OpenFile(os.DevNull, os.O_RDWR, 0)
@@ -139,7 +140,7 @@ func (w *Wrapper[T]) spawn(role string) error {
 	return err
 }
 
-// awaitReady ends the keeper unless it returns nil.
+// awaitReady waits until the keeper is ready for an order. If that fails, it kills the keeper.
 func (w *Wrapper[T]) awaitReady(ctx context.Context) (err error) {
 	answer := make(chan error, 1)
 	go func() { answer <- w.prepare() }()
@@ -159,7 +160,7 @@ func (w *Wrapper[T]) awaitReady(ctx context.Context) (err error) {
 	}
 	w.keeper.Signal(syscall.SIGKILL)
 	w.Dismiss()
-	if w.marks.Isolated { // an init that is blocked too has not yet asked to die with the keeper
+	if w.marks.Isolated { // the init may be blocked too, before it has asked to die with the keeper
 		w.marks.Kill(nil)
 	}
 	return err
@@ -191,8 +192,8 @@ func (w *Wrapper[T]) Dismiss() {
 	w.keeper.Wait()
 }
 
-// Signal has the keeper forward a signal. It is for another goroutine than that of Run, and waits
-// for Run to be called. Once Run has returned, the error is [os.ErrProcessDone].
+// Signal has the keeper forward a signal. It blocks until Run is called, so call it from another
+// goroutine. Once Run has returned, the error is [os.ErrProcessDone].
 func (w *Wrapper[T]) Signal(number syscall.Signal) error {
 	select {
 	case w.sent <- signals.Signal{Number: number}:
@@ -203,8 +204,8 @@ func (w *Wrapper[T]) Signal(number syscall.Signal) error {
 	}
 }
 
-// Cancel asks the keeper to stop the tree. Run does so a moment after its context has ended, which
-// is too late for a caller that may detach or exit next.
+// Cancel asks the keeper to stop the tree, and returns once the request is sent. Ending Run's context
+// does the same, but in the background, so the request is lost if the caller detaches or exits at once.
 func (w *Wrapper[T]) Cancel() { w.link.send(request{Cancel: true}) }
 
 // Detach lets go of the keeper, which carries on exactly as if this process had died. Run then
@@ -228,8 +229,8 @@ func (w *Wrapper[T]) Run(ctx context.Context, task T) Result {
 		w.Dismiss()
 		close(exited)
 	}()
-	// A keeper with a file open in a store that hangs cannot finish exiting. One that holds a
-	// fence must be waited for all the same.
+	// A keeper with a file open in a store that hangs cannot finish exiting, so a lease's keeper
+	// gets only exitWait. Any other holds a fence until it has exited, and must be waited for.
 	var tooLong <-chan time.Time
 	if w.Command.NeedsKeeper {
 		tooLong = time.After(exitWait)
@@ -335,7 +336,7 @@ func (w *Wrapper[T]) relay(ctx context.Context, flush <-chan struct{}) {
 			if !open {
 				return
 			}
-			// A program can learn of a signal through either, as with signal.NotifyContext.
+			// Wait for signals under way. One can arrive on Signals, or end ctx through signal.NotifyContext.
 			if w.Command.Signals != nil || cancelled != nil {
 				signals.Await()
 			}
@@ -348,7 +349,7 @@ func (w *Wrapper[T]) relay(ctx context.Context, flush <-chan struct{}) {
 	}
 }
 
-// receive takes the result of a receive from Command.Signals.
+// receive notes and forwards a signal from Command.Signals. open is false if that channel was closed.
 func (w *Wrapper[T]) receive(received os.Signal, open bool, forward func(signals.Signal)) {
 	if !open {
 		w.Command.Signals = nil
@@ -372,21 +373,22 @@ func (w *Wrapper[T]) drainSignals(forward func(signals.Signal)) {
 	}
 }
 
-// AskedToEnd is for after Run. It reports whether a signal has asked the command to
-// end, even one that came too late for the keeper to hear of it.
+// AskedToEnd reports whether a signal has asked the command to end, even one that came too late for
+// the keeper to hear of it. Call it only after Run.
 func (w *Wrapper[T]) AskedToEnd() bool {
 	w.drainSignals(func(signals.Signal) {})
 	return w.askedToEnd
 }
 
-// Signalled is for after Run. It reports whether a signal was passed on that ends a
-// command which does not handle it.
+// Signalled reports whether a signal was passed on that kills a command which does not handle it.
+// Call it only after Run.
 func (w *Wrapper[T]) Signalled() bool { return w.signalled }
 
-// standInForKeeper is what a wrapper does when its keeper has died. It knows the tree only by its
-// marks, and returns when that is gone, or cannot be seen or stopped. why is never nil.
+// standInForKeeper watches the tree in place of a keeper that has died, or stops it if NeedsKeeper is set. It
+// finds the tree by its marks, and returns when that is gone, or cannot be seen or stopped. why is never nil.
 func (w *Wrapper[T]) standInForKeeper(ctx context.Context) (unseen bool, why error) {
-	// The wrapper kills a keeper that is frozen at its timeout and, if it is isolated, so does the kernel.
+	// The timeout may be why the keeper died. If a keeper is frozen then, the wrapper kills it, and
+	// for an isolated tree so does the kernel's timer.
 	if w.stoppedTree.Load() || w.marks.Isolated && w.deadline.timeoutHasCome() {
 		why = timedOut(w.Command.Timeout)
 	}
@@ -401,7 +403,7 @@ func (w *Wrapper[T]) standInForKeeper(ctx context.Context) (unseen bool, why err
 	for pause, first := time.Millisecond, true; ; pause, first = min(2*pause, beat), false {
 		alive, err := w.marks.Survivors()
 		switch {
-		case isBlind(err) && w.deadline.killIsPending(): // another host counts on us, so the scan is tried again
+		case isBlind(err) && w.deadline.killIsPending(): // another host relies on the kill, so scan again
 		case isBlind(err):
 			w.listener.Warn(fmt.Sprintf("the command may still run: %v", err))
 			return true, cmp.Or(why, w.whyKilled())
@@ -436,7 +438,8 @@ func (w *Wrapper[T]) whyKilled() error {
 	return fmt.Errorf("%w, so the command's exit status is unknown; check what it wrote", ErrKilled)
 }
 
-// isBlind reports whether a scan has failed to do all that this system can.
+// isBlind reports whether a scan has failed, so that the tree may live on unseen. ErrNoneFound is no failure,
+// since it is the best answer that some systems have. Nor is any error where trees end with their keepers.
 func isBlind(scanErr error) bool {
 	return scanErr != nil && !errors.Is(scanErr, proctree.ErrNoneFound) && !proctree.EndsWithKeeper
 }
