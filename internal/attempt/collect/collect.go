@@ -49,7 +49,7 @@ func (c *Collector) HasRemoved(runID string, epoch int) bool {
 	return c.removed[Entry{RunID: runID, Epoch: epoch}]
 }
 
-// A Spare is given the epochs of a run that are about to be removed, and returns those that may be.
+// A Spare is given the epochs of a run that are due for removal, and returns those that may really go.
 type Spare func(ctx context.Context, run journal.Run, doomed []int, wholeRun bool) ([]int, error)
 
 // Journal collects the given runs. spare is nil unless the journal serves a store that several
@@ -86,7 +86,8 @@ func (c *Collector) run(ctx context.Context, run journal.Run, spare Spare) error
 		}
 		r := report.Read(run.Attempt(epoch))
 		if r.State == verdict.Open && epoch < latest && !c.DryRun {
-			// A controller that was overtaken has died here, and recovery looks only at the latest.
+			// Recovery settles only the latest attempt, so settle this one, whose controller was
+			// overtaken and died.
 			reconcile.Try(r.Attempt, reconcile.Options{Strict: true, Shared: spare != nil})
 			r = report.Read(r.Attempt)
 		}
@@ -110,8 +111,8 @@ func (c *Collector) run(ctx context.Context, run journal.Run, spare Spare) error
 	return errors.Join(failures, err)
 }
 
-// Remove has the doomed among all of a run's attempts deleted, and lists them as removed. Unless
-// the whole run goes, it first has the run remember their successes.
+// Remove deletes the doomed epochs through del, and lists them as removed. attempts are all of the
+// run's. Unless the whole run goes, it first saves the successes among the doomed in memory.
 func (c *Collector) Remove(ctx context.Context, run journal.Run, memory journal.Memory, attempts []report.Report, doomed []int, wholeRun bool, del func(epochs []int) error) error {
 	remove := func(epochs []int) error {
 		if !c.DryRun {
@@ -132,7 +133,8 @@ func (c *Collector) Remove(ctx context.Context, run journal.Run, memory journal.
 	toRemember := successesAmong(attempts, doomed)
 	err := toRemember.keepIn(ctx, memory)
 	if journal.IsFull(err) {
-		// To remember takes room. Make some with the logs, and with the attempts that leave nothing to remember.
+		// The volume is too full to save the successes. Make room by deleting their logs, and the
+		// other doomed attempts.
 		needed := slices.DeleteFunc(slices.Clone(doomed), func(epoch int) bool { return !toRemember.has(epoch) })
 		for _, epoch := range needed {
 			_ = os.Remove(run.Attempt(epoch).LogPath())
@@ -160,7 +162,7 @@ type successes struct {
 	last *journal.Success
 }
 
-// successesAmong takes all of a run's attempts, in order.
+// successesAmong returns what must be remembered of the doomed epochs. attempts are all of the run's, in order.
 func successesAmong(attempts []report.Report, doomed []int) (s successes) {
 	for _, r := range attempts {
 		if !r.Succeeded() {

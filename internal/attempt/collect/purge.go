@@ -46,7 +46,7 @@ func (c *Collector) clear(r report.Report) (removable bool, err error) {
 	case r.State == verdict.Abandoned:
 		keep("nothing proves that its workspace is unused; delete that yourself")
 		return false, nil
-	case !c.Purge && r.Workspace.State == report.WorkspaceRetained: // That needs no operator.
+	case !c.Purge && r.Workspace.State == report.WorkspaceRetained: // Kept lists only what needs an operator.
 		return false, nil
 	case !c.Purge:
 		keep("its workspace is quarantined; a purge deletes it")
@@ -61,7 +61,7 @@ func (c *Collector) clear(r report.Report) (removable bool, err error) {
 	}
 	if err != nil {
 		keep(fmt.Sprintf("its workspace cannot be purged: %v; delete that yourself", err))
-		if pin.Refused(err) || errors.Is(err, syscall.ENOTEMPTY) { // That is a finding, and no failure of the disk.
+		if pin.Refused(err) || errors.Is(err, syscall.ENOTEMPTY) { // Kept reports these; the disk has not failed.
 			err = nil
 		}
 		return false, err
@@ -73,8 +73,8 @@ func (c *Collector) clear(r report.Report) (removable bool, err error) {
 	return true, nil
 }
 
-// isDue reports whether a settled attempt is old enough, or must go early because its workspace
-// is on a full volume. What a command that exited with 0 has left may be a result, and never must.
+// isDue reports whether a settled attempt is old enough, or must go early because its workspace is on a
+// full volume. If the command exited with 0, the workspace may hold a result, and never goes early.
 func (c *Collector) isDue(r report.Report) bool {
 	if !r.Records.SettledAt().After(c.Cutoff) {
 		return true
@@ -83,8 +83,8 @@ func (c *Collector) isDue(r report.Report) bool {
 	return c.FreeFullVolumes && failed && r.Workspace != nil && r.Workspace.State == report.WorkspaceQuarantined && journal.VolumeIsFull(r.Workspace.Path)
 }
 
-// purgeWorkspace deletes a workspace and all in it. Of one that was never recorded it is not
-// known which directory it is, so that goes only if it is empty.
+// purgeWorkspace deletes a workspace and all in it. Without a record, nothing proves that the
+// directory at path is the attempt's, so it is deleted only if it is empty.
 func purgeWorkspace(path string, record *journal.Workspace) error {
 	if record == nil {
 		return pin.Delete(path, nil)
@@ -92,8 +92,8 @@ func purgeWorkspace(path string, record *journal.Workspace) error {
 	return pin.Delete(path, &pin.ID{Dev: record.Ref.Dev(), Ino: record.Ref.Ino()})
 }
 
-// purgeLog empties the log of a settled attempt that stays, if the store's volume is full. No
-// later attempt could start there and take this one's place.
+// purgeLog empties the log of a run's last attempt, if the store's volume is full. gc removes that
+// attempt only once a later one exists, and on a full volume no later one can start.
 func (c *Collector) purgeLog(a journal.Attempt) (err error) {
 	info, err := os.Lstat(a.LogPath())
 	if err != nil || !info.Mode().IsRegular() || info.Size() == 0 || !journal.VolumeIsFull(a.Journal().Store()) && !journal.LacksRoom(a.Dir) {

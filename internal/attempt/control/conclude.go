@@ -51,7 +51,7 @@ func failureOf(r report.Report, status int, err error) *Failure {
 	switch r.Cause {
 	case verdict.CauseLeftovers:
 		f.Status, f.Err = 1, keeper.Failure(f.Err, r.Reason)
-	case verdict.CauseKilled: // Unlike a signal, that was not the caller's own doing.
+	case verdict.CauseKilled: // The caller did not ask for this stop, so it must not see status 0.
 		f.Status = max(f.Status, 1)
 	}
 	return f
@@ -63,7 +63,7 @@ func notPublished(r report.Report) error {
 	message := fmt.Sprintf("the output is not known to be published to %s, because the attempt is %s", path, r.State)
 	if r.Cause == verdict.CauseUnpublished {
 		message = fmt.Sprintf("the output for %s was %s", path, r.Reason)
-	} else if r.State == verdict.Interrupted && r.Cause != "" { // Without a cause, gc has removed the verdict.
+	} else if r.State == verdict.Interrupted && r.Cause != "" { // No cause: gc removed the real verdict.
 		message = fmt.Sprintf("the output for %s was not published: the command exited with 0, but was interrupted", path)
 	}
 	return keeper.Failure(report.ErrNotPublished, message)
@@ -77,7 +77,7 @@ func (c *controller) conclude(ctx context.Context, status int, err error) (repor
 		c.keeper.Dismiss()
 		c.keeper = nil
 	}
-	r := report.Read(c.attempt) // The hold still keeps gc away.
+	r := report.Read(c.attempt) // Read before the release, after which gc may remove the records.
 	if c.ordered && c.spec.Publish != "" {
 		defer c.attempt.AnnounceController()()
 	}
@@ -115,7 +115,8 @@ func (c *controller) concludeUnstarted(ctx context.Context, r report.Report, err
 	if c.attempt.WasStopped() {
 		r, err = report.Read(c.attempt), keep.ErrStoppedEarly
 	} else if overtaken || errors.Is(err, ledger.ErrOvertaken) || c.superseded() {
-		// The last case is two controllers that were frozen, met in one directory, and made each other fail.
+		// superseded covers two controllers that were frozen, woke in one epoch's directory, and
+		// made each other fail.
 		return report.Report{}, ledger.ErrOvertaken
 	}
 	err = fmt.Errorf("start %s: %w", r.Name(), err)
@@ -125,7 +126,8 @@ func (c *controller) concludeUnstarted(ctx context.Context, r report.Report, err
 	return r, failureOf(r, 1, err)
 }
 
-// notShared is the error for a verdict that other hosts do not go by. own is what else went wrong, if anything.
+// notShared returns the error for a verdict that did not reach the other hosts, or that they have
+// overruled. untold is the error of Turn.Record, and own is the attempt's own error, if it has one.
 func notShared(r report.Report, status int, own, untold error) *Failure {
 	f := &Failure{Status: max(status, 1), Err: untold}
 	if own != nil {
@@ -141,8 +143,8 @@ func notShared(r report.Report, status int, own, untold error) *Failure {
 func (c *controller) release(warn bool) {
 	hold := c.hold
 	c.hold = nil
-	// Others take the end of process 1's hold for the end of its container. So unless it has
-	// seen the tree end, the hold must last as long as the process.
+	// When a controller that is process 1 lets go, recovery concludes that its container, and so the
+	// tree, has ended. So unless it has seen the tree end, it must keep the hold until it exits.
 	if hold == nil || c.unseen && c.setup.Controller.Pid == 1 {
 		return
 	}
@@ -192,8 +194,8 @@ func (c *controller) interruption(commandErr error) verdict.Cause {
 	return ""
 }
 
-// isAnothers reports whether r is of another attempt with our epoch, although our command has
-// run. That takes a store that was deleted or replaced meanwhile.
+// isAnothers reports whether our command has run, but r describes a different attempt with the same
+// epoch. That can happen only if the store was deleted or replaced meanwhile.
 func (c *controller) isAnothers(r report.Report) bool {
 	return c.ordered && r.Setup() != nil && r.Setup().Fence != c.setup.Fence
 }

@@ -85,7 +85,7 @@ func startEpoch(starting, running context.Context, turn ledger.Turn, run journal
 		defer c.letGo()
 		status, err := c.supervise(running)
 		close(ended)
-		<-announced // OnStart may count on the attempt being open.
+		<-announced // The attempt must stay open until OnStart has returned.
 		if c.final, c.err = c.first, err; !errors.Is(err, keeper.ErrDetached) {
 			c.final, c.err = c.conclude(running, status, err)
 		}
@@ -122,7 +122,8 @@ func (c *controller) letGo() {
 	c.stop(nil)
 }
 
-// takeEpoch makes the attempt's directory. Others wait a moment for it until prepared is called.
+// takeEpoch makes the attempt's directory. Until prepared is called, other processes wait a moment
+// before they take the attempt for dead and abort it.
 func (c *controller) takeEpoch(run journal.Run) (prepared func(), err error) {
 	if path := c.spec.Publish; path != "" {
 		if c.setup.Publish, err = journal.NewTarget(path); err != nil {
@@ -187,8 +188,8 @@ func (c *controller) prepare(ctx context.Context, prepared func()) error {
 	return spec.retry.outputs.CutBack()
 }
 
-// holdNewFence ends with a hold on a fence that is on record. From then on no later epoch can be
-// taken, because this one cannot be settled.
+// holdNewFence creates the fence, records it, and takes a hold on it. From then on no later epoch
+// can be taken, because this one cannot be settled.
 func (c *controller) holdNewFence() (err error) {
 	a := c.attempt
 	// The epoch and the fence are synced side by side. The identity record needs both to be durable.
@@ -205,7 +206,8 @@ func (c *controller) holdNewFence() (err error) {
 	if err == nil {
 		c.hold, err = attemptfence.TryAcquire(c.setup.Fence)
 	}
-	// Each of these means that somebody is recovering the attempt; ErrInUse, somebody in this process.
+	// Each of these means that somebody is recovering the attempt. With ErrInUse, it is another
+	// goroutine of this process.
 	if errors.Is(err, journal.ErrTaken) || errors.Is(err, attemptfence.ErrFenced) || errors.Is(err, attemptfence.ErrBusy) || errors.Is(err, attemptfence.ErrInUse) {
 		return ledger.ErrOvertaken
 	} else if err != nil {
@@ -260,7 +262,7 @@ func (c *controller) completeCommand(ref attemptworkspace.Ref) error {
 		}
 		command.Env, c.task.Output = append(command.Env, "FENCEPOST_OUTPUT="+publication.Output()), publication.Output()
 	}
-	if user := c.setup.User; user != nil { // Whoever settles the attempt takes it back.
+	if user := c.setup.User; user != nil { // Whoever settles the attempt takes the workspace back.
 		if err := pin.SetOwner(workspace, pin.ID{Dev: ref.Dev(), Ino: ref.Ino()}, int(*user)); err != nil {
 			return fmt.Errorf("give the workspace to user %d: %w", *user, err)
 		}
@@ -294,8 +296,9 @@ func (c *controller) supervise(ctx context.Context) (status int, err error) {
 	return status, err
 }
 
-// confirmStreams lets the keeper's record of the exit count. Had this process died instead, the
-// command would have taken that for the end of its input, and its last output would be lost.
+// confirmStreams records that the streams which pass through this process arrived whole. Until then
+// the keeper's exit record does not count: if this process dies, the command sees an early end of
+// its input and loses its last output, and may still exit with 0.
 func (c *controller) confirmStreams() error {
 	exit := report.Read(c.attempt).Records.Exit // The settling that follows reports a damaged record.
 	if exit == nil || !exit.ToConfirm {
@@ -309,8 +312,8 @@ func (c *controller) confirmStreams() error {
 	return nil
 }
 
-// whyEnded returns an error that matches both ctx.Err() and its cause, unless that is a stream's
-// failure and so not the caller's doing.
+// whyEnded returns an error that matches both ctx.Err() and the cause of ctx's end. If the cause is
+// a stream's failure, it is returned alone, since the caller cancelled nothing.
 func whyEnded(ctx context.Context) error {
 	cause := context.Cause(ctx)
 	if _, ofStream := errors.AsType[streams.Error](cause); ofStream || cause == nil || errors.Is(cause, ctx.Err()) || errors.Is(cause, context.DeadlineExceeded) {

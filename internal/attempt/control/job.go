@@ -87,8 +87,8 @@ func (c *controller) Detach() {
 	}
 }
 
-// An attached is the Job of any other process. It has only the attempt's records to go by, so
-// to wait is to recover the attempt, and to stop it is to do so with Kill.
+// An attached is the Job of a process that did not start the attempt. It has only the attempt's
+// records to go by, so Wait recovers the attempt, and Stop recovers it with Options.Kill.
 type attached struct {
 	ledger ledger.Ledger
 	run    journal.Run
@@ -107,7 +107,7 @@ func Attach(ctx context.Context, l ledger.Ledger, run journal.Run) (Job, error) 
 		return nil, err
 	}
 	job := &attached{ledger: l, run: run, first: r}
-	if r.Settled() { // Keep the verdict now, before gc can remove it. Wait reports a failure.
+	if r.Settled() { // Keep the verdict before gc can remove it. If this fails, Wait tries again.
 		_, _ = job.settle(ctx, reconcile.Options{})
 	}
 	return job, nil

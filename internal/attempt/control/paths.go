@@ -42,7 +42,7 @@ func (s *Spec) choosePaths(j journal.Journal) (err error) {
 	return s.admitUser(rootIsOurs)
 }
 
-// ownRootName is that of a workspace root that we make outside the store.
+// ownRootName returns the name for a workspace root that we make outside the store.
 func ownRootName() string { return "fencepost-workspaces-" + strconv.Itoa(os.Geteuid()) }
 
 // otherUser returns the user that the command runs as, or nil if that is this process's own.
@@ -67,7 +67,7 @@ func (s *Spec) admitUser(rootIsOurs bool) error {
 	if user == nil {
 		return nil
 	}
-	// An attempt without a user may have made our root.
+	// An earlier attempt that ran as ourselves may have made the root with mode 0700.
 	if info, err := os.Lstat(s.WorkspaceRoot); err == nil && rootIsOurs && pin.CheckDir(s.WorkspaceRoot) == nil {
 		_ = os.Chmod(s.WorkspaceRoot, info.Mode()|s.rootMode())
 	}
@@ -86,8 +86,8 @@ func canonical(given string) (string, error) {
 	return realpath.Of(path)
 }
 
-// planPublication sees to it that a rename leads from the workspace to the path. If our own root
-// is on another mount, or cannot give the output its group, it takes a hidden one beside the path.
+// planPublication checks that the output can be renamed from the workspace to s.Publish. If the default root is
+// on another mount, or cannot give the output the right group, it picks a hidden root beside that path.
 func (s *Spec) planPublication(store string, rootIsOurs bool) error {
 	const maxPath = 1023 // as on macOS
 	path, err := canonical(s.Publish)
@@ -109,7 +109,8 @@ func (s *Spec) planPublication(store string, rootIsOurs bool) error {
 		return errors.New("it is inside the store")
 	}
 	reaches, err := renameReaches(root, path)
-	// A result that was replaced stays in its workspace, and systems clean /var/tmp.
+	// With another user, too, a root beside the path is better if that user can reach it. The default root
+	// is then in /var/tmp, which systems clean, and the workspace is where the replaced result is kept.
 	user := s.otherUser()
 	if err == nil && rootIsOurs && (!reaches || publish.NeedsWorkspaceBeside(path) || user != nil && user.CheckAccess(filepath.Dir(path)) == nil) {
 		root = filepath.Join(filepath.Dir(path), "."+ownRootName())
@@ -123,7 +124,8 @@ func (s *Spec) planPublication(store string, rootIsOurs bool) error {
 	case !reaches:
 		return fmt.Errorf("the workspace root %s is on another file system or mount, and no rename leads from there to it", root)
 	case hereErr == nil && contains(path, here):
-		// That is what "./$name" becomes when the variable is not set. A purge would then delete the project.
+		// "./$name" leads here if the variable is not set. The project would become the old result,
+		// which a purge deletes.
 		return fmt.Errorf("the current directory %s would be replaced with it; if you mean that, start from outside it", here)
 	}
 	s.Publish, s.WorkspaceRoot = path, root

@@ -69,7 +69,7 @@ func Run(ctx context.Context, l ledger.Ledger, runID string, spec Spec, retries 
 			next, nextErr = runOnce(ctx, l, r.RunID, spec)
 		}
 		if _, began := errors.AsType[*Failure](nextErr); nextErr != nil && !began {
-			// The caller must hear of its own failure, and not that nothing was started.
+			// The retry never began. Report the last try's failure, rather than that nothing was started.
 			if ctx.Err() != nil {
 				return r, &Failure{Status: failure.Status, Err: whyEnded(ctx), Verdict: failure.Verdict}
 			}
@@ -121,8 +121,9 @@ func pauseUnlessSignalled(ctx context.Context, pause time.Duration, caught <-cha
 	if sig, ok := signals.AwaitFatal(waiting, caught); ok {
 		return sig, true
 	}
-	<-waiting.Done() // The channel may have been closed.
-	// Ctrl-C can end the command, and a short pause too, before our own copy of it arrives.
+	<-waiting.Done() // AwaitFatal returns early if caught is closed.
+	// Ctrl-C may have ended the command, and a short pause may be over before the same signal
+	// reaches this process.
 	if caught != nil {
 		signals.Await()
 	}

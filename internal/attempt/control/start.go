@@ -132,7 +132,8 @@ func recoverUnlessSignalled(ctx context.Context, l ledger.Ledger, run journal.Ru
 	return last, turn, err
 }
 
-// findDone returns the attempt that leaves nothing to do, or one that has not succeeded.
+// findDone returns the earlier success that makes a new attempt needless under Once or OnceKey. If
+// there is none, the report that it returns has not succeeded.
 func (s Spec) findDone(ctx context.Context, turn ledger.Turn, last report.Report) (report.Report, error) {
 	key := ledger.Key{OnceKey: s.OnceKey, Published: s.Publish}
 	if (s.Once || s.OnceKey != "") && key.DoneBy(last) {

@@ -25,7 +25,7 @@ const (
 // A Record is one attempt. Its JSON is a stored format.
 type Record struct {
 	Epoch int `json:"epoch"`
-	// Nonce is that of the attempt's fence. Two hosts may prepare one epoch, and this tells whose it became.
+	// Nonce is that of the attempt's fence. If two hosts prepare the same epoch, it tells which one won.
 	Nonce string `json:"nonce"`
 	// Machine is the owner's [Machine].
 	Machine string        `json:"machine,omitempty"`
@@ -33,7 +33,7 @@ type Record struct {
 
 	// Expire is 0 unless the owner stops the attempt when it cannot renew this record.
 	Expire time.Duration `json:"expireNs,omitempty,string"`
-	// RenewedAt is by the owner's date, which may be wrong. No verdict rests on it.
+	// RenewedAt is read from the owner's wall clock, which may be wrong. No verdict rests on it.
 	RenewedAt time.Time `json:"renewedAt,omitzero"`
 
 	// Verdict is nil while the attempt is open. It is never replaced.
@@ -132,7 +132,7 @@ type Store interface {
 	Swap(ctx context.Context, old Entry, next Record) (now Entry, swapped bool, err error)
 	// Renew is a Swap that only sets RenewedAt, and writes a few bytes.
 	Renew(ctx context.Context, old Entry) (now Entry, renewed bool, err error)
-	// Void is Read, after which no swap that is still on its way can begin the attempt with that nonce.
+	// Void reads a run's head, and keeps any delayed Swap from beginning the attempt with that nonce.
 	Void(ctx context.Context, runID, nonce string) (Entry, error)
 	// Remove deletes an entry, unless it has changed.
 	Remove(ctx context.Context, e Entry) error

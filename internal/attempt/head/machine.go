@@ -13,8 +13,8 @@ import (
 // Machine returns a name that this machine keeps when it restarts, and that a copy of its disk
 // does not take along. It is "" if there is none, as outside Linux and in most containers.
 //
-// The machine id is on the disk, so to a clone its origin's attempts look like its own from
-// before a restart. A hypervisor does give a clone new network addresses and a new firmware id.
+// The system's machine id will not do: it is on the disk, so a clone would take the original's attempts for its
+// own from before a restart. A hypervisor does give a clone new network addresses and a new firmware id.
 func Machine() string {
 	hostname, _ := os.Hostname()
 	return machineIn(os.DirFS("/sys/class"), hostname)

@@ -31,8 +31,8 @@ func (a Attempt) FencePath() string { return filepath.Join(a.fenceDir(), "fence.
 // kind exists.
 func (a Attempt) Publish(r record) error { return publish(a, r, os.Link) }
 
-// PublishBesideTree is Publish for when the attempt's processes may still run. It leaves the
-// room that was set aside alone, since they would take it.
+// PublishBesideTree is Publish for when the attempt's processes may still run. On a full volume it
+// frees no spare file (see room.go), since those processes would fill the room.
 func (a Attempt) PublishBesideTree(exit Exit) error {
 	if err := placeRecord(a, exit, os.Link); err != nil {
 		return err
@@ -40,8 +40,8 @@ func (a Attempt) PublishBesideTree(exit Exit) error {
 	return a.Sync()
 }
 
-// Confirm replaces an Exit that has ToConfirm. Only the controller may, while it has its
-// hold: until that ends, nobody can base a proof on the record.
+// Confirm replaces an Exit that has ToConfirm. Only the controller may call it, and only while it has
+// its hold: the fence cannot close until then, so no proof can rest on the record that is replaced.
 func (a Attempt) Confirm(exit Exit) error { return publish(a, exit, os.Rename) }
 
 // Sync makes every record that has been read durable. Their writer may have died
@@ -52,8 +52,8 @@ func (a Attempt) Sync() error { return dirsync.Sync(a.Dir) }
 // before it records anything, so only one that was aborted can have left it undone.
 func (a Attempt) SyncEpoch() error { return dirsync.Sync(filepath.Dir(a.Dir)) }
 
-// WasStopped is for before the command starts, when only a reconciler that stops the
-// attempt can have written its exit record.
+// WasStopped reports whether a reconciler has written the exit record in order to stop the attempt.
+// It is meant for before the command starts.
 func (a Attempt) WasStopped() bool {
 	exit, _ := load[Exit](a)
 	return exit != nil && exit.Status == nil
@@ -101,8 +101,8 @@ func (r Records) SettledAt() time.Time {
 
 // Read returns the records that can be believed, and a *RecordError if any cannot.
 func (a Attempt) Read() (Records, error) {
-	// Last written, first read: a record that is missing while a later one exists
-	// was then lost, and not just slow.
+	// Read the records in the reverse of the order in which they are written. If one is then
+	// missing while a later one exists, it was lost, and was not merely written after we looked.
 	var r Records
 	var errs [7]error
 	r.Purged, errs[6] = load[Purged](a)

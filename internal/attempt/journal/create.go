@@ -64,8 +64,8 @@ func (j Journal) create() error {
 	if err := dirsync.Sync(store); err != nil {
 		return err
 	}
-	// Whoever made the store may have made its parents too, and died. One that is
-	// not ours is older than the store.
+	// Whoever made the store may have made its parents too, and died before syncing them. Stop at
+	// the first directory that is not ours, since it was there before the store.
 	for child := store; child != filepath.Dir(child); child = filepath.Dir(child) {
 		if err := pin.CheckDir(child); pin.Refused(err) {
 			break
@@ -91,7 +91,8 @@ func (j Journal) createForGroup() error {
 	}
 	defer func() { _ = removeFlat(draft) }()
 	storedir.Share(draft)
-	// A rename replaces an empty directory, which a rival may already rely on.
+	// This file keeps the directory from being empty. Otherwise a rival's rename could replace it
+	// while it is in use.
 	if err := os.WriteFile(filepath.Join(draft, ".shared"), nil, 0o600); err != nil {
 		return err
 	}

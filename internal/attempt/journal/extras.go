@@ -39,7 +39,8 @@ func (a Attempt) OpenLog(flag int) (*os.File, error) {
 	return os.OpenFile(a.LogPath(), flag|syscall.O_NONBLOCK, 0)
 }
 
-// pidPrefix starts the name of an empty file, whose rest is the command's pid. A name appears in one step.
+// pidPrefix and the command's pid make up the name of an empty file. Unlike content, a name is
+// never seen half written.
 const pidPrefix = "pid-"
 
 // NoteCommandPid lets other processes signal the attempt's command. No verdict depends on it, so

@@ -22,9 +22,9 @@ import (
 // A record's file is two lines: the format and a checksum, then JSON.
 const (
 	format = "attempt-journal/1"
-	// guardedFormat is for an identity that an earlier release would misread. It would publish
-	// without checking the stamp, overlook what is in the control group, or leave the workspace
-	// with the other user. It refuses a format that it does not know.
+	// guardedFormat marks an identity record that an earlier release must refuse, as it does any
+	// unknown format. Otherwise that release would publish without checking the stamp, overlook
+	// what is in the control group, or leave the workspace with the other user.
 	guardedFormat = "attempt-journal/2"
 	maxRecord     = 64 << 10
 )
@@ -40,8 +40,8 @@ func (e *RecordError) Unwrap() error { return e.Err }
 
 var errDamaged = errors.New("it is damaged")
 
-// header also sums the record's place, so that a proof which is copied to another
-// attempt is damage there.
+// header returns a record's first line. The checksum also covers the run, the epoch and the
+// record's name, so a proof that is copied to another attempt reads as damaged there.
 func (a Attempt) header(version, name string, body []byte) string {
 	sum := crc32.ChecksumIEEE(fmt.Appendf(nil, "%s/%d/%s\n%s", a.RunID, a.Epoch, name, body))
 	return fmt.Sprintf("%s %08x", version, sum)

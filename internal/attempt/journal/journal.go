@@ -1,9 +1,9 @@
 // Package journal stores what is known of each attempt.
 //
-// An attempt is a directory, <run id>/<epoch>, and making it takes the epoch.
-// Its records are files that are written once, so where two parties can decide
-// one step, they race for one name. No verdict is ever replaced. No lock is ever
-// waited for without a bound, so a frozen process blocks nobody here.
+// An attempt is a directory, <run id>/<epoch>, and making it takes the epoch. Its records are files that
+// are written once, so where two parties can decide one step, they race for one name. The parties are the
+// controller, the keeper, and reconcilers: any processes that try to settle the attempt. No verdict is ever
+// replaced. No lock is ever waited for without a bound, so a frozen process blocks nobody here.
 package journal
 
 import (
@@ -51,7 +51,7 @@ func (j Journal) perUser(name string) string {
 	return name
 }
 
-// Runs returns the ids of all runs, sorted, but for OthersRuns.
+// Runs returns the sorted ids of all runs, except those that OthersRuns returns.
 func (j Journal) Runs() ([]string, error) {
 	ids, err := j.allRuns()
 	if j.hidesRuns() {
@@ -111,8 +111,8 @@ func (a Attempt) Journal() Journal { return a.Run().Journal() }
 // Epochs returns the epochs that are stored, in order.
 func (r Run) Epochs() ([]int, error) { return numbersIn(r.dir) }
 
-// Latest returns the highest epoch that was ever taken, or 0. Its cost does not
-// grow with the run's history. It reads the head twice, because of this:
+// Latest returns the highest epoch that was ever taken, or 0. Its cost does not grow with the run's
+// history. It counts up from the head, and then reads the head again. Otherwise it would answer 3 here:
 //
 //  1. We read head 3.
 //  2. Others take epochs 4 to 9, and gc removes all but 9.
@@ -141,7 +141,7 @@ func (r Run) head() (int, error) {
 	return head, err
 }
 
-// setHead requires that the epoch's directory is durable.
+// setHead raises the head to epoch, whose directory must already be durable.
 func (r Run) setHead(epoch int) error { return setNumber(filepath.Join(r.dir, headDir), epoch) }
 
 // setNumber raises the number that a directory holds as the name of an empty file. A writer
@@ -188,7 +188,7 @@ func (r Run) Take(epoch int) (a Attempt, prepared func(), err error) {
 			return Attempt{}, nil, err
 		}
 	}
-	// An epoch of root's would lock the run's owner out of it.
+	// If root took an epoch in another user's run, that user could no longer use the run.
 	if err := r.CheckOwner(); err != nil {
 		return Attempt{}, nil, err
 	}

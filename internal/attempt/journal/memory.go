@@ -42,7 +42,8 @@ type Memory interface {
 	// KeepKeys remembers successes durably by their once keys. Unless through is 0, it then
 	// notes that no key is missing up to that epoch.
 	KeepKeys(ctx context.Context, successes []Success, through int) error
-	// Through returns such an epoch, or 0. It only saves work, and may be out of date.
+	// Through returns the epoch up to which KeepKeys has noted that no key is missing, or 0. It
+	// only saves work, and may be out of date.
 	Through(ctx context.Context) (int, error)
 	// Prune forgets all but the newest [KeptKeys] keys.
 	Prune(ctx context.Context) error
@@ -144,7 +145,7 @@ func (m memory) Prune(ctx context.Context) error {
 	}
 	byName := map[string]Success{}
 	for _, name := range names {
-		// One that is damaged stays, and goes on refusing its key.
+		// A damaged note stays, so that a look-up of its key goes on failing and the job is not run twice.
 		if s, _ := readNote[Success](filepath.Join(m.keys, name)); s != nil && !strings.HasPrefix(name, ".") {
 			byName[name] = *s
 		}

@@ -14,7 +14,7 @@ type Target struct {
 	Path string `json:"path"`
 	// Replaces is what was at the path when the attempt began, or nil.
 	Replaces *output.ID `json:"replaces,omitempty"`
-	// Stamp is that of a survey of the path at that time. Earlier releases recorded none.
+	// Stamp is the digest of what was at the path then; see [output.Survey]. Earlier releases recorded none.
 	Stamp string `json:"stamp,omitempty"`
 	// Boot names the boot in which the output is written. It may be empty.
 	Boot string `json:"boot"`
@@ -38,7 +38,7 @@ func NewTarget(path string) (*Target, error) {
 // the attempt.
 const Publishing = "publishing"
 
-// Publication is raced for by all who complete a publication. The first decides how it ended.
+// Publication records how a publication ended. Any process that completes one may write it, and the first wins.
 type Publication struct {
 	// Refusal says why the output was not published. It is empty if it was.
 	Refusal string `json:"refusal,omitempty"`
@@ -49,11 +49,11 @@ type Publication struct {
 
 func (Publication) name() string { return "publication" }
 
-// Publication returns that record, or nil. It is not among the Records, since it is needed
-// only until the final Proof repeats it.
+// Publication returns the attempt's Publication record, or nil. It is not among the Records, since
+// it is needed only until the final Proof repeats it.
 func (a Attempt) Publication() (*Publication, error) { return load[Publication](a) }
 
-// Abandonment returns that record, or nil, and reads no other.
+// Abandonment returns the attempt's Abandoned record, or nil, and reads no other.
 func (a Attempt) Abandonment() (*Abandoned, error) { return load[Abandoned](a) }
 
 // DecidePublication records an outcome unless a rival has, and returns the one that stands.

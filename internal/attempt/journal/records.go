@@ -45,19 +45,21 @@ type About struct {
 	Strict bool           `json:"strict,omitempty"`
 }
 
-// Identity is raced for by the controller and by a reconciler that would abort it.
+// Identity records the attempt's fence. The controller races to write it against any reconciler
+// that would abort the attempt.
 type Identity struct {
 	Setup *Setup `json:"setup"` // nil if the reconciler won
 }
 
-// Workspace comes before the command: an attempt without one never started.
+// Workspace is recorded before the command starts, so an attempt without this record never ran its command.
 type Workspace struct {
 	Ref attemptworkspace.Ref `json:"ref"`
 	// Setup is a spare, with which a tree can be stopped if Identity is damaged.
 	Setup Setup `json:"setup"`
 }
 
-// Exit is raced for by the keeper and by a reconciler that is about to stop the tree.
+// Exit records how the command ended. The keeper races to write it against any reconciler that is
+// about to stop the tree.
 type Exit struct {
 	Status *int `json:"status"` // nil if the reconciler won
 	// OwnAccord is set if the command exited, and nothing of ours had told it to.
@@ -71,8 +73,8 @@ type Exit struct {
 	// LeftoverFailure is the status of a process that failed after the command's exit. It is
 	// recorded only if there is an output to publish.
 	LeftoverFailure int `json:"leftoverFailure,omitempty"`
-	// OutputCut says that a process still had the output open for writing at the command's
-	// exit, and that what the command left did not all end by itself with 0.
+	// OutputCut says that the output may be incomplete: a leftover had it open for writing at the
+	// command's exit, and not every leftover then ended by itself with 0.
 	OutputCut bool `json:"outputCut,omitempty"`
 	// Verified says that the job's own check of the output has run, and has passed.
 	Verified bool `json:"verified,omitempty"`

@@ -35,7 +35,8 @@ func (r Run) Remove(epochs []int, latest int) error {
 	return r.emptyTrash()
 }
 
-// secureHead keeps Latest from stopping at the gap that a removal leaves.
+// secureHead durably raises the head to latest. Latest counts up from the head, and would otherwise
+// stop at the gap that a removal leaves.
 func (r Run) secureHead(latest int) error {
 	if err := dirsync.Sync(r.dir); err != nil {
 		return err

@@ -12,17 +12,17 @@ import (
 	"github.com/fencepost/fencepost/internal/pin"
 )
 
-// Twice a live controller has no hold, and so looks like a dead one. Before its hold, rivals that
-// start together could abort each other for ever. After it, a rival would publish its output
-// under the stricter rules of a recovery. So the controller keeps a shared lock on the run's
-// directory meanwhile. The lock is a courtesy: no proof rests on it, and nobody waits long for it.
+// A live controller has no hold at its start and at its end, and then looks like a dead one. At the
+// start, rivals could abort each other for ever. At the end, a rival would publish the controller's
+// output under the stricter rules of a recovery. So at both times the controller keeps a shared lock on
+// the run's directory. The lock is a courtesy: no proof rests on it, and nobody waits long for it.
 
 // AnnounceController makes AwaitController wait, until done is called.
 func (a Attempt) AnnounceController() (done func()) {
 	return lockDir(filepath.Dir(a.Dir), unix.LOCK_SH, 20*time.Millisecond)
 }
 
-// AwaitController gives any live controller of the attempt's run up to a second for those steps.
+// AwaitController waits up to a second for the run's announced controllers to be done.
 func (a Attempt) AwaitController() { lockDir(filepath.Dir(a.Dir), unix.LOCK_EX, time.Second)() }
 
 func lockDir(dir string, how int, patience time.Duration) (unlock func()) {

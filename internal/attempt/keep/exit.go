@@ -39,8 +39,8 @@ func (t Task) exitRecord(o keeper.Outcome, at time.Time) journal.Exit {
 	return exit
 }
 
-// EndedByItself returns the record for a command that nothing had told to exit. It has
-// OwnAccord, which stands for finished, only if no further step is due.
+// EndedByItself completes the record for a command that nothing had told to exit. It sets ToConfirm or
+// ToPublish if that step is still due, and otherwise OwnAccord, which makes the attempt count as finished.
 func (t Task) EndedByItself(exit journal.Exit) journal.Exit {
 	exit.ToConfirm = t.Relayed
 	exit.ToPublish = !exit.ToConfirm && t.Output != "" && *exit.Status == 0
@@ -51,7 +51,7 @@ func (t Task) EndedByItself(exit journal.Exit) journal.Exit {
 // causeOfStop says why a command did not end by itself.
 func causeOfStop(o keeper.Outcome) verdict.Cause {
 	switch {
-	case errors.Is(o.Err, keeper.ErrLost): // first, since its own controller may then stop it from outside
+	case errors.Is(o.Err, keeper.ErrLost): // first, since on expiry the controller may stop the tree too
 		return verdict.CauseExpired
 	case o.StoppedFromOutside:
 		return verdict.CauseKilled

@@ -13,7 +13,7 @@ import (
 	"github.com/fencepost/fencepost/internal/keeper"
 )
 
-// fencerWait is how long holdForLife waits for a fencer to succeed or give up.
+// fencerWait is how long Hold waits for a process that is closing the fence to succeed or give up.
 const fencerWait = 2 * time.Second
 
 // bare is the keeper of `fencepost fence hold`, which has a fence and no journal.
@@ -21,7 +21,7 @@ const bare keeper.Role[Identity] = "hold"
 
 func init() { bare.Serve(keepBare) }
 
-// An Identity is a fence's on its way to a keeper.
+// An Identity wraps a fence's identity, so that package gob can send it to a keeper.
 type Identity struct{ Fence attemptfence.Identity }
 
 // GobEncode uses the JSON, since the fields of a fence's identity are private.
@@ -48,7 +48,7 @@ func UnderHold(command keeper.Command, id attemptfence.Identity, listener keeper
 	return result.Status, result.Err
 }
 
-// keepBare runs in the keeper, whose exit alone ends its hold.
+// keepBare runs the command of UnderHold, in the keeper. The keeper's hold ends only when it exits.
 func keepBare(k *keeper.Keeper, id Identity) (status int, err error) {
 	share, err := holdForLife(k.Starting, id.Fence)
 	if err != nil {
@@ -63,8 +63,8 @@ func keepBare(k *keeper.Keeper, id Identity) (status int, err error) {
 	return o.Status, o.Err
 }
 
-// holdForLife takes a hold for the rest of this process's life. It returns a descriptor
-// that holds for a child, where the system has such a thing.
+// holdForLife takes a hold for the rest of this process's life. It returns a descriptor by which a
+// child that inherits it holds the fence too, or nil where the system has no such thing.
 func holdForLife(ctx context.Context, id attemptfence.Identity) (*os.File, error) {
 	_, share, err := Hold(ctx, id)
 	return share, err

@@ -34,7 +34,8 @@ type Task struct {
 	Output string
 	// Verify is Options.Verify.
 	Verify string
-	// Relayed says that no exit counts until the controller has confirmed the streams.
+	// Relayed says that streams pass through the controller, so no exit counts until it confirms
+	// that they arrived whole.
 	Relayed bool
 	Shared  Shared
 }
@@ -98,7 +99,7 @@ func RunHeld(k *keeper.Keeper, t Task, share *os.File) (status int, err error) {
 	if journal.IsFull(exitErr) { // Now no process can take the room that was set aside.
 		exitErr = a.Publish(exit)
 	}
-	// A reconciler takes the record's name before it stops a tree.
+	// ErrTaken means that a reconciler wrote the exit record first, as it does before it stops a tree.
 	if errors.Is(exitErr, journal.ErrTaken) || exit.Cause == string(verdict.CauseKilled) {
 		k.Warn("another process stopped this attempt; it counts as interrupted")
 	} else if exitErr != nil {
@@ -112,7 +113,8 @@ func RunHeld(k *keeper.Keeper, t Task, share *os.File) (status int, err error) {
 	return status, err
 }
 
-// startLog has the keeper write the log, so that it outlives the controller.
+// startLog starts copying the command's output to the log. The keeper does this, so that it goes on
+// if the controller dies.
 func startLog(k *keeper.Keeper, a journal.Attempt, limit int64) (keeper.Log, error) {
 	file, err := a.OpenLog(os.O_WRONLY | os.O_APPEND)
 	if err != nil {

@@ -10,9 +10,9 @@ import (
 	"github.com/fencepost/fencepost/internal/sys/procfs"
 )
 
-// A keeper shows which run it keeps by a lock that outlasts the store: on one byte of the top
-// directory of the store's mount, picked by the path from there to the run. Where that cannot be
-// done, the records alone decide.
+// A keeper shows which run it keeps by a lock that survives the deletion of the store. It locks one
+// byte of the root directory of the store's mount, at an offset that is a hash of the run's path
+// from there. Where that cannot be done, only the journal shows that an attempt is running.
 
 // lockRun takes the lock for a run's directory until this process ends.
 func lockRun(runDir string) {
@@ -32,13 +32,13 @@ func RunLockHolder(runDir string) int {
 	if unix.FcntlFlock(uintptr(fd), unix.F_GETLK, &lock) != nil || lock.Type == unix.F_UNLCK || lock.Len != 1 {
 		return 0
 	}
-	// Any user can take that lock, and must not keep our runs from starting.
+	// Ignore another user's lock. Anyone can take it, and could otherwise keep our runs from starting.
 	pid := int(lock.Pid)
 	var owner unix.Stat_t
 	if unix.Stat(procfs.Path(pid, ""), &owner) != nil || int(owner.Uid) != os.Geteuid() {
 		return 0
 	}
-	// A keeper that exits lets go of its fence a moment before this lock.
+	// Ignore a keeper that is exiting. It lets go of its fence a moment before it loses this lock.
 	if stat, err := procfs.StatOf(pid); err != nil || stat.Exiting {
 		return 0
 	}

@@ -22,7 +22,7 @@ import (
 // journal, so making an epoch's directory begins the attempt, and its proof record is its verdict.
 type Directory struct{ journal journal.Journal }
 
-// DirectoryOf returns the ledger that a journal is by itself.
+// DirectoryOf returns the ledger that consists of the journal j alone.
 func DirectoryOf(j journal.Journal) Directory { return Directory{j} }
 
 // Open returns the ledger of the store at dir. It creates nothing.
@@ -87,8 +87,8 @@ func settleLatest(ctx context.Context, run journal.Run, how reconcile.Options) r
 		case latest == r.Epoch:
 			return r
 		}
-		// These two verdicts stand only if the attempt is still the latest. Otherwise gc may have
-		// removed it, and a controller that was frozen may have taken its number again.
+		// Unresolved and Aborted count only if the attempt is still the latest, so look again. Otherwise gc
+		// may have removed the attempt, and a controller that was frozen may have taken its number again.
 		if r = reconcile.Settle(ctx, run.Attempt(latest), how); r.State != verdict.Unresolved && r.State != verdict.Aborted {
 			return r
 		}

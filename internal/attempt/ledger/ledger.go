@@ -47,14 +47,14 @@ type Turn interface {
 	FindKey(ctx context.Context, key Key) (report.Report, error)
 	// Epoch returns the number of the new attempt.
 	Epoch() (int, error)
-	// Keeper returns the kind of keeper that the attempt needs, and what to tell that of the ledger.
+	// Keeper returns the role of the attempt's keeper, and what that keeper needs to reach the ledger.
 	Keeper() (keeper.Role[keep.Task], keep.Shared)
 	// Begin makes the attempt its run's last, or returns [ErrOvertaken]. The caller holds its fence.
 	Begin(ctx context.Context, setup journal.Setup, expire time.Duration) error
 	// KeepOpen calls wait, and keeps the attempt from expiring meanwhile. It is for after the keeper's exit.
 	KeepOpen(wait func())
-	// Record is given the attempt as its journal has it at the end, and returns the verdict that
-	// stands. An error means that other hosts do not go by r, which is then no success.
+	// Record tells the ledger how the attempt ended, as r has it from the journal, and returns the verdict that
+	// stands. An error means that other hosts lack r's verdict or have another, so the attempt is no success.
 	Record(ctx context.Context, r report.Report) (report.Report, error)
 }
 

@@ -24,9 +24,9 @@ func (k Key) DoneBy(r report.Report) bool {
 	return r.Succeeded() && (k.OnceKey == "" || r.About.OnceKey == k.OnceKey) && (k.Published == "" || r.PublishedTo(k.Published))
 }
 
-// FindKey returns the attempt that succeeded with a key, or an empty report. In that case it
-// first brings the run's memory up to its last attempt, so that the next search reads only one.
-// If a record is damaged and may hide that success, the error is a [*journal.RecordError].
+// FindKey returns the attempt that succeeded with a key, or an empty report. If there is none, it also
+// saves the keys that it saw in the run's memory, so that the next search need not read those attempts
+// again. If a record is damaged and may hide that success, the error is a [*journal.RecordError].
 func FindKey(ctx context.Context, h History, run journal.Run, last report.Report, key Key) (report.Report, error) {
 	if last.Epoch == 0 {
 		return report.Report{}, nil
@@ -60,7 +60,7 @@ func FindKey(ctx context.Context, h History, run journal.Run, last report.Report
 			// The whole directory is named, since to delete one record would only damage it in another way.
 			doubt = &journal.RecordError{Path: r.Attempt.Dir, Err: errors.New("the attempt cannot be read")}
 		case r.About.OnceKey != "":
-			through = min(through, r.Epoch-1) // A search for that key must come upon it too.
+			through = min(through, r.Epoch-1) // A later search for this attempt's key must see the damage too.
 		}
 	}
 

@@ -19,11 +19,13 @@ import (
 
 const keeperRole keeper.Role[keep.Task] = "shared-attempt"
 
-// ServeKeeper belongs in an init function of a package that imports all that dial needs, since a
-// keeper runs inside that call. dial is given a [head.Store.Address].
+// ServeKeeper runs the keeper of an attempt on etcd and exits, if this process was started as one.
+// Call it from an init function of a package that imports all that dial needs, since later init
+// functions do not run in a keeper. dial is given a [head.Store.Address].
 func ServeKeeper(dial func(address string) (head.Store, error)) {
 	keeperRole.Serve(func(k *keeper.Keeper, t keep.Task) (int, error) {
-		// Most attempts never need it, and must start even if it fails.
+		// Connect only on demand: most keepers never need the store, and must start even if it
+		// cannot be reached.
 		connect := sync.OnceValues(func() (head.Store, error) { return dial(t.Shared.Address) })
 		held, share, err := keep.Hold(k.Starting, t.ID.Fence)
 		if err != nil {
@@ -36,7 +38,7 @@ func ServeKeeper(dial func(address string) (head.Store, error)) {
 			stopRenewing()
 			if status == 0 && err == nil && t.Shared.Expire > 0 {
 				heads, _ := connect()             // It has renewed the attempt, so it has connected.
-				_ = stopExpiry(heads, t.ID.Fence) // If the attempt does expire, its verdict's swap finds that.
+				_ = stopExpiry(heads, t.ID.Fence) // If this fails and the attempt expires, sendVerdict finds out.
 			}
 		} else {
 			_ = t.Attempt().Publish(journal.Drained{}) // without it, recovery scans
@@ -49,8 +51,8 @@ func ServeKeeper(dial func(address string) (head.Store, error)) {
 	})
 }
 
-// standIn takes the last steps of a controller that has died. Nobody is left to hear of a
-// failure, after which the run stays held until this host's next recovery.
+// standIn settles the attempt and sends its verdict, in place of a controller that has died. Nobody
+// is left to hear of a failure, after which the run stays held until this host's next recovery.
 func standIn(t keep.Task, connect func() (head.Store, error)) {
 	ctx := context.Background()
 	r := reconcile.Settle(ctx, t.Attempt(), reconcile.Options{Until: time.Now().Add(reconcile.LastStepsWait), Strict: t.Shared.Strict})
@@ -66,8 +68,8 @@ func standIn(t keep.Task, connect func() (head.Store, error)) {
 	}
 }
 
-// keepRenewed renews the head of an attempt that can expire, and has its tree ended before
-// another host may take it to have. The first renewal comes before the command starts.
+// keepRenewed renews the head of an attempt that can expire. If renewals fail, it has the tree ended before
+// another host may declare the attempt expired. The first renewal comes before the command starts.
 func keepRenewed(k *keeper.Keeper, t keep.Task, connect func() (head.Store, error)) (stop func(), err error) {
 	if t.Shared.Expire == 0 {
 		return func() {}, nil

@@ -37,9 +37,9 @@ const (
 type Ledger struct {
 	heads   head.Store
 	journal journal.Journal
-	// dirs lists this host's directories for the same prefix. There is one for each store id that
-	// the host has seen there, so the others are another cluster's, or this one's from before a
-	// restore took its id away. No attempt is started in them, but they may have one that runs.
+	// dirs lists this host's directories for the same etcd prefix, one for each store id that the
+	// host has seen there. All but the journal's are another cluster's, or this one's from before a
+	// restore took its id away. No attempt is started in those, but one may still be running there.
 	dirs func() ([]string, error)
 }
 
@@ -89,7 +89,8 @@ func (l *Ledger) Running(ctx context.Context) (running []report.Report, err erro
 	return running, err
 }
 
-// At implements [ledger.History]. The head is read first, since it may become an earlier attempt.
+// At implements [ledger.History]. It reads the head before the earlier attempts, so that it cannot
+// miss an attempt that moves from the one to the other meanwhile.
 func (l *Ledger) At(ctx context.Context, run journal.Run, epoch int) (report.Report, error) {
 	e, err := l.heads.Read(ctx, run.ID)
 	if err == nil && epoch != 0 && e.Epoch != epoch {
@@ -221,9 +222,9 @@ func (l *Ledger) Collect(ctx context.Context, c *collect.Collector) error {
 	return err
 }
 
-// spareHead keeps the head's records in the journal: while it is open only they can settle it,
-// and afterwards they have the run's last log. It also keeps those of later epochs, which a
-// restore may have made the store forget.
+// spareHead is the [collect.Spare] that keeps the head attempt's records in the journal. While that
+// attempt is open only they can settle it, and afterwards they have the run's last log. It also
+// keeps the records of later epochs, which a restore may have made the store forget.
 func (l *Ledger) spareHead(ctx context.Context, run journal.Run, doomed []int, wholeRun bool) ([]int, error) {
 	e, err := l.heads.Read(ctx, run.ID)
 	if err = cmp.Or(err, e.Damage); err != nil {

@@ -37,7 +37,8 @@ func (l *Ledger) local(e head.Entry) (_ report.Report, found bool) {
 	return report.Report{}, false
 }
 
-// isEntry compares nonces, since two hosts may each have prepared an attempt with one epoch.
+// isEntry reports whether r and e are the same attempt. It compares nonces, since two hosts may
+// each have prepared an attempt with one epoch.
 func isEntry(r report.Report, e head.Entry) bool {
 	return r.Setup() != nil && r.Setup().Fence.Nonce() == e.Nonce
 }
@@ -73,8 +74,9 @@ func (l *Ledger) otherJournals() (others []journal.Journal, err error) {
 	return others, nil
 }
 
-// localRuns returns the records on this host that may be a run's, with the store's own last.
-// Another journal's count if it has the head e, or was used with one of the store's endpoints.
+// localRuns returns the run as it is in each of this host's journals that may belong to the store,
+// with own last. Another journal counts if it has the attempt that is the head e, or was used with
+// one of the store's endpoints.
 func (l *Ledger) localRuns(own journal.Run, e head.Entry) (runs []journal.Run, err error) {
 	others, err := l.otherJournals()
 	if err != nil {
@@ -93,9 +95,9 @@ func (l *Ledger) sharesEndpoint(other journal.Journal) bool {
 	return len(other.Unnoted(endpoints)) < len(endpoints)
 }
 
-// isOtherClusters reports whether a journal serves another cluster that has the same flags as
-// this one, and so the same cluster id. The last release named directories by that id, so the
-// two may once have shared this one.
+// isOtherClusters reports whether a journal serves another cluster that has the same flags as this
+// one, and so the same cluster id. An earlier release named directories by that id, so the journal
+// may hold attempts of both clusters.
 func (l *Ledger) isOtherClusters(ctx context.Context, j journal.Journal) (bool, error) {
 	if j == l.journal || l.sharesEndpoint(j) {
 		return false, nil
@@ -137,8 +139,8 @@ func storeOf(j journal.Journal, r report.Report) string {
 	return ""
 }
 
-// settleLocal settles an attempt in one of this host's journals. It stops only one that was
-// started for this store, or from before the binding and is the head e.
+// settleLocal settles an attempt in one of this host's journals. It stops processes only if the attempt is
+// known to be this store's: it was started for this store, or it predates the binding and is the head e.
 func (l *Ledger) settleLocal(ctx context.Context, a journal.Attempt, e head.Entry, how reconcile.Options) (report.Report, error) {
 	id, err := l.heads.ID(ctx)
 	r := report.Read(a)

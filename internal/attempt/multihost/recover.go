@@ -23,7 +23,8 @@ const headPause = 200 * time.Millisecond
 // is silent must not pass for one in which the run is held.
 func (l *Ledger) Recover(ctx context.Context, run journal.Run, how reconcile.Options) (report.Report, ledger.Turn, error) {
 	now, err := l.heads.Read(ctx, run.ID)
-	// Each step returns the head as it last saw it. Its report counts only if that has not changed.
+	// Each step returns the head as it last saw it. If the head has changed, the step's report is
+	// stale, so go round again.
 	for err == nil {
 		next := &turn{ledger: l, run: run, follows: now}
 		switch {
@@ -64,8 +65,8 @@ func (l *Ledger) Settle(ctx context.Context, run journal.Run, epoch int, how rec
 	return l.reportOf(now).WithErr()
 }
 
-// settleHead is for a head that is open. It proves this host's attempt as any local one, and
-// sends the verdict. For another host's it can only wait.
+// settleHead tries to settle the open head e. If the attempt is this host's, it proves it like any
+// local one, and sends the verdict. For another host's attempt it can only wait.
 func (l *Ledger) settleHead(ctx context.Context, run journal.Run, e head.Entry, how reconcile.Options) (_ report.Report, now head.Entry, _ error) {
 	r, ours := l.owned(e)
 	if !ours {
@@ -82,10 +83,10 @@ func (l *Ledger) settleHead(ctx context.Context, run journal.Run, e head.Entry, 
 	return r, now, err
 }
 
-// checkJournals is for a head that is settled or missing, and fills in the turn. This host's last
-// attempt may be open all the same: a rival is about to take the head, its controller died before
-// it had, or it was abandoned or expired from afar. The head has decided about those, so only one
-// that is seen to be alive is in the way.
+// checkJournals fills in the turn when the head is settled or missing, and looks in this host's
+// journals for an attempt that is in the way. The last one there may still be open: a rival is about to
+// take the head, its controller died before taking it, or another host recorded it as abandoned or
+// expired. The head overrules such an attempt, so it is in the way only if it is seen to be alive.
 func (t *turn) checkJournals(ctx context.Context, how reconcile.Options) (now head.Entry, err error) {
 	l, e := t.ledger, t.follows
 	runs, err := l.localRuns(t.run, e)
@@ -114,7 +115,7 @@ func (t *turn) checkJournals(ctx context.Context, how reconcile.Options) (now he
 		}
 	}
 	t.last = l.reportOf(e)
-	if t.taken > e.Epoch && local.Setup() != nil { // Its swap of the head may still be on its way.
+	if t.taken > e.Epoch && local.Setup() != nil { // That attempt's swap of the head may still be on its way.
 		return l.heads.Void(ctx, t.run.ID, local.Setup().Fence.Nonce())
 	}
 	return e, nil
@@ -124,7 +125,8 @@ func (t *turn) checkJournals(ctx context.Context, how reconcile.Options) (now he
 // expire, and this host's own clock sees it go unrenewed for its whole time, then it has expired.
 func (l *Ledger) awaitOwner(ctx context.Context, e head.Entry, how reconcile.Options) (report.Report, head.Entry, error) {
 	held, clock, host := l.reportOf(e).Held(nil, l.whyHeldElsewhere(e, how)), bootclock.System(), e.About.Host
-	// The other host's date only decides whether a call that would not wait does so.
+	// RenewedAt is by the other host's clock, so it proves nothing. It only makes this call watch
+	// for the expiry even if the caller did not ask to wait.
 	overdue := e.Expire > 0 && time.Since(e.RenewedAt) >= e.Expire
 	if overdue {
 		how.Listener.Waiting(fmt.Sprintf("%s on host %s looks overdue; it expires unless it is renewed within %v", held.Name(), host, e.Expire))
@@ -213,7 +215,7 @@ func (l *Ledger) Abandon(ctx context.Context, run journal.Run, last report.Repor
 	return last, err
 }
 
-// abandonHead sends the decision to the head. Its report counts only with an error.
+// abandonHead records in the head that the attempt is abandoned. Use its report only if it returns an error.
 func (l *Ledger) abandonHead(ctx context.Context, run journal.Run, last report.Report, why string) (report.Report, error) {
 	e, err := l.heads.Read(ctx, run.ID)
 	decision := head.Verdict{State: string(verdict.Abandoned), Reason: why}

@@ -13,7 +13,8 @@ import (
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
 )
 
-// errHeadLost reads well before the name of an attempt.
+// errHeadLost means that the attempt is not the open head any more. Its text begins the message
+// "lost run X epoch N".
 var errHeadLost = errors.New("lost")
 
 // startRenewing renews the head of the attempt with that fence, once before it returns and
@@ -36,12 +37,12 @@ func startRenewing(ctx context.Context, heads head.Store, fence attemptfence.Ide
 	}, term, holder)
 	return func() {
 		cancel()
-		_ = loop.Stop() // a loss that comes after the tree is gone is for the verdict's swap to find
+		_ = loop.Stop() // if the head is lost after the tree is gone, sendVerdict finds out
 	}, nil
 }
 
-// stopExpiry is for a command that has ended with 0. Its verdict may still be long in coming, as
-// from a frozen controller, and another host that took it to have expired would run the job again.
+// stopExpiry keeps the attempt from ever expiring, once its command has ended with 0. The verdict may be
+// long in coming, as from a frozen controller, and a host that declared it expired would run the job again.
 func stopExpiry(heads head.Store, fence attemptfence.Identity) error {
 	ctx, cancel := context.WithTimeout(context.Background(), partingWait)
 	defer cancel()
@@ -69,7 +70,8 @@ func (r *renewer) term() renewloop.Term {
 	return renewloop.Term{TTL: r.ttl, Left: r.until - bootclock.System().Now(), Until: r.until}
 }
 
-// renew counts from when it sent the renewal, since no other host can have seen that any earlier.
+// renew renews the head once. The new term counts from when the renewal was sent, since no other
+// host can have seen it any earlier.
 func (r *renewer) renew(ctx context.Context) (renewloop.Term, error) {
 	for r.last.Open() && r.last.Nonce == r.nonce {
 		sent := bootclock.System().Now()

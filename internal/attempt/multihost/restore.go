@@ -20,9 +20,9 @@ import (
 
 var errForgotten = errors.New("it may have been restored from a snapshot")
 
-// forgotten returns, in order, the local attempts that were once the run's head, and that the
-// head e has not reached. A workspace shows that an attempt was the head, since none is made
-// before. taken is the run's highest local epoch. The answer counts only if e is still the head.
+// forgotten returns, in order, the local attempts that were once the run's head, and that the head e
+// has not reached. An attempt with a workspace was the head, since a controller takes the head before
+// it makes one. taken is the run's highest local epoch. The answer counts only if e is still the head.
 func forgotten(run journal.Run, e head.Entry, taken int) (attempts []report.Report, err error) {
 	epochs := []int{taken}
 	if taken < max(e.Epoch, 1) {
@@ -66,8 +66,9 @@ func (l *Ledger) recoverForgotten(ctx context.Context, last journal.Attempt, e h
 	return r.Unresolved(cause), now, nil
 }
 
-// restoreHead abandons such a run. It tells the store of the attempts that this host knows, so
-// that neither their epochs nor their once keys come again. Its report counts only with an error.
+// restoreHead abandons a run whose attempts the store has forgotten. It tells the store of those
+// that this host knows, so that neither their epochs nor their once keys come again. Use its report
+// only if it returns an error.
 func (l *Ledger) restoreHead(ctx context.Context, run journal.Run, why string) (report.Report, error) {
 	e, err := l.heads.Read(ctx, run.ID)
 	runs, runsErr := l.localRuns(run, e)

@@ -24,7 +24,7 @@ type turn struct {
 	// follows is the head that the new attempt is to replace, and last its report.
 	follows head.Entry
 	last    report.Report
-	// taken is the highest epoch in this host's journal. If the head never got that far, it is left out.
+	// taken is the highest epoch in this host's journal. The new epoch is above it, even if the head is lower.
 	taken int
 
 	// These are set by Begin.

@@ -45,10 +45,10 @@ type stream struct {
 	cutOff atomic.Bool
 }
 
-// Start puts pipes in the place of the stdout and stderr that a command is to get,
-// and copies from them to file, which gets at most limit bytes. warn hears what a
-// user should know. fail hears of the first output that is lost, other than by the limit. A
-// reader that goes away is such a loss only if attended is true, and it is no terminal.
+// Start puts pipes in the place of the stdout and stderr that a command is to get, and copies from
+// them to the original streams and to file, which gets at most limit bytes. warn is given warnings
+// for the user. fail is called for the first loss of output, other than by the limit. A reader that
+// goes away counts as a loss only if attended returns true, and the reader is not a terminal.
 func Start(command *childproc.Streams, file *os.File, limit int64, warn func(string), fail func(error), attended func() bool) (*Tee, error) {
 	streams, err := divert(&command[1], &command[2])
 	if err != nil {
@@ -112,7 +112,7 @@ func (t *Tee) copy(s *stream) {
 	}
 }
 
-// drain delivers what is in the pipe now. A process that goes on writing cannot keep it.
+// drain delivers what is in the pipe. It stops after one pipeful, so that a busy writer cannot hold it up.
 func (t *Tee) drain(s *stream, buffer []byte) {
 	for total := 0; total < largestPipe; {
 		n := readNow(s.pipe, buffer)
@@ -152,7 +152,8 @@ func readerIsGone(err error) bool {
 	return errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)
 }
 
-// hasHungUp is true of a terminal that was closed. Nobody takes that for the job's result.
+// hasHungUp reports whether a write failed because a terminal was closed. That is no loss of
+// output, since nobody keeps a job's result on a terminal.
 func hasHungUp(to *os.File, err error) bool {
 	info, statErr := to.Stat()
 	return errors.Is(err, syscall.EIO) && statErr == nil && info.Mode()&fs.ModeCharDevice != 0
@@ -183,7 +184,7 @@ func (t *Tee) failLocked(err error) {
 	}
 }
 
-// Err returns what fail has heard.
+// Err returns the first loss of output, or nil.
 func (t *Tee) Err() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -213,8 +214,8 @@ func (t *Tee) CatchUp() <-chan struct{} {
 	return delivered
 }
 
-// GiveUp is for a reader that takes nothing more. What is still in the pipes goes only to
-// the log, and so does all that follows.
+// GiveUp stops passing output on, for when a reader takes nothing more. What is still in the pipes
+// goes only to the log, and so does all that follows.
 func (t *Tee) GiveUp() {
 	buffer := make([]byte, chunk)
 	for _, s := range t.streams {

@@ -41,8 +41,8 @@ func NeedsWorkspaceBeside(path string) bool {
 	return fileaccess.PassesOnForeignGroup(filepath.Dir(path))
 }
 
-// inheritAccess durably gives the output at from the owner of what is at the path, and
-// takes away any permission of others that the old one lacks.
+// inheritAccess gives the output, whose name is from, the owner of the old result at p.Path. It
+// also takes away any permission for others that the old result lacks, and syncs the change.
 func (p Publication) inheritAccess(from string, id ID) error {
 	access, _, err := accessOf(p.Path)
 	if err != nil {
@@ -84,9 +84,9 @@ func accessOf(path string) (fileaccess.Access, *unix.Stat_t, error) {
 
 func hasOtherNames(st *unix.Stat_t) bool { return st.Mode&unix.S_IFMT == unix.S_IFREG && st.Nlink > 1 }
 
-// unshare puts a copy in the place of an output that is a hard link to another file, so
-// that the other file keeps its owner and its permissions. The entries of a directory need
-// none, since nothing changes them.
+// unshare replaces an output that is a hard link to another file with a copy, so that inheritAccess
+// does not change the other file's owner and permissions. Files inside a directory need no copy,
+// since inheritAccess leaves them alone.
 func (p Publication) unshare() error {
 	var st unix.Stat_t
 	if err := unix.Lstat(p.Output(), &st); err != nil || !hasOtherNames(&st) {
@@ -97,7 +97,8 @@ func (p Publication) unshare() error {
 	draft := filepath.Join(p.Workspace, p.draftPrefix()+rand.Text()) // Tidy removes it.
 	err := copyFile(p.Output(), draft)
 	if err == nil {
-		// A rename would bring the name back after a rival has staged the output.
+		// Swap, because that fails if a rival has staged the output meanwhile. A rename would
+		// create a second one.
 		err = swap(draft, p.Output())
 	}
 	if err != nil {

@@ -96,7 +96,8 @@ func (p Publication) replace(waiting string, output file, condition Condition) (
 		err = fmt.Errorf("the output is %s, and cannot take the place of %s", output.kind, old.kind)
 	default:
 		if err = p.ask(condition, waiting, old.ID); err == nil {
-			// This waits for the disk, so it comes first: a rival may take away a name that we have reserved.
+			// This slow sync comes before the reservation, to leave rivals less time to take the
+			// reserved name from us.
 			err = p.inheritAccess(waiting, output.ID)
 		}
 	}
@@ -108,7 +109,7 @@ func (p Publication) replace(waiting string, output file, condition Condition) (
 	if err := rename(waiting, reserved); err != nil {
 		return waiting, explain("reserve the output", err)
 	}
-	// The owner of the old name may have made its swap since we looked.
+	// A rival that had the old name may have made its swap since we looked, and left the old result under it.
 	if found, err := describe(reserved); err != nil {
 		return reserved, err
 	} else if found.ID != output.ID {
@@ -186,9 +187,9 @@ func (p Publication) untilOver(step func(waiting string) error) error {
 // lostRace is true of an error that means that a name came or went since it was looked at.
 func lostRace(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrExist) }
 
-// reservable returns the path of the name that can be reserved, or "". The directory has only
-// one entry, so the kernel lists it in one step, and no rename can hide it. A directory that
-// is missing proves nothing, since another process may see it: that is an error.
+// reservable returns the path of the name that can be reserved, or "". The staging directory has only one
+// entry, so the kernel lists it in one step, and no rename can hide it. A missing staging directory is an
+// error, and does not mean that the publication is over: another process may still be able to see it.
 func (p Publication) reservable() (string, error) {
 	dir, err := pin.OpenDir(p.staging())
 	if err != nil {

@@ -32,7 +32,7 @@ type ID struct {
 	Born int64 `json:"born,string"`
 }
 
-// A Publication is the way of one attempt's output. Both paths are canonical.
+// A Publication moves one attempt's output from its Workspace to Path. Both paths are canonical.
 type Publication struct {
 	Workspace, Path string
 	// User is set if the command ran as another user, who must gain none of our rights.
@@ -45,7 +45,7 @@ type Outcome struct {
 	Refusal error
 	// Previous is where the result that was replaced is now, if there was one.
 	Previous string
-	// OwnerChanged says that it had an owner that this user cannot give to the output.
+	// OwnerChanged says that the old result had an owner that this user cannot give to the output.
 	OwnerChanged bool
 }
 

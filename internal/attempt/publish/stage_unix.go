@@ -17,8 +17,8 @@ import (
 	"github.com/fencepost/fencepost/internal/sys/dirsync"
 )
 
-// staging is named after the random end of the workspace's name, so that it meets no file
-// of the command's.
+// staging returns the path of the staging directory. Its name ends like the workspace's, in a
+// random string, so that it cannot clash with a file of the command's.
 func (p Publication) staging() string {
 	return filepath.Join(p.Workspace, "publish"+filepath.Ext(p.Workspace))
 }

@@ -65,7 +65,7 @@ func inspect(path string) (*file, error) {
 	case place.Existing != dir:
 		return nil, fmt.Errorf("%s now leads to %s", dir, place.Existing)
 	}
-	// It is read in order to be synced.
+	// The directory must also be readable, since it has to be opened to be synced.
 	if err := mayUse(dir, unix.R_OK|unix.W_OK|unix.X_OK); err != nil {
 		return nil, err
 	}

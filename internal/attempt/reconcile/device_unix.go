@@ -11,8 +11,8 @@ import (
 	"github.com/fencepost/fencepost/internal/pin"
 )
 
-// onAnotherDevice reports whether the fence's file is the pinned one but for its device number.
-// A reboot can change that number, and so does each new mount of an overlay.
+// onAnotherDevice reports whether the fence's file matches id in all but its device number. A
+// reboot can change that number, and so does each new mount of an overlay.
 func onAnotherDevice(id attemptfence.Identity) bool {
 	info, err := pin.Lstat(id.Path())
 	return err == nil && info.Dev != id.Dev() && info.CheckFile(pin.ID{Dev: info.Dev, Ino: id.Ino()}) == nil

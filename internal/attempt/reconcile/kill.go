@@ -71,9 +71,9 @@ func (k *killer) stop(ctx context.Context) bool {
 	}
 }
 
-// recordStop keeps a command that exits with 0 when it is told to stop from passing for a
-// success. A full or failing disk is no reason to leave it running, so then its keeper is told
-// directly. An error means that the attempt is not ours to stop.
+// recordStop writes the exit record before a stop, so that a command which then exits with 0 does
+// not pass for a success. If the disk is full or failing, it flags the keeper directly instead, and
+// the stop goes ahead. An error means that the attempt is not ours to stop.
 func (k *killer) recordStop(r report.Report, alive []proctree.Process) error {
 	err := k.attempt.PublishBesideTree(journal.Exit{})
 	if err == nil || errors.Is(err, journal.ErrTaken) {
@@ -89,8 +89,8 @@ func (k *killer) recordStop(r report.Report, alive []proctree.Process) error {
 	return nil
 }
 
-// forbidRetry is for an attempt that has just been aborted. Its controller may only be
-// suspended, and would begin again with the next epoch when it wakes.
+// forbidRetry records that an attempt which has just been aborted was stopped on purpose. Its
+// controller may only be suspended, and would otherwise begin again with the next epoch when it wakes.
 func (k *killer) forbidRetry(r report.Report) {
 	err := k.attempt.Publish(journal.Exit{})
 	if err != nil && !errors.Is(err, journal.ErrTaken) && !errors.Is(err, fs.ErrNotExist) {

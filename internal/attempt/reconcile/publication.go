@@ -107,7 +107,7 @@ func publishOnce(r report.Report, how Options) (*journal.Publication, error) {
 	}
 	edited := false
 	outcome, err := publicationOf(r).Complete(*r.Records.Proof.Output, func(replaced *publish.Replacement) error {
-		if latest > a.Epoch { // This takes a proof that was lost, and is being made again.
+		if latest > a.Epoch { // Possible only if the proof was lost, and is being made again.
 			return errors.New("the run has gone on to a later attempt")
 		} else if replaced == nil {
 			return nil
@@ -163,17 +163,17 @@ func writtenInPlace(replaced publish.Replacement, target *journal.Target, after 
 	return target.Replaces != nil && replaced.OldID == *target.Replaces && replaced.Old.Stamp != target.Stamp && replaced.Old.Written.After(after)
 }
 
-// warnIfUnpublished is for an attempt that this call has just settled. Its controller would
-// return an error, but a recovery succeeds all the same.
+// warnIfUnpublished warns if an attempt that a recovery has just settled did not publish its output. The
+// recovery succeeds all the same, so nothing else would tell the user. A controller returns an error instead.
 func warnIfUnpublished(r report.Report, how Options) {
 	if r.Cause == verdict.CauseUnpublished && r.Publication != nil && how.Interruption == nil {
 		how.Listener.Warn(fmt.Sprintf("the output of %s for %s was %s", r.Name(), r.Publication.Path, r.Reason))
 	}
 }
 
-// dropOlderResults follows a publication that has kept the result which it replaced. It deletes
-// the results that the run's earlier attempts kept of the same path, or each night would add one.
-// All generated ids count as one run here. What a crash leaves, the next publication finds.
+// dropOlderResults deletes the old results of the same path that the run's earlier attempts have kept,
+// since newest has kept the latest one. Otherwise they would pile up, one for each publication. All
+// generated ids count as one run here. If a crash cuts this short, the next publication finishes it.
 func dropOlderResults(newest report.Report) error {
 	root := newest.Setup().WorkspaceRoot
 	// A run may have thousands of attempts, but few that still have a workspace.

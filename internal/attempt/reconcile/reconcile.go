@@ -191,8 +191,8 @@ func signOfLife(r report.Report) (held report.Report, alive bool) {
 	_, err := attemptfence.TryFence(setup.Fence)
 	survivors, _ := setup.Marks.Survivors()
 	held = nameHolders(r)
-	// Only a closed fence keeps a live controller from starting the command, unless it has
-	// run that already. A program that uses the library may live on long afterwards.
+	// If the fence could not be closed, a live controller may yet start the command. That does not apply
+	// once the tree has come and gone: a program that uses the library may live on long after its attempt.
 	mayYetStart := err != nil && len(held.Processes) > 0 && !r.Records.TreeDrained()
 	return held, isHeld(err) || len(survivors) > 0 || mayYetStart
 }

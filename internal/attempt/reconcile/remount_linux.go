@@ -49,8 +49,8 @@ func closeRemountedFence(setup journal.Setup) error {
 	return nil
 }
 
-// underPresentDevice changes only the device number. The inode and the nonce in the file
-// still have to match.
+// underPresentDevice returns id with the device number that its file has at present. The inode and
+// the nonce in the file still have to match.
 func underPresentDevice(id attemptfence.Identity) (attemptfence.Identity, error) {
 	info, statErr := pin.Lstat(id.Path())
 	data, jsonErr := id.MarshalJSON()
@@ -66,15 +66,15 @@ func underPresentDevice(id attemptfence.Identity) (attemptfence.Identity, error)
 	return attemptfence.ParseIdentity(data)
 }
 
-// checkUnlocked looks through the locks of all mounts. A holder's guard belongs to no
-// process, so the kernel lists it in every PID namespace. Only the inode is compared,
-// because the list need not give the device number that an overlay gives to stat.
+// checkUnlocked returns an error if the fence's file is locked through any mount. Each holder has a lock
+// that belongs to an open file and not to a process, so /proc/locks lists it in every PID namespace. Only
+// the inode is compared, because the list need not give the device number that an overlay gives to stat.
 func checkUnlocked(id attemptfence.Identity) error {
 	return checkUnlisted(id.Ino(), func() ([]byte, error) { return os.ReadFile("/proc/locks") })
 }
 
-// checkUnlisted believes only two equal lists in a row. The kernel gives the list in pieces,
-// and skips a lock if an earlier one goes away between two of them.
+// checkUnlisted returns nil once two lists in a row are equal and have no lock on the inode. One is not enough:
+// the kernel gives the list in pieces, and skips a lock if an earlier one goes away between two pieces.
 func checkUnlisted(inode uint64, listLocks func() ([]byte, error)) error {
 	const mostLists = 50
 	var last []byte

@@ -54,7 +54,8 @@ func settleOpen(r report.Report, how Options) report.Report {
 	case r.Records.Identity == nil:
 		return r.Unresolved(errors.New("its identity record vanished"))
 	case setup == nil:
-		// Whoever won the race may have died before its sync, and a proof must not outlast that record.
+		// A reconciler won the race, and may have died before its sync. Sync its record, so that a
+		// power failure cannot leave the proof without it.
 		if err := cmp.Or(errors.Join(a.SyncEpoch(), a.Sync()), a.DiscardFence()); err != nil {
 			return failed(a, err)
 		}
@@ -103,7 +104,8 @@ func prove(r report.Report, how Options) report.Report {
 			how.Listener.Warn(err.Error())
 		}
 	case !errors.Is(searchErr, proctree.ErrNoneFound) || v.ExitCode == nil:
-		// That leaves out only the usual case on macOS, where the keeper followed the tree to its end.
+		// Warn of the weak proof, except in the usual case on macOS, where the keeper followed the
+		// tree to its end.
 		how.Listener.Warn(fmt.Sprintf("%s is fenced, but %v; the proof covers only processes that held the fence", r.Name(), searchErr))
 	}
 	return record(r, seen, how)
@@ -203,8 +205,8 @@ func closeFence(a journal.Attempt, setup journal.Setup) (verdict.Fence, error) {
 	return verdict.FenceUnusable, err
 }
 
-// isHeld reads the error of TryFence. With ErrInUse the lock is this process's own: another
-// goroutine runs the attempt, recovers it, or has joined it.
+// isHeld reports whether an error of TryFence means that the fence is held. With ErrInUse the lock
+// is this process's own: another goroutine runs the attempt, recovers it, or has joined it.
 func isHeld(fenceErr error) bool {
 	return errors.Is(fenceErr, attemptfence.ErrHeld) || errors.Is(fenceErr, attemptfence.ErrInUse)
 }
@@ -283,7 +285,7 @@ func durable(r report.Report) report.Report {
 	return r
 }
 
-// failed reports an error, unless gc explains it by having removed the attempt.
+// failed reports the attempt as unresolved because of cause, or as gone if gc has removed it meanwhile.
 func failed(a journal.Attempt, cause error) report.Report {
 	r := report.Read(a)
 	if r.Gone() {

@@ -70,7 +70,8 @@ func CopyLog(ctx context.Context, w io.Writer, r Report, offset int64, follow bo
 	}
 }
 
-// mayLogMore goes by the records, and with scan also by the attempt's processes.
+// mayLogMore reports whether the attempt's log may still grow. It goes by the records and, if scan
+// is set, also looks for the attempt's processes.
 func mayLogMore(a journal.Attempt, scan bool) bool {
 	switch r := Read(a); {
 	case r.State != verdict.Open || r.Records.TreeDrained():

@@ -58,8 +58,8 @@ func inspect(fd int) (stat unix.Stat_t, flags int, err error) {
 	return stat, flags, err
 }
 
-// isJobServer reports whether make hands out its -j slots through this pipe. Whoever takes
-// one puts it back.
+// isJobServer reports whether make hands out its -j slots through this pipe. A process that reads a
+// slot from it writes the slot back, so reading it uses up no input.
 func isJobServer(fd int) bool {
 	flags := os.Getenv("MAKEFLAGS")
 	return strings.Contains(flags, fmt.Sprintf("--jobserver-auth=%d,", fd)) || strings.Contains(flags, fmt.Sprintf("--jobserver-fds=%d,", fd))
@@ -100,7 +100,7 @@ func watchPipe(fd int) *pipeWatch {
 	return w
 }
 
-// untouched is false if it cannot tell.
+// untouched reports whether nothing has been read since the watch began. It is false if that cannot be told.
 func (w *pipeWatch) untouched() bool {
 	if w.waiting < 0 || bytesWaiting(w.fd) < w.waiting {
 		return false

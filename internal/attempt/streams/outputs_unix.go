@@ -18,7 +18,8 @@ type Outputs []markedOutput
 
 type markedOutput struct {
 	fd int
-	// isStdout says that all that is written during a try counts as its output, by whatever way.
+	// isStdout says that the file is the command's stdout. All that is written to it during a try
+	// then counts as the try's output, even if it was not written through fd.
 	isStdout bool
 	// began and ended are from before and after the last try.
 	began, ended outputState
@@ -34,8 +35,8 @@ func stateOf(fd int) outputState {
 	return outputState{stat.Size, offsetOf(fd), stat.Mtim}
 }
 
-// MarkOutputs leaves out a file that is in append mode, or is also stderr. That is a log, and
-// keeps every try's lines.
+// MarkOutputs notes the state of the command's output files before the first try. It leaves out a file
+// that is in append mode, or is also stderr: such a file is a log, and keeps every try's lines.
 func MarkOutputs(spec Spec) (outputs Outputs) {
 	var stderr unix.Stat_t
 	if f, ok := spec.Stderr.(*os.File); ok {
@@ -56,7 +57,7 @@ func MarkOutputs(spec Spec) (outputs Outputs) {
 	return outputs
 }
 
-// NoteEnd is for right after a try.
+// NoteEnd notes the state of each file. Call it right after a try.
 func (outputs Outputs) NoteEnd() {
 	for i, out := range outputs {
 		outputs[i].ended = stateOf(out.fd)
@@ -84,7 +85,8 @@ func (outputs Outputs) Check() error {
 	return err
 }
 
-// CutBack is for right before a retry, once no rival's attempt can be writing.
+// CutBack truncates each file to take back what the last try wrote. Call it right before a retry,
+// once no rival's attempt can be writing.
 func (outputs Outputs) CutBack() error {
 	cut, err := outputs.toCut()
 	for _, out := range cut {

@@ -25,7 +25,7 @@ type Input struct {
 	try int // the only one that may read
 }
 
-// MarkInput is for before the first try.
+// MarkInput notes where the command's inputs stand, for Rewind. Call it before the first try.
 func MarkInput(spec Spec) (*Input, error) {
 	in, err := markStdin(spec.Stdin)
 	if err == nil {
@@ -86,7 +86,7 @@ func (r inputOfTry) Read(p []byte) (int, error) {
 	return r.in.source.Read(p)
 }
 
-// Rewind returns an error unless the next try will get the same input as the first.
+// Rewind seeks Stdin back to where the first try began. It fails unless the next try will get the same input.
 func (in *Input) Rewind() error {
 	in.mu.Lock()
 	defer in.mu.Unlock()

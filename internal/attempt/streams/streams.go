@@ -32,7 +32,7 @@ type Spec struct {
 type Streams struct {
 	// Files are the command's descriptors, from 0 on.
 	Files []*os.File
-	// theirs are those of files that were opened here, and ours the other ends of the pipes.
+	// theirs are the entries of Files that were opened here, and ours are this process's ends of the pipes.
 	theirs, ours []*os.File
 	// The copiers move data through the pipes. They report a failure through abort.
 	copyIn  func()
@@ -49,8 +49,8 @@ type Error struct{ error }
 
 func (e Error) Unwrap() error { return e.error }
 
-// Open moves no data yet, so nothing of Stdin is consumed if the command never
-// starts. abort is called if Stdin cannot be read or an output cannot be written.
+// Open makes the descriptors for the command's streams. It moves no data, so nothing of Stdin is consumed
+// if the command never starts. abort is called if Stdin cannot be read or an output cannot be written.
 func Open(spec Spec, abort func(error)) (*Streams, error) {
 	s := new(Streams)
 	s.abort = func(err error) {
