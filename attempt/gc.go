@@ -9,9 +9,9 @@ import (
 
 // GCOptions adjust [Store.GC].
 type GCOptions struct {
-	// OlderThan spares the attempts that were settled more recently. Zero means 7 days,
-	// and [None] spares none. With zero, a purge spares no workspace of a failed command on a full
-	// volume, and if the store's is full, no log of a run's last attempt.
+	// OlderThan spares the attempts that were settled more recently. Zero means 7 days, and [None] spares
+	// none. With zero, Purge also frees a full volume regardless of age: it deletes failed commands'
+	// workspaces there and, if that is the store's volume, empties the log of each run's last attempt.
 	OlderThan time.Duration
 	// Purge also deletes quarantined and retained workspaces, and all in them, where there is a proof.
 	Purge bool

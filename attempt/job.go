@@ -11,9 +11,9 @@ import (
 	"github.com/fencepost/fencepost/internal/attempt/control"
 )
 
-// A Job is a handle on one attempt, from [Store.Start] or [Store.Attach]. It is safe for
-// concurrent use. The attempt does not depend on it: that goes on if this program dies, and any
-// number of handles, in any processes, may follow it.
+// A Job is a handle on one attempt, from [Store.Start] or [Store.Attach]. It is safe for concurrent
+// use. The attempt does not depend on the handle, and goes on if this program dies. Any number of
+// handles, in any processes, may follow one attempt.
 type Job struct {
 	job control.Job
 	// attached ends with Detach.
@@ -67,9 +67,9 @@ func (s *Store) Attach(ctx context.Context, runID string) (*Job, error) {
 // Report returns the attempt as it stands. Like [Store.List], it proves nothing of an open one.
 func (j *Job) Report() Report { return export(j.job.Report()) }
 
-// Signal sends a signal to the command or, once that has exited, to what it left running. After TERM, HUP, INT, QUIT or ABRT the attempt counts as
-// interrupted, whatever the command exits with. If the command and all that it started have
-// ended, the error is [os.ErrProcessDone].
+// Signal sends a signal to the command or, once that has exited, to what it left running. After
+// TERM, HUP, INT, QUIT or ABRT the attempt counts as interrupted, whatever the command exits with.
+// If the command and all that it started have ended, the error is [os.ErrProcessDone].
 func (j *Job) Signal(sig os.Signal) error {
 	const highestSignal = 64
 	number, ok := sig.(syscall.Signal)

@@ -46,7 +46,7 @@ type Options struct {
 	// means 5 seconds.
 	Grace time.Duration
 	// Strict leaves an attempt unresolved where the only proof is [ProofExpired], or on macOS
-	// [ProofHolders]. On Linux that proof is refused anyway, unless Lenient is set.
+	// [ProofHolders]. On Linux ProofHolders is refused anyway, unless Lenient is set.
 	Strict bool
 	// Lenient accepts [ProofHolders] on Linux, for an attempt whose processes cannot be seen
 	// from here. One of them may still be writing. Strict overrules it.
@@ -63,8 +63,8 @@ type Options struct {
 	// Retries is how many more attempts may follow one that fails or times out, each after
 	// proof. See [Store.Run] for what is never retried.
 	Retries int
-	// Backoff is the pause before the first retry. It doubles with each further one, up to
-	// an hour or its own length, and up to a quarter is added at random. Zero means 1 second.
+	// Backoff is the pause before the first retry. It doubles with each further one, up to an hour;
+	// a longer Backoff stays as it is. Up to a quarter is added at random. Zero means 1 second.
 	Backoff time.Duration
 	// Timeout stops the command and all that it started after this long, the time that
 	// they linger included. Zero means no limit.
@@ -138,9 +138,9 @@ type Options struct {
 	// as interrupted, whatever the command exits with. One that arrives while Run still
 	// waits for an earlier attempt ends the wait.
 	Signals <-chan os.Signal
-	// OnStart is called once the command of each try runs, by the goroutine that called Run or Start. The
-	// report is that of an open attempt, and its Processes has just the command. The attempt is
-	// not settled before OnStart returns, so that should be soon: one with Expire can be lost meanwhile.
+	// OnStart is called once the command of each try runs, by the goroutine that called Run or Start.
+	// The report is that of an open attempt, and its Processes has just the command. OnStart should
+	// return soon: the attempt is not settled until it has, and one with Expire can expire meanwhile.
 	OnStart func(Report)
 	// Logger gets warnings and, at level Info, what a call is waiting for. With nil,
 	// nothing is logged.

@@ -17,10 +17,10 @@ import (
 	"github.com/fencepost/fencepost/internal/redact"
 )
 
-// Recover settles the last attempt of a run, and reports it. A nil error is proof that no
-// attempt of the run can write again, or means that an operator abandoned it, whatever its
-// command exited with. Otherwise the error matches [ErrHeld] or [ErrUnresolved]. For a run
-// that has no attempt, the report's Epoch is 0 and the error is nil.
+// Recover settles the last attempt of a run, and reports it. A nil error is proof that no attempt
+// of the run can write again, unless an operator abandoned the last one. It says nothing of the
+// command's exit status. An error that is not nil matches [ErrHeld] or [ErrUnresolved]. For
+// a run that has no attempt, the report's Epoch is 0 and the error is nil.
 //
 // [Store.Run] does this by itself. It is safe to repeat, to call from several processes at
 // once, and to be killed in. If ctx ends a wait, the error also matches ctx.Err().
@@ -33,10 +33,10 @@ func (s *Store) Recover(ctx context.Context, runID string, opts Options) (Report
 	return export(last), err
 }
 
-// RecoverAll is [Store.Recover] for several runs side by side. With no ids it takes every
-// run whose last attempt is not settled, but for other users' runs in a store that a group
-// shares. Runs that have no attempt are left out. The error joins those of the reports; if
-// there is no report, it says why the runs cannot be listed or read.
+// RecoverAll is [Store.Recover] for several runs side by side. With no ids it takes every run whose
+// last attempt is not settled, except other users' runs in a store that a group shares. Runs that
+// have no attempt are left out. The error joins those of the reports. An error that comes with no
+// reports says why the runs cannot be listed or read.
 func (s *Store) RecoverAll(ctx context.Context, opts Options, runIDs ...string) ([]Report, error) {
 	l, err := s.use(ctx)
 	if err != nil {

@@ -83,8 +83,8 @@ func (c Choice) CheckIdle() error {
 	return c.CheckAttempts("")
 }
 
-// ForRun returns the store in which a run goes on. If only a former store knows the
-// run, it stays there while an attempt is open, or if the caller depends on its history.
+// ForRun returns the store in which a run goes on. If only a former store knows the run, the run
+// stays in that store while an attempt is open there, or if needsHistory is set.
 func (c Choice) ForRun(runID string, needsHistory bool) (Choice, error) {
 	knows := func(store string) bool { return isDir(filepath.Join(store, "attempts", runID)) }
 	if i := slices.IndexFunc(c.Former, knows); i >= 0 && !knows(c.Dir) && (needsHistory || hasOpenAttempt(c.Former[i], runID)) {
@@ -200,7 +200,7 @@ func (c Choice) Occupy() {
 
 func (c Choice) occupyDirs() {
 	occupy(c.start)
-	// A store from before the repository may serve only part of it, so then leave top alone.
+	// A store that predates the repository may serve only part of it, so it does not lock the repository's top.
 	if c.top != c.start && c.Rule != ByEarlier {
 		occupy(c.top)
 	}

@@ -102,8 +102,8 @@ func (c Choice) remember() {
 	}
 }
 
-// link puts a symbolic link where the repository would keep its store, so that every
-// directory and worktree of the repository finds the store that was in use before it.
+// link puts a symbolic link where the repository would keep its store, so that every directory and
+// worktree of the repository finds the store that was in use before the repository appeared.
 func (c Choice) link() {
 	if target, err := filepath.Rel(filepath.Dir(c.linkPath), c.Dir); err == nil {
 		_ = os.Symlink(target, c.linkPath)

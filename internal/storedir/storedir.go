@@ -48,7 +48,8 @@ type Choice struct {
 	// linkPath is set if Dir was in use before the repository appeared. It is the path at which the
 	// repository would otherwise keep its store.
 	linkPath string
-	// repo is set if the rule is ByGit. linked says that the store's name in it is a link.
+	// repo is set if the rule is ByGit. linked says that the store's entry in the git directory is
+	// a symbolic link.
 	repo   repository
 	linked bool
 
@@ -97,7 +98,7 @@ func Open(opts Options) (c Choice, err error) {
 // resolveLinks gives each store one spelling, by which callers can tell stores apart.
 func (c *Choice) resolveLinks() error {
 	var paths []*string
-	// The search has resolved git's directory already, and every hook comes through here.
+	// The search has resolved git's directory already. Skipping it saves time in every call of an agent's hook.
 	if c.Rule != ByGit || c.linked {
 		paths = append(paths, &c.Dir)
 	}

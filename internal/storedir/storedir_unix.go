@@ -82,7 +82,8 @@ func isUntrusted(entry, start string) bool {
 	if unix.Stat(start, &from) != nil || from.Uid != self.Uid {
 		return true
 	}
-	// Some volumes show every directory as open to all, but none as sticky.
+	// Some volumes show every directory as open to all, but none as sticky. So being open counts
+	// against start only if the entry's directory is sticky, like /tmp.
 	return from.Mode&unix.S_IWOTH != 0 && dir.Mode&unix.S_ISVTX != 0
 }
 
