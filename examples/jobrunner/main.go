@@ -112,7 +112,8 @@ func (s *service) start(ctx context.Context, name string) (*attempt.Job, error) 
 	cmd := exec.Command("sh", "./"+name+".sh")
 	cmd.Dir = s.dir
 	// The job's keeper enforces the timeout and writes the log, so both outlast this program.
-	return s.store.Start(ctx, name, cmd, attempt.Options{Once: true, Timeout: s.timeout, Log: true, Logger: slog.Default()})
+	// The end of ctx would stop a job that has only just begun, even if the service is told to leave it.
+	return s.store.Start(context.WithoutCancel(ctx), name, cmd, attempt.Options{Once: true, Timeout: s.timeout, Log: true, Logger: slog.Default()})
 }
 
 // follow waits for one try, unless the service ends first.
