@@ -43,7 +43,8 @@ not known is left out.
 
   last_success_timestamp_seconds  0 if there was none; it outlasts gc
   last_duration_seconds           of the last attempt with a known end
-  last_start_timestamp_seconds, last_exit_code, epoch, alive
+  last_exit_code                  1 in place of a 0 that was no success
+  last_start_timestamp_seconds, epoch, alive
   state                           1 where the label "state" is the last
                                   attempt's, else 0`,
 		Example: `  fencepost attempt list build --json
@@ -139,7 +140,7 @@ func reportRow(r attempt.Report) []string {
 	case r.Alive != nil && *r.Alive:
 		note = "running"
 	case r.Alive != nil:
-		note = "no process is left"
+		note = "no process is left; `attempt recover` gives the verdict"
 	case len(r.Stopped) > 0:
 		note = "stopped " + describeStopped(r)
 	case r.Publication != nil && r.Publication.Published:

@@ -31,12 +31,7 @@ var gauges = []gauge{
 	{"fencepost_run_last_start_timestamp_seconds", "When the last attempt started.", ofLast(func(r attempt.Report) (float64, bool) {
 		return unixSeconds(r.StartedAt), !r.StartedAt.IsZero()
 	})},
-	{"fencepost_run_last_exit_code", "The exit status of the last attempt.", ofLast(func(r attempt.Report) (float64, bool) {
-		if r.ExitCode == nil {
-			return 0, false
-		}
-		return float64(*r.ExitCode), true
-	})},
+	{"fencepost_run_last_exit_code", "The exit status of the last attempt, with 1 for a 0 that was no success.", ofLast(lastExitCode)},
 	{"fencepost_run_epoch", "The number of the last attempt.", ofLast(func(r attempt.Report) (float64, bool) {
 		return float64(r.Epoch), r.Epoch > 0
 	})},
@@ -106,6 +101,18 @@ func lastSuccess(run runRecord) (float64, bool) {
 		return 0, true
 	}
 	return unixSeconds(run.lastSuccess.EndedAt), !run.lastSuccess.EndedAt.IsZero()
+}
+
+// lastExitCode is not 0 for a command that exited with 0 at its timeout, or whose output was refused.
+// An alert on it would miss those.
+func lastExitCode(r attempt.Report) (float64, bool) {
+	switch {
+	case r.ExitCode == nil:
+		return 0, false
+	case r.Settled() && !r.Succeeded():
+		return float64(max(*r.ExitCode, 1)), true
+	}
+	return float64(*r.ExitCode), true
 }
 
 func lastDuration(run runRecord) (float64, bool) {

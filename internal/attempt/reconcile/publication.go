@@ -61,7 +61,7 @@ func completePublication(before report.Report, how Options) report.Report {
 	r := report.Read(before.Attempt)
 	switch {
 	case err == nil || r.Gone():
-		warnIfUnpublished(r, how)
+		tellOfRecovery(r, how)
 		if r.Publication != nil && r.Publication.Previous != "" {
 			if err := dropOlderResults(r); err != nil {
 				how.Listener.Warn(fmt.Sprintf("an older copy of %s cannot be deleted: %v", r.Publication.Path, err))
@@ -163,10 +163,14 @@ func writtenInPlace(replaced publish.Replacement, target *journal.Target, after 
 	return target.Replaces != nil && replaced.OldID == *target.Replaces && replaced.Old.Stamp != target.Stamp && replaced.Old.Written.After(after)
 }
 
-// warnIfUnpublished warns if an attempt that a recovery has just settled did not publish its output. The
-// recovery succeeds all the same, so nothing else would tell the user. A controller returns an error instead.
-func warnIfUnpublished(r report.Report, how Options) {
-	if r.Cause == verdict.CauseUnpublished && r.Publication != nil && how.Interruption == nil {
+// tellOfRecovery says what a recovery has done with an attempt's output. The user may have asked
+// only for the next attempt, and would not otherwise hear. A controller's result says it by itself.
+func tellOfRecovery(r report.Report, how Options) {
+	switch {
+	case r.Publication == nil || how.Interruption != nil:
+	case r.Publication.Published:
+		how.Listener.Warn(fmt.Sprintf("published the output of %s to %s, which its wrapper had not done", r.Name(), r.Publication.Path))
+	case r.Cause == verdict.CauseUnpublished:
 		how.Listener.Warn(fmt.Sprintf("the output of %s for %s was %s", r.Name(), r.Publication.Path, r.Reason))
 	}
 }

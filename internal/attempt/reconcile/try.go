@@ -164,7 +164,7 @@ func record(r report.Report, seen verdict.Observation, how Options) report.Repor
 	} else if err != nil {
 		return durable(r)
 	}
-	warnIfUnpublished(r, how)
+	tellOfRecovery(r, how)
 	return r
 }
 

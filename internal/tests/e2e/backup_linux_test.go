@@ -124,7 +124,7 @@ func TestANightlyBackupPublishesOneWholeDumpAlthoughItsControllerIsKilled(t *tes
 	letGo()
 	testhelpers.Until(t, "the dump ends", ended)
 	require.Equal(t, "an old dump", b.read("backups/db.sql"))
-	b.finish(backup("monday")).exits(0, "epoch 1 has already finished")
+	b.finish(backup("monday")).exits(0, "published the output of run backup epoch 1", "epoch 1 has already finished")
 	db.requireRestores(b.path("backups/db.sql"), "monday")
 
 	// The dump fails after its controller has died. The next call makes a new one.

@@ -168,11 +168,13 @@ func TestMetricsKeepTheLastSuccessAndPassPrometheusParser(t *testing.T) {
 	b.run("attempt run --run-id job -- true").ok()
 	b.run("attempt run --run-id job --", sh("exit 7")...).exits(7)
 	b.startWorker("attempt run --run-id busy.1-a --")
-	text := b.run("attempt list job busy.1-a never --metrics").ok() + "\n"
+	b.run("attempt run --run-id refused --publish result -- true").exits(1, "did not create")
+	text := b.run("attempt list job busy.1-a never refused --metrics").ok() + "\n"
 	require.Regexp(t, `\nfencepost_run_last_success_timestamp_seconds\{run="job"\} \d{10}`, text)
 	require.Regexp(t, `\nfencepost_run_last_duration_seconds\{run="job"\} \d`, text)
 	for _, line := range []string{
 		`last_success_timestamp_seconds{run="never"} 0`, `last_exit_code{run="job"} 7`, `alive{run="busy.1-a"} 1`,
+		`last_exit_code{run="refused"} 1`,
 		`state{run="job",state="finished"} 1`, `state{run="job",state="open"} 0`, `state{run="busy.1-a",state="open"} 1`,
 	} {
 		require.Contains(t, text, "\nfencepost_run_"+line+"\n")
