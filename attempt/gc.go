@@ -25,7 +25,7 @@ type GCOptions struct {
 type GCReport struct {
 	// Removed lists the attempts that are no longer in the store.
 	Removed []GCEntry `json:"removed"`
-	// Purged lists the attempts whose workspaces were deleted.
+	// Purged lists the attempts whose workspaces were deleted or, on a full volume, whose logs were emptied.
 	Purged []GCEntry `json:"purged"`
 	// Kept lists the attempts that are old enough, and need an operator.
 	Kept []GCEntry `json:"kept"`
@@ -35,7 +35,7 @@ type GCReport struct {
 type GCEntry struct {
 	RunID string `json:"runId"`
 	Epoch int    `json:"epoch"`
-	// Path is that of its workspace, if that was purged or is why it was kept.
+	// Path is that of the workspace or log that was purged, or of the workspace for which it was kept.
 	Path string `json:"path,omitempty"`
 	// Reason says why it was kept.
 	Reason string `json:"reason,omitempty"`

@@ -19,8 +19,8 @@ import (
 
 // Recover settles the last attempt of a run, and reports it. A nil error is proof that no attempt
 // of the run can write again, unless an operator abandoned the last one. It says nothing of the
-// command's exit status. An error that is not nil matches [ErrHeld] or [ErrUnresolved]. For
-// a run that has no attempt, the report's Epoch is 0 and the error is nil.
+// command's exit status. If the attempt cannot be settled, the error matches [ErrHeld] or
+// [ErrUnresolved]. For a run that has no attempt, the report's Epoch is 0 and the error is nil.
 //
 // [Store.Run] does this by itself. It is safe to repeat, to call from several processes at
 // once, and to be killed in. If ctx ends a wait, the error also matches ctx.Err().

@@ -26,7 +26,7 @@ import (
 // A Ledger orders the attempts of each run.
 type Ledger interface {
 	History
-	// Recover settles a run's last attempt, and reports it. Only a nil error comes with a Turn.
+	// Recover settles a run's last attempt, and reports it. Use the Turn only if the error is nil.
 	Recover(ctx context.Context, run journal.Run, how reconcile.Options) (last report.Report, next Turn, err error)
 	// Settle is Recover for one attempt, which was its run's last. It leaves any later one alone.
 	Settle(ctx context.Context, run journal.Run, epoch int, how reconcile.Options) (report.Report, error)

@@ -51,7 +51,7 @@ func FindKey(ctx context.Context, h History, run journal.Run, last report.Report
 			return r, nil
 		case r.Succeeded() && r.About.OnceKey != "":
 			successes = append(successes, r.Success())
-		case r.State == verdict.Open && r.Epoch == last.Epoch: // In one host's journal, it may yet succeed.
+		case r.State == verdict.Open && r.Epoch == last.Epoch: // It may yet succeed, so a later search must read it again.
 			through = min(through, r.Epoch-1)
 		case r.State != verdict.Unresolved:
 		case r.Attempt.Dir == "":

@@ -193,7 +193,7 @@ func (t *Tee) Err() error {
 
 // CatchUp returns a channel that is closed once all that has been written so far is
 // delivered. It needs no end of file, which a process outside the tree could withhold. It
-// may be called twice.
+// may be called at most twice.
 func (t *Tee) CatchUp() <-chan struct{} {
 	requests := make([]chan struct{}, len(t.streams))
 	for i, s := range t.streams {

@@ -69,7 +69,7 @@ func (outputs Outputs) toCut() (cut Outputs, err error) {
 	for _, out := range outputs {
 		switch now := stateOf(out.fd); {
 		case out.ended == out.began, !out.isStdout && out.ended.offset == out.began.offset: // the try wrote nothing here
-		case now.offset != out.ended.offset: // whoever else has this descriptor uses it as a log
+		case now.offset != out.ended.offset: // another process has written through it since: a shared log
 		case now != out.ended, !out.isStdout && now.size != max(now.offset, out.began.size):
 			return nil, fmt.Errorf("what it wrote to descriptor %d cannot be taken back, since something else has written to that file", out.fd)
 		default:

@@ -202,7 +202,7 @@ func prove(o Observation) (Proof, State) {
 		return ProofReboot, ""
 	case o.Fence != FenceClosed:
 		return "", Unresolved
-	case setup == nil: // The observer recorded a fence before the controller could, so nothing starts.
+	case setup == nil: // The observer aborted the attempt before it had a fence, so nothing starts.
 		return ProofTree, ""
 	}
 

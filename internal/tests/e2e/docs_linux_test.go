@@ -120,7 +120,7 @@ func TestTheNightlyBackupIsRetriedPublishedAndMadeOnce(t *testing.T) {
 	b.write("bin/date", "#!/bin/sh\necho 2026-03-02\n")
 	b.write("bin/pg_dump", "#!/bin/sh\necho $FENCEPOST_EPOCH | tee -a tries; [ $FENCEPOST_EPOCH != 1 ]\n")
 	for range 2 {
-		b.script("PATH=$PWD/bin:$PATH; " + strings.ReplaceAll(recipe, "/backups/", "./")).exits(0)
+		b.script("PATH=$PWD/bin:$PATH; " + strings.NewReplacer("/backups/", "./", "--backoff 1m", "--backoff 0s").Replace(recipe)).exits(0)
 	}
 	require.Equal(t, "1\n2\n", b.read("tries"))
 	require.Equal(t, "2\n", b.read("db.sql"))
