@@ -51,5 +51,5 @@ func (m Marks) BootIsOver() bool {
 func (Marks) restoringMarks(list Lister) Lister { return list }
 
 // macOS has no control groups.
-func (Marks) cgroupKillFile() string   { return "" }
-func (Marks) hasInCgroup(int) bool { return false }
+func (Marks) cgroupKillFile() string { return "" }
+func (Marks) hasInCgroup(int) bool   { return false }
