@@ -66,6 +66,9 @@ type Aftermath struct {
 	Failure int
 	// Dismissed says that such a process ended at TERM, INT, HUP or PIPE.
 	Dismissed bool
+	// Signalled says that such a process died of a signal other than PIPE, or exited with the
+	// status that stands for one.
+	Signalled bool
 	// InitWasKilled says that the tree is empty because its namespace was ended, and not because
 	// each process had finished.
 	InitWasKilled bool

@@ -231,7 +231,10 @@ func startAsOrdered(keeper *os.File, tell func(initReport)) (*Tree, error) {
 	var order initOrder
 	c, err := receiveFiles(keeper)
 	if err == nil {
-		err = cmp.Or(gob.NewDecoder(keeper).Decode(&order), order.Setting.Restore())
+		err = gob.NewDecoder(keeper).Decode(&order)
+	}
+	if err == nil {
+		err = order.Setting.Restore()
 	}
 	if err != nil {
 		return nil, err

@@ -80,6 +80,9 @@ func (t *Tree) reap(suspended func(bool)) {
 		case announce || closed(t.exited):
 			t.noteLeftover(status)
 		case pid != t.command.Pid:
+			if t.hasEnded() { // the kernel may hand us a leftover before the command that it outlived
+				t.noteLeftover(status)
+			}
 		case status.Exited():
 			t.exit, announce = Exit{Status: status.ExitStatus()}, true
 		case status.Signaled():
@@ -94,6 +97,7 @@ func (t *Tree) reap(suspended func(bool)) {
 // to end at one of the signals with which a script dismisses a helper, or to exit with the
 // status that stands for that.
 func (t *Tree) noteLeftover(status syscall.WaitStatus) {
+	const highestSignal = 64
 	code := 0
 	if status.Exited() {
 		code = status.ExitStatus()
@@ -102,7 +106,11 @@ func (t *Tree) noteLeftover(status syscall.WaitStatus) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	switch syscall.Signal(code - 128) {
+	sig := syscall.Signal(code - 128)
+	if sig > 0 && sig <= highestSignal && sig != syscall.SIGPIPE {
+		t.aftermath.Signalled = true
+	}
+	switch sig {
 	case syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGPIPE:
 		t.aftermath.Dismissed = true
 	default:

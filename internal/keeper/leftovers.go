@@ -125,6 +125,13 @@ func (s *supervisor) judgeLeftovers(o *Outcome) {
 		s.stopped = ErrOverdue
 	}
 	after := s.tree.Aftermath()
+	// A command that shares its wrapper's process group gets the signals of a terminal, or of whoever
+	// kills that group. Only the wrapper can tell us of those. If it has died, a leftover that a
+	// signal ended may have been cut short by one, rather than dismissed by the command.
+	sharesGroup := !s.k.settings.Program.OwnGroup
+	if after.Signalled && s.k.settings.Linger == ByKind && sharesGroup && !s.k.WrapperLives() {
+		s.leftoversSignalled = true
+	}
 	o.LeftoverFailure = after.Failure
 	o.OutputCut = leftWriter && (len(o.Leftovers) > 0 || after.Failure != 0 || after.Dismissed)
 }

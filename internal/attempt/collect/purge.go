@@ -67,7 +67,9 @@ func (c *Collector) clear(r report.Report) (removable bool, err error) {
 		return false, err
 	}
 	c.Purged = append(c.Purged, entry)
-	if err := r.Attempt.Publish(journal.Purged{}); err != nil && !errors.Is(err, journal.ErrTaken) && !errors.Is(err, fs.ErrNotExist) {
+	// The record only tells reports that the workspace is gone, and another job may have taken its room.
+	err = r.Attempt.Publish(journal.Purged{})
+	if err != nil && !errors.Is(err, journal.ErrTaken) && !errors.Is(err, fs.ErrNotExist) && !journal.IsFull(err) {
 		return false, err
 	}
 	return true, nil

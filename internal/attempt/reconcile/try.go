@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -56,7 +55,11 @@ func settleOpen(r report.Report, how Options) report.Report {
 	case setup == nil:
 		// A reconciler won the race, and may have died before its sync. Sync its record, so that a
 		// power failure cannot leave the proof without it.
-		if err := cmp.Or(errors.Join(a.SyncEpoch(), a.Sync()), a.DiscardFence()); err != nil {
+		err := errors.Join(a.SyncEpoch(), a.Sync())
+		if err == nil {
+			err = a.DiscardFence()
+		}
+		if err != nil {
 			return failed(a, err)
 		}
 		return record(r, how.observation(r, verdict.FenceClosed), how)

@@ -122,7 +122,9 @@ func (sc scenario) suffer(t *testing.T, m mishap, o op, matches func(step) bool)
 		assert.NotContains(t, r.stderr, "panic")
 		// With --kill, a reconciler tries a second time.
 		// A record that does not fit is written again, once room has been made for it.
-		madeRoom := m.verdict.errno == unix.ENOSPC && strings.Contains(hit.path, "/store/attempts/job/")
+		// So are the notes of gc, which it syncs with the run's directory.
+		isRecord := strings.Contains(hit.path, "/store/attempts/job/") || sc.name == "gc" && hit.is(opSync, "/store/attempts/job")
+		madeRoom := m.verdict.errno == unix.ENOSPC && isRecord
 		if !m.lasting && !mayBeIgnored(*hit) && !madeRoom && w.survivor == nil {
 			assert.True(t, r.status != 0 || r.stderr != "", "the error is swallowed: %s", r)
 		}

@@ -159,6 +159,35 @@ func TestOwnWorkThatASignalToTheGroupEndsIsNoSuccess(t *testing.T) {
 	}
 }
 
+// Only the wrapper is in the job's process group, so the keeper never hears of these signals.
+func TestOwnWorkThatIsKilledWithOrAfterItsWrapperIsNoSuccess(t *testing.T) {
+	t.Parallel()
+	for _, when := range []string{"with it", "after it", "never"} {
+		t.Run(when, func(t *testing.T) {
+			b := newBox(t)
+			w := b.startDetached(false, "attempt run --run-id job", sh(ownWork)...)
+			awaitOwnSession(t, w.keeper)
+			if when != "with it" {
+				w.Signal(syscall.SIGKILL)
+				awaitEnd(t, w.Pid())
+			}
+			want := verdict{State: "interrupted", Cause: "signal"}
+			switch when {
+			case "with it":
+				require.NoError(t, syscall.Kill(-w.Pid(), syscall.SIGKILL))
+			case "after it":
+				require.NoError(t, syscall.Kill(w.pid, syscall.SIGTERM))
+			default:
+				w.Send("go on")
+				want = verdict{State: "finished"}
+			}
+			awaitEnd(t, w.keeper)
+			b.run("attempt recover job").exits(0)
+			require.Equal(t, want, b.lastVerdict())
+		})
+	}
+}
+
 func TestWorkThatStartsUnderAHelpersNameIsWaitedFor(t *testing.T) {
 	b := newBox(t)
 	const work = `(exec -a ssh-agent sh -c 'sleep 0.1; exec sh -c "sleep 0.1; echo whole >out"') & sleep 0.05`
