@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"os"
 	"strings"
@@ -29,9 +28,11 @@ func newSandboxBox(t *testing.T) *box {
 	return b
 }
 
-func needLandlockVersion(t *testing.T, least uintptr) {
+// skipBeforeLandlock skips the test of a restriction that the manual promises only from that
+// version on. It does so in CI too, which cannot choose its kernel.
+func skipBeforeLandlock(t *testing.T, least uintptr) {
 	if version, _, _ := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); version < least {
-		testhelpers.Missing(t, fmt.Sprintf("version %d of Landlock", least))
+		t.Skipf("this restriction came with version %d of Landlock, and the kernel has %d", least, version)
 	}
 }
 
@@ -125,20 +126,30 @@ func TestWorkerCanHoldItsFenceFromInsideASandbox(t *testing.T) {
 
 func TestSandboxKeepsSignalsInside(t *testing.T) {
 	b := newSandboxBox(t)
-	needLandlockVersion(t, 6)
+	skipBeforeLandlock(t, 6)
 	b.run(sandboxedJob+" --", sh(`kill -0 $$ && ! kill -0 $PPID`)...).exits(0, "not permitted")
 }
 
-func TestSandboxReachesOnlyTheSocketsThatAreAllowed(t *testing.T) {
+func listenOn(t *testing.T, socket string) {
+	listener, err := net.Listen("unix", socket)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+}
+
+func TestSandboxReachesNoAbstractSocket(t *testing.T) {
 	b := newSandboxBox(t)
-	needLandlockVersion(t, 9)
-	for _, name := range []string{b.path("s"), "@" + b.dir} {
-		listener, err := net.Listen("unix", name)
-		require.NoError(t, err)
-		t.Cleanup(func() { _ = listener.Close() })
-		require.NotZero(t, b.run(sandboxedJob+" --", role("connect", name)...).status)
-	}
+	skipBeforeLandlock(t, 6)
+	listenOn(t, "@"+b.dir)
+	b.run("attempt run --", role("connect", "@"+b.dir)...).ok()
+	require.NotZero(t, b.run(sandboxedJob+" --", role("connect", "@"+b.dir)...).status)
+}
+
+func TestSandboxReachesOnlyTheNamedSocketsThatAreAllowed(t *testing.T) {
+	b := newSandboxBox(t)
+	listenOn(t, b.path("s"))
 	b.run(sandboxedJob+" --allow-write s --", role("connect", "s")...).ok()
+	skipBeforeLandlock(t, 9)
+	require.NotZero(t, b.run(sandboxedJob+" --", role("connect", "s")...).status)
 }
 
 func TestSandboxThatCannotBeHadStartsAndCreatesNothing(t *testing.T) {
