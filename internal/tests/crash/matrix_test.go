@@ -142,6 +142,7 @@ func mayBeIgnored(s step) bool {
 	return s.op.looks() || s.op == opChmod ||
 		s.is(opUnlink, "-*") || s.is(opRmdir, "/.abandoned-*") || s.is(opRmdir, "/.proof-*") || // a draft, once it has its name
 		s.op == opUnlink && strings.Contains(s.path, "/.spare-") || // gc deletes it later
+		strings.HasSuffix(s.path, "/pid-*") || // only Job.Signal reads it, and says if it is missing
 		s.is(opUnlink, "/fence") || // os.Remove tries this on a directory, and then rmdir
 		s.op == opUnlink && strings.Contains(s.path, "/head/") || // a head that is outdated
 		s.is(opSync, "/fence") || s.is(opSync, "") && s.path == "" // SQLite's own; ours follows it

@@ -71,7 +71,7 @@ func (s step) is(o op, suffix string) bool { return s.op == o && strings.HasSuff
 // procDir is the one path outside a world that makes a step. A scan lists it as often as it must.
 const procDir = "/proc"
 
-var randomPart = regexp.MustCompile(`[0-9a-f]{20,32}|[A-Z2-7]{26}|pid-\d+`)
+var randomPart = regexp.MustCompile(`[0-9a-f]{20,32}|[A-Z2-7]{26}|(pid-)\d+`)
 
 // A fault decides what becomes of each step of a command.
 type fault func(step) verdict
@@ -105,7 +105,7 @@ func (w *world) run(looks bool, f fault, args []string) (result, []step) {
 		if c.op.onFile() && c.path != w.dir && c.path != procDir && !under(w.dir, c.path) {
 			return verdict{skip: c.op == opSync}
 		}
-		s := step{by: parts.of(c, w.binary), op: c.op, path: randomPart.ReplaceAllString(strings.TrimPrefix(c.path, w.dir), "*")}
+		s := step{by: parts.of(c, w.binary), op: c.op, path: randomPart.ReplaceAllString(strings.TrimPrefix(c.path, w.dir), "${1}*")}
 		if s.by == byOther {
 			w.observeCommand(c)
 			return verdict{}
