@@ -104,6 +104,10 @@ func TestTheTimeoutFiresAlthoughTheKeeperIsFrozen(t *testing.T) {
 	}
 }
 
+// init keeps the tests off the first thread. Go never ends that one, so it would never let go of a
+// process that freezeAsDebugger had attached it to.
+func init() { runtime.LockOSThread() }
+
 // freezeAsDebugger stops every thread of a process in a way that CONT does not undo.
 func freezeAsDebugger(t *testing.T, pid int) (thaw func()) {
 	frozen, done := make(chan error), make(chan struct{})
