@@ -75,7 +75,10 @@ func format(d time.Duration) string {
 	if d < 999*time.Microsecond {
 		return significant(d.Seconds()*1e6) + " µs"
 	}
-	return significant(d.Seconds()*1e3) + " ms"
+	if d < 999*time.Millisecond {
+		return significant(d.Seconds()*1e3) + " ms"
+	}
+	return significant(d.Seconds()) + " s"
 }
 
 func (p page) render() []byte {
