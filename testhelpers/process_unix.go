@@ -5,6 +5,7 @@ package testhelpers
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"syscall"
 	"testing"
 
@@ -35,7 +36,15 @@ func FreezePid(t testing.TB, pid int) {
 func Stopped(pid int) bool { return Alive(pid) && allThreadsIn(pid, "Tt") }
 
 // Alive reports whether a process can still run; a zombie cannot.
-func Alive(pid int) bool { return !allThreadsIn(pid, "ZX") }
+func Alive(pid int) bool { return !allThreadsIn(pid, "ZX") || hasSeveralThreads(pid) }
+
+var severalThreads = regexp.MustCompile(`\nThreads:\t([2-9]|\d\d)`)
+
+// hasSeveralThreads goes by Linux's own count. A listing of threads can miss some while they end.
+func hasSeveralThreads(pid int) bool {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	return severalThreads.Match(status)
+}
 
 // AwaitAsleep waits until a process is blocked or gone, if it is a shell and /proc shows it.
 // A shell that gets a signal just before it blocks in `read` runs no trap until that returns.
