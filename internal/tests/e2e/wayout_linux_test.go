@@ -104,8 +104,8 @@ func TestTheTimeoutFiresAlthoughTheKeeperIsFrozen(t *testing.T) {
 	}
 }
 
-// init keeps the tests off the first thread. Go never ends that one, so it would never let go of a
-// process that freezeAsDebugger had attached it to.
+// init reserves the main thread, so that no test runs on it. freezeAsDebugger detaches from its
+// process by ending its thread, and Go never ends the main one.
 func init() { runtime.LockOSThread() }
 
 // freezeAsDebugger stops every thread of a process in a way that CONT does not undo.
