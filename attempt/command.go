@@ -28,6 +28,7 @@ func describe(cmd *exec.Cmd, opts Options) (keeper.Command, error) {
 
 		Path: cmd.Path, Args: cmd.Args, Dir: cmd.Dir,
 		Timeout: opts.Timeout, Grace: opts.grace(), Linger: orDefault(opts.Linger, keeper.ByKind), Signals: opts.Signals,
+		StopSignal: opts.StopSignal, Drain: max(opts.Drain, keeper.NoDrain),
 	}
 	// A job that shares our process group gets our Ctrl-C, and its `kill 0` reaches us. That is
 	// right only if it needs our terminal, or if this whole process is its wrapper.

@@ -50,14 +50,17 @@ func (s *Store) Start(ctx context.Context, runID string, cmd *exec.Cmd, opts Opt
 
 // Attach returns a handle on the last attempt of a run, whichever process has started it, and
 // whether or not it is over. It changes nothing. The handle goes by the Grace and the Strict that
-// the job was started with. If the run has no attempt, the error matches
-// [fs.ErrNotExist]. On etcd, another host's attempt can be waited for, but not signalled or stopped.
-func (s *Store) Attach(ctx context.Context, runID string) (*Job, error) {
+// the job was started with, and needs its covers to settle it. If the run has no attempt, the error
+// matches [fs.ErrNotExist]. On etcd, another host's attempt can be waited for, but not signalled or stopped.
+func (s *Store) Attach(ctx context.Context, runID string, covers ...Cover) (*Job, error) {
 	l, run, err := s.useRun(ctx, runID)
+	if err == nil {
+		err = Options{Covers: covers}.checkRecovery()
+	}
 	if err != nil {
 		return nil, err
 	}
-	job, err := control.Attach(ctx, l, run)
+	job, err := control.Attach(ctx, l, run, coversOf(covers))
 	if err != nil {
 		return nil, err
 	}

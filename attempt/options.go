@@ -1,18 +1,22 @@
 package attempt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math"
 	"os"
 	"strings"
+	"syscall"
 	"time"
 	"unicode/utf8"
 
 	"github.com/fencepost/fencepost/internal/attempt/control"
+	"github.com/fencepost/fencepost/internal/attempt/cover"
 	"github.com/fencepost/fencepost/internal/attempt/reconcile"
 	"github.com/fencepost/fencepost/internal/attempt/report"
+	"github.com/fencepost/fencepost/internal/childproc/signals"
 )
 
 const (
@@ -30,8 +34,8 @@ const (
 )
 
 // Options adjust [Store.Run], [Store.Start] and [Store.Recover]. The zero value is what the fencepost
-// command does without flags. Recover uses only Wait, Kill, KillOlderThan, Grace, Strict,
-// Lenient and Logger.
+// command does without flags. Recover uses only Wait, Kill, KillOlderThan, Grace, StopSignal,
+// Covers, Strict, Lenient and Logger.
 type Options struct {
 	// Wait is how long to wait for an earlier attempt that is held. It may be [Forever].
 	Wait time.Duration
@@ -45,8 +49,15 @@ type Options struct {
 	// Grace is the time between TERM and KILL whenever processes are stopped. Zero
 	// means 5 seconds.
 	Grace time.Duration
+	// StopSignal takes the place of TERM, unless it is zero. With INT, psql cancels its statement. It is
+	// recorded, so that it also applies if another process stops the attempt and names none.
+	StopSignal syscall.Signal
+	// Covers stop the command's work in servers, and extend the proof to it. A recovery needs those
+	// that the attempt was started with.
+	Covers []Cover
 	// Strict leaves an attempt unresolved where the only proof is [ProofExpired], or on macOS
-	// [ProofHolders]. On Linux ProofHolders is refused anyway, unless Lenient is set.
+	// [ProofHolders]. On Linux ProofHolders is refused anyway, unless Lenient is set. Strict also
+	// goes on past no attempt whose report has GivenUp.
 	Strict bool
 	// Lenient accepts [ProofHolders] on Linux, for an attempt whose processes cannot be seen
 	// from here. One of them may still be writing. Strict overrules it.
@@ -69,6 +80,11 @@ type Options struct {
 	// Timeout stops the command and all that it started after this long, the time that
 	// they linger included. Zero means no limit.
 	Timeout time.Duration
+	// Drain limits the wait for servers. A command that is stopped may have sent a request which is still
+	// being worked on, so its attempt is held until each server that it was connected to has hung up.
+	// A retry waits for that. Otherwise Run waits for the Grace, and leaves the attempt held. Zero means
+	// no limit, and with [None] connections are not looked at. It needs Linux 5.6.
+	Drain time.Duration
 	// Expire, unless it is zero, lets another host go on without this one, and is only for a
 	// store on etcd. The attempt is renewed there while it runs, and is stopped if that has
 	// not worked for nine tenths of this time. A host that has watched it go unrenewed for
@@ -166,12 +182,21 @@ func (o Options) check() error {
 	return nil
 }
 
+// checkRecovery is check for the options that a recovery uses. Its error matches ErrInvalidInput.
+func (o Options) checkRecovery() error {
+	if err := cmp.Or(cover.Check(coversOf(o.Covers)), signals.CheckStop(o.StopSignal)); err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalidInput, err)
+	}
+	return nil
+}
+
 func (o Options) grace() time.Duration { return orDefault(o.Grace, control.DefaultGrace) }
 
 // recovery returns the options of a recovery that begins now.
 func (o Options) recovery() reconcile.Options {
 	return reconcile.Options{
 		Until: time.Now().Add(o.Wait), Kill: o.Kill, KillOlderThan: o.KillOlderThan, Grace: o.grace(),
+		StopSignal: o.StopSignal, Covers: coversOf(o.Covers),
 		Strict: o.Strict, Lenient: o.Lenient, Listener: reconcile.Listener{Logger: o.Logger},
 	}
 }

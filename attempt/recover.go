@@ -1,6 +1,7 @@
 package attempt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,7 +27,7 @@ import (
 // once, and to be killed in. If ctx ends a wait, the error also matches ctx.Err().
 func (s *Store) Recover(ctx context.Context, runID string, opts Options) (Report, error) {
 	l, run, err := s.useRun(ctx, runID)
-	if err != nil {
+	if err = cmp.Or(err, opts.checkRecovery()); err != nil {
 		return Report{RunID: runID}, err
 	}
 	last, _, err := l.Recover(ctx, run, opts.recovery())
@@ -39,7 +40,7 @@ func (s *Store) Recover(ctx context.Context, runID string, opts Options) (Report
 // reports says why the runs cannot be listed or read.
 func (s *Store) RecoverAll(ctx context.Context, opts Options, runIDs ...string) ([]Report, error) {
 	l, err := s.use(ctx)
-	if err != nil {
+	if err = cmp.Or(err, opts.checkRecovery()); err != nil {
 		return nil, err
 	}
 	how := opts.recovery()
@@ -81,7 +82,8 @@ func (s *Store) RecoverAll(ctx context.Context, opts Options, runIDs ...string) 
 // record, and may have up to 1 KiB.
 //
 // An attempt that can be proven is settled instead, and keeps its own state. One that is
-// seen to be alive is refused with [ErrHeld]. The workspace of an abandoned attempt is
+// seen to be alive is refused with [ErrHeld], unless it only waits for servers to hang up: those
+// connections are then given up on. The workspace of an abandoned attempt is
 // never deleted. On etcd, another host's attempt can be abandoned while it is held, unless
 // it is being renewed.
 func (s *Store) Abandon(ctx context.Context, runID, why string) (Report, error) {
@@ -97,7 +99,7 @@ func (s *Store) Abandon(ctx context.Context, runID, why string) (Report, error) 
 	if latest, err := run.Latest(); err == nil {
 		pin.MakePrivate(run.Attempt(latest).Dir)
 	}
-	last, _, err := l.Recover(ctx, run, reconcile.Options{Strict: true})
+	last, _, err := l.Recover(ctx, run, reconcile.Options{Strict: true, DropConnections: true})
 	if last.State == "" && err == nil {
 		err = fmt.Errorf("%w: run %s has no attempt in %s", ErrInvalidInput, runID, l)
 	} else if last.State != "" && !last.Settled() {

@@ -117,8 +117,14 @@ type Report struct {
 	Workspace *Workspace             `json:"workspace,omitempty"`
 	// Processes are those that were seen to keep the attempt from being settled.
 	Processes []Process `json:"processes,omitempty"`
-	// Stopped are the processes that the command left behind, and that had to be
-	// stopped. Their work may be incomplete, even if the command finished with 0.
+	// Connections are those of a stopped command whose servers have not hung up. They keep the attempt held.
+	Connections []Connection `json:"connections,omitempty"`
+	// GivenUp are those that were not seen to end. Their servers may have gone on after the attempt.
+	GivenUp []Connection `json:"givenUp,omitempty"`
+	// Covers are the names of the attempt's Options.Covers.
+	Covers []string `json:"covers,omitempty"`
+	// Stopped are the processes that the command left behind, and its work in covered servers, that had
+	// to be stopped. Their work may be incomplete, even if the command finished with 0.
 	Stopped []Process `json:"stopped,omitempty"`
 	// Reason says why the attempt is held, unresolved or abandoned, did not publish, or
 	// has the cause [CauseLeftovers].
@@ -173,11 +179,21 @@ type Publication struct {
 }
 
 // A Process is one process of an attempt. An entry whose Pid is 0 stands for several
-// that could not be listed, and its Command says so.
+// that could not be listed, or for work in a server, and its Command says so.
 type Process struct {
 	Pid int `json:"pid"`
 	// Command is the start of its command line, with passwords masked.
 	Command string `json:"command"`
+}
+
+// A Connection is one that a stopped command had to a server.
+type Connection struct {
+	// Peer is the server's address, or the path of its socket. It is empty if that could not be seen.
+	Peer string `json:"peer"`
+	// Command is the start of the client's command line, with passwords masked.
+	Command string `json:"command"`
+	// Why says why the connection was given up on, if it was.
+	Why string `json:"why,omitempty"`
 }
 
 // Settled reports whether the attempt lets the next one start.
@@ -218,6 +234,15 @@ func export(r report.Report) Report {
 	}
 	for _, p := range r.Stopped {
 		exported.Stopped = append(exported.Stopped, Process(p))
+	}
+	for _, c := range r.Connections {
+		exported.Connections = append(exported.Connections, Connection(c))
+	}
+	for _, c := range r.GivenUp {
+		exported.GivenUp = append(exported.GivenUp, Connection(c))
+	}
+	for _, c := range r.About.Covers {
+		exported.Covers = append(exported.Covers, c.Name)
 	}
 	return exported
 }

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 
 	"github.com/fencepost/fencepost/internal/attempt/control"
+	"github.com/fencepost/fencepost/internal/attempt/cover"
 	"github.com/fencepost/fencepost/internal/attempt/ledger"
 	"github.com/fencepost/fencepost/internal/attempt/streams"
 )
@@ -23,6 +24,9 @@ import (
 // If ctx ends, Run stops the command's processes, settles the attempt as interrupted, and
 // returns an error that also matches ctx.Err(). If this program is killed instead, the
 // command goes on, and its attempt stays held until its last process has ended.
+//
+// A command that was stopped may have left a server at work. If that outlasts the grace, the error
+// matches [ErrHeld] and the report has Connections. See Options.Drain and Options.Covers.
 //
 // With Options.Retries, the report and the error are those of the last try. Nothing is
 // retried after a signal from Options.Signals, the end of ctx, a stream's failure, or another
@@ -68,7 +72,7 @@ func (s *Store) prepare(ctx context.Context, cmd *exec.Cmd, opts Options) (l led
 	if err := cmp.Or(opts.check(), checkCommand(cmd, opts)); err != nil {
 		return nil, spec, fmt.Errorf("%w: %w", ErrInvalidInput, err)
 	}
-	if err := l.Supports(opts.Expire, opts.Publish != ""); err != nil {
+	if err := cmp.Or(opts.checkRecovery(), l.Supports(opts.Expire, opts.Publish != "")); err != nil {
 		return nil, spec, err
 	}
 	spec = control.Spec{
@@ -80,5 +84,8 @@ func (s *Store) prepare(ctx context.Context, cmd *exec.Cmd, opts Options) (l led
 		spec.LogLimit = cmp.Or(opts.LogLimit, defaultLogLimit)
 	}
 	spec.Command, err = describe(cmd, opts)
+	for i, c := range spec.Recovery.Covers {
+		spec.Recovery.Covers[i] = cover.As(c, func(client *cover.Client) { client.Env, client.User = cmd.Environ(), spec.Command.Credential })
+	}
 	return l, spec, err
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -29,7 +28,8 @@ func (t *Tree) Leftovers() []proctree.Process {
 	return alive
 }
 
-// Remains sorts the Leftovers. One whose session cannot be told counts as work.
+// Remains sorts the Leftovers. One whose session cannot be told counts as work, and so does a
+// nested keeper that waits for a server.
 func (t *Tree) Remains() (r Remains) {
 	alive := t.Leftovers()
 	roots := slices.DeleteFunc(slices.Clone(alive), func(p proctree.Process) bool { return !t.isKnownHelper(p) })
@@ -40,7 +40,7 @@ func (t *Tree) Remains() (r Remains) {
 	for _, p := range alive {
 		switch {
 		case helps[p.Pid]:
-		case t.hasDetached(p):
+		case t.hasDetached(p) && !p.IsDraining():
 			r.Detached = append(r.Detached, p)
 		default:
 			r.Work = append(r.Work, p)
@@ -50,8 +50,8 @@ func (t *Tree) Remains() (r Remains) {
 }
 
 // StopWork is Stop for the command's own work alone. It reports whether that has ended.
-func (t *Tree) StopWork(grace time.Duration) bool {
-	_, _ = proctree.Stop{List: t.listWork, Ask: syscall.SIGTERM, Grace: grace}.Run()
+func (t *Tree) StopWork(grace time.Duration, copyFrom func([]proctree.Process)) bool {
+	_, _ = proctree.Stop{List: t.listWork, Ask: t.marks.AskToEnd(), Grace: grace, Copy: copyFrom}.Run()
 	return len(t.Remains().Work) == 0
 }
 
@@ -112,6 +112,9 @@ const sshOptions = `(-\S+ |-\w*[bcEeFiJlopSLRD] \S+ )*`
 var helperPattern = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`^(` + strings.Join(helpers, `|`) + `)`)
 })
+
+// IsHelper reports whether p looks like a daemon that a tool has started for its own later use.
+func IsHelper(p proctree.Process) bool { return isHelper(p.Args()) }
 
 // isHelper reports whether args is the command line of one of the helpers.
 func isHelper(args []string) bool {

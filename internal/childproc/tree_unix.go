@@ -176,12 +176,13 @@ func (t *Tree) deliver(sig signals.Signal) (toLeftovers bool) {
 	return false
 }
 
-// Stop ends the tree, as [proctree.Stop] does. An error means that some of it may be left.
-func (t *Tree) Stop(grace time.Duration) error {
+// Stop ends the tree, as [proctree.Stop] does with copyFrom as its Copy. An error means that some of
+// it may be left. Nested keepers that wait for servers may be left without one.
+func (t *Tree) Stop(grace time.Duration, copyFrom func([]proctree.Process)) error {
 	if t.IsEmpty() {
 		return nil
 	}
-	stop := proctree.Stop{Marks: t.marks, Ask: syscall.SIGTERM, Grace: grace}
+	stop := proctree.Stop{Marks: t.marks, Ask: t.marks.AskToEnd(), Grace: grace, Copy: copyFrom}
 	stop.List = func(known []proctree.Process, found func(proctree.Process)) ([]proctree.Process, error) {
 		return t.listUntil(time.Now().Add(proctree.KillTime), known, found)
 	}
@@ -197,6 +198,8 @@ func (t *Tree) Stop(grace time.Duration) error {
 		return nil
 	case err != nil:
 		return fmt.Errorf("cannot stop what the command started: %w", err)
+	case proctree.OnlyDraining(left):
+		return nil
 	case len(left) > 0:
 		return fmt.Errorf("cannot stop %s", proctree.Describe(left))
 	}
@@ -208,7 +211,7 @@ func (t *Tree) stopCommand(grace time.Duration) {
 	if closed(t.exited) {
 		return
 	}
-	_ = t.command.Signal(syscall.SIGTERM)
+	_ = t.command.Signal(t.marks.AskToEnd())
 	_ = t.command.Signal(syscall.SIGCONT)
 	select {
 	case <-t.exited:

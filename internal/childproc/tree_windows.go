@@ -130,7 +130,7 @@ func (t *Tree) Forward(signals.Signal) (toLeftovers bool) { return false }
 
 // Stop ends the job at once, since Windows has no TERM to grant a grace period to.
 // Unless it sees the job empty, its error names the command, to stand for what is left.
-func (t *Tree) Stop(time.Duration) error {
+func (t *Tree) Stop(time.Duration, func([]proctree.Process)) error {
 	stopErr := windows.TerminateJobObject(t.job, 1)
 	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(2 * time.Millisecond) {
 		active, err := t.active()
@@ -217,4 +217,7 @@ func (t *Tree) followLeftovers() {
 func (*Tree) SpareDaemons() {}
 
 // StopWork reports false: only the whole job can be stopped.
-func (*Tree) StopWork(time.Duration) bool { return false }
+func (*Tree) StopWork(time.Duration, func([]proctree.Process)) bool { return false }
+
+// IsHelper is false: no daemon is known here.
+func IsHelper(proctree.Process) bool { return false }

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fencepost/fencepost/attempt"
+	"github.com/fencepost/fencepost/internal/attempt/cover"
 	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/termtext"
@@ -38,8 +39,17 @@ func recoveryFlags(cmd *cobra.Command, how *attempt.Options) {
 	durationFlag(cmd, &how.Wait, "wait", 0, "wait this long for a held attempt")
 	cmd.Flags().BoolVar(&how.Kill, "kill", false, "stop the processes of a held attempt")
 	durationFlag(cmd, &how.KillOlderThan, killOlderFlag, 0, "like --kill, but only if that attempt has run this long")
-	cmd.Flags().BoolVar(&how.Strict, "strict", false, `also refuse the proof "expired", and on macOS "holders"; --strict=false accepts "holders" on Linux`)
+	cmd.Flags().BoolVar(&how.Strict, "strict", false, `also refuse a connection that was given up on, the proof "expired", and on macOS "holders"; --strict=false accepts "holders" on Linux`)
+	// The covers are parsed later, since an error here would show the flag's value, and so a password.
+	covers := cmd.Flags().StringArray("cover", nil, "also stop the attempt's work in a server: `NAME` is postgres, postgres=URL or docker; may repeat")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
+		for _, text := range *covers {
+			c, err := cover.Parse(text)
+			if err != nil {
+				return fmt.Errorf("--cover: %w", err)
+			}
+			how.Covers = append(how.Covers, c)
+		}
 		how.Lenient = cmd.Flags().Changed("strict") && !how.Strict
 		if !cmd.Flags().Changed(killOlderFlag) {
 			return nil
@@ -77,6 +87,10 @@ func (a *app) isElsewhere(r attempt.Report) bool { return a.url != "" && r.Fence
 func advice(r attempt.Report, how attempt.Options) string {
 	abandon := fmt.Sprintf("`fencepost attempt abandon %s --why TEXT`", r.RunID)
 	switch {
+	case r.State == attempt.StateHeld && len(r.Processes) == 0 && len(r.Connections) > 0:
+		return "use --wait to wait for it, or end that work in the server; " + abandon + " goes on without that proof"
+	case r.State == attempt.StateUnresolved && len(r.Covers) > 0 && len(r.GivenUp) == 0:
+		return "mend that and try again, or make sure that nothing of it runs and use " + abandon
 	case r.State == attempt.StateUnresolved && (how.Strict || strings.Contains(r.Reason, proctree.ErrOutOfSight.Error())):
 		return "recover it from where it ran, or make sure that nothing of it runs and use --strict=false or " + abandon
 	case r.State == attempt.StateUnresolved:
@@ -101,7 +115,7 @@ once, and to kill at any point.
 
 --kill and --kill-older-than need ids or --all. --kill acts at once, even with
 --wait. --kill-older-than also acts on an attempt that reaches that age during
-the wait.`,
+the wait. An attempt that was started with --cover needs that flag here too.`,
 		Example: `  fencepost attempt recover
   fencepost attempt recover build --kill`,
 		Args: func(cmd *cobra.Command, ids []string) error {
@@ -117,6 +131,7 @@ the wait.`,
 	}
 	recoveryFlags(cmd, &how)
 	graceFlag(cmd, &how.Grace)
+	stopSignalFlag(cmd, &how.StopSignal, "the attempt's own")
 	cmd.Flags().BoolVar(&all, "all", false, "let --kill or --kill-older-than reach every run")
 	return a.verb(cmd, func(ids []string) error {
 		store, err := a.attempts(a.storeToSettle(ids...))
@@ -152,7 +167,8 @@ func (a *app) attemptAbandon() *cobra.Command {
 		Use: "abandon ID --why TEXT [flags]", Short: "Let a run go on past an unresolved attempt, without proof",
 		Long: `Record your decision that a run may go on although its last attempt is
 unresolved. An attempt that can be proven is settled instead, and one that is
-held is refused (exit 3). The workspace of an abandoned attempt is never purged.
+held is refused (exit 3), unless it only waits for a server to hang up. The
+workspace of an abandoned attempt is never purged.
 On etcd, this is also how a run goes on once the host of its last attempt is
 gone for good.`,
 		Example: `  fencepost attempt abandon build --why "the host was reinstalled"`,

@@ -137,10 +137,14 @@ func reportRow(r attempt.Report) []string {
 	}
 	switch {
 	case note != "":
+	case r.Alive != nil && *r.Alive && len(r.Connections) > 0:
+		note = "waits for the server at " + r.Connections[0].Peer
 	case r.Alive != nil && *r.Alive:
 		note = "running"
 	case r.Alive != nil:
 		note = "no process is left; `attempt recover` gives the verdict"
+	case len(r.GivenUp) > 0 && r.GivenUp[0].Peer != "":
+		note = "gave up on the server at " + r.GivenUp[0].Peer
 	case len(r.Stopped) > 0:
 		note = "stopped " + describeStopped(r)
 	case r.Publication != nil && r.Publication.Published:

@@ -34,6 +34,10 @@ it must create $FENCEPOST_OUTPUT. The attempt waits for the background work of
 COMMAND. A daemon that has detached itself is stopped after 5 s, and the attempt
 then fails.
 
+If COMMAND has to be stopped, the attempt is held until each server that it was
+connected to has hung up. With --cover, its statements or containers are stopped
+instead, however it has ended.
+
 A run id has up to 128 letters, digits, dots, underscores and hyphens, and
 starts with a letter or digit. The default is "auto-" and 20 hex digits. A once
 key has up to 256 bytes, and needs --run-id. Only you may be able to write to a
@@ -95,6 +99,7 @@ the old file, so check its startedAt.`,
 			return err
 		}
 		opts.Timeout, opts.Grace, opts.Signals = command.Timeout, exactly(command.Grace), command.Signals
+		opts.StopSignal, opts.Drain = command.StopSignal, command.Drain
 		if given := linger(); given != keeper.ByKind {
 			opts.Linger = exactly(given)
 		}
@@ -133,12 +138,17 @@ func (a *app) explainRun(r attempt.Report, err error, opts attempt.Options) erro
 
 // warnOfRemains names what an attempt that has just run left behind.
 func (a *app) warnOfRemains(r attempt.Report, opts attempt.Options) {
+	remedy := "raise --linger if it needs longer"
+	if len(r.Covers) > 0 {
+		remedy = "have the command wait for it if it needs longer"
+	}
 	// An interrupted attempt is known to be incomplete, and its leftovers get no time.
 	if len(r.Stopped) > 0 && r.State != attempt.StateInterrupted && opts.Linger != attempt.None {
-		a.Warn("stopped what the command left running: " + describeStopped(r) + "; check what that was writing, and raise --linger if it needs longer")
+		a.Warn("stopped what the command left running: " + describeStopped(r) + "; check what that was writing, and " + remedy)
 	}
 	if err := r.Err(); err != nil {
-		a.Warn(fmt.Sprintf("%v; `fencepost attempt recover %s` or the next attempt tries again", err, r.RunID))
+		recovery := strings.Join(append([]string{"fencepost attempt recover " + r.RunID}, r.Covers...), " --cover ")
+		a.Warn(fmt.Sprintf("%v; `%s` or the next attempt tries again", err, recovery))
 	} else if r.Workspace != nil && r.Workspace.State == attempt.WorkspaceQuarantined {
 		a.Warn(fmt.Sprintf("kept the workspace %s, because %s; `fencepost attempt gc --purge` deletes old ones", r.Workspace.Path, r.Workspace.Reason))
 	}

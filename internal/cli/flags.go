@@ -6,10 +6,12 @@ import (
 	"math"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/fencepost/fencepost/internal/childproc/signals"
 	"github.com/fencepost/fencepost/internal/lease/leaserun"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
 )
@@ -78,7 +80,7 @@ func parseDuration(s string) (time.Duration, error) {
 
 func durationFlag(cmd *cobra.Command, value *time.Duration, name string, initial time.Duration, usage string) {
 	*value = initial
-	flag := &duration{value: value, millis: name == "ttl" || name == "wait", endless: name == "wait" || name == "linger"}
+	flag := &duration{value: value, millis: name == "ttl" || name == "wait", endless: name == "wait" || name == "linger" || name == "drain"}
 	if flag.endless {
 		usage += `, or "forever"`
 	}
@@ -87,6 +89,25 @@ func durationFlag(cmd *cobra.Command, value *time.Duration, name string, initial
 
 func graceFlag(cmd *cobra.Command, value *time.Duration) {
 	durationFlag(cmd, value, "grace", defaultGrace, "the time between TERM and KILL when processes are stopped")
+}
+
+// A stopSignal is a flag that takes a signal's name or number.
+type stopSignal syscall.Signal
+
+func stopSignalFlag(cmd *cobra.Command, value *syscall.Signal, usual string) {
+	cmd.Flags().Var((*stopSignal)(value), "stop-signal", "ask processes to end with this signal (default: "+usual+")")
+}
+
+func (*stopSignal) Type() string     { return "NAME" }
+func (s *stopSignal) String() string { return strconv.Itoa(int(*s)) }
+
+func (s *stopSignal) Set(text string) error {
+	sig, known := signals.Parse(text)
+	if !known {
+		return errors.New("want a signal of this system, such as INT or QUIT")
+	}
+	*s = stopSignal(sig)
+	return signals.CheckStop(sig)
 }
 
 // An exitCode is a flag that takes an exit status.

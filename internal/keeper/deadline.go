@@ -67,7 +67,7 @@ func (d *deadline) killIsPending() bool  { return d.get().Kill != 0 && !d.killed
 // watch enforces the limits until ctx ends. It closes timedOut at the timeout, and at the kill time it
 // kills the tree and returns true. A scan is slow on a busy machine, so watch lists the processes
 // shortly before the kill time. It then waits at least settle, in case the kill time is moved.
-func (d *deadline) watch(ctx context.Context, marks proctree.Marks, settle time.Duration) bool {
+func (d *deadline) watch(ctx context.Context, marks proctree.Marks, settle time.Duration, copyFrom func([]proctree.Process)) bool {
 	var known []proctree.Process
 	for searched := false; ; {
 		// Go's timers stand still while the machine sleeps, so none is set far ahead.
@@ -88,7 +88,7 @@ func (d *deadline) watch(ctx context.Context, marks proctree.Marks, settle time.
 			searched, pause = true, settle
 		case left <= 0:
 			d.killing.Store(true)
-			marks.Kill(known)
+			marks.Kill(known, copyFrom)
 			d.killed.Store(true)
 			return true
 		}
@@ -176,11 +176,11 @@ func (k *Keeper) beginLimits() (enforce func(), err error) {
 	}()
 	return func() {
 		go func() {
-			k.deadline.watch(context.Background(), k.Marks, 0)
+			k.deadline.watch(context.Background(), k.Marks, 0, k.copier())
 			k.Lose(ErrOverdue)
 			// If Supervise is waiting out the grace of a stop, this ends that wait. Supervise
 			// reports any survivors.
-			_ = k.tree.Load().Stop(0)
+			_ = k.tree.Load().Stop(0, k.copier())
 		}()
 	}, nil
 }

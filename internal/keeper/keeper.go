@@ -3,12 +3,14 @@
 // The process that wants a command run is the wrapper (wrapper.go). It executes itself again as
 // the keeper (serve.go), which outlives it. There a [Role], which another package defines, takes
 // a fence or a lease and calls [Keeper.Supervise], the one place where a command is started,
-// watched and stopped (supervise.go). The keeper prints nothing; it tells the wrapper.
+// watched and stopped (supervise.go). If it has to be stopped, the keeper then waits for the servers
+// that it was talking to (servers.go). The keeper prints nothing; it tells the wrapper.
 package keeper
 
 import (
 	"errors"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/childproc/confine"
@@ -35,6 +37,10 @@ type Command struct {
 	Timeout time.Duration // 0 for none
 	Grace   time.Duration // between TERM and KILL
 	Linger  time.Duration // for what the command leaves running: 0 for none, or [ByKind]
+	// StopSignal takes the place of TERM, unless it is 0.
+	StopSignal syscall.Signal
+	// Drain is how long the servers of a stopped tree get to hang up: 0 for no limit, or [NoDrain].
+	Drain time.Duration
 
 	Confinement confine.Confinement // which must have been checked
 	// Credential, unless it is nil, is who the command runs as. The keeper does not change.
@@ -62,6 +68,7 @@ const ByKind time.Duration = -1
 // NewMarks returns the marks for the command's tree, with a control group where one can be had.
 func (c Command) NewMarks() proctree.Marks {
 	marks, _ := c.Confinement.NewMarks().WithCgroup()
+	marks.StopSignal = c.StopSignal
 	return marks
 }
 

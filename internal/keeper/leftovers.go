@@ -152,7 +152,7 @@ func (s *supervisor) endWork() {
 		s.tree.SpareDaemons()
 	}
 	s.linger(cutShort)
-	if byKind && s.leftoversAsked && (cutShort || k.Marks.Isolated || !s.tree.StopWork(k.settings.Grace)) {
+	if byKind && s.leftoversAsked && (cutShort || k.Marks.Isolated || !s.tree.StopWork(k.settings.Grace, k.copier())) {
 		s.stop(nil)
 	}
 	switch {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/fencepost/fencepost/internal/childproc"
 	"github.com/fencepost/fencepost/internal/childproc/confine"
+	"github.com/fencepost/fencepost/internal/childproc/drain"
 	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/childproc/reexec"
 	"github.com/fencepost/fencepost/internal/childproc/signals"
@@ -48,8 +49,8 @@ type order[T any] struct {
 }
 
 type settings struct {
-	Program                childproc.Program
-	Timeout, Grace, Linger time.Duration
+	Program                       childproc.Program
+	Timeout, Grace, Linger, Drain time.Duration
 }
 
 // A request has one field set.
@@ -69,8 +70,16 @@ type report struct {
 	Started          *started
 	Flush            bool
 	// Awake says that the timeout has come, and that the keeper is not frozen.
-	Awake  bool
-	Result *result
+	Awake    bool
+	Draining *draining
+	Result   *result
+}
+
+// draining says that the tree is gone, and that the keeper waits for servers. Only warnings and the
+// Result follow, and the wrapper need not stay for them.
+type draining struct {
+	Result result
+	Open   []drain.Connection
 }
 
 // A note is what the wrapper needs if its keeper dies.

@@ -42,6 +42,10 @@ type Keeper struct {
 	// tree is nil until the command has started. Once Plan.Check starts, it is the check's tree.
 	tree atomic.Pointer[childproc.Tree]
 
+	servers servers
+	// stopping is set once the keeper has begun to stop the tree.
+	stopping atomic.Bool
+
 	deadline    deadline
 	kernel      kernelTimer
 	limitsMoved chan struct{}
@@ -79,10 +83,12 @@ func (r Role[T]) Serve(perform func(*Keeper, T) (status int, err error)) {
 			return 1
 		}
 		k.settings = o.Settings
+		proctree.AnswerCopyRequests(k.copyAll)
 		go k.hearWrapper()
 		go k.hearSignals(caught)
 
 		status, err := perform(k, o.Task)
+		k.AwaitServers(status, err, nil)
 		k.cleanUp()
 		if number := k.firstFatal.Load(); k.tree.Load() == nil && number != 0 {
 			status, err = 128+int(number), nil
@@ -118,6 +124,7 @@ func newKeeper(files []*os.File) *Keeper {
 // the order arrives, so that if the system refuses either, the role has not yet changed anything.
 func (k *Keeper) prepare(p preparation) (err error) {
 	k.Marks, k.credential = p.Marks, p.Credential
+	k.prepareDrain()
 	if err := p.Setting.Restore(); err != nil {
 		return fmt.Errorf("the keeper cannot return to its wrapper's directory: %w", err)
 	}

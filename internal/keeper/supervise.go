@@ -10,6 +10,7 @@ import (
 
 	"github.com/fencepost/fencepost/internal/childproc"
 	"github.com/fencepost/fencepost/internal/childproc/confine"
+	"github.com/fencepost/fencepost/internal/childproc/drain"
 	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/childproc/reexec"
 	"github.com/fencepost/fencepost/internal/childproc/signals"
@@ -32,6 +33,8 @@ type Plan struct {
 	// Log, unless it is nil, stands between the command's streams and their readers.
 	Log Log
 
+	// Connections, unless it is nil, is given each new state of the drain, on a goroutine of its own.
+	Connections func(drain.State)
 	// Started, unless it is nil, is called once the command runs, before the wrapper hears of that.
 	Started func(pid int)
 	// Conclude, unless it is nil, is called once all is known of the command, and before its
@@ -112,9 +115,11 @@ type supervisor struct {
 }
 
 // Supervise starts the command, and returns when it is done with the tree. Throughout, it
-// forwards signals, and stops the tree at its timeout, on a cancellation and on a loss.
+// forwards signals, and stops the tree at its timeout, on a cancellation and on a loss. The
+// tree's servers may still be at work then: see [Keeper.AwaitServers].
 func (k *Keeper) Supervise(plan Plan) Outcome {
 	s := &supervisor{k: k, plan: plan, timeout: k.deadline.timedOut}
+	k.servers.recordWith(plan.Connections)
 	if err := s.startCommand(); err != nil {
 		if unfit, ok := errors.AsType[*childproc.StartError](err); ok {
 			return Outcome{Unfit: true, Status: unfit.Status, Err: err, Empty: true, ProvenEmpty: true}
@@ -150,9 +155,10 @@ func (k *Keeper) Supervise(plan Plan) Outcome {
 
 	switch {
 	case plan.Leftovers == AwaitAll:
-		s.attend(s.tree.Empty())
+		s.awaitProcesses()
 	case plan.Leftovers == StopAll && !o.ProvenEmpty:
-		s.stopAndAwait()
+		s.stop(nil)
+		s.awaitProcesses()
 		// The role has concluded by now, so a failure can only be reported.
 		if known := plan.Log != nil && plan.Log.Err() != nil; s.deliverOutput(true) != nil && !known {
 			k.Warn(plan.Log.Err().Error())
@@ -259,8 +265,9 @@ func (s *supervisor) attendOnce(done <-chan struct{}, enough <-chan time.Time) {
 func (s *supervisor) forward(sig signals.Signal) {
 	// Leftovers may have got the signal directly, and have died of it already.
 	outlived := s.tree.WasOutlived() // This is asked first, since the signal itself may end the command.
-	toLeftovers := s.tree.Forward(sig)
-	if sig.Fatal() && (outlived || toLeftovers || sig.FromTerminal && s.tree.WasOutlived()) {
+	if !sig.Fatal() {
+		s.tree.Forward(sig)
+	} else if s.k.forwardAfterCopy(s.tree, sig) || outlived || sig.FromTerminal && s.tree.WasOutlived() {
 		s.leftoversSignalled = true
 		s.leftoversAsked = s.leftoversAsked || sig.AsksToEnd()
 	}
@@ -272,9 +279,18 @@ func (s *supervisor) stop(why error) {
 	if why != nil && !errors.Is(s.stopped, ErrLost) {
 		s.stopped = why
 	}
-	err := s.tree.Stop(s.k.settings.Grace)
+	s.k.stopping.Store(true)
+	err := s.tree.Stop(s.k.settings.Grace, s.k.copier())
 	if s.unstoppable = err != nil; s.unstoppable {
 		s.k.Warn(err.Error() + "; end what is left yourself")
+	}
+}
+
+// awaitProcesses returns once the tree is gone. Nested keepers that a stop has left to wait for
+// their servers do not count.
+func (s *supervisor) awaitProcesses() {
+	for !s.tree.IsEmpty() && (!s.k.stopping.Load() || !proctree.OnlyDraining(s.tree.Leftovers())) {
+		s.attendOnce(s.tree.Empty(), time.After(time.Second))
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/drain"
 	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/childproc/reexec"
 	"github.com/fencepost/fencepost/internal/childproc/signals"
@@ -67,6 +68,10 @@ type Result struct {
 	Unseen bool
 	// Note is what the keeper last gave to [Keeper.Note].
 	Note string
+	// Draining says that the tree is gone, but that the keeper stays until these servers have hung
+	// up. The caller must then call Leave or LeaveAfterGrace.
+	Draining bool
+	Open     []drain.Connection
 }
 
 // Start starts a keeper, and returns once that is ready for an order. ctx covers only this call.
@@ -161,7 +166,7 @@ func (w *Wrapper[T]) awaitReady(ctx context.Context) (err error) {
 	w.keeper.Signal(syscall.SIGKILL)
 	w.Dismiss()
 	if w.marks.Isolated { // the init may be blocked too, before it has asked to die with the keeper
-		w.marks.Kill(nil)
+		w.marks.Kill(nil, nil)
 	}
 	return err
 }
@@ -192,6 +197,41 @@ func (w *Wrapper[T]) Dismiss() {
 	w.keeper.Wait()
 }
 
+// Leave lets go of a keeper that waits for servers. One goroutine stays until it exits, to reap it.
+func (w *Wrapper[T]) Leave() {
+	w.link.close()
+	go w.keeper.Wait()
+}
+
+// leastDrainWait lets an idle server that is far away hang up, even with no grace.
+const leastDrainWait = 500 * time.Millisecond
+
+// LeaveAfterGrace follows a Run whose result was r. If the keeper waits for servers, this waits with
+// it for the grace, or until a signal comes. what stays in force for as long as the keeper does.
+func (w *Wrapper[T]) LeaveAfterGrace(r Result, what string) {
+	if !r.Draining {
+		return
+	}
+	waiting, cancel := context.WithTimeout(context.Background(), max(w.Command.Grace, leastDrainWait))
+	defer cancel()
+	exited := make(chan struct{})
+	go func() {
+		for m := (report{}); w.link.decoder.Decode(&m) == nil && m.Result == nil; m = (report{}) {
+			if m.Warning != "" {
+				w.listener.Warn(m.Warning)
+			}
+		}
+		w.keeper.Wait()
+		close(exited)
+		cancel()
+	}()
+	signals.AwaitFatal(waiting, w.Command.Signals)
+	if !closed(exited) {
+		w.listener.Warn(fmt.Sprintf("%s; %s stays held until then", drain.StillAtWork(r.Open), what))
+	}
+	w.link.close()
+}
+
 // Signal has the keeper forward a signal. It blocks until Run is called, so call it from another
 // goroutine. Once Run has returned, the error is [os.ErrProcessDone].
 func (w *Wrapper[T]) Signal(number syscall.Signal) error {
@@ -213,7 +253,8 @@ func (w *Wrapper[T]) Cancel() { w.link.send(request{Cancel: true}) }
 func (w *Wrapper[T]) Detach() { w.detach() }
 
 // Run gives the order, and returns once the keeper has exited or, if it was killed, once the tree
-// is gone. If ctx ends first the tree is stopped, and the error matches [context.Canceled].
+// is gone. If ctx ends first the tree is stopped, and the error matches [context.Canceled]. It
+// does not wait for the tree's servers: see Result.Draining.
 func (w *Wrapper[T]) Run(ctx context.Context, task T) Result {
 	defer close(w.finished)
 	// The wrapper watches the deadlines, and holds its end of the tether, until Run returns.
@@ -221,7 +262,9 @@ func (w *Wrapper[T]) Run(ctx context.Context, task T) Result {
 	defer standDown()
 
 	r := w.converse(ctx, watching, task)
-	if !r.KeeperDied {
+	if r.Draining {
+		return r
+	} else if !r.KeeperDied {
 		standDown()
 	}
 	exited := make(chan struct{})
@@ -252,7 +295,7 @@ func (w *Wrapper[T]) converse(ctx, watching context.Context, task T) (result Res
 	if c.ClearEnv {
 		env = slices.DeleteFunc(env, func(v string) bool { return !strings.HasPrefix(v, proctree.VariablePrefix) })
 	}
-	w.link.send(order[T]{Task: task, Settings: settings{Timeout: c.Timeout, Grace: c.Grace, Linger: c.Linger, Program: childproc.Program{
+	w.link.send(order[T]{Task: task, Settings: settings{Timeout: c.Timeout, Grace: c.Grace, Linger: c.Linger, Drain: c.Drain, Program: childproc.Program{
 		Path: c.Path, SearchPath: childproc.SearchPath(), Args: c.Args, Dir: c.Dir, Env: childproc.WithVariables(env, c.Env),
 		Sandbox: c.Confinement.Sandbox, Writable: c.Confinement.Writable, OwnGroup: c.OwnSession,
 	}}})
@@ -271,7 +314,7 @@ func (w *Wrapper[T]) converse(ctx, watching context.Context, task T) (result Res
 		marks := w.marks
 		helpers.Go(func() { w.backUpTimeout(talking, marks) })
 		go func() {
-			if w.deadline.watch(watching, marks, catchUp) {
+			if w.deadline.watch(watching, marks, catchUp, nil) {
 				_, _ = marks.Stop(0) // which also wakes the keeper, or ends it
 			}
 		}()
@@ -306,7 +349,10 @@ func (w *Wrapper[T]) converse(ctx, watching context.Context, task T) (result Res
 			w.keeperAwake.Store(true)
 		case r.Flush:
 			flush <- struct{}{}
-		case r.Result != nil:
+		case r.Result != nil, r.Draining != nil:
+			if d := r.Draining; d != nil {
+				r.Result, result.Draining, result.Open = &d.Result, true, d.Open
+			}
 			result.Status, result.Err = r.Result.Status, r.Result.err()
 			if result.Err == nil && w.deadline.killing.Load() { // the keeper woke too late to know why
 				result.Err = ErrOverdue

@@ -12,6 +12,7 @@ import (
 	"github.com/fencepost/fencepost/attempt"
 	"github.com/fencepost/fencepost/attemptfence"
 	"github.com/fencepost/fencepost/internal/childproc/confine"
+	"github.com/fencepost/fencepost/internal/childproc/drain"
 	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
@@ -89,6 +90,7 @@ func examinePlatform(ctx context.Context, storeDir string, problems *Problems) P
 			finding("limit-mark", proctree.CheckLimitMark()),
 			finding("cgroup", cgroup),
 			finding("pidfd", proctree.CheckPidfd()),
+			finding("drain", drain.Check()),
 			finding("proc", proctree.CheckProc()),
 			finding("boot-id", checkBootID()),
 			finding("landlock", confine.CheckSandbox()),

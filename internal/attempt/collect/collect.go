@@ -88,7 +88,7 @@ func (c *Collector) run(ctx context.Context, run journal.Run, spare Spare) error
 		if r.State == verdict.Open && epoch < latest && !c.DryRun {
 			// Recovery settles only the latest attempt, so settle this one, whose controller was
 			// overtaken and died.
-			reconcile.Try(r.Attempt, reconcile.Options{Strict: true, Shared: spare != nil})
+			reconcile.Try(context.Background(), r.Attempt, reconcile.Options{Strict: true, Shared: spare != nil})
 			r = report.Read(r.Attempt)
 		}
 		removable, err := c.clear(r)

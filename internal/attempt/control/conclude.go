@@ -71,8 +71,8 @@ func notPublished(r report.Report) error {
 
 // conclude releases the hold, settles the attempt and tells the ledger. status and err are how
 // the command ended, or why it was never started.
-func (c *controller) conclude(ctx context.Context, status int, err error) (report.Report, error) {
-	ctx = context.WithoutCancel(ctx)
+func (c *controller) conclude(running context.Context, status int, err error) (report.Report, error) {
+	ctx := context.WithoutCancel(running)
 	if c.keeper != nil && !c.ordered {
 		c.keeper.Dismiss()
 		c.keeper = nil
@@ -86,7 +86,13 @@ func (c *controller) conclude(ctx context.Context, status int, err error) (repor
 		return c.concludeUnstarted(ctx, r, err)
 	}
 
-	r, untold := c.turn.Record(ctx, c.settle(ctx, r, err))
+	if settle := func() { r = c.settle(running, r, err) }; len(c.spec.servers) > 0 {
+		c.turn.KeepOpen(settle) // Covers can take long.
+	} else {
+		settle()
+	}
+	r, untold := c.turn.Record(ctx, r)
+	r, _ = c.spec.Recovery.Outcome(ctx, r)
 	if untold == nil && r.Succeeded() && !c.streams.Failed() {
 		return r, nil
 	}
@@ -97,8 +103,12 @@ func (c *controller) conclude(ctx context.Context, status int, err error) (repor
 	if untold != nil {
 		failure = notShared(r, status, err, untold)
 	}
-	failure.mayRetry = r.MayRetry(verdict.Signals{AskedToEnd: c.keeper.AskedToEnd(), MayHaveKilled: c.keeper.Signalled()})
+	failure.mayRetry = r.MayRetry(c.signals())
 	return r, failure
+}
+
+func (c *controller) signals() verdict.Signals {
+	return verdict.Signals{AskedToEnd: c.keeper.AskedToEnd() || c.signalledInDrain, MayHaveKilled: c.keeper.Signalled()}
 }
 
 // concludeUnstarted is conclude for an attempt whose keeper has had no order.
@@ -154,16 +164,19 @@ func (c *controller) release(warn bool) {
 }
 
 // settle proves the controller's own attempt. before was read under the hold, and commandErr is
-// how the command ended.
-func (c *controller) settle(ctx context.Context, before report.Report, commandErr error) report.Report {
+// how the command ended. The end of running cuts only a wait for servers short.
+func (c *controller) settle(running context.Context, before report.Report, commandErr error) report.Report {
 	if c.isAnothers(before) {
 		return c.replaced()
 	}
 	how := c.spec.Recovery.WithoutKill()
 	how.Until = time.Now().Add(reconcile.LastStepsWait)
 	how.Interruption = func() verdict.Cause { return c.interruption(commandErr) }
-	r := reconcile.TryFrom(before, how)
-	if r.State == verdict.Held {
+	ctx := context.WithoutCancel(running)
+	var r report.Report
+	if c.draining {
+		r = c.awaitServers(running, before, how)
+	} else if r = reconcile.TryFrom(ctx, before, how); r.State == verdict.Held {
 		r = reconcile.Settle(ctx, c.attempt, how)
 	}
 	switch {

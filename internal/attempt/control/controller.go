@@ -13,6 +13,7 @@ import (
 
 	"github.com/fencepost/fencepost/attemptfence"
 	"github.com/fencepost/fencepost/attemptworkspace"
+	"github.com/fencepost/fencepost/internal/attempt/cover"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attempt/keep"
 	"github.com/fencepost/fencepost/internal/attempt/ledger"
@@ -43,6 +44,9 @@ type controller struct {
 	ordered bool
 	// unseen says that the keeper died, and the tree was not seen to end.
 	unseen bool
+	// draining says that the keeper has outlived the tree, to wait for servers. signalledInDrain says
+	// that a signal has ended our own wait for those.
+	draining, signalledInDrain bool
 	// stop has the keeper stop the command.
 	stop context.CancelCauseFunc
 
@@ -83,6 +87,7 @@ func startEpoch(starting, running context.Context, turn ledger.Turn, run journal
 	go func() {
 		defer close(c.done)
 		defer c.letGo()
+		defer c.watchCovers()()
 		status, err := c.supervise(running)
 		close(ended)
 		<-announced // The attempt must stay open until OnStart has returned.
@@ -114,6 +119,8 @@ func startEpoch(starting, running context.Context, turn ledger.Turn, run journal
 func (c *controller) letGo() {
 	if c.keeper != nil && !c.ordered {
 		c.keeper.Dismiss()
+	} else if c.draining {
+		c.keeper.Leave()
 	}
 	if c.hold != nil {
 		_ = c.hold.Release()
@@ -181,6 +188,7 @@ func (c *controller) prepare(ctx context.Context, prepared func()) error {
 	c.task = keep.Task{
 		ID: keep.Identity{Fence: c.setup.Fence}, Dir: a.Dir, LogLimit: spec.LogLimit, Shared: shared,
 		Verify: spec.Verify, Relayed: c.streams.CanLoseData(spec.LogLimit > 0),
+		Docker: cover.ProxyFor(spec.Recovery.Covers, c.setup.Fence.Nonce()),
 	}
 	if err := cmp.Or(c.completeCommand(workspace), ctx.Err()); err != nil || spec.retry == nil {
 		return err
@@ -252,6 +260,9 @@ func (c *controller) completeCommand(ref attemptworkspace.Ref) error {
 		"FENCEPOST_WORKSPACE="+workspace,
 		FenceVariable+"="+string(identity),
 	)
+	for _, each := range c.spec.Recovery.Covers {
+		command.Env = append(command.Env, each.Env(c.setup.Fence.Nonce())...)
+	}
 	if c.spec.InWorkspace {
 		command.Env, command.Dir = append(command.Env, "PWD="+workspace), workspace
 	}
@@ -279,7 +290,7 @@ func (c *controller) completeCommand(ref attemptworkspace.Ref) error {
 func (c *controller) supervise(ctx context.Context) (status int, err error) {
 	c.streams.Begin()
 	result := c.keeper.Run(ctx, c.task)
-	status, err, c.unseen = result.Status, result.Err, result.Unseen
+	status, err, c.unseen, c.draining = result.Status, result.Err, result.Unseen, result.Draining
 	if errors.Is(err, keeper.ErrDetached) {
 		return status, err
 	}

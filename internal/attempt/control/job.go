@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/fencepost/fencepost/internal/attempt/cover"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attempt/ledger"
 	"github.com/fencepost/fencepost/internal/attempt/reconcile"
@@ -93,12 +93,13 @@ type attached struct {
 	ledger ledger.Ledger
 	run    journal.Run
 	first  report.Report
+	covers []cover.Cover
 	// settled keeps the verdict once that is known, since gc may remove the attempt.
 	settled atomic.Pointer[report.Report]
 }
 
 // Attach returns a handle on a run's last attempt.
-func Attach(ctx context.Context, l ledger.Ledger, run journal.Run) (Job, error) {
+func Attach(ctx context.Context, l ledger.Ledger, run journal.Run, covers []cover.Cover) (Job, error) {
 	r, err := ledger.Find(ctx, l, run, 0)
 	if err == nil && r.Epoch == 0 {
 		err = r.Err()
@@ -106,7 +107,7 @@ func Attach(ctx context.Context, l ledger.Ledger, run journal.Run) (Job, error) 
 	if err != nil {
 		return nil, err
 	}
-	job := &attached{ledger: l, run: run, first: r}
+	job := &attached{ledger: l, run: run, first: r, covers: covers}
 	if r.Settled() { // Keep the verdict before gc can remove it. If this fails, Wait tries again.
 		_, _ = job.settle(ctx, reconcile.Options{})
 	}
@@ -154,6 +155,9 @@ func signalFromOutside(marks proctree.Marks, commandPid int, sig signals.Signal)
 	if sig.AsksToEnd() || command < 0 && sig.Fatal() { // No exit with 0 may pass for a success now.
 		proctree.FlagKeepers(tree)
 	}
+	if sig.Fatal() {
+		proctree.AskKeepersToCopy(tree)
+	}
 	if command < 0 {
 		marks.Signal(sig.Number, 0)
 	} else if err := tree[command].Signal(sig.Number); !errors.Is(err, syscall.ESRCH) {
@@ -172,7 +176,7 @@ func (j *attached) Stop(ctx context.Context) error {
 }
 
 func (j *attached) Wait(ctx context.Context) (report.Report, error) {
-	r, err := j.settle(ctx, reconcile.Options{Until: time.Now().Add(math.MaxInt64)})
+	r, err := j.settle(ctx, reconcile.Options{Until: time.Now().Add(reconcile.Forever)})
 	switch {
 	case r.Succeeded():
 		return r, nil
@@ -191,7 +195,7 @@ func (j *attached) settle(ctx context.Context, how reconcile.Options) (report.Re
 	if r := j.settled.Load(); r != nil {
 		return *r, nil
 	}
-	how.Strict = j.first.About.Strict
+	how.Strict, how.Covers = j.first.About.Strict, j.covers
 	r, err := j.ledger.Settle(ctx, j.run, j.first.Epoch, how)
 	if err == nil {
 		j.settled.Store(&r)

@@ -42,7 +42,7 @@ func Run(ctx context.Context, l ledger.Ledger, runID string, spec Spec, retries 
 	}
 	defer input.Close()
 	outputs, listener := streams.MarkOutputs(spec.Streams), spec.Recovery.Listener
-	spec.Streams.Stdin = input.Reader()
+	spec.Streams.Stdin, spec.triesLeft = input.Reader(), retries.Count
 	r, err := runOnce(ctx, l, runID, spec)
 
 	// Whatever holds the run from now on is a rival that began after us.
@@ -65,7 +65,7 @@ func Run(ctx context.Context, l ledger.Ledger, runID string, spec Spec, retries 
 
 		next, nextErr := r, ctx.Err()
 		if nextErr == nil {
-			spec.Streams.Stdin, spec.retry = input.Reader(), &retry{r.Epoch, outputs}
+			spec.Streams.Stdin, spec.retry, spec.triesLeft = input.Reader(), &retry{r.Epoch, outputs}, retries.Count-n
 			next, nextErr = runOnce(ctx, l, r.RunID, spec)
 		}
 		if _, began := errors.AsType[*Failure](nextErr); nextErr != nil && !began {

@@ -21,7 +21,6 @@ import (
 	"github.com/fencepost/fencepost/internal/attempt/reconcile"
 	"github.com/fencepost/fencepost/internal/attempt/report"
 	"github.com/fencepost/fencepost/internal/attempt/streams"
-	"github.com/fencepost/fencepost/internal/childproc/signals"
 	"github.com/fencepost/fencepost/internal/keeper"
 	"github.com/fencepost/fencepost/internal/redact"
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
@@ -49,6 +48,10 @@ type Spec struct {
 
 	// retry is set by Run for every try but the first.
 	retry *retry
+	// triesLeft is how many more Run may make after this one.
+	triesLeft int
+	// servers are those that the covers have reached, just before this try.
+	servers []journal.Cover
 }
 
 // Start recovers a run's last attempt, and starts the next. It returns once the command runs, or
@@ -104,29 +107,18 @@ func startNextEpoch(starting, running context.Context, l ledger.Ledger, runID st
 	if err == nil && journal.VolumeIsFull(l.Journal().Store()) { // The attempt could not even be recorded as aborted.
 		err = explainNoRoom(l.Journal(), syscall.ENOSPC)
 	}
-	if err = cmp.Or(err, starting.Err()); err != nil {
+	if err == nil {
+		spec.servers, err = spec.reachServers(starting)
+	}
+	if err = cmp.Or(starting.Err(), err); err != nil {
 		return nil, report.Report{RunID: id}, err
 	}
 	return startEpoch(starting, running, turn, run, spec)
 }
 
 // recoverUnlessSignalled recovers the run, but gives up at a signal that would have ended the command.
-func recoverUnlessSignalled(ctx context.Context, l ledger.Ledger, run journal.Run, spec Spec) (report.Report, ledger.Turn, error) {
-	if spec.Command.Signals == nil {
-		return l.Recover(ctx, run, spec.Recovery)
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	fatal := make(chan signals.Signal, 1)
-	go func() {
-		defer close(fatal)
-		if sig, ok := signals.AwaitFatal(ctx, spec.Command.Signals); ok {
-			fatal <- sig
-			cancel()
-		}
-	}()
-	last, turn, err := l.Recover(ctx, run, spec.Recovery)
-	cancel()
-	if sig, ok := <-fatal; ok {
+func recoverUnlessSignalled(ctx context.Context, l ledger.Ledger, run journal.Run, spec Spec) (last report.Report, turn ledger.Turn, err error) {
+	if sig, ok := untilSignal(ctx, spec.Command.Signals, func(ctx context.Context) { last, turn, err = l.Recover(ctx, run, spec.Recovery) }); ok {
 		return last, nil, &Failure{Status: 128 + int(sig.Number), Verdict: errors.Join(fmt.Errorf("nothing was started, because of the signal %q", sig.Number), last.Err())}
 	}
 	return last, turn, err
@@ -165,7 +157,7 @@ func (s Spec) about() *journal.About {
 	clock := bootclock.System()
 	about := &journal.About{
 		StartedAt: time.Now().UTC(), Uptime: clock.Now(), Boot: clock.Boot,
-		OnceKey: s.OnceKey, Log: s.LogLimit > 0, Grace: &s.Command.Grace, Strict: s.Recovery.Strict,
+		OnceKey: s.OnceKey, Log: s.LogLimit > 0, Grace: &s.Command.Grace, Strict: s.Recovery.Strict, Covers: s.servers,
 	}
 	room := longestCommand
 	for _, arg := range redact.Args(s.Command.Args[:min(len(s.Command.Args), room+1)]) { // Each takes at least a byte.

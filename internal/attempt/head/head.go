@@ -13,6 +13,7 @@ import (
 
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attemptid"
+	"github.com/fencepost/fencepost/internal/childproc/drain"
 )
 
 const (
@@ -36,7 +37,7 @@ type Record struct {
 	// RenewedAt is read from the owner's wall clock, which may be wrong. No verdict rests on it.
 	RenewedAt time.Time `json:"renewedAt,omitzero"`
 
-	// Verdict is nil while the attempt is open. It is never replaced.
+	// Verdict is nil while the attempt is open. It is replaced only if it has GivenUp, by an operator.
 	Verdict *Verdict `json:"verdict,omitempty"`
 }
 
@@ -48,6 +49,7 @@ type Verdict struct {
 	Cause    string             `json:"cause,omitempty"`
 	Reason   string             `json:"reason,omitempty"`
 	Stopped  []journal.Leftover `json:"stopped,omitempty"`
+	GivenUp  []drain.Connection `json:"givenUp,omitempty"`
 	EndedAt  time.Time          `json:"endedAt,omitzero"`
 	// At is when the verdict was sent.
 	At time.Time `json:"at"`

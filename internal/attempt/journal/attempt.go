@@ -68,6 +68,10 @@ type Records struct {
 	Proof     *Proof
 	Abandoned *Abandoned
 	Purged    *Purged
+
+	Connections *Connections
+	Missed      *Missed
+	Swept       *Swept
 }
 
 // Setup returns nil if no fence is on record.
@@ -104,14 +108,19 @@ func (a Attempt) Read() (Records, error) {
 	// Read the records in the reverse of the order in which they are written. If one is then
 	// missing while a later one exists, it was lost, and was not merely written after we looked.
 	var r Records
-	var errs [7]error
+	var errs [10]error
 	r.Purged, errs[6] = load[Purged](a)
 	r.Abandoned, errs[5] = load[Abandoned](a)
 	r.Proof, errs[4] = load[Proof](a)
+	r.Connections, errs[7] = load[Connections](a)
 	r.Drained, errs[3] = load[Drained](a)
 	r.Exit, errs[2] = load[Exit](a)
 	r.Workspace, errs[1] = load[Workspace](a)
 	r.Identity, errs[0] = load[Identity](a)
+	if len(r.Covers()) > 0 { // No other record implies these, so their place in the order is free.
+		r.Missed, errs[8] = load[Missed](a)
+		r.Swept, errs[9] = load[Swept](a)
+	}
 
 	if _, err := os.Lstat(a.Dir); errors.Is(err, fs.ErrNotExist) {
 		return Records{}, &RecordError{a.Dir, ErrGone}

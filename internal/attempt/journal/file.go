@@ -24,7 +24,7 @@ const (
 	format = "attempt-journal/1"
 	// guardedFormat marks an identity record that an earlier release must refuse, as it does any
 	// unknown format. Otherwise that release would publish without checking the stamp, overlook
-	// what is in the control group, or leave the workspace with the other user.
+	// what is in the control group or in a covered server, or leave the workspace with the other user.
 	guardedFormat = "attempt-journal/2"
 	maxRecord     = 64 << 10
 )
@@ -49,7 +49,7 @@ func (a Attempt) header(version, name string, body []byte) string {
 
 func formatOf(value record) string {
 	id, _ := value.(Identity)
-	if s := id.Setup; s != nil && (s.Publish != nil && s.Publish.Stamp != "" || s.Marks.Cgroup != proctree.Cgroup{} || s.User != nil) {
+	if s := id.Setup; s != nil && (s.Publish != nil && s.Publish.Stamp != "" || s.Marks.Cgroup != proctree.Cgroup{} || s.User != nil || s.About != nil && len(s.About.Covers) > 0) {
 		return guardedFormat
 	}
 	return format

@@ -27,7 +27,8 @@ type Setup struct {
 }
 
 // About describes an attempt to an operator. Beyond that, OnceKey decides what is skipped,
-// Uptime what is old enough to be killed, and on etcd Boot decides which host owns the attempt.
+// Uptime what is old enough to be killed, Covers what a proof needs, and on etcd Boot decides which
+// host owns the attempt.
 type About struct {
 	StartedAt time.Time `json:"startedAt"`
 	// Uptime is StartedAt on the clock of the boot that Boot names. Setting the date does
@@ -43,6 +44,8 @@ type About struct {
 	// Grace and Strict are the job's options, for a handle in another process. Older records have neither.
 	Grace  *time.Duration `json:"graceNs,omitempty,string"`
 	Strict bool           `json:"strict,omitempty"`
+	// Covers must each see the end of the attempt's work in a server before it can be settled.
+	Covers []Cover `json:"covers,omitempty"`
 }
 
 // Identity records the attempt's fence. The controller races to write it against any reconciler
@@ -90,13 +93,14 @@ type Exit struct {
 	Cause string `json:"cause,omitempty"`
 }
 
-// A Leftover is a process that outlived its command. Pid is 0 if it stands for several.
+// A Leftover is a process that outlived its command. Pid is 0 if it stands for several, or for
+// work in a server.
 type Leftover struct {
 	Pid     int    `json:"pid"`
 	Command string `json:"command"`
 }
 
-// Drained is the keeper's word that no process of the tree is left.
+// Drained is the keeper's word that no process of the tree is left. It says nothing of servers.
 type Drained struct{}
 
 // Proof settles an attempt.

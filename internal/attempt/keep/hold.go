@@ -34,7 +34,9 @@ func (id *Identity) GobDecode(data []byte) error { return json.Unmarshal(data, &
 // is gone. Its results are those of a [keeper.Result].
 func UnderHold(command keeper.Command, id attemptfence.Identity, listener keeper.Listener) (status int, err error) {
 	ctx := context.Background()
-	w, err := bare.Start(ctx, command, proctree.NewMarks(), listener)
+	marks := proctree.NewMarks()
+	marks.StopSignal = command.StopSignal
+	w, err := bare.Start(ctx, command, marks, listener)
 	if err != nil {
 		return 1, err
 	}
@@ -45,6 +47,7 @@ func UnderHold(command keeper.Command, id attemptfence.Identity, listener keeper
 		return 1, err
 	}
 	result := w.Run(ctx, Identity{id})
+	w.LeaveAfterGrace(result, "the fence")
 	return result.Status, result.Err
 }
 

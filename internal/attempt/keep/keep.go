@@ -9,9 +9,11 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/fencepost/fencepost/internal/attempt/cover"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attempt/outputlog"
 	"github.com/fencepost/fencepost/internal/attempt/verdict"
+	"github.com/fencepost/fencepost/internal/childproc/drain"
 	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/keeper"
 )
@@ -37,7 +39,9 @@ type Task struct {
 	// Relayed says that streams pass through the controller, so no exit counts until it confirms
 	// that they arrived whole.
 	Relayed bool
-	Shared  Shared
+	// Docker is nil unless the attempt has that cover.
+	Docker *cover.Proxy
+	Shared Shared
 }
 
 // Shared is the part of a Task that only a keeper in a store on etcd needs.
@@ -64,6 +68,7 @@ func keepAttempt(k *keeper.Keeper, t Task) (status int, err error) {
 }
 
 // RunHeld runs the command under a hold. It records how that ends, and then that its tree is gone.
+// It returns once the servers of a tree that was stopped have hung up.
 func RunHeld(k *keeper.Keeper, t Task, share *os.File) (status int, err error) {
 	a := t.Attempt()
 	k.Marks = k.Marks.WithRoster(a.RosterPath())
@@ -73,6 +78,19 @@ func RunHeld(k *keeper.Keeper, t Task, share *os.File) (status int, err error) {
 		return 1, ErrStoppedEarly
 	}
 	plan := keeper.Plan{Share: share, Leftovers: keeper.StopAll, Output: t.Output, Check: t.Verify, Started: a.NoteCommandPid}
+	plan.Connections = func(state drain.State) {
+		if err := a.RecordConnections(state); err != nil {
+			k.Warn(fmt.Sprintf("cannot record the command's connections: %v", err))
+		}
+	}
+	refuseContainers := func() {}
+	if t.Docker != nil {
+		if refuseContainers, err = t.Docker.Serve(a.NoteStarted); err != nil {
+			return 1, fmt.Errorf("the cover docker cannot give the command a socket: %w", err)
+		}
+		plan.Writable = []string{t.Docker.Dir()}
+	}
+	defer refuseContainers()
 	if t.LogLimit != 0 {
 		if plan.Log, err = startLog(k, a, t.LogLimit); err != nil {
 			return 1, err
@@ -110,6 +128,8 @@ func RunHeld(k *keeper.Keeper, t Task, share *os.File) (status int, err error) {
 			k.Warn(fmt.Sprintf("cannot record that the command's processes are gone: %v; recovery will scan for them", err))
 		}
 	}
+	refuseContainers()
+	k.AwaitServers(status, err, nil)
 	return status, err
 }
 

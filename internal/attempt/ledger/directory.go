@@ -65,7 +65,7 @@ func (Directory) Supports(expire time.Duration, _ bool) error {
 
 // Recover implements [Ledger].
 func (d Directory) Recover(ctx context.Context, run journal.Run, how reconcile.Options) (report.Report, Turn, error) {
-	last, err := reconcile.Explain(run, settleLatest(ctx, run, how)).AfterWait(ctx)
+	last, err := how.Outcome(ctx, reconcile.Explain(run, settleLatest(ctx, run, how)))
 	if err != nil {
 		return last, nil, err
 	}
@@ -123,7 +123,7 @@ func (d Directory) awaitUnrecorded(ctx context.Context, run journal.Run, last in
 
 // Settle implements [Ledger].
 func (Directory) Settle(ctx context.Context, run journal.Run, epoch int, how reconcile.Options) (report.Report, error) {
-	return reconcile.Explain(run, reconcile.Settle(ctx, run.Attempt(epoch), how)).AfterWait(ctx)
+	return how.Outcome(ctx, reconcile.Explain(run, reconcile.Settle(ctx, run.Attempt(epoch), how)))
 }
 
 // Abandon implements [Ledger].

@@ -36,7 +36,7 @@ func (l *Ledger) Recover(ctx context.Context, run journal.Run, how reconcile.Opt
 			now, err = next.checkJournals(ctx, how)
 		}
 		if err == nil && now.Same(next.follows) {
-			last, err := next.last.AfterWait(ctx)
+			last, err := how.Outcome(ctx, next.last)
 			return last, next, err
 		}
 	}
@@ -50,7 +50,7 @@ func (l *Ledger) Settle(ctx context.Context, run journal.Run, epoch int, how rec
 		seen := now
 		var r report.Report
 		if r, now, err = l.settleHead(ctx, run, seen, how); err == nil && now.Same(seen) {
-			return r.AfterWait(ctx)
+			return how.Outcome(ctx, r)
 		}
 	}
 	if err == nil && now.Epoch != epoch && now.Damage == nil {
@@ -62,7 +62,7 @@ func (l *Ledger) Settle(ctx context.Context, run journal.Run, epoch int, how rec
 	case now.Epoch == 0 && now.Damage == nil:
 		return report.Report{RunID: run.ID, Epoch: epoch}.Unresolved(fmt.Errorf("%s no longer has it on record", l)).WithErr()
 	}
-	return l.reportOf(now).WithErr()
+	return how.Outcome(ctx, l.reportOf(now))
 }
 
 // settleHead tries to settle the open head e. If the attempt is this host's, it proves it like any
@@ -140,6 +140,9 @@ func (l *Ledger) awaitOwner(ctx context.Context, e head.Entry, how reconcile.Opt
 		case expired && how.Strict:
 			return held.Unresolved(fmt.Errorf("host %s has let it expire, and a strict recovery wants more than that", host)), e, nil
 		case expired:
+			if err := reconcile.SweepElsewhere(ctx, last.Nonce, last.About, how); err != nil {
+				return held.Unresolved(fmt.Errorf("host %s has let it expire, but %w", host, err)), e, nil
+			}
 			v, settled := verdict.Decide(verdict.Observation{Expired: true}), last.Record
 			settled.Verdict = new(verdictOf(report.Report{Verdict: v}))
 			settled.Verdict.At = time.Now().UTC()
@@ -222,6 +225,11 @@ func (l *Ledger) abandonHead(ctx context.Context, run journal.Run, last report.R
 	switch local, ours := l.owned(e); {
 	case err != nil:
 		return report.Report{RunID: run.ID}, err
+	case e.Epoch == last.Epoch && !e.Open() && len(last.GivenUp) > 0: // A strict recovery refuses its verdict.
+		overruled := e.Record
+		decision.GivenUp, decision.At, overruled.Verdict = last.GivenUp, time.Now().UTC(), &decision
+		_, _, err = l.heads.Swap(ctx, e, overruled)
+		return last, err
 	case e.Epoch != last.Epoch || !e.Open(): // The decision was not about this attempt.
 		return last, nil
 	case last.State == verdict.Held && (ours || last.Setup() != nil || e.Expire > 0):

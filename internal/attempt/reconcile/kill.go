@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,8 @@ import (
 type killer struct {
 	attempt journal.Attempt
 	how     Options
+	// leftDraining says that all is stopped but a keeper that waits for servers.
+	leftDraining bool
 	// These keep a warning from being repeated.
 	warnedResumed, warnedUnrecorded bool
 }
@@ -54,10 +57,13 @@ func (k *killer) stop(ctx context.Context) bool {
 	}
 
 	// The stop goes on even if ctx ends the call, so that no tree is left half stopped.
-	stopped := make(chan error, 1)
+	stopped, marks := make(chan error, 1), setup.Marks
+	marks.StopSignal = cmp.Or(k.how.StopSignal, marks.StopSignal)
 	go func() {
-		left, err := setup.Marks.Stop(k.how.Grace)
-		if err == nil && len(left) > 0 {
+		left, err := marks.Stop(k.how.Grace)
+		if proctree.OnlyDraining(left) {
+			err = errLeftDraining
+		} else if err == nil && len(left) > 0 {
 			err = fmt.Errorf("%s refused or outlasted the signals, or this command runs beneath it", proctree.Describe(left))
 		}
 		stopped <- err
@@ -66,10 +72,15 @@ func (k *killer) stop(ctx context.Context) bool {
 	case <-ctx.Done():
 		return false
 	case err := <-stopped:
+		if k.leftDraining = errors.Is(err, errLeftDraining); k.leftDraining {
+			return false
+		}
 		// ErrOutOfSight here means that all that could be seen has ended.
 		return err == nil || errors.Is(err, proctree.ErrOutOfSight) || cannot(err)
 	}
 }
+
+var errLeftDraining = errors.New("its keeper waits for servers")
 
 // recordStop writes the exit record before a stop, so that a command which then exits with 0 does
 // not pass for a success. If the disk is full or failing, it flags the keeper directly instead, and

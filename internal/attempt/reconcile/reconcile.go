@@ -7,9 +7,12 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math"
+	"syscall"
 	"time"
 
 	"github.com/fencepost/fencepost/attemptfence"
+	"github.com/fencepost/fencepost/internal/attempt/cover"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attempt/report"
 	"github.com/fencepost/fencepost/internal/attempt/verdict"
@@ -24,6 +27,8 @@ const (
 	rivalWait = 500 * time.Millisecond
 	// longestPause is the most time between two looks at an attempt that is held.
 	longestPause = 100 * time.Millisecond
+	// Forever is a wait that does not run out.
+	Forever time.Duration = math.MaxInt64
 )
 
 // Options say how far to go to settle an attempt. Fields without a comment are as in attempt.Options.
@@ -33,8 +38,12 @@ type Options struct {
 	Kill                 bool
 	KillOlderThan, Grace time.Duration
 	Strict, Lenient      bool
+	StopSignal           syscall.Signal
+	Covers               []cover.Cover
 	Listener             Listener
 
+	// DropConnections ends the drain of an attempt that is held by nothing else.
+	DropConnections bool
 	// Shared says that other hosts may have made records in the journal, as in a home
 	// directory that several mount.
 	Shared bool
@@ -72,8 +81,11 @@ func (o Options) WithoutKill() Options {
 // Settle settles an attempt if it can. While the attempt is held, it waits for it or stops it,
 // as far as the options allow.
 func Settle(ctx context.Context, a journal.Attempt, how Options) report.Report {
+	if how.DropConnections && dropConnections(a) {
+		how.Until = time.Now().Add(LastStepsWait)
+	}
 	if how.KillOlderThan > 0 {
-		r := Try(a, how)
+		r := Try(ctx, a, how)
 		if r.State != verdict.Held {
 			return r
 		}
@@ -82,17 +94,20 @@ func Settle(ctx context.Context, a journal.Attempt, how Options) report.Report {
 		}
 	}
 	if !how.Kill || report.Read(a).Settled() {
-		return await(ctx, Try(a, how), how, nil)
+		return await(ctx, Try(ctx, a, how), how, nil)
 	}
 	k := &killer{attempt: a, how: how}
-	r := Try(a, how)
+	r := Try(ctx, a, how)
 	if r.State == verdict.Aborted {
 		k.forbidRetry(r)
 	}
-	if r.Settled() || !k.stop(ctx) {
+	if r.Settled() || r.Draining || !k.stop(ctx) {
+		if k.leftDraining {
+			r = Try(ctx, a, how)
+		}
 		return await(ctx, r, how, nil)
 	}
-	return await(ctx, Try(a, how), how, k)
+	return await(ctx, Try(ctx, a, how), how, k)
 }
 
 // awaitAge waits until a held attempt is old enough to be stopped, if the call may wait that
@@ -137,12 +152,25 @@ func await(ctx context.Context, r report.Report, how Options, k *killer) report.
 			if !k.stop(ctx) {
 				k = nil
 			}
-		} else if wasClosed, err := attemptfence.Fence(waiting, r.Setup().Fence); wasClosed || err != nil {
-			Sleep(waiting, pause) // Whatever Fence returned, Try finds out again.
+		} else if !awaitFence(waiting, r) {
+			Sleep(waiting, pause)
 		}
-		r = Try(r.Attempt, how)
+		r = Try(ctx, r.Attempt, how)
 	}
 	return r
+}
+
+// awaitFence reports whether it has closed the fence. Whatever came of that, the next try finds out
+// again. It does not wait long for an attempt that has covers: once the tree is gone, those may
+// have to stop the very work for which the keeper holds the fence.
+func awaitFence(ctx context.Context, r report.Report) bool {
+	if len(r.About.Covers) > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, rivalWait)
+		defer cancel()
+	}
+	wasClosed, err := attemptfence.Fence(ctx, r.Setup().Fence)
+	return !wasClosed && err == nil
 }
 
 // Sleep returns after d, or when ctx ends.
@@ -158,7 +186,7 @@ func Sleep(ctx context.Context, d time.Duration) {
 func Abandon(r report.Report, why string) (_ report.Report, err error) {
 	a := r.Attempt
 	now := report.Read(a)
-	if now.Settled() { // Only its sync had failed, or a rival was quicker.
+	if now.State == verdict.Abandoned || now.Settled() && len(now.GivenUp) == 0 { // Only its sync had failed, or a rival was quicker.
 		return durable(now).WithErr()
 	}
 	if now.State == verdict.Open && now.Records.Identity == nil {
@@ -189,8 +217,8 @@ func signOfLife(r report.Report) (held report.Report, alive bool) {
 		return r, false
 	}
 	_, err := attemptfence.TryFence(setup.Fence)
-	survivors, _ := setup.Marks.Survivors()
-	held = nameHolders(r)
+	survivors, scanErr := setup.Marks.Survivors()
+	held = nameHolders(r, survivors, scanErr)
 	// If the fence could not be closed, a live controller may yet start the command. That does not apply
 	// once the tree has come and gone: a program that uses the library may live on long after its attempt.
 	mayYetStart := err != nil && len(held.Processes) > 0 && !r.Records.TreeDrained()

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,33 +13,34 @@ import (
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attempt/report"
 	"github.com/fencepost/fencepost/internal/attempt/verdict"
+	"github.com/fencepost/fencepost/internal/childproc/drain"
 	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
 )
 
-// Try makes one try to settle an attempt, and does not wait for one that is held.
-func Try(a journal.Attempt, how Options) report.Report {
+// Try makes one try to settle an attempt, and does not wait for one that is held. ctx is only for its covers.
+func Try(ctx context.Context, a journal.Attempt, how Options) report.Report {
 	r := report.Read(a)
 	othersToPublish := r.Records.Exit != nil && r.Records.Exit.ToPublish && how.Interruption == nil
 	if r.State == verdict.Open && (r.Records.Workspace == nil || othersToPublish) {
 		a.AwaitController()
 		r = report.Read(a)
 	}
-	return TryFrom(r, how)
+	return TryFrom(ctx, r, how)
 }
 
 // TryFrom is Try for a caller that has just read the records.
-func TryFrom(r report.Report, how Options) report.Report {
+func TryFrom(ctx context.Context, r report.Report, how Options) report.Report {
 	if r.State != verdict.Open {
 		return durable(r)
 	}
-	if r = settleOpen(r, how); r.Settled() {
+	if r = settleOpen(ctx, r, how); r.Settled() {
 		r.Attempt.GiveRoomBack()
 	}
 	return r
 }
 
-func settleOpen(r report.Report, how Options) report.Report {
+func settleOpen(ctx context.Context, r report.Report, how Options) report.Report {
 	a := r.Attempt
 	if r.Records.Identity == nil {
 		// Race the controller for the identity record. If it loses, it never takes a hold.
@@ -70,11 +72,11 @@ func settleOpen(r report.Report, how Options) report.Report {
 	case r.Records.IsPublishing():
 		return completePublication(r, how)
 	}
-	return prove(r, how)
+	return prove(ctx, r, how)
 }
 
 // prove closes the fence, looks for the attempt's processes, and acts on the verdict.
-func prove(r report.Report, how Options) report.Report {
+func prove(ctx context.Context, r report.Report, how Options) report.Report {
 	a, setup := r.Attempt, *r.Setup()
 	fence, fenceErr := closeFence(a, setup)
 	// Read the records again. Until the fence closed, the keeper could still add one, so the
@@ -90,9 +92,22 @@ func prove(r report.Report, how Options) report.Report {
 		seen.Tree, r.Processes, searchErr = searchTree(r)
 	}
 
+	if fence == verdict.FenceHeld {
+		return whileHeld(ctx, r, how)
+	}
+	var covered report.Report
+	if len(r.Records.Covers()) > 0 && verdict.ProcessesAreGone(seen) {
+		seen.Outside, covered = sweepCovers(ctx, r, how, true)
+		if now := report.Read(a); now.State == verdict.Open && !now.Records.IsPublishing() {
+			r, seen.Records = now, now.Records // which have what the covers found, ours or a rival's
+		} else {
+			return TryFrom(ctx, now, how)
+		}
+	}
+
 	switch v := verdict.Decide(seen); {
-	case fence == verdict.FenceHeld:
-		return nameHolders(r)
+	case v.Proof == "" && covered.State != "":
+		return covered
 	case v.State == verdict.Held:
 		return r.Held(r.Processes, "its fence is closed, but "+proctree.Describe(r.Processes)+" can still write")
 	case v.Proof == "" && fenceErr != nil:
@@ -168,6 +183,10 @@ func record(r report.Report, seen verdict.Observation, how Options) report.Repor
 		return durable(r)
 	}
 	tellOfRecovery(r, how)
+	// Where a tree's sockets cannot even be seen, as on macOS, every stop would bring this warning.
+	if slices.ContainsFunc(r.GivenUp, func(c drain.Connection) bool { return c.Peer != "" }) && !how.Strict {
+		how.Listener.Warn(fmt.Sprintf("%s is over, but %s", r.Name(), GaveUp(r.GivenUp)))
+	}
 	return r
 }
 
@@ -241,9 +260,9 @@ func searchTree(r report.Report) (verdict.Tree, []proctree.Process, error) {
 }
 
 // nameHolders reports an attempt whose fence is held, and by whom, as far as that can be seen.
-func nameHolders(r report.Report) report.Report {
+// alive and err are the results of a scan.
+func nameHolders(r report.Report, alive []proctree.Process, err error) report.Report {
 	setup := r.Setup()
-	alive, err := setup.Marks.Survivors()
 	if controller, ok := setup.Marks.Find(setup.Controller); ok && controller.Pid != os.Getpid() {
 		alive = slices.Insert(alive, 0, controller)
 	}

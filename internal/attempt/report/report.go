@@ -14,6 +14,7 @@ import (
 	"github.com/fencepost/fencepost/attemptworkspace"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attempt/verdict"
+	"github.com/fencepost/fencepost/internal/childproc/drain"
 	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/keeper"
 	"github.com/fencepost/fencepost/internal/storedir"
@@ -34,15 +35,18 @@ type Report struct {
 	RunID string
 	Epoch int
 	verdict.Verdict
-	Reason      string
-	About       journal.About
-	EndedAt     time.Time
-	Stopped     []journal.Leftover
-	Processes   []proctree.Process
-	Workspace   *journal.Disposal
-	Publication *Publication
-	Alive       *bool
-	Skipped     bool
+	Reason               string
+	About                journal.About
+	EndedAt              time.Time
+	Stopped              []journal.Leftover
+	Processes            []proctree.Process
+	Workspace            *journal.Disposal
+	Publication          *Publication
+	Alive                *bool
+	Skipped              bool
+	Connections, GivenUp []drain.Connection
+	// Draining says that the attempt is held only because its keeper waits for servers.
+	Draining bool
 
 	// Attempt is where this host keeps the attempt's records. Its Dir is empty if it has none.
 	Attempt journal.Attempt
@@ -80,8 +84,11 @@ func Of(a journal.Attempt, records journal.Records, err error) Report {
 	if records.Workspace != nil {
 		r.Workspace = &journal.Disposal{State: WorkspacePresent, Path: records.Workspace.Ref.Path()}
 	}
-	if records.Exit != nil {
-		r.Stopped = records.Exit.Stopped
+	r.Stopped = records.Stopped()
+	if c := records.Connections; c != nil && r.State == verdict.Open {
+		r.Connections, r.GivenUp = c.Open, c.GivenUp
+	} else if c != nil {
+		r.GivenUp = c.Ended()
 	}
 	switch {
 	case err != nil:
@@ -245,7 +252,7 @@ func (r Report) WithAlive() Report {
 	if r.State != verdict.Open || setup == nil || r.IsCopy() {
 		return r
 	}
-	if r.Records.TreeDrained() {
+	if r.Records.TreeDrained() && len(r.Connections) == 0 {
 		r.Alive = new(false)
 	} else if _, controlled := setup.Marks.Find(setup.Controller); controlled && r.Records.Workspace == nil {
 		r.Alive = new(true)

@@ -10,7 +10,9 @@
 // Decide asks three questions:
 //
 //  1. Is there a proof that it can never write again? The fence must be closed, so that nothing
-//     can start late, and every process of the command must be gone. See prove.
+//     can start late, and every process of the command must be gone. So must the work that
+//     its covers have tagged in servers. See prove. (A keeper that waits for a server to hang up
+//     holds the fence meanwhile.)
 //  2. How did it end? See howItEnded, and the table below.
 //  3. If the job has an output to publish, that is, to put in a path's place, did that happen?
 //
@@ -45,6 +47,7 @@ type Observation struct {
 	Records journal.Records
 	Fence   Fence
 	Tree    Tree
+	Outside Outside
 	// Publication is how the publication that is on record has ended, once that is known.
 	Publication *journal.Publication
 
@@ -106,6 +109,18 @@ const (
 	TreeOutOfSight
 )
 
+// An Outside is what an attempt's covers have seen of its work in servers, once its processes were gone.
+type Outside int
+
+const (
+	// OutsideUnknown means that a cover is lacking, has failed, or has not been asked.
+	OutsideUnknown Outside = iota
+	// OutsideAtWork means that some of that work is left.
+	OutsideAtWork
+	// OutsideGone means that none is.
+	OutsideGone
+)
+
 // A Verdict is how an attempt stands.
 type Verdict struct {
 	State State
@@ -145,7 +160,7 @@ func Decide(o Observation) Verdict {
 		// was published is not known.
 		v.State = Interrupted
 		if records.TreeDrained() {
-			o.Fence = FenceClosed
+			o.Fence, o.Outside = FenceClosed, OutsideGone
 			v.Proof, _ = prove(o)
 			if state := howItEnded(o); state != Publishing {
 				v.State = state
@@ -194,6 +209,37 @@ func verdictOnRecord(recorded journal.Proof, exitStatus *int) Verdict {
 // prove returns how it is known that the attempt can never write again. If that is not known,
 // the proof is empty, and the state says whether something was seen to be in the way.
 func prove(o Observation) (Proof, State) {
+	proof, state := proveOfProcesses(o)
+	switch {
+	case proof == "" || len(o.Records.Covers()) == 0 || o.Outside == OutsideGone:
+		return proof, state
+	case o.Outside == OutsideAtWork:
+		return "", Held
+	}
+	return "", Unresolved
+}
+
+// ProcessesAreGone reports whether only the attempt's covers may still stand in the way of a proof.
+func ProcessesAreGone(o Observation) bool {
+	proof, _ := proveOfProcesses(o)
+	return proof != ""
+}
+
+// Prospect returns the verdict that an attempt will have once it is proven, if any output is then
+// published. It is no proof itself.
+func Prospect(o Observation) Verdict {
+	v := Verdict{State: howItEnded(o)}
+	if v.State == Publishing {
+		v.State = Finished
+	}
+	if exit := o.Records.Exit; exit != nil {
+		v.ExitCode = exit.Status
+	}
+	v.Cause = causeOf(v, o.Records.Exit, o.Interruption)
+	return v
+}
+
+func proveOfProcesses(o Observation) (Proof, State) {
 	setup := o.Records.Setup()
 	switch {
 	case o.Fence == FenceHeld:
@@ -262,6 +308,8 @@ func doubtAboutOutput(o Observation, proof Proof) string {
 			names = append(names, p.Command)
 		}
 		return fmt.Sprintf("the command left processes that had to be stopped, and may have been writing it: %s; have the command end them, or give them longer to linger", strings.Join(names, ", "))
+	case o.Records.Swept != nil && len(o.Records.Swept.Work) > 0 && !target.DespiteLeftovers:
+		return fmt.Sprintf("the command left %s at work, which had to be stopped and may have been writing it; have the command end what it starts", o.Records.Swept.Work[0].Command)
 	case exit.LeftoverFailure != 0 && !target.DespiteLeftovers:
 		return fmt.Sprintf("a process that the command left running failed with status %d, and may have been writing it; have the command wait for what it starts", exit.LeftoverFailure)
 	case exit.OutputCut:

@@ -3,10 +3,14 @@
 package confine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
+	"path/filepath"
 	"reflect"
+	"slices"
 	"syscall"
 )
 
@@ -34,6 +38,25 @@ func (c *Credential) CheckAccess(dir string) error {
 	_, err := syscall.ForkExec("", nil, &syscall.ProcAttr{Dir: dir, Sys: c.Attr()})
 	if errors.Is(err, syscall.EACCES) {
 		return fmt.Errorf("user %d cannot enter %s: %w", c.UID, dir, fs.ErrPermission)
+	}
+	return nil
+}
+
+// CheckWrite returns an error unless the user may reach a file, and its mode lets that user write to it.
+func (c *Credential) CheckWrite(path string) error {
+	path, err := filepath.EvalSymlinks(path)
+	var stat syscall.Stat_t
+	if err = cmp.Or(err, syscall.Stat(path, &stat), c.CheckAccess(filepath.Dir(path))); err != nil {
+		return err
+	}
+	bits := stat.Mode
+	if stat.Uid == c.UID {
+		bits >>= 6
+	} else if stat.Gid == c.GID || slices.Contains(c.Groups, stat.Gid) {
+		bits >>= 3
+	}
+	if bits&0o2 == 0 && c.UID != 0 && int(c.UID) != os.Geteuid() {
+		return fmt.Errorf("user %d cannot write to %s: %w", c.UID, path, fs.ErrPermission)
 	}
 	return nil
 }

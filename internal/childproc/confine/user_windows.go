@@ -15,3 +15,6 @@ func (*Credential) Attr() *syscall.SysProcAttr { return &syscall.SysProcAttr{} }
 
 // CheckAccess is not supported.
 func (*Credential) CheckAccess(string) error { return errors.ErrUnsupported }
+
+// CheckWrite has no user to check.
+func (*Credential) CheckWrite(string) error { return nil }

@@ -93,7 +93,7 @@ func TestRecordCannotHaveAnotherCgroupKilled(t *testing.T) {
 	for _, parent := range []string{theirs.Cgroup.Parent, filepath.Join(theirs.Cgroup.Parent, theirs.name())} {
 		damaged := NewMarks()
 		damaged.Cgroup = Cgroup{Top: theirs.Cgroup.Top, Parent: parent}
-		damaged.Kill(nil)
+		damaged.Kill(nil, nil)
 		left, err := damaged.Stop(0)
 		require.NoError(t, err)
 		require.Empty(t, left)
@@ -120,6 +120,6 @@ func TestCgroupIsNotKilledFromInside(t *testing.T) {
 func killTree(args []string) error {
 	var marks Marks
 	err := json.Unmarshal([]byte(args[0]), &marks)
-	marks.Kill(nil)
+	marks.Kill(nil, nil)
 	return err
 }

@@ -23,7 +23,7 @@ func readStat(pid int) (procStat, error) {
 }
 
 func (s procStat) process() Process {
-	return Process{Pid: s.pid, Started: s.Started, Command: s.Name, parent: s.Parent}
+	return Process{Pid: s.pid, Started: s.Started, Command: s.Name, parent: s.Parent, draining: s.Name == drainingName}
 }
 
 // threadDirs returns the directories of a process's threads, each as "task/TID/".

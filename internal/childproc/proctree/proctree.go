@@ -11,15 +11,18 @@
 //	follow_*.go      how its own keeper finds it
 //	cgroup_linux.go  its control group
 //	stopflag_*.go    how a keeper learns that another process is stopping it
+//	draining*.go     how a stop lets a keeper wait for the tree's servers
 //
 // Only Linux has all of this; see each function for the other systems.
 package proctree
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/fencepost/fencepost/internal/redact"
 )
@@ -45,6 +48,9 @@ type Marks struct {
 	// Cgroup is zero unless the command starts in a control group of its own.
 	Cgroup Cgroup `json:"cgroup,omitzero"`
 
+	// StopSignal asks the tree's processes to end, in place of TERM, unless it is 0.
+	StopSignal syscall.Signal `json:"stopSignal,omitempty"`
+
 	// Roster is the file in which a keeper on macOS lists the tree's processes. See WithRoster.
 	Roster string `json:"-"`
 }
@@ -56,6 +62,9 @@ type Cgroup struct {
 	// Parent is the path from there to the wrapper's own group.
 	Parent string `json:"parent"`
 }
+
+// AskToEnd returns the signal that asks the tree's processes to end.
+func (m Marks) AskToEnd() syscall.Signal { return cmp.Or(m.StopSignal, syscall.SIGTERM) }
 
 // WithTempDirIn returns marks that name a temporary directory in parent, which must be an
 // absolute path without links.
@@ -102,10 +111,11 @@ type Process struct {
 	Started uint64 `json:"started,string"`
 	Command string `json:"-"`
 
-	parent int //nolint:unused,nolintlint // Windows has no scan to fill it in.
-	args   []string
-	keeper bool //nolint:unused,nolintlint // The same.
-	init   bool //nolint:unused,nolintlint // The same. An init counts as a keeper too.
+	parent   int //nolint:unused,nolintlint // Windows has no scan to fill it in.
+	args     []string
+	keeper   bool
+	init     bool //nolint:unused,nolintlint // The same. An init counts as a keeper too.
+	draining bool
 }
 
 // Args returns the command line that the process had when it was found. Unlike Command,

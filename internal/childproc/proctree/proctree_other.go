@@ -47,3 +47,17 @@ func (Marks) RemoveCgroup() {}
 
 // LeaveCgroup has nothing to leave.
 func (Marks) LeaveCgroup() {}
+
+// copiesConnections is false: see package drain.
+const copiesConnections = false //nolint:unused,nolintlint // Windows has no use for it.
+
+// AnswerCopyRequests does nothing, since no keeper can copy connections.
+func AnswerCopyRequests(func()) {}
+
+// AskKeepersToCopy does nothing, for the same reason.
+func AskKeepersToCopy([]Process) {}
+
+// WhileFrozen only calls do.
+func (Process) WhileFrozen(do func()) { do() }
+
+func awaitFrozen([]Process) {} //nolint:unused,nolintlint // Windows has no use for it.

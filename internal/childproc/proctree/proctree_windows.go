@@ -46,7 +46,7 @@ func (Marks) Survivors() ([]Process, error) { return nil, errNoScan() }
 func (Marks) Stop(time.Duration) ([]Process, error) { return nil, errNoScan() }
 
 // Kill reaches nobody.
-func (Marks) Kill([]Process) {}
+func (Marks) Kill([]Process, func([]Process)) {}
 
 // Signal reaches nobody.
 func (Marks) Signal(syscall.Signal, int) {}

@@ -3,7 +3,9 @@
 package proctree
 
 import (
+	"cmp"
 	"errors"
+	"maps"
 	"os"
 	"slices"
 	"syscall"
@@ -21,13 +23,17 @@ import (
 //     number kept in an unused resource limit, and a control group.
 //  2. Set the stop flag on each keeper (see stopflag_linux.go). A command may exit with 0 when it
 //     gets TERM, and the flag keeps its keeper from recording that as a success.
-//  3. During the grace period, send TERM to every process but the keepers, and CONT, so that a
-//     suspended one can act on it. One that starts meanwhile is asked once those have ended.
+//  3. During the grace period, send TERM (or the tree's stop signal) to every process but the
+//     keepers, and CONT, so that a suspended one can act on it. One that starts meanwhile is asked
+//     once those have ended.
 //  4. After it, freeze what is left with STOP, and list again until nothing new is found, so that no
 //     process can escape by forking. Send KILL to them all. Also kill the tree's control group, if
 //     it has one, which reaches the processes that we cannot see or may not signal.
 //  5. Once only keepers are left, give them two seconds to record how their commands ended, and
-//     then kill them too.
+//     then kill them too. One that waits for a server is not killed; see draining.go.
+//
+// Before the signals of steps 3 and 4, the keepers copy the tree's connections. The tree is frozen
+// meanwhile, or it could open another and send a request between the copy and the signal.
 //
 // The stop ends as soon as no process is left that it may signal, and gives up ten seconds after the
 // grace period. It returns what is left. This process and its ancestors are never signalled, and
@@ -38,6 +44,8 @@ const (
 	longestPause  = 100 * time.Millisecond
 	// keeperExitTime is how long a keeper with no tree left gets to record that and exit.
 	keeperExitTime = 2 * time.Second
+	// idleServerTime is how long a stop waits for a keeper whose servers may merely be far away.
+	idleServerTime = time.Second
 	// KillTime is how long SIGKILL may take. A process in an uninterruptible wait
 	// can outlast it.
 	KillTime = 10 * time.Second
@@ -46,7 +54,7 @@ const (
 // Stop ends the tree from a process that is not its keeper, and returns the processes that it could
 // not end. If it returns none and no error, the tree is proven gone, as by [Marks.Survivors].
 func (m Marks) Stop(grace time.Duration) ([]Process, error) {
-	left, err := Stop{List: m.newScan().list, Marks: m, Ask: syscall.SIGTERM, Grace: grace}.Run()
+	left, err := Stop{List: m.newScan().list, Marks: m, Ask: m.AskToEnd(), Grace: grace}.Run()
 	if err != nil && m.BootIsOver() { // no process survives a restart, so the search need not succeed
 		return nil, nil
 	}
@@ -61,12 +69,16 @@ type Stop struct {
 	// Ask is the signal that asks a process to end. It is 0 if another stop is sending that.
 	Ask   syscall.Signal
 	Grace time.Duration
+	// Copy is set by the tree's own keeper, unless that does not drain. It is given the tree before
+	// that is signalled.
+	Copy func([]Process)
 }
 
 // Run takes the five steps. It returns the processes that remain: this one and its ancestors if
-// they are in the tree, those that we may not signal, and those that outlast KILL.
+// they are in the tree, those that we may not signal, those that outlast KILL, and keepers that
+// wait for a server.
 func (how Stop) Run() ([]Process, error) {
-	s := stopper{list: how.Marks.restoringMarks(how.List), marks: how.Marks, spared: selfAndAncestors(), asked: map[int]Process{}}
+	s := stopper{list: how.Marks.restoringMarks(how.List), marks: how.Marks, copy: how.Copy, spared: selfAndAncestors(), asked: map[int]Process{}}
 	graceEnds, workLastSeen := time.Now().Add(how.Grace), time.Now()
 	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
 		// Even with no grace, the processes are asked to end before they are killed.
@@ -97,13 +109,16 @@ func (how Stop) Run() ([]Process, error) {
 				s.killCgroup()
 			}
 		} else {
-			s.askToEnd(how.Ask, work) // step 3
+			first := len(s.asked) == 0
+			if s.askToEnd(how.Ask, work); first && len(work) > 0 { // step 3
+				graceEnds = time.Now().Add(how.Grace) // The copying must not use it up.
+			}
 		}
 
 		switch onlyKeepersFor := time.Since(workLastSeen); {
 		case len(work) > 0:
 			workLastSeen = time.Now()
-		case onlyKeepersFor > keeperExitTime+KillTime:
+		case onlyKeepersFor > keeperExitTime+KillTime, onlyKeepersFor > idleServerTime && OnlyDraining(keepers):
 			return s.alive, nil
 		case onlyKeepersFor > keeperExitTime:
 			s.send(syscall.SIGKILL, keepers...) // step 5
@@ -121,9 +136,9 @@ func (how Stop) Run() ([]Process, error) {
 
 // Kill takes step 4 once, for when there is no time for a grace period, and proves nothing. It freezes
 // the processes that are known before it searches for the rest, so they stop at once however long
-// the search takes.
-func (m Marks) Kill(known []Process) {
-	s := stopper{list: m.newScan().list, marks: m, alive: known, spared: selfAndAncestors()}
+// the search takes. copyFrom is as Stop.Copy; without it, no keeper is waited for.
+func (m Marks) Kill(known []Process, copyFrom func([]Process)) {
+	s := stopper{list: m.newScan().list, marks: m, copy: copyFrom, copiedForKill: copyFrom == nil, alive: known, spared: selfAndAncestors()}
 	work, _ := s.targets()
 	s.send(syscall.SIGSTOP, work...)
 	_ = s.freezeAndKill()
@@ -133,19 +148,27 @@ func (m Marks) Kill(known []Process) {
 
 // A stopper is the state of one stop.
 type stopper struct {
-	list   Lister
-	marks  Marks
-	alive  []Process       // the latest listing
-	asked  map[int]Process // those that have been asked to end, by pid
-	spared []int           // this process, its ancestors, and those that we may not signal
+	list  Lister
+	marks Marks
+	copy  func([]Process)
+	// copiedForKill says that step 4 has had the connections copied. Nothing has run since.
+	copiedForKill bool
+	alive         []Process       // the latest listing
+	asked         map[int]Process // those that have been asked to end, by pid
+	spared        []int           // this process, its ancestors, and those that we may not signal
 }
 
 // askToEnd sends sig, unless that is 0, and CONT. It sends nothing while a process that was asked
 // before still lives: a process that has appeared since may be its clean-up, which must be left to
 // finish. For the same reason it takes a whole listing, and does not signal each process as found.
 func (s *stopper) askToEnd(sig syscall.Signal, work []Process) {
-	if slices.ContainsFunc(work, func(p Process) bool { return p.is(s.asked[p.Pid]) }) {
+	if len(work) == 0 || slices.ContainsFunc(work, func(p Process) bool { return p.is(s.asked[p.Pid]) }) {
 		return
+	}
+	if sig != 0 {
+		if frozen := s.copyConnections(); len(frozen) > 0 {
+			work = frozen
+		}
 	}
 	for _, p := range work {
 		s.asked[p.Pid] = p
@@ -153,13 +176,40 @@ func (s *stopper) askToEnd(sig syscall.Signal, work []Process) {
 	if sig != 0 {
 		s.send(sig, work...)
 	}
+	// Children go first, so that no shell sees its job stopped.
+	slices.SortFunc(work, func(a, b Process) int { return cmp.Or(cmp.Compare(b.Started, a.Started), b.Pid-a.Pid) })
 	s.send(syscall.SIGCONT, work...)
 }
 
-// freezeAndKill freezes each process the moment it is found, and searches until it finds no new
-// one. Only then does it send KILL. A frozen process cannot fork, cannot react to the death of
-// another, and remains the parent by which its unmarked children are found.
-func (s *stopper) freezeAndKill() (err error) {
+// copyConnections has each keeper copy the tree's connections. It returns the processes that it has
+// frozen for that, and leaves them so.
+func (s *stopper) copyConnections() (frozen []Process) {
+	if _, keepers := s.targets(); copiesConnections && (s.copy != nil || len(keepers) > 0) {
+		frozen, _ = s.freeze(doNothing) // The next listing reports a failure.
+		awaitFrozen(frozen)
+		AskKeepersToCopy(s.alive)
+	}
+	if s.copy != nil {
+		s.copy(s.alive)
+	}
+	return frozen
+}
+
+// freezeAndKill sends KILL only once the whole tree is frozen. A frozen process cannot fork, cannot
+// react to the death of another, and remains the parent by which its unmarked children are found.
+func (s *stopper) freezeAndKill() error {
+	var frozenFirst []Process
+	if !s.copiedForKill {
+		s.copiedForKill, frozenFirst = true, s.copyConnections()
+	}
+	// If process 1 of the tree's own PID namespace is killed, the kernel kills all in it.
+	frozen, err := s.freeze(func(init Process) { s.send(syscall.SIGKILL, init) })
+	s.send(syscall.SIGKILL, append(frozen, frozenFirst...)...)
+	return err
+}
+
+// freeze stops each process but the keepers the moment it is found, and searches until it finds no new one.
+func (s *stopper) freeze(foundInit func(Process)) (_ []Process, err error) {
 	// A process that we may not signal could keep the search going for ever.
 	const mostSearches = 16
 	frozen := map[int]Process{}
@@ -168,8 +218,8 @@ func (s *stopper) freezeAndKill() (err error) {
 		s.alive, err = s.list(s.alive, func(p Process) {
 			switch {
 			case slices.Contains(s.spared, p.Pid), p.is(frozen[p.Pid]):
-			case p.init: // process 1 of the tree's own PID namespace; the kernel then kills all in it
-				s.send(syscall.SIGKILL, p)
+			case p.init:
+				foundInit(p)
 			case p.keeper:
 				p.setStopFlag()
 			default:
@@ -178,10 +228,7 @@ func (s *stopper) freezeAndKill() (err error) {
 			}
 		})
 	}
-	for _, p := range frozen {
-		s.send(syscall.SIGKILL, p)
-	}
-	return err
+	return slices.Collect(maps.Values(frozen)), err
 }
 
 // killCgroup has the kernel kill every process in the tree's control group, if we may ask that and

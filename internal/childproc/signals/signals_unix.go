@@ -3,10 +3,12 @@
 package signals
 
 import (
+	"fmt"
 	"os"
 	"os/signal"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -101,4 +103,22 @@ func passOnSockets() {
 	if os.Getenv(listenVariable) == strconv.Itoa(os.Getpid()) {
 		_ = os.Setenv(listenVariable, "command")
 	}
+}
+
+// Parse reads a signal's name, with or without SIG and in any case, or its number.
+func Parse(text string) (syscall.Signal, bool) {
+	if number, err := strconv.ParseUint(text, 10, 8); err == nil {
+		return syscall.Signal(number), number > 0
+	}
+	sig := unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(text), "SIG"))
+	return sig, sig != 0
+}
+
+// CheckStop refuses a signal that cannot ask a process to end. 0 stands for TERM.
+func CheckStop(sig syscall.Signal) error {
+	const highestSignal = 64
+	if sig < 0 || sig > highestSignal || slices.Contains([]syscall.Signal{unix.SIGSTOP, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGCONT}, sig) {
+		return fmt.Errorf("signal %d (%v) cannot ask a process to end", sig, sig)
+	}
+	return nil
 }

@@ -33,3 +33,9 @@ func catchTheRest(chan os.Signal) (stop func()) { return func() {} }
 // Await gives the signals that were sent to this process time to reach their
 // channels. Only Linux can tell when they have.
 func Await() { time.Sleep(signalDelay) }
+
+// Parse knows no name: a command is stopped without a signal here.
+func Parse(string) (syscall.Signal, bool) { return 0, false }
+
+// CheckStop accepts every signal, since none is sent.
+func CheckStop(syscall.Signal) error { return nil }

@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/fencepost/fencepost/internal/childproc/drain"
 	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/keeper"
 	"github.com/fencepost/fencepost/internal/lease/local"
@@ -77,6 +78,7 @@ func Run(command keeper.Command, claim Claim, remote *Remote, listener keeper.Li
 	if result.KeeperDied {
 		return 1, (&claimant{Claim: claim, remote: remote}).afterKeeper(result, marks, listener)
 	}
+	w.LeaveAfterGrace(result, "the lease")
 	return result.Status, result.Err
 }
 
@@ -188,9 +190,10 @@ func (c *claimant) runLeased(k *keeper.Keeper, token service.Token, env []string
 	// successor is granted the lease, then reads the records. So either the check
 	// fails, or the successor finds this tree and stops it, keeper and all.
 	recorded, marks := make(chan trees.File, 1), k.Marks
+	var file trees.File
 	unrecord := func() error { return nil }
 	if err = loop.Bounded(func() error { return c.record(own, marks, recorded) }); err == nil {
-		file := <-recorded
+		file = <-recorded
 		k.Marks, unrecord = trees.WithRoster(k.Marks, file.Path()), file.Remove
 		k.Note(file.Path())
 	}
@@ -211,6 +214,23 @@ func (c *claimant) runLeased(k *keeper.Keeper, token service.Token, env []string
 		return o.Status, o.Err
 	}
 	k.Spare()
+
+	// Go on renewing while a server may be at work, since a successor on another host sees no keeper.
+	// If the lease is lost, a successor on this host finds the keeper by the record, and waits for it.
+	stopRenewing := func() error { return nil }
+	k.AwaitServers(o.Status, o.Err, func(open []drain.Connection) {
+		_ = loop.Bounded(func() error { return file.NoteServers(drain.StillAtWork(open)) })
+		current := make(chan service.Lease, 1)
+		if loop.Bounded(func() error {
+			own, err := c.store.Find(context.Background(), token)
+			current <- own
+			return err
+		}) == nil {
+			loop = c.store.KeepRenewed(<-current, renewloop.Holder{})
+			stopRenewing = loop.Stop
+		}
+	})
+	_ = stopRenewing()
 
 	// If part of the tree could not be stopped, keep its record, so that the next holder finds it.
 	if !o.Unstoppable {

@@ -59,6 +59,7 @@ func (s *Store) Acquire(ctx context.Context, req Request, how Takeover) (Lease, 
 	if err != nil {
 		return Lease{}, err
 	}
+	how.wait = ctx
 	return s.grant(ctx, how, func() (Lease, error) {
 		return s.backend.Acquire(ctx, func() (rules.Claim, error) { return req.Resolve(holder) })
 	})
@@ -69,12 +70,17 @@ func (s *Store) Acquire(ctx context.Context, req Request, how Takeover) (Lease, 
 // be half done. Every refusal matches [ErrHeld].
 func (s *Store) Claim(ctx context.Context, req Request, wait time.Duration, how Takeover) (Lease, error) {
 	how.abort = ctx.Done()
+	waiting, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	how.wait = waiting
 	granted, err := s.TryAcquire(ctx, req, how)
 	if held, ok := errors.AsType[*HeldError](err); ok && held.Unstopped == "" && wait > 0 {
+		s.nameServers(ctx, held)
 		how.Listener.Waiting(err.Error())
-		waiting, cancel := context.WithTimeout(ctx, wait)
-		defer cancel()
 		granted, err = s.Acquire(waiting, req, how)
+	}
+	if held, ok := errors.AsType[*HeldError](err); ok {
+		s.nameServers(ctx, held)
 	}
 	if granted.Previous != nil {
 		how.Listener.Warn(granted.Previous.Warning())

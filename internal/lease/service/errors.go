@@ -38,6 +38,9 @@ type HeldError struct {
 	WaitingForCaller []rules.Claim
 	// Ended is the error of the context that ended a wait, or nil.
 	Ended error
+
+	// servers says that a holder's command is gone, and what its lease is still held for.
+	servers string
 }
 
 // Error quotes what other users wrote, so it is safe to show on a terminal.
@@ -63,6 +66,9 @@ func (e *HeldError) Error() string {
 		parts = append(parts, fmt.Sprintf("%s held for %s, who is next in the queue", subject(w.Keys), Who(w.Owner, w.Why)))
 	case len(parts) == 0:
 		return ErrHeld.Error()
+	}
+	if e.servers != "" {
+		parts = append(parts, e.servers)
 	}
 	if i := slices.IndexFunc(e.Holders, func(l Lease) bool { return e.Holder != "" && l.Holder == e.Holder }); i >= 0 {
 		parts = append(parts, fmt.Sprintf("lease %d is your own, as holder %s: release it, or make the claim reentrant", e.Holders[i].Token, Quote(e.Holder)))

@@ -1,9 +1,11 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/childproc/proctree"
@@ -92,6 +94,26 @@ func (p predecessor) running() ([]proctree.Process, error) {
 		return nil, copyErr
 	}
 	return alive, err
+}
+
+// isDraining reports whether a keeper of p's tree still waits for a server.
+func (p predecessor) isDraining(keeper proctree.Process) bool {
+	now, _ := p.record.Marks.Find(keeper)
+	return now.IsDraining()
+}
+
+func (p predecessor) serversAtWork() string {
+	return fmt.Sprintf("the command of token %d is gone, but %s", p.file.Token, cmp.Or(p.file.Servers(), errDraining.Error()))
+}
+
+// nameServers adds to a refusal what the keeper of a lease in its way is waiting for.
+func (s *Store) nameServers(ctx context.Context, held *HeldError) {
+	files, _ := s.records(ctx)
+	for _, file := range files {
+		if slices.ContainsFunc(held.Holders, func(l Lease) bool { return l.Token == file.Token }) && file.Servers() != "" {
+			held.servers = predecessor{file: file}.serversAtWork()
+		}
+	}
 }
 
 // ending returns an event for the expiry of p's lease, built from p's record.

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"syscall"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/childproc/proctree"
@@ -29,6 +31,8 @@ type Takeover struct {
 	// abort gives the claim up once it is closed. The claim's context is not enough for that,
 	// because it cannot report a cancellation after its deadline has passed.
 	abort <-chan struct{}
+	// wait ends when the claim may wait no longer. It is nil for one that may not wait at all.
+	wait context.Context
 }
 
 // DefaultTakeover is for the callers that offer no options for it.
@@ -151,6 +155,8 @@ func (how Takeover) stopAll(ctx context.Context, inTheWay []predecessor) error {
 		case p.file.IsWaived():
 			how.warn(problem + "; going on, because its lease was broken")
 			how.forget(p)
+		case errors.Is(left, errDraining) && !how.Lenient:
+			refusal = cmp.Or(refusal, p.refusal(fmt.Sprintf("%s; use --wait to wait for it, or once that work has ended, `fencepost break %d --why TEXT`", p.serversAtWork(), p.file.Token)))
 		case how.Lenient && errors.Is(left, proctree.ErrNoneFound):
 			// No later scan could find more, so warn once and drop the record.
 			how.warn(fmt.Sprintf("nothing more of the command of token %d is found, but %v", p.file.Token, left))
@@ -184,15 +190,20 @@ func (how Takeover) await(ctx context.Context, outcome <-chan error) (left, canc
 // reason why it may still run.
 func (how Takeover) beginStop(p predecessor) <-chan error {
 	alive, err := p.running()
-	if len(alive) > 0 && how.Listener != nil {
+	wasDraining := proctree.OnlyDraining(alive) && p.file.Servers() != ""
+	if len(alive) > 0 && !wasDraining && how.Listener != nil {
 		how.Listener.Waiting("stopping an earlier holder's " + proctree.Describe(alive))
 	}
 	outcome := make(chan error, 1)
 	go func() {
-		if len(alive) > 0 {
-			if alive, err = p.record.Marks.Stop(how.Grace); len(alive) > 0 {
-				err = fmt.Errorf("cannot stop %s", proctree.Describe(alive))
-			}
+		if len(alive) > 0 && !wasDraining {
+			alive, err = p.record.Marks.Stop(how.Grace)
+		}
+		if proctree.OnlyDraining(alive) {
+			outcome <- how.awaitServers(p, alive)
+			return
+		} else if len(alive) > 0 {
+			err = fmt.Errorf("cannot stop %s", proctree.Describe(alive))
 		}
 		if err != nil && !how.Lenient && p.unreadable == nil && !p.file.IsWaived() && p.endsWithin(keeperPatience) {
 			err = nil
@@ -200,6 +211,29 @@ func (how Takeover) beginStop(p predecessor) <-chan error {
 		outcome <- err
 	}()
 	return outcome
+}
+
+var errDraining = errors.New("a server that it was talking to has not hung up")
+
+// awaitServers waits, for as long as the claim may, until the keepers of a tree that is gone have
+// seen its servers hang up. If the tree's lease is broken again, it kills the keepers instead.
+func (how Takeover) awaitServers(p predecessor, keepers []proctree.Process) error {
+	mayWait := func() bool { return how.wait != nil && how.wait.Err() == nil }
+	if mayWait() && how.Listener != nil {
+		how.Listener.Waiting(p.serversAtWork())
+	}
+	for ; slices.ContainsFunc(keepers, p.isDraining); time.Sleep(20 * time.Millisecond) {
+		if p.file.IsWaived() {
+			for _, keeper := range keepers {
+				_ = keeper.Signal(syscall.SIGKILL)
+			}
+			return errDraining
+		} else if !mayWait() {
+			return errDraining
+		}
+	}
+	how.Listener = nil
+	return <-how.beginStop(p) // which sees the keepers end
 }
 
 // endsWithin waits for the record to go. A keeper removes it once it has stopped its tree.

@@ -17,13 +17,15 @@ import (
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
 	"github.com/fencepost/fencepost/internal/sys/process"
+	"github.com/fencepost/fencepost/internal/termtext"
 )
 
 const (
-	dirName      = "trees"
-	draftSuffix  = ".new"
-	rosterSuffix = ".roster"
-	waiverSuffix = ".broken"
+	dirName       = "trees"
+	draftSuffix   = ".new"
+	rosterSuffix  = ".roster"
+	waiverSuffix  = ".broken"
+	serversSuffix = ".servers"
 )
 
 // ErrNoTree means that a record is missing, or that no tree can be running under it. Its file can
@@ -123,6 +125,21 @@ func (f File) IsWaived() bool {
 	return err == nil
 }
 
+// NoteServers leaves a text beside the record, which says what the keeper of a tree that is gone waits for.
+func (f File) NoteServers(text string) error {
+	return storedir.ReplaceFile(f.Path()+serversSuffix+draftSuffix, f.Path()+serversSuffix, []byte(text))
+}
+
+// Servers returns the text of NoteServers, or "". It is only for messages.
+func (f File) Servers() string {
+	const longest = 4 << 10
+	if info, err := os.Lstat(f.Path() + serversSuffix); err != nil || !info.Mode().IsRegular() || info.Size() > longest {
+		return ""
+	}
+	text, _ := os.ReadFile(f.Path() + serversSuffix)
+	return termtext.Escape(string(text))
+}
+
 // Survivors returns the processes that are left of the tree whose record is r. No processes and no
 // error is proof that the tree is gone.
 func (f File) Survivors(r Record) ([]proctree.Process, error) {
@@ -152,6 +169,7 @@ func WithRoster(marks proctree.Marks, path string) proctree.Marks {
 // Remove deletes the record at path, and the files beside it, if they are there.
 func Remove(path string) error {
 	_ = os.Remove(path + waiverSuffix)
+	_ = os.Remove(path + serversSuffix)
 	if !proctree.FollowsDescendants {
 		_ = os.Remove(path + rosterSuffix) // without a record it means nothing
 	}

@@ -1,0 +1,234 @@
+package cover
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/fencepost/fencepost/internal/childproc/confine"
+)
+
+// A Proxy is the private socket through which a job reaches its Docker engine. It adds the attempt's
+// label to each container that is created. It runs in the keeper, so it lasts as long as the job's
+// fence is held, and whatever the job asks after that is refused.
+//
+// A container gets its label when it is created, and the request to start it can only follow that.
+// So however late the engine acts on either, a search for the label finds every container that can run.
+type Proxy struct {
+	Network, Address string // of the engine
+	Tag              string
+	User             *confine.Credential
+}
+
+// ProxyFor returns the proxy that a job with these covers needs, or nil. Their Find must have succeeded.
+func ProxyFor(covers []Cover, tag string) *Proxy {
+	for _, c := range covers {
+		if d, ok := c.(docker); ok {
+			e := d.reached.Load()
+			return &Proxy{e.Network, e.Address, tag, d.client.User}
+		}
+	}
+	return nil
+}
+
+// socketPath is not in TMPDIR, which may be too long for a socket, and may differ in a recovery.
+func socketPath(tag string) string { return "/tmp/fencepost-docker-" + tag + "/docker.sock" }
+
+// Dir returns the directory of the socket.
+func (p Proxy) Dir() string { return filepath.Dir(socketPath(p.Tag)) }
+
+// RemoveSocket deletes what an attempt's proxy has left, if anything.
+func RemoveSocket(tag string) {
+	_ = os.Remove(socketPath(tag))
+	_ = os.Remove(filepath.Dir(socketPath(tag)))
+}
+
+// Serve starts the proxy. note is told of each container or exec that the job is about to start, as
+// "containers-ID" or "exec-ID", and can forbid that. refuse makes the proxy take no more requests,
+// and returns once those that create a container are answered. Other requests go on.
+func (p Proxy) Serve(note func(string) error) (refuse func(), err error) {
+	if err := p.checkUser(); err != nil {
+		return nil, err
+	}
+	if err := os.Mkdir(p.Dir(), 0o700); err != nil {
+		return nil, err
+	}
+	listener, err := net.Listen("unix", socketPath(p.Tag))
+	if err == nil {
+		err = os.Chmod(socketPath(p.Tag), 0o600)
+	}
+	if err == nil && p.User != nil {
+		err = errors.Join(os.Lchown(socketPath(p.Tag), int(p.User.UID), int(p.User.GID)), os.Chmod(p.Dir(), 0o711))
+	}
+	if err != nil {
+		RemoveSocket(p.Tag)
+		return nil, err
+	}
+	s := &proxyServer{Proxy: p, note: note}
+	go func() {
+		for {
+			if client, err := listener.Accept(); err == nil {
+				go s.relay(client)
+			} else if errors.Is(err, net.ErrClosed) {
+				return
+			} else {
+				time.Sleep(10 * time.Millisecond) // as when descriptors have run out
+			}
+		}
+	}()
+	return func() {
+		_ = listener.Close()
+		RemoveSocket(p.Tag)
+		s.refuse()
+	}, nil
+}
+
+// checkUser keeps root's proxy from giving the job's user an engine that this user could not reach.
+func (p Proxy) checkUser() error {
+	if p.User == nil || p.Network != "unix" {
+		return nil
+	}
+	return p.User.CheckWrite(p.Address)
+}
+
+type proxyServer struct {
+	Proxy
+	note func(string) error
+
+	mu       sync.Mutex
+	refusing bool
+	creating sync.WaitGroup
+}
+
+// refuse waits for creations so that the cover finds their containers, and none is left unstarted.
+func (s *proxyServer) refuse() {
+	s.mu.Lock()
+	s.refusing = true
+	s.mu.Unlock()
+	created := make(chan struct{})
+	go func() {
+		s.creating.Wait()
+		close(created)
+	}()
+	select {
+	case <-created:
+	case <-time.After(patience):
+	}
+}
+
+// admit returns false once the proxy refuses. Otherwise it counts a request that creates a container.
+func (s *proxyServer) admit(creates bool) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if creates && !s.refusing {
+		s.creating.Add(1)
+	}
+	return !s.refusing
+}
+
+// relay passes one request on. It has the engine close the connection after that, so all that
+// follows, such as an attached terminal, can be copied without being understood. Each side's close
+// reaches the other, so a drain sees the engine hang up.
+func (s *proxyServer) relay(client net.Conn) {
+	defer func() { _ = client.Close() }()
+	fromClient := bufio.NewReader(client)
+	request, err := http.ReadRequest(fromClient)
+	if err != nil {
+		return
+	}
+	creates := request.Method == http.MethodPost && strings.HasSuffix(path.Clean(request.URL.Path), "/containers/create")
+	if !s.admit(creates) {
+		answerWith(client, errors.New("the attempt is over"))
+		return
+	}
+	if creates {
+		defer s.creating.Done()
+		err = s.addLabel(request)
+	} else if request.Method == http.MethodPost {
+		err = s.noteStart(path.Clean(request.URL.Path))
+	}
+	var upstream net.Conn
+	if err == nil {
+		upstream, err = engine{s.Network, s.Address}.dial(context.Background())
+	}
+	if err != nil {
+		answerWith(client, err)
+		return
+	}
+	defer func() { _ = upstream.Close() }()
+
+	request.Host, request.Close = "docker", true
+	request.Header.Set("Connection", "close")
+	if request.Header.Get("Upgrade") != "" {
+		request.Header.Set("Connection", "Upgrade, close")
+	}
+	go func() {
+		if request.Write(upstream) == nil {
+			_, _ = io.Copy(upstream, fromClient)
+		}
+		_ = upstream.(interface{ CloseWrite() error }).CloseWrite()
+	}()
+	if _, err := io.Copy(client, upstream); err != nil && creates {
+		_, _ = io.Copy(io.Discard, upstream)
+	}
+}
+
+func (s *proxyServer) addLabel(request *http.Request) error {
+	const largest = 32 << 20
+	var config map[string]json.RawMessage
+	if err := json.NewDecoder(io.LimitReader(request.Body, largest)).Decode(&config); err != nil || config == nil {
+		return fmt.Errorf("the request to create a container must be a JSON object of at most %d MiB", largest>>20)
+	}
+	_ = request.Body.Close() // which reads the rest of it
+	labels := map[string]string{}
+	for key, value := range config {
+		if strings.EqualFold(key, "Labels") && string(value) != "null" { // The engine ignores the case of keys.
+			if err := json.Unmarshal(value, &labels); err != nil {
+				return fmt.Errorf("the container's labels: %w", err)
+			}
+		}
+		if strings.EqualFold(key, "Labels") {
+			delete(config, key)
+		}
+	}
+	labels[label(s.Tag)] = ""
+	config["Labels"], _ = json.Marshal(labels)
+	body, err := json.Marshal(config)
+	request.Body, request.ContentLength, request.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
+	return err
+}
+
+var startPattern = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`/(containers|exec)/([^/]+)/(start|restart|unpause)$`)
+})
+
+// noteStart is for work in a container that the job may not have created, and which then has no label.
+func (s *proxyServer) noteStart(path string) error {
+	if parts := startPattern().FindStringSubmatch(path); parts != nil {
+		return s.note(parts[1] + "-" + parts[2])
+	}
+	return nil
+}
+
+// answerWith refuses a request as the engine would.
+func answerWith(client net.Conn, cause error) {
+	body, _ := json.Marshal(map[string]string{"message": "fencepost --cover docker: " + cause.Error()})
+	response := http.Response{
+		StatusCode: http.StatusBadGateway, ProtoMajor: 1, ProtoMinor: 1, Close: true, Header: http.Header{"Content-Type": {"application/json"}},
+		Body: io.NopCloser(bytes.NewReader(body)), ContentLength: int64(len(body)),
+	}
+	_ = response.Write(client)
+}

@@ -1,0 +1,79 @@
+package drain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// A Connection is one that a tree had to a server. Its JSON is a stored format.
+type Connection struct {
+	// Peer is the server's address, or the path of its socket. It is empty if that is not known.
+	Peer string `json:"peer"`
+	// Command is the start of the client's command line, without its secrets.
+	Command string `json:"command"`
+	// Why is set if the connection was given up on, and says why.
+	Why string `json:"why,omitempty"`
+}
+
+// A State is how a drain stands. Its JSON is a stored format.
+type State struct {
+	// Open are the connections whose servers have not hung up.
+	Open []Connection `json:"open,omitempty"`
+	// GivenUp are those of which nothing more can be learned.
+	GivenUp []Connection `json:"givenUp,omitempty"`
+}
+
+// Equal reports whether two states list the same connections.
+func (s State) Equal(other State) bool {
+	return slices.Equal(s.Open, other.Open) && slices.Equal(s.GivenUp, other.GivenUp)
+}
+
+// Ended returns every connection that was given up on, for a drain whose keeper is gone.
+func (s State) Ended() []Connection {
+	all := slices.Clone(s.GivenUp)
+	for _, c := range s.Open {
+		c.Why = "its keeper was killed"
+		all = append(all, c)
+	}
+	return all
+}
+
+// shortList sorts connections, lists those that look the same once, and keeps as many as a record
+// has room for.
+func shortList(all []Connection) []Connection {
+	const most = 16
+	slices.SortFunc(all, func(a, b Connection) int {
+		return cmp.Or(cmp.Compare(a.Peer, b.Peer), cmp.Compare(a.Command, b.Command), cmp.Compare(a.Why, b.Why))
+	})
+	if all = slices.Compact(all); len(all) > most {
+		return append(all[:most], Connection{Command: fmt.Sprintf("%d more", len(all)-most), Why: all[most].Why})
+	}
+	return all
+}
+
+// Describe lists connections for a message. The text is not escaped.
+func Describe(connections []Connection) string {
+	const most = 4
+	var names []string
+	for _, c := range connections[:min(len(connections), most)] {
+		name := fmt.Sprintf("%s (of %s)", cmp.Or(c.Peer, "an unknown server"), c.Command)
+		if c.Why != "" {
+			name += ", because " + c.Why
+		}
+		names = append(names, name)
+	}
+	if len(connections) > most {
+		names = append(names, fmt.Sprintf("and %d more", len(connections)-most))
+	}
+	return strings.Join(names, ", ")
+}
+
+// StillAtWork is how a message says that these connections are open.
+func StillAtWork(open []Connection) string {
+	if len(open) == 0 {
+		return "a server has not hung up, and may still be at work"
+	}
+	return "the server at " + Describe(open) + " has not hung up, and may still be at work"
+}
