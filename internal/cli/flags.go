@@ -38,6 +38,9 @@ func (d *duration) String() string {
 	if *d.value == 0 {
 		return "0"
 	}
+	if *d.value == math.MaxInt64 {
+		return "forever"
+	}
 	if *d.value%day == 0 {
 		return strconv.Itoa(int(*d.value/day)) + "d"
 	}

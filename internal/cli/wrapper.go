@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -21,7 +22,7 @@ func (a *app) wrapper(cmd *cobra.Command, before []string, do func(args []string
 	durationFlag(cmd, &command.Timeout, "timeout", 0, "stop the command after this long, and exit with 124")
 	graceFlag(cmd, &command.Grace)
 	stopSignalFlag(cmd, &command.StopSignal, "TERM")
-	durationFlag(cmd, &command.Drain, "drain", 0, "how long the servers of a stopped command get to hang up (default: no limit); 0 for no wait")
+	durationFlag(cmd, &command.Drain, "drain", math.MaxInt64, "how long the servers of a stopped command get to hang up")
 	cmd.Flags().Var(&a.conflictCode, conflictFlag, "exit with this status, in place of 3, when nothing is started")
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		dash := cmd.ArgsLenAtDash()
@@ -35,9 +36,7 @@ func (a *app) wrapper(cmd *cobra.Command, before []string, do func(args []string
 		caught, done := signals.StandIn()
 		defer done()
 		command.Args, command.Signals = args[len(before):], caught
-		if cmd.Flags().Changed("drain") {
-			command.Drain = cmp.Or(command.Drain, keeper.NoDrain)
-		}
+		command.Drain = cmp.Or(command.Drain, keeper.NoDrain)
 		command.Started = func(int) { signals.StepBack() }
 		return do(args[:len(before)], command)
 	})

@@ -94,9 +94,10 @@ func pollUntil(most time.Duration, done func() bool) {
 	}
 }
 
-// WhileFrozen calls do with p stopped, and continues p afterwards unless it was stopped before.
+// WhileFrozen calls do with p stopped, and continues p afterwards. It does not stop one that is
+// stopped already, or that handles CONT and so would get a signal which nobody has sent it.
 func (p Process) WhileFrozen(do func()) {
-	if stat, err := readStat(p.Pid); err == nil && !stat.Stopped && p.Signal(syscall.SIGSTOP) == nil {
+	if stat, err := readStat(p.Pid); err == nil && !stat.Stopped && stat.Handled&(1<<(syscall.SIGCONT-1)) == 0 && p.Signal(syscall.SIGSTOP) == nil {
 		defer func() { _ = p.Signal(syscall.SIGCONT) }()
 		awaitFrozen([]Process{p})
 	}

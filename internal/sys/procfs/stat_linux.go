@@ -16,6 +16,7 @@ type Stat struct {
 	Ticks   uint64 // of processor time that it has used
 	Threads uint64
 	Faults  uint64 // every exec adds to this count of page faults
+	Handled uint64 // has bit N-1 set if it has a handler for signal N, up to 31
 
 	Running bool // it is on a processor, or waits for one
 	Stopped bool // by a signal
@@ -49,7 +50,7 @@ func ReadStat(path string) (Stat, error) {
 // These are the places of the fields that follow the name.
 const (
 	state, parent, flags, faults, userTime, systemTime, threads, started = 0, 1, 6, 7, 11, 12, 17, 19
-	codeStart, exitSignal, envStart, envEnd                              = 23, 35, 47, 48
+	codeStart, handled, exitSignal, envStart, envEnd                     = 23, 31, 35, 47, 48
 )
 
 // These are bits of the flags.
@@ -68,7 +69,8 @@ func parseStat(data []byte) (_ Stat, err error) {
 		return n
 	}
 	stat := Stat{
-		Name: string(data[open+1 : end]), Parent: int(number(parent)), Started: number(started),
+		Handled: number(handled),
+		Name:    string(data[open+1 : end]), Parent: int(number(parent)), Started: number(started),
 		Ticks: number(userTime) + number(systemTime), Threads: number(threads), Faults: number(faults),
 
 		Running: fields[state] == "R",
