@@ -1,4 +1,4 @@
-.PHONY: build test test-full test-agents test-cluster lint docs demo soak bench dist verify-package test-windows
+.PHONY: build test test-full test-agents test-cluster lint docs demo soak storm bench dist verify-package test-windows
 
 build: ## the commands, in bin/
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
@@ -27,6 +27,10 @@ demo: build
 SOAK_ATTEMPTS ?= 10000
 soak:
 	FENCEPOST_SOAK_ATTEMPTS=$(SOAK_ATTEMPTS) go test -count=1 -v -timeout=60m -run='^TestSoak$$' ./internal/tests/crash
+
+STORM_ATTEMPTS ?= 1000
+storm: ## attempts that are killed at random, against PostgreSQL and Docker; needs root
+	FENCEPOST_STORM_ATTEMPTS=$(STORM_ATTEMPTS) go test -count=1 -v -timeout=60m -run='^TestStormOn' ./internal/tests/e2e
 
 bench: ## rewrites bench/README.md; run it on an idle machine
 	cd bench && go run .

@@ -87,12 +87,13 @@ func (j *Job) Signal(sig os.Signal) error {
 // Stop sends TERM to the command and all that it started, and KILL after the job's Options.Grace.
 // A nil error means that the attempt is settled, so that nothing of it can write again. If it had
 // ended already, it keeps its verdict. If ctx ends first, the error matches ctx.Err(), and a stop
-// that has begun goes on.
+// that has begun goes on. It matches [ErrHeld] if a server that the command was talking to is still at
+// work after the grace. Stop or Wait settles the attempt once that has hung up.
 //
 // The cause of the interruption is [CauseCancelled] for a job from Start, and [CauseKilled] for
 // one from Attach.
 func (j *Job) Stop(ctx context.Context) error {
-	return j.untilDetached(ctx, j.job.Stop)
+	return exportError(j.untilDetached(ctx, j.job.Stop))
 }
 
 // Wait returns once the attempt is over, with the report and the error that [Store.Run] would

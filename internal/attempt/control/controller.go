@@ -33,6 +33,7 @@ import (
 // From "release" on it does what any recovery would. So it may die at any step.
 type controller struct {
 	spec    Spec
+	ledger  ledger.Ledger
 	turn    ledger.Turn
 	attempt journal.Attempt
 	setup   journal.Setup
@@ -60,9 +61,9 @@ type controller struct {
 }
 
 // startEpoch starts the attempt that turn allows. Its results are those of startNextEpoch.
-func startEpoch(starting, running context.Context, turn ledger.Turn, run journal.Run, spec Spec) (Job, report.Report, error) {
+func startEpoch(starting, running context.Context, l ledger.Ledger, turn ledger.Turn, run journal.Run, spec Spec) (Job, report.Report, error) {
 	running, stop := context.WithCancelCause(running)
-	c := &controller{spec: spec, turn: turn, stop: stop, started: make(chan struct{}), done: make(chan struct{})}
+	c := &controller{spec: spec, ledger: l, turn: turn, stop: stop, started: make(chan struct{}), done: make(chan struct{})}
 	var err error
 	if c.streams, err = streams.Open(spec.Streams, stop); err != nil {
 		stop(nil)

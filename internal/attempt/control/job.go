@@ -46,7 +46,7 @@ func (c *controller) Report() report.Report {
 	default:
 		return c.first
 	}
-	if errors.Is(c.err, keeper.ErrDetached) {
+	if errors.Is(c.err, keeper.ErrDetached) || c.leftDraining() {
 		return report.Read(c.attempt).WithAlive()
 	}
 	return c.final
@@ -71,11 +71,20 @@ func (c *controller) Wait(ctx context.Context) (report.Report, error) {
 	}
 	select { // A result is better news than the end of ctx.
 	case <-c.done:
-		return c.final, c.err
 	default:
 		return c.first, ctx.Err()
 	}
+	if c.leftDraining() && !report.Read(c.attempt).WithAlive().IsAlive() { // Its servers have hung up since.
+		later := &attached{ledger: c.ledger, run: c.attempt.Run(), first: c.first, covers: c.spec.Recovery.Covers}
+		if r, err := later.Wait(ctx); r.Settled() {
+			return r, err
+		}
+	}
+	return c.final, c.err
 }
+
+// leftDraining reports whether a controller that is done has left its attempt held by a server.
+func (c *controller) leftDraining() bool { return c.draining && c.final.State == verdict.Held }
 
 // Detach leaves the attempt to its keeper, as this process's death would. There are two cases in
 // which the controller goes on instead, unwatched: the command's streams pass through it, or it

@@ -113,7 +113,7 @@ func startNextEpoch(starting, running context.Context, l ledger.Ledger, runID st
 	if err = cmp.Or(starting.Err(), err); err != nil {
 		return nil, report.Report{RunID: id}, err
 	}
-	return startEpoch(starting, running, turn, run, spec)
+	return startEpoch(starting, running, l, turn, run, spec)
 }
 
 // recoverUnlessSignalled recovers the run, but gives up at a signal that would have ended the command.

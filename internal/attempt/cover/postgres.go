@@ -43,7 +43,7 @@ func Postgres(address string) Cover {
 func splitPassword(address string) (rest, password string, err error) {
 	// No part of the address may be shown: a slip can put the password anywhere in it.
 	invalid := errors.New("the URL of the cover postgres must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE, with any of :/?@% in those written as %XX")
-	parts := regexp.MustCompile(`^(postgres(?:ql)?://)(?:([^:@/]*)(?::([^@/]*))?@)?([^@?\s]*)(?:\?(\S*))?$`).FindStringSubmatch(address)
+	parts := regexp.MustCompile(`^(postgres(?:ql)?://)(?:([^:@/?]*)(?::([^@/]*))?@)?([^@?\s]*)(?:\?(\S*))?$`).FindStringSubmatch(address)
 	if parts == nil {
 		return "", "", invalid
 	}
@@ -53,10 +53,13 @@ func splitPassword(address string) (rest, password string, err error) {
 	}
 	var kept []string
 	for setting := range strings.SplitSeq(query, "&") {
-		switch key, value, _ := strings.Cut(setting, "="); {
+		key, value, _ := strings.Cut(setting, "=")
+		switch key, err := url.PathUnescape(key); {
+		case err != nil:
+			return "", "", invalid
 		case key == "password":
 			password = value
-		case strings.Contains(key, "password") || strings.Contains(key, "secret"):
+		case strings.Contains(strings.ToLower(key), "password") || strings.Contains(key, "secret"):
 			return "", "", errors.New("the URL of the cover postgres may have no secret but the password; put the others in a service file")
 		case setting != "":
 			kept = append(kept, setting)

@@ -58,7 +58,8 @@ func RemoveSocket(tag string) {
 
 // Serve starts the proxy. note is told of each container or exec that the job is about to start, as
 // "containers-ID" or "exec-ID", and can forbid that. refuse makes the proxy take no more requests,
-// and returns once those that create a container are answered. Other requests go on.
+// and returns once those that create a container are answered. It ends the requests that only
+// watch. Any other goes on, and a drain waits for it.
 func (p Proxy) Serve(note func(string) error) (refuse func(), err error) {
 	if err := p.checkUser(); err != nil {
 		return nil, err
@@ -78,6 +79,7 @@ func (p Proxy) Serve(note func(string) error) (refuse func(), err error) {
 		return nil, err
 	}
 	s := &proxyServer{Proxy: p, note: note}
+	s.open, s.shut = context.WithCancel(context.Background())
 	go func() {
 		for {
 			if client, err := listener.Accept(); err == nil {
@@ -108,15 +110,17 @@ type proxyServer struct {
 	Proxy
 	note func(string) error
 
+	// open ends when the proxy begins to refuse. mu orders that with additions to creating.
+	open     context.Context
+	shut     context.CancelFunc
 	mu       sync.Mutex
-	refusing bool
 	creating sync.WaitGroup
 }
 
 // refuse waits for creations so that the cover finds their containers, and none is left unstarted.
 func (s *proxyServer) refuse() {
 	s.mu.Lock()
-	s.refusing = true
+	s.shut()
 	s.mu.Unlock()
 	created := make(chan struct{})
 	go func() {
@@ -133,10 +137,10 @@ func (s *proxyServer) refuse() {
 func (s *proxyServer) admit(creates bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if creates && !s.refusing {
+	if creates && s.open.Err() == nil {
 		s.creating.Add(1)
 	}
-	return !s.refusing
+	return s.open.Err() == nil
 }
 
 // relay passes one request on. It has the engine close the connection after that, so all that
@@ -169,6 +173,11 @@ func (s *proxyServer) relay(client net.Conn) {
 		return
 	}
 	defer func() { _ = upstream.Close() }()
+
+	// The engine never ends an attach to a container that is removed before it has started.
+	if verb := path.Base(request.URL.Path); request.Method == http.MethodGet || verb == "attach" || verb == "wait" {
+		defer context.AfterFunc(s.open, func() { _, _ = upstream.Close(), client.Close() })()
+	}
 
 	request.Host, request.Close = "docker", true
 	request.Header.Set("Connection", "close")

@@ -106,6 +106,9 @@ func TestTheSampleJournalReadsWhole(t *testing.T) {
 			seen[kind] = seen[kind] || string(value) != "null"
 		}
 	}
+	for _, kind := range []string{"Connections", "Missed", "Swept"} { // These are in store-outside.
+		delete(seen, kind)
+	}
 	for kind, ok := range seen {
 		assert.True(t, ok, "the sample has no %s record", kind)
 	}

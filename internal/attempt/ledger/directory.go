@@ -170,7 +170,7 @@ func (d Directory) Running(ctx context.Context) (running []report.Report, err er
 	runs, err := RunsIn(d.journal, nil)
 	for _, run := range runs {
 		r, _ := d.At(ctx, run, 0) // List shows a run that cannot be read.
-		if r = r.WithAlive(); r.Alive != nil && *r.Alive {
+		if r = r.WithAlive(); r.IsAlive() {
 			running = append(running, r)
 		}
 	}

@@ -261,3 +261,6 @@ func (r Report) WithAlive() Report {
 	}
 	return r
 }
+
+// IsAlive reports whether WithAlive has seen a process.
+func (r Report) IsAlive() bool { return r.Alive != nil && *r.Alive }

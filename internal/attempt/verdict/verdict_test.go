@@ -49,6 +49,11 @@ func publishes(o *Observation) {
 	o.Records.Exit.OwnAccord, o.Records.Exit.ToPublish = false, true
 }
 
+// covered gives the attempt a cover, which has seen this.
+func covered(seen Outside) change {
+	return func(o *Observation) { o.Records.Setup().About.Covers, o.Outside = []journal.Cover{{Name: "db"}}, seen }
+}
+
 func staged(o *Observation) {
 	o.Records.Proof = &journal.Proof{State: journal.Publishing, Basis: "tree", ExitCode: new(0), Output: &journal.Output{}}
 }
@@ -67,6 +72,13 @@ func TestDecide(t *testing.T) {
 		{"fence held", success(fence(FenceHeld)), "held  "},
 		{"fence unusable", success(fence(FenceUnusable)), "unresolved  "},
 		{"fence renumbered", success(fence(FenceRenumbered)), "finished reboot "},
+
+		{"a cover that was not asked", success(covered(OutsideUnknown)), "unresolved  "},
+		{"a cover that was not asked, after a reboot", success(covered(OutsideUnknown), keeperDied(TreeRebooted)), "unresolved  "},
+		{"covered work is left", success(covered(OutsideAtWork)), "held  "},
+		{"covered work is gone", success(covered(OutsideGone)), "finished tree "},
+		{"covered work is gone, but not the tree", success(covered(OutsideGone), keeperDied(TreeAlive)), "held  "},
+		{"a cover, but no command", success(covered(OutsideUnknown), neverStarted), "aborted tree "},
 
 		{"exit with 0 after TERM", success(exit(journal.Exit{Status: new(0), Drained: true, Cause: "signal"})), "interrupted tree signal"},
 		{"TERM that only the controller saw", success(controllerSays(CauseSignal)), "interrupted tree signal"},

@@ -1,78 +1,14 @@
 package e2e
 
 import (
-	"net"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/fencepost/fencepost/testhelpers"
 )
-
-// A database is a PostgreSQL server of the test's own, on a free port of the loopback address.
-type database struct {
-	t   *testing.T
-	bin string
-	env []string // by which a client finds it
-}
-
-func startDatabase(t *testing.T) database {
-	t.Helper()
-	servers, _ := filepath.Glob("/usr/lib/postgresql/*/bin/postgres")
-	if len(servers) == 0 {
-		testhelpers.Missing(t, "PostgreSQL in /usr/lib/postgresql")
-	}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	port := strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
-	db := database{t, filepath.Dir(servers[len(servers)-1]), []string{"PGHOSTADDR=127.0.0.1", "PGPORT=" + port, "PGUSER=test"}}
-
-	dir, owner := testhelpers.TempDir(t), &syscall.SysProcAttr{}
-	if os.Geteuid() == 0 { // PostgreSQL refuses to run as root.
-		const nobody = 65534
-		require.NoError(t, os.Chown(dir, nobody, nobody))
-		owner.Credential = &syscall.Credential{Uid: nobody, Gid: nobody}
-	}
-	asOwner := func(program, args string) *exec.Cmd {
-		cmd := exec.Command(filepath.Join(db.bin, program), strings.Fields(args)...)
-		cmd.Dir, cmd.SysProcAttr = dir, owner
-		return cmd
-	}
-	out, err := asOwner("initdb", "-D data -U test -A trust --no-sync --no-locale").CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	require.NoError(t, listener.Close())
-	server := testhelpers.StartCmd(t, asOwner("postgres", "-D data -F -h 127.0.0.1 -c unix_socket_directories= -p "+port))
-	t.Cleanup(func() {
-		if !server.Exited() {
-			server.Signal(syscall.SIGINT) // It ends its own processes, and frees its shared memory.
-			server.Wait()
-		}
-	})
-	testhelpers.Until(t, "the server is ready", func() bool {
-		require.False(t, server.Exited(), server.Stderr())
-		return strings.Contains(server.Stderr(), "ready to accept connections")
-	})
-	return db
-}
-
-func (db database) psql(name string, args ...string) *exec.Cmd {
-	cmd := exec.Command(filepath.Join(db.bin, "psql"), append([]string{"-XqAt", "-v", "ON_ERROR_STOP=1", "-d", name}, args...)...)
-	cmd.Env = db.env
-	return cmd
-}
-
-func (db database) must(name string, args ...string) string {
-	db.t.Helper()
-	out, err := db.psql(name, args...).CombinedOutput()
-	require.NoError(db.t, err, "%s", out)
-	return strings.TrimSpace(string(out))
-}
 
 // holdUpDump starts a backup, and returns once its pg_dump waits for a lock.
 func (db database) holdUpDump(start func() *testhelpers.Child) (controller *testhelpers.Child, letGo func()) {

@@ -42,6 +42,7 @@ func TestDoctorFindsWhatEachSandboxTakesAway(t *testing.T) {
 		"no limit":          {refusing("set-limit"), 0, "forbids setting it", []string{"limit-mark", "pid-namespace", "namespace", "cgroup", "scan"}},
 		"no pidfd signal":   {refusing("pidfd_send_signal"), 0, "pidfd_send_signal", []string{"pidfd"}},
 		"no pidfd":          {refusing("pidfd_open"), 0, "pidfd_open", []string{"pidfd", "drain", "pid-namespace", "namespace"}},
+		"no socket copies":  {refusing("pidfd_getfd"), 0, "pidfd_getfd", []string{"drain"}},
 		"no Landlock":       {refusing("landlock"), 0, "Landlock", []string{"landlock"}},
 		"no subreaper":      {refusing("subreaper"), 1, "become a subreaper", append([]string{"subreaper"}, noAttempts...)},
 		"no guard":          {refusing("ofd-lock"), 1, "not permitted", append([]string{"guard"}, noAttempts...)},

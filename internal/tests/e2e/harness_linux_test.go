@@ -57,18 +57,19 @@ func (w worker) orphan(t *testing.T) {
 }
 
 type report struct {
-	RunID     string
-	Epoch     int
-	State     string
-	ExitCode  *int
-	Proof     string
-	Fence     json.RawMessage
-	Workspace *struct{ State, Path, Reason string }
-	Processes []struct {
+	RunID              string
+	Epoch              int
+	State              string
+	ExitCode           *int
+	Proof              string
+	Fence              json.RawMessage
+	Workspace          *struct{ State, Path, Reason string }
+	Processes, Stopped []struct {
 		Pid     int
 		Command string
 	}
-	Reason string
+	Connections, GivenUp []struct{ Peer, Command, Why string }
+	Reason               string
 }
 
 func (r report) pids() (pids []int) {

@@ -32,6 +32,12 @@ type box struct {
 func newBox(t *testing.T) *box {
 	t.Helper()
 	t.Parallel()
+	return newSerialBox(t)
+}
+
+// newSerialBox is newBox for a subtest that shares a server with others.
+func newSerialBox(t *testing.T) *box {
+	t.Helper()
 	b := &box{t: t, dir: testhelpers.TempDir(t), bin: testhelpers.Binary(t, "cmd/fencepost")}
 	// The tests may themselves run under fencepost, or under make.
 	b.env = slices.DeleteFunc(os.Environ(), func(v string) bool {

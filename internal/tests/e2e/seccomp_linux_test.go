@@ -24,6 +24,7 @@ var refusals = map[string][]refusal{
 	"pidfd_send_signal": {{call: unix.SYS_PIDFD_SEND_SIGNAL}},
 	"clone3":            {{call: unix.SYS_CLONE3}},
 	"pidfd_open":        {{call: unix.SYS_PIDFD_OPEN}},
+	"pidfd_getfd":       {{call: unix.SYS_PIDFD_GETFD}},
 	"subreaper":         {{unix.SYS_PRCTL, 1, unix.PR_SET_CHILD_SUBREAPER}},
 	"ofd-lock":          {{unix.SYS_FCNTL, 2, unix.F_OFD_SETLK}},
 	"landlock":          {{call: unix.SYS_LANDLOCK_CREATE_RULESET}},
