@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/pin"
 	"github.com/fencepost/fencepost/internal/sys/procfs"
 )
@@ -59,15 +60,4 @@ func ShareTether(keeperPid, fd, commandPid int) (letGo func()) {
 	}
 }
 
-// killAtHangUp has the kernel send KILL to pid when the pipe's other end is closed. The kernel
-// remembers the process and not its number, so a later process with that pid is safe.
-func killAtHangUp(end, pid int) error {
-	for _, step := range [][2]int{{unix.F_SETSIG, int(unix.SIGKILL)}, {unix.F_SETOWN, pid}, {unix.F_SETFL, unix.O_ASYNC}} {
-		if _, err := unix.FcntlInt(uintptr(end), step[0], step[1]); errors.Is(err, unix.ESRCH) {
-			return nil
-		} else if err != nil {
-			return os.NewSyscallError("fcntl", err)
-		}
-	}
-	return nil
-}
+func killAtHangUp(end, pid int) error { return proctree.SignalAtHangUp(end, pid, unix.SIGKILL) }

@@ -132,6 +132,16 @@ func (k *Keeper) KillAt(at time.Duration) {
 	}
 }
 
+// graceNow returns the grace of a stop that begins now. For an isolated tree that ends a little
+// before the kill time, at which the kernel would kill this keeper too, and so end its drain.
+func (k *Keeper) graceNow() time.Duration {
+	const margin = 300 * time.Millisecond
+	if !k.Marks.Isolated {
+		return k.settings.Grace
+	}
+	return min(k.settings.Grace, max(until(k.deadline.get().Kill)-margin, 0))
+}
+
 // Spare undoes KillAt.
 func (k *Keeper) Spare() {
 	if k.deadline.get().Kill != 0 {

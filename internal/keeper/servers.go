@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -32,9 +33,11 @@ type servers struct {
 	drain   *drain.Drain
 	changed chan struct{}
 	awaited bool
+	// mustKeep says that the command has been told to end, however long it takes over that.
+	mustKeep atomic.Bool
 
 	recording sync.Mutex
-	record    func(drain.State)
+	record    func(drain.State) error
 	recorded  drain.State
 }
 
@@ -74,15 +77,22 @@ func (k *Keeper) forwardAfterCopy(tree *childproc.Tree, sig signals.Signal) (toL
 		toLeftovers = tree.Forward(sig)
 	}
 	procs := k.processes()
-	command := slices.IndexFunc(procs, func(p proctree.Process) bool { return p.Pid == tree.Pid() })
-	if sig.AsksToEnd() && !sig.FromTerminal && command >= 0 && k.copier() != nil {
-		procs[command].WhileFrozen(forward) // It must not connect between the copy and the signal.
+	i := slices.IndexFunc(procs, func(p proctree.Process) bool { return p.Pid == tree.Pid() })
+	switch {
+	case k.copier() == nil, i >= 0 && !sig.AsksToEnd() && procs[i].Handles(sig.Number): // as dd does USR1
+		return tree.Forward(sig)
+	case i >= 0 && sig.AsksToEnd() && !sig.FromTerminal:
+		procs[i].WhileFrozen(forward) // It must not connect between the copy and the signal.
+	default:
+		forward()
+	}
+	if sig.AsksToEnd() && sig.Number != syscall.SIGHUP {
+		k.servers.mustKeep.Store(true)
 		return toLeftovers
 	}
-	forward()
-	// A command that takes USR1 as a request for its progress must not pay for a drain.
+	// A command that takes HUP as an order to reload is not being stopped, and must not pay for a drain.
 	time.AfterFunc(max(k.settings.Grace, time.Second), func() {
-		if k.askedToEnd.Err() == nil && !k.stopping.Load() && !closed(tree.Exited()) && !proctree.StoppedFromOutside() {
+		if !k.servers.mustKeep.Load() && !k.stopping.Load() && !closed(tree.Exited()) && !proctree.StoppedFromOutside() {
 			k.servers.drain.Forget()
 		}
 	})
@@ -90,7 +100,7 @@ func (k *Keeper) forwardAfterCopy(tree *childproc.Tree, sig signals.Signal) (toL
 }
 
 // recordWith has record called with each new state of the drain, one at a time.
-func (s *servers) recordWith(record func(drain.State)) {
+func (s *servers) recordWith(record func(drain.State) error) {
 	if s.record = record; record == nil {
 		return
 	}
@@ -104,8 +114,7 @@ func (s *servers) recordWith(record func(drain.State)) {
 func (s *servers) recordNow() {
 	s.recording.Lock()
 	defer s.recording.Unlock()
-	if now := s.drain.State(); s.record != nil && !now.Equal(s.recorded) {
-		s.record(now)
+	if now := s.drain.State(); s.record != nil && !now.Equal(s.recorded) && s.record(now) == nil {
 		s.recorded = now
 	}
 }
@@ -138,7 +147,12 @@ func (k *Keeper) AwaitServers(status int, err error, waiting func(open []drain.C
 		return
 	}
 	s.awaited = true
-	defer s.flush()
+	defer func() {
+		// Where there is a record, whoever reads that says so.
+		if s.flush(); s.record == nil && slices.ContainsFunc(s.drain.State().GivenUp, drain.Connection.WasSeen) {
+			k.Warn(drain.GaveUp(s.drain.State().GivenUp))
+		}
+	}()
 	hungUp := s.drain.Finish()
 	end := time.Now().Add(never)
 	if k.settings.Drain != 0 {
@@ -189,12 +203,8 @@ func (k *Keeper) nestedDrains() []proctree.Process {
 }
 
 func (k *Keeper) giveUpOnServers() {
-	open := k.servers.drain.State().Open
 	k.servers.drain.GiveUp(fmt.Sprintf("it had not hung up after %v", k.settings.Drain))
 	for _, p := range k.nestedDrains() {
 		_ = p.Signal(syscall.SIGKILL)
-	}
-	if k.servers.record == nil && len(open) > 0 { // Otherwise whoever reads the record says so.
-		k.Warn(fmt.Sprintf("gave up after %v: %s", k.settings.Drain, drain.StillAtWork(open)))
 	}
 }

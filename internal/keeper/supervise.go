@@ -34,7 +34,8 @@ type Plan struct {
 	Log Log
 
 	// Connections, unless it is nil, is given each new state of the drain, on a goroutine of its own.
-	Connections func(drain.State)
+	// After an error it is called again at the drain's end.
+	Connections func(drain.State) error
 	// Started, unless it is nil, is called once the command runs, before the wrapper hears of that.
 	Started func(pid int)
 	// Conclude, unless it is nil, is called once all is known of the command, and before its
@@ -157,8 +158,7 @@ func (k *Keeper) Supervise(plan Plan) Outcome {
 	case plan.Leftovers == AwaitAll:
 		s.awaitProcesses()
 	case plan.Leftovers == StopAll && !o.ProvenEmpty:
-		s.stop(nil)
-		s.awaitProcesses()
+		s.stopAndAwait()
 		// The role has concluded by now, so a failure can only be reported.
 		if known := plan.Log != nil && plan.Log.Err() != nil; s.deliverOutput(true) != nil && !known {
 			k.Warn(plan.Log.Err().Error())
@@ -280,7 +280,7 @@ func (s *supervisor) stop(why error) {
 		s.stopped = why
 	}
 	s.k.stopping.Store(true)
-	err := s.tree.Stop(s.k.settings.Grace, s.k.copier())
+	err := s.tree.Stop(s.k.graceNow(), s.k.copier())
 	if s.unstoppable = err != nil; s.unstoppable {
 		s.k.Warn(err.Error() + "; end what is left yourself")
 	}
@@ -294,10 +294,10 @@ func (s *supervisor) awaitProcesses() {
 	}
 }
 
-// stopAndAwait returns only once the tree is gone, even if some of it cannot be stopped.
+// stopAndAwait goes on waiting even if some of the tree cannot be stopped.
 func (s *supervisor) stopAndAwait() {
 	s.stop(nil)
-	s.attend(s.tree.Empty())
+	s.awaitProcesses()
 }
 
 // wasInterrupted is false only if the command exited by itself, and nobody has asked its tree to
@@ -330,6 +330,9 @@ func (s *supervisor) wasInterrupted() bool {
 func (s *supervisor) check() (due bool, err error) {
 	if s.stopAndAwait(); s.wasInterrupted() {
 		return false, nil
+	}
+	if !s.tree.IsEmpty() {
+		return true, errors.New("it cannot be checked while a server is at work for a nested command")
 	}
 	if _, err := os.Lstat(s.plan.Output); err != nil {
 		return true, ErrNoOutput

@@ -108,7 +108,7 @@ func (c *controller) conclude(running context.Context, status int, err error) (r
 }
 
 func (c *controller) signals() verdict.Signals {
-	return verdict.Signals{AskedToEnd: c.keeper.AskedToEnd() || c.signalledInDrain, MayHaveKilled: c.keeper.Signalled()}
+	return verdict.Signals{AskedToEnd: c.keeper.AskedToEnd() || c.signalledInDrain || c.draining && c.attempt.WasKilled(), MayHaveKilled: c.keeper.Signalled()}
 }
 
 // concludeUnstarted is conclude for an attempt whose keeper has had no order.

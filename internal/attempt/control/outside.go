@@ -49,7 +49,11 @@ func (c *controller) watchCovers() (stop func()) {
 		defer close(stopped)
 		w := coverWatch{c: c, unseen: map[string]map[uint64]int{}, missed: map[string]string{}}
 		for began := time.Now(); len(blind) > 0; {
-			if reconcile.Sleep(ctx, min(100*time.Millisecond+time.Since(began)/10, 2*time.Second)); ctx.Err() != nil {
+			pause := min(50*time.Millisecond+time.Since(began)/20, time.Second)
+			if w.suspects() {
+				pause = 20 * time.Millisecond
+			}
+			if reconcile.Sleep(ctx, pause); ctx.Err() != nil {
 				return
 			}
 			peers := w.peers()
@@ -67,6 +71,16 @@ type coverWatch struct {
 	// unseen counts, for each cover and socket, the searches in a row that have found nothing.
 	unseen map[string]map[uint64]int
 	missed map[string]string
+}
+
+// suspects reports whether a cover has yet to see a connection that it has begun to look for.
+func (w coverWatch) suspects() bool {
+	for name, unseen := range w.unseen {
+		if len(unseen) > 0 && w.missed[name] == "" {
+			return true
+		}
+	}
+	return false
 }
 
 // peers returns the servers that the job is connected to, by socket. The keeper's copies count too.
@@ -97,7 +111,7 @@ func (w coverWatch) seesWork(ctx context.Context, c cover.Cover, peers map[uint6
 			missed = peer
 		}
 	}
-	if len(unseen) == 0 {
+	if delete(w.unseen, name); len(unseen) == 0 {
 		return false
 	}
 	_, work, err := cover.Find(ctx, c, w.c.setup.Fence.Nonce())
@@ -105,8 +119,10 @@ func (w coverWatch) seesWork(ctx context.Context, c cover.Cover, peers map[uint6
 		return false
 	}
 	sees := len(work) > 0 || report.Read(w.c.attempt).Records.Swept != nil
-	if w.unseen[name] = unseen; sees {
+	if sees {
 		missed = ""
+	} else {
+		w.unseen[name] = unseen
 	}
 	if missed != w.missed[name] {
 		if w.missed[name] = missed; missed != "" {

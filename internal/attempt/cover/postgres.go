@@ -138,11 +138,12 @@ func (p postgres) psql(ctx context.Context, tag, script string) (lines []string,
 	if p.url != "" {
 		cmd.Args = append(cmd.Args, "--dbname="+p.url)
 	}
-	if p.password != "" {
-		vars = append(vars, "PGPASSWORD="+p.password)
+	user := p.client.User
+	if p.password != "" { // The job's user could read the environment of a psql of its own.
+		vars, user = append(vars, "PGPASSWORD="+p.password), nil
 	}
 	var stderr bytes.Buffer
-	cmd.Env, cmd.SysProcAttr = childproc.WithVariables(p.client.Environ(), vars), p.client.User.Attr()
+	cmd.Env, cmd.SysProcAttr = childproc.WithVariables(p.client.Environ(), vars), user.Attr()
 	cmd.Stdin, cmd.Stderr, cmd.WaitDelay = strings.NewReader(script), &stderr, time.Second
 	out, err := cmd.Output()
 	switch said := strings.Join(strings.Fields(stderr.String()), " "); {

@@ -50,6 +50,7 @@ type Verdict struct {
 	Reason   string             `json:"reason,omitempty"`
 	Stopped  []journal.Leftover `json:"stopped,omitempty"`
 	GivenUp  []drain.Connection `json:"givenUp,omitempty"`
+	Accepted bool               `json:"accepted,omitempty"`
 	EndedAt  time.Time          `json:"endedAt,omitzero"`
 	// At is when the verdict was sent.
 	At time.Time `json:"at"`

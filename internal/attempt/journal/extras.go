@@ -65,5 +65,17 @@ func (a Attempt) CommandPid() (int, error) {
 	}
 }
 
+func (a Attempt) killedPath() string { return filepath.Join(a.Dir, "killed") }
+
+// NoteKilled tells a controller that waits for its attempt's servers not to retry. It is for an
+// attempt whose exit is on record already.
+func (a Attempt) NoteKilled() error { return os.WriteFile(a.killedPath(), nil, 0o600) }
+
+// WasKilled reports whether NoteKilled has been called.
+func (a Attempt) WasKilled() bool {
+	_, err := os.Lstat(a.killedPath())
+	return err == nil
+}
+
 // RosterPath is where a keeper on macOS lists the attempt's processes.
 func (a Attempt) RosterPath() string { return filepath.Join(a.Dir, "roster") }

@@ -18,9 +18,13 @@ type Cover struct {
 	Server string `json:"server"`
 }
 
-// Connections is how the drain of a tree that was signalled stands. Only the keeper writes it, and
-// replaces it as servers hang up. It is final once the fence is closed.
-type Connections struct{ drain.State }
+// Connections is how the drain of a tree that was signalled stands. The keeper writes it, and
+// replaces it as servers hang up. Once the fence is closed, only Accepted can change.
+type Connections struct {
+	drain.State
+	// Accepted is an operator's word that a strict recovery may go on past a success with GivenUp.
+	Accepted bool `json:"accepted,omitempty"`
+}
 
 // Missed lists the covers that have seen none of the job's work, although the job had a connection
 // to their server. Only the controller writes it, and replaces it if they see some after all.
@@ -40,9 +44,7 @@ func (Missed) name() string      { return "missed" }
 func (Swept) name() string       { return "swept" }
 
 // RecordConnections writes or replaces that record. Like PublishBesideTree, it frees no spare file.
-func (a Attempt) RecordConnections(state drain.State) error {
-	return a.replaceBesideTree(Connections{state})
-}
+func (a Attempt) RecordConnections(c Connections) error { return a.replaceBesideTree(c) }
 
 // RecordMissed writes or replaces that record.
 func (a Attempt) RecordMissed(missed Missed) error { return a.replaceBesideTree(missed) }

@@ -17,14 +17,14 @@ func TestTheSampleWithWorkInServersReadsAndWritesAlike(t *testing.T) {
 	setup := want.Identity.Setup
 	setup.Marks.StopSignal, setup.About = syscall.SIGINT, &About{Covers: []Cover{{"postgres", "system 7300000000000000001 on port 5432"}}}
 	want.Workspace.Setup = *setup
-	want.Connections = &Connections{drain.State{
+	want.Connections = &Connections{State: drain.State{
 		Open:    []drain.Connection{{Peer: "[::1]:5432", Command: "psql -f 42.sql"}},
 		GivenUp: []drain.Connection{{Command: "sudo curl", Why: "its descriptors cannot be listed: permission denied"}},
 	}}
 	want.Missed, want.Swept = &Missed{map[string]string{"postgres": "[::1]:5432"}}, &Swept{[]Leftover{{0, "container job"}}}
 
 	a := take(t, newRun(t, 4), 5)
-	require.NoError(t, errors.Join(a.Publish(*want.Identity), a.Publish(*want.Workspace), a.RecordConnections(want.Connections.State),
+	require.NoError(t, errors.Join(a.Publish(*want.Identity), a.Publish(*want.Workspace), a.RecordConnections(*want.Connections),
 		a.RecordMissed(*want.Missed), a.Publish(*want.Swept), a.NoteStarted("containers-db")))
 	stored := In("testdata/store-outside").Run("job").Attempt(5)
 	require.Equal(t, filesIn(t, stored.Dir), filesIn(t, a.Dir))

@@ -78,10 +78,12 @@ func RunHeld(k *keeper.Keeper, t Task, share *os.File) (status int, err error) {
 		return 1, ErrStoppedEarly
 	}
 	plan := keeper.Plan{Share: share, Leftovers: keeper.StopAll, Output: t.Output, Check: t.Verify, Started: a.NoteCommandPid}
-	plan.Connections = func(state drain.State) {
-		if err := a.RecordConnections(state); err != nil {
-			k.Warn(fmt.Sprintf("cannot record the command's connections: %v", err))
+	plan.Connections = func(state drain.State) error {
+		err := a.RecordConnections(journal.Connections{State: state})
+		if err != nil && len(state.GivenUp) > 0 {
+			k.Warn(fmt.Sprintf("cannot record that %s: %v", drain.GaveUp(state.GivenUp), err))
 		}
+		return err
 	}
 	refuseContainers := func() {}
 	if t.Docker != nil {

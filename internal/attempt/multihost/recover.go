@@ -226,8 +226,12 @@ func (l *Ledger) abandonHead(ctx context.Context, run journal.Run, last report.R
 	case err != nil:
 		return report.Report{RunID: run.ID}, err
 	case e.Epoch == last.Epoch && !e.Open() && len(last.GivenUp) > 0: // A strict recovery refuses its verdict.
+		if decision.GivenUp, decision.At = last.GivenUp, time.Now().UTC(); l.reportOf(e).Succeeded() {
+			decision = *e.Verdict
+			decision.Accepted = true
+		}
 		overruled := e.Record
-		decision.GivenUp, decision.At, overruled.Verdict = last.GivenUp, time.Now().UTC(), &decision
+		overruled.Verdict = &decision
 		_, _, err = l.heads.Swap(ctx, e, overruled)
 		return last, err
 	case e.Epoch != last.Epoch || !e.Open(): // The decision was not about this attempt.

@@ -52,7 +52,10 @@ func actAs(c *cover.Client, uid *uint32) {
 	if uid == nil || c.User != nil && c.User.UID == *uid {
 		return
 	}
-	c.User = &confine.Credential{UID: *uid, GID: *uid}
+	// That user can read the environment of its own processes, so it gets only what a client needs.
+	c.User, c.Env = &confine.Credential{UID: *uid, GID: *uid}, slices.DeleteFunc(c.Environ(), func(v string) bool {
+		return !slices.ContainsFunc([]string{"PG", "DOCKER_", "KRB5", "PATH="}, func(prefix string) bool { return strings.HasPrefix(v, prefix) })
+	})
 	if account, err := user.LookupId(strconv.Itoa(int(*uid))); err == nil {
 		gid, _ := strconv.ParseUint(account.Gid, 10, 32)
 		c.User.GID, c.Env = uint32(gid), childproc.WithVariables(c.Environ(), []string{"HOME=" + account.HomeDir, "USER=" + account.Username})
@@ -151,9 +154,8 @@ func (s sweep) checkNothingEscaped(ctx context.Context, r report.Report, how Opt
 	if err != nil {
 		return err
 	}
-	drained := r.Records.Connections != nil && len(r.Records.Connections.Ended()) == 0
 	for _, c := range s.covers {
-		if missed := r.Records.Missed; missed != nil && missed.Peers[c.Name()] != "" && !drained {
+		if missed := r.Records.Missed; missed != nil && missed.Peers[c.Name()] != "" {
 			return errors.New(SawNothing(c.Name(), missed.Peers[c.Name()]))
 		}
 		if running, err := cover.StillRunning(ctx, c, started); err != nil {

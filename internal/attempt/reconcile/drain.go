@@ -57,13 +57,18 @@ func dropConnections(a journal.Attempt) (dropped bool) {
 // Outcome returns what a caller with these options gets for a report, at the end of its wait. A
 // strict one does not go on past a connection that was given up on, whoever settled the attempt.
 func (o Options) Outcome(ctx context.Context, r report.Report) (report.Report, error) {
-	if o.Strict && r.Settled() && r.State != verdict.Abandoned && len(r.GivenUp) > 0 {
-		r = r.Unresolved(fmt.Errorf("%s, and a strict recovery wants more than that", GaveUp(r.GivenUp)))
+	if o.Strict && r.Settled() && r.State != verdict.Abandoned && len(r.GivenUp) > 0 && !r.Accepted {
+		r = r.Unresolved(fmt.Errorf("%s, and a strict recovery wants more than that", drain.GaveUp(r.GivenUp)))
 	}
 	return r.AfterWait(ctx)
 }
 
-// GaveUp is the message for connections that were given up on.
-func GaveUp(connections []drain.Connection) string {
-	return "a server may still be at work, since its drain gave up on " + drain.Describe(connections)
+// acceptGivenUp is Abandon for a success, which must stay one, or its job would be done again.
+func acceptGivenUp(r report.Report) (report.Report, error) {
+	accepted := *r.Records.Connections
+	accepted.Accepted = true
+	if err := r.Attempt.RecordConnections(accepted); err != nil {
+		return r, fmt.Errorf("abandon %s: %w", r.Name(), err)
+	}
+	return report.Read(r.Attempt).WithErr()
 }

@@ -97,6 +97,9 @@ func Settle(ctx context.Context, a journal.Attempt, how Options) report.Report {
 		return await(ctx, Try(ctx, a, how), how, nil)
 	}
 	k := &killer{attempt: a, how: how}
+	if seen := report.Read(a); len(seen.Connections) > 0 && seen.Records.Exit != nil && !seen.IsCopy() {
+		_ = a.NoteKilled() // At worst, its controller retries once the servers have hung up.
+	}
 	r := Try(ctx, a, how)
 	if r.State == verdict.Aborted {
 		k.forbidRetry(r)
@@ -188,6 +191,8 @@ func Abandon(r report.Report, why string) (_ report.Report, err error) {
 	now := report.Read(a)
 	if now.State == verdict.Abandoned || now.Settled() && len(now.GivenUp) == 0 { // Only its sync had failed, or a rival was quicker.
 		return durable(now).WithErr()
+	} else if now.Succeeded() {
+		return acceptGivenUp(now)
 	}
 	if now.State == verdict.Open && now.Records.Identity == nil {
 		return r.WithErr() // It could not be aborted, so a live controller could still start the command.

@@ -183,9 +183,8 @@ func record(r report.Report, seen verdict.Observation, how Options) report.Repor
 		return durable(r)
 	}
 	tellOfRecovery(r, how)
-	// Where a tree's sockets cannot even be seen, as on macOS, every stop would bring this warning.
-	if slices.ContainsFunc(r.GivenUp, func(c drain.Connection) bool { return c.Peer != "" }) && !how.Strict {
-		how.Listener.Warn(fmt.Sprintf("%s is over, but %s", r.Name(), GaveUp(r.GivenUp)))
+	if slices.ContainsFunc(r.GivenUp, drain.Connection.WasSeen) && !how.Strict {
+		how.Listener.Warn(fmt.Sprintf("%s is over, but %s", r.Name(), drain.GaveUp(r.GivenUp)))
 	}
 	return r
 }

@@ -47,6 +47,8 @@ type Report struct {
 	Connections, GivenUp []drain.Connection
 	// Draining says that the attempt is held only because its keeper waits for servers.
 	Draining bool
+	// Accepted says that an operator has let a strict recovery go on past GivenUp.
+	Accepted bool
 
 	// Attempt is where this host keeps the attempt's records. Its Dir is empty if it has none.
 	Attempt journal.Attempt
@@ -88,7 +90,7 @@ func Of(a journal.Attempt, records journal.Records, err error) Report {
 	if c := records.Connections; c != nil && r.State == verdict.Open {
 		r.Connections, r.GivenUp = c.Open, c.GivenUp
 	} else if c != nil {
-		r.GivenUp = c.Ended()
+		r.GivenUp, r.Accepted = c.Ended(), c.Accepted
 	}
 	switch {
 	case err != nil:

@@ -9,13 +9,21 @@ import (
 
 // A Connection is one that a tree had to a server. Its JSON is a stored format.
 type Connection struct {
-	// Peer is the server's address, or the path of its socket. It is empty if that is not known.
+	// Peer is the server's address, or the path of its socket. It is [UnknownPeer] for sockets
+	// that could not be copied, and empty if it is not even known whether the client had any.
 	Peer string `json:"peer"`
 	// Command is the start of the client's command line, without its secrets.
 	Command string `json:"command"`
 	// Why is set if the connection was given up on, and says why.
 	Why string `json:"why,omitempty"`
 }
+
+// UnknownPeer is the Peer of a socket that was seen, but could not be copied.
+const UnknownPeer = "unknown"
+
+// WasSeen is false for a connection that may never have existed. Where no socket can be seen, as
+// on macOS, every stop leaves such a one, so it is recorded but not warned of.
+func (c Connection) WasSeen() bool { return c.Peer != "" }
 
 // A State is how a drain stands. Its JSON is a stored format.
 type State struct {
@@ -58,7 +66,10 @@ func Describe(connections []Connection) string {
 	const most = 4
 	var names []string
 	for _, c := range connections[:min(len(connections), most)] {
-		name := fmt.Sprintf("%s (of %s)", cmp.Or(c.Peer, "an unknown server"), c.Command)
+		name := fmt.Sprintf("%s (of %s)", c.Peer, c.Command)
+		if c.Peer == "" || c.Peer == UnknownPeer {
+			name = "the connections of " + c.Command
+		}
 		if c.Why != "" {
 			name += ", because " + c.Why
 		}
@@ -68,6 +79,11 @@ func Describe(connections []Connection) string {
 		names = append(names, fmt.Sprintf("and %d more", len(connections)-most))
 	}
 	return strings.Join(names, ", ")
+}
+
+// GaveUp is how a message says that these connections were given up on.
+func GaveUp(connections []Connection) string {
+	return "a server may still be at work, since the drain gave up on " + Describe(connections)
 }
 
 // StillAtWork is how a message says that these connections are open.

@@ -74,7 +74,7 @@ func (d *Drain) Copy(procs []proctree.Process, while time.Duration) {
 
 // copyFrom copies the connections that are new. With complain it records what it cannot copy.
 func (d *Drain) copyFrom(procs []proctree.Process, complain bool) {
-	found := findConnections(d.tree.clients(procs), func(inode uint64) bool { return d.ignored[inode] || d.copies[inode] != nil })
+	found := findConnections(procs, func(inode uint64) bool { return d.ignored[inode] || d.copies[inode] != nil })
 	for inode, c := range found.connections {
 		d.copies[inode] = c
 	}
@@ -83,7 +83,7 @@ func (d *Drain) copyFrom(procs []proctree.Process, complain bool) {
 	}
 	for _, f := range found.failures {
 		if complain && !d.tree.IsHelper(f.process) {
-			d.givenUp[Connection{Command: f.process.Command, Why: f.err.Error()}] = true
+			d.givenUp[f.Connection] = true
 		}
 	}
 }

@@ -51,17 +51,27 @@ type findings struct {
 }
 
 type failure struct {
+	Connection
 	process proctree.Process
-	err     error
 }
 
 // findConnections copies each socket of procs that is connected to a server other than procs
-// themselves, unless it is known.
+// themselves, unless it is known. Of a nested keeper's sockets it copies only those that this drains,
+// since that keeper may not outlast the stop.
 func findConnections(procs []proctree.Process, known func(inode uint64) bool) findings {
 	f := findings{connections: map[uint64]*copied{}}
 	for _, p := range procs {
-		if err := f.copySockets(p, known); err != nil && !hasEnded(p) {
-			f.failures = append(f.failures, failure{p, err})
+		if p.IsKeeper() && (!p.IsDraining() || p.Pid == os.Getpid()) {
+			continue
+		}
+		lost := Connection{Command: p.Command}
+		if sockets, err := socketsOf(p.Pid); err != nil {
+			lost.Why = fmt.Sprintf("its descriptors cannot be listed: %v", errors.Unwrap(err))
+		} else if err := f.copySockets(p, sockets, known); err != nil {
+			lost.Peer, lost.Why = UnknownPeer, fmt.Sprintf("its sockets cannot be copied: %v", err)
+		}
+		if lost.Why != "" && !hasEnded(p) {
+			f.failures = append(f.failures, failure{lost, p})
 		}
 	}
 
@@ -88,12 +98,8 @@ func findConnections(procs []proctree.Process, known func(inode uint64) bool) fi
 	return f
 }
 
-// copySockets adds every socket of p that is new, of whatever kind.
-func (f *findings) copySockets(p proctree.Process, known func(inode uint64) bool) error {
-	sockets, err := socketsOf(p.Pid)
-	if err != nil {
-		return fmt.Errorf("its descriptors cannot be listed: %w", errors.Unwrap(err))
-	}
+// copySockets adds each of p's sockets that is new, of whatever kind.
+func (f *findings) copySockets(p proctree.Process, sockets map[uint64]int, known func(inode uint64) bool) error {
 	for inode := range sockets {
 		if known(inode) || f.connections[inode] != nil {
 			delete(sockets, inode)
@@ -104,7 +110,7 @@ func (f *findings) copySockets(p proctree.Process, known func(inode uint64) bool
 	}
 	pidfd, err := unix.PidfdOpen(p.Pid, 0)
 	if err != nil {
-		return fmt.Errorf("its sockets cannot be copied: %w", err)
+		return os.NewSyscallError("pidfd_open", err)
 	}
 	defer func() { _ = unix.Close(pidfd) }()
 	if hasEnded(p) { // The pid may be another's by now.
@@ -117,27 +123,43 @@ func (f *findings) copySockets(p proctree.Process, known func(inode uint64) bool
 		if errors.Is(err, unix.EBADF) { // It has just been closed.
 			continue
 		} else if err != nil {
-			return fmt.Errorf("its sockets cannot be copied: %w", err)
+			return os.NewSyscallError("pidfd_getfd", err)
 		}
 		var stat unix.Stat_t
-		if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFSOCK {
-			// The number has just gone to a file, which may be a fence. The copy must stay open, because
-			// closing any descriptor of a file drops every POSIX lock that this process has on it.
+		if unix.Fstat(fd, &stat) != nil || stat.Ino != inode || stat.Mode&unix.S_IFMT != unix.S_IFSOCK {
+			closeStray(fd, stat) // The number has just gone to something else.
 			continue
 		}
 		// The keeper needs descriptors of its own, to stop the tree and to write its records.
 		const spare = 32
 		if uint64(fd)+spare > limit.Cur {
 			_ = unix.Close(fd)
-			return errors.New("it has more sockets than the limit on open files lets its keeper copy")
+			return errors.New("the keeper has reached its limit on open files")
 		}
-		if stat.Ino != inode {
+		if s := describe(fd); p.IsKeeper() && (s.peer == "" || !s.isShutForSending()) {
 			_ = unix.Close(fd)
-			continue
+		} else {
+			f.connections[inode] = &copied{socket: s, command: p.Command}
 		}
-		f.connections[inode] = &copied{socket: describe(fd), command: p.Command}
 	}
 	return nil
+}
+
+// closeStray closes a descriptor that was copied by mistake, unless it is of a file that this process
+// has open anyway. That may be a fence, and closing any descriptor of a file drops every POSIX lock
+// that the process has on it.
+func closeStray(fd int, stray unix.Stat_t) {
+	if stray.Mode&unix.S_IFMT == unix.S_IFREG {
+		own, _ := os.ReadDir(procfs.Path(os.Getpid(), "fd"))
+		for _, entry := range own {
+			var stat unix.Stat_t
+			other, _ := strconv.Atoi(entry.Name())
+			if other != fd && unix.Fstat(other, &stat) == nil && stat.Dev == stray.Dev && stat.Ino == stray.Ino {
+				return
+			}
+		}
+	}
+	_ = unix.Close(fd)
 }
 
 // socketsOf returns a descriptor of each socket that a process has, by inode.

@@ -2,6 +2,7 @@ package drain
 
 import (
 	"encoding/binary"
+	"errors"
 	"net/netip"
 	"strconv"
 	"strings"
@@ -68,6 +69,10 @@ func (s *socket) events(wanted int16) int16 {
 }
 
 func (s *socket) isShutForReading() bool { return s.events(unix.POLLRDHUP)&unix.POLLRDHUP != 0 }
+
+func (s *socket) isShutForSending() bool {
+	return errors.Is(unix.Send(s.fd, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL), unix.EPIPE) // which sends nothing
+}
 
 func (s *socket) closeSendingHalf() {
 	s.wasShut = !s.isTCP && s.events(0)&unix.POLLHUP != 0

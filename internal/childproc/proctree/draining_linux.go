@@ -94,10 +94,20 @@ func pollUntil(most time.Duration, done func() bool) {
 	}
 }
 
+// Handles reports whether p is seen to have a handler for a signal.
+func (p Process) Handles(sig syscall.Signal) bool {
+	stat, _ := readStat(p.Pid)
+	return sig > 0 && stat.Handled>>(sig-1)&1 != 0
+}
+
 // WhileFrozen calls do with p stopped, and continues p afterwards. It does not stop one that is
 // stopped already, or that handles CONT and so would get a signal which nobody has sent it.
 func (p Process) WhileFrozen(do func()) {
-	if stat, err := readStat(p.Pid); err == nil && !stat.Stopped && stat.Handled&(1<<(syscall.SIGCONT-1)) == 0 && p.Signal(syscall.SIGSTOP) == nil {
+	if stat, err := readStat(p.Pid); err == nil && !stat.Stopped && !p.Handles(syscall.SIGCONT) {
+		var t thaw
+		t.add(p)
+		defer t.cancel()
+		_ = p.Signal(syscall.SIGSTOP)
 		defer func() { _ = p.Signal(syscall.SIGCONT) }()
 		awaitFrozen([]Process{p})
 	}

@@ -48,16 +48,14 @@ func (Marks) RemoveCgroup() {}
 // LeaveCgroup has nothing to leave.
 func (Marks) LeaveCgroup() {}
 
-// copiesConnections is false: see package drain.
-const copiesConnections = false //nolint:unused,nolintlint // Windows has no use for it.
-
 // AnswerCopyRequests does nothing, since no keeper can copy connections.
 func AnswerCopyRequests(func()) {}
 
 // AskKeepersToCopy does nothing, for the same reason.
 func AskKeepersToCopy([]Process) {}
 
+// Handles is false: only on Linux are another process's handlers looked at.
+func (Process) Handles(syscall.Signal) bool { return false }
+
 // WhileFrozen only calls do.
 func (Process) WhileFrozen(do func()) { do() }
-
-func awaitFrozen([]Process) {} //nolint:unused,nolintlint // Windows has no use for it.

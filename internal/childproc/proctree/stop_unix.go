@@ -78,7 +78,7 @@ type Stop struct {
 // they are in the tree, those that we may not signal, those that outlast KILL, and keepers that
 // wait for a server.
 func (how Stop) Run() ([]Process, error) {
-	s := stopper{list: how.Marks.restoringMarks(how.List), marks: how.Marks, copy: how.Copy, spared: selfAndAncestors(), asked: map[int]Process{}}
+	s := stopper{list: how.Marks.restoringMarks(how.List), marks: how.Marks, copy: how.Copy, thaw: new(thaw), spared: selfAndAncestors(), asked: map[int]Process{}}
 	graceEnds, workLastSeen := time.Now().Add(how.Grace), time.Now()
 	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
 		// Even with no grace, the processes are asked to end before they are killed.
@@ -151,6 +151,8 @@ type stopper struct {
 	list  Lister
 	marks Marks
 	copy  func([]Process)
+	// thaw is nil if the tree must not run again, whatever becomes of us.
+	thaw *thaw
 	// copiedForKill says that step 4 has had the connections copied. Nothing has run since.
 	copiedForKill bool
 	alive         []Process       // the latest listing
@@ -165,6 +167,7 @@ func (s *stopper) askToEnd(sig syscall.Signal, work []Process) {
 	if len(work) == 0 || slices.ContainsFunc(work, func(p Process) bool { return p.is(s.asked[p.Pid]) }) {
 		return
 	}
+	defer s.thaw.cancel()
 	if sig != 0 {
 		if frozen := s.copyConnections(); len(frozen) > 0 {
 			work = frozen
@@ -198,6 +201,7 @@ func (s *stopper) copyConnections() (frozen []Process) {
 // freezeAndKill sends KILL only once the whole tree is frozen. A frozen process cannot fork, cannot
 // react to the death of another, and remains the parent by which its unmarked children are found.
 func (s *stopper) freezeAndKill() error {
+	defer s.thaw.cancel()
 	var frozenFirst []Process
 	if !s.copiedForKill {
 		s.copiedForKill, frozenFirst = true, s.copyConnections()
@@ -223,6 +227,7 @@ func (s *stopper) freeze(foundInit func(Process)) (_ []Process, err error) {
 			case p.keeper:
 				p.setStopFlag()
 			default:
+				s.thaw.add(p)
 				s.send(syscall.SIGSTOP, p)
 				frozen[p.Pid], grew = p, true
 			}

@@ -151,6 +151,9 @@ func (how Takeover) stopAll(ctx context.Context, inTheWay []predecessor) error {
 		remedy := fmt.Sprintf("once it is gone, run `fencepost break %d --why TEXT`", p.file.Token)
 		switch {
 		case left == nil:
+			if p.file.Servers() != "" { // A keeper that ends by itself removes that.
+				how.warn(p.serversAtWork() + "; its keeper was killed, so nothing more can be learned")
+			}
 			how.forget(p)
 		case p.file.IsWaived():
 			how.warn(problem + "; going on, because its lease was broken")

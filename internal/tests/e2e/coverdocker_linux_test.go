@@ -45,8 +45,8 @@ func TestTheDockerCover(t *testing.T) {
 		},
 		"does not wait for an attach to a container that never started": func(b *box) {
 			testhelpers.Need(b.t, "curl")
-			wrapper := b.start(runInDocker+" --", sh(`docker create job sh >id; exec curl -sNi -XPOST --unix-socket "${DOCKER_HOST#unix://}" "http://docker/containers/$(cat id)/attach?stream=1&stdout=1"`)...)
-			require.Contains(b.t, wrapper.Line(), "200 OK")
+			wrapper := b.start(runInDocker+" --", sh(`docker create job sh >id; exec curl -sv -XPOST --unix-socket "${DOCKER_HOST#unix://}" "http://docker/containers/$(cat id)/attach?stream=1&stdout=1"`)...)
+			testhelpers.Until(b.t, "curl is attached", func() bool { return strings.Contains(wrapper.Stderr(), "200 OK") })
 			wrapper.Signal(syscall.SIGTERM)
 			wrapper.Wait()
 			b.recoverJob(0, "--cover", "docker", "--wait", "10s")

@@ -211,6 +211,25 @@ func TestAConnectionFromTheGraceIsDrainedTooAndAClosedOneIsSeenToClose(t *testin
 	s.requireDraining(b, "--kill", "--grace", "0s") // That takes KILL.
 }
 
+func TestASignalThatACommandTakesAsARequestLeavesItsConnectionsAlone(t *testing.T) {
+	b := newBox(t)
+	s := b.slowServer("tcp")
+	script := `trap 'echo usr1' USR1; trap 'echo hup' HUP; exec 3<>/dev/tcp/${0/://}; echo work >&3; echo up; until [ -e done ]; do sleep 0.02; done`
+	wrapper := b.start(runBriefly+" --", testhelpers.Need(t, "bash"), "-c", script, s.address)
+	wrapper.Expect("up")
+	wrapper.Signal(syscall.SIGUSR1)
+	wrapper.Expect("usr1")
+	require.NoFileExists(t, b.path("store/attempts/job/1/connections"))
+	wrapper.Signal(syscall.SIGHUP)
+	wrapper.Expect("hup")
+	testhelpers.Until(t, "the copy is dropped", func() bool {
+		_, err := os.Stat(b.path("store/attempts/job/1/connections"))
+		return err == nil && len(b.latest().Connections) == 0
+	})
+	b.write("done", "")
+	b.finish(wrapper).ok()
+}
+
 func TestACommandThatSurvivesItsSignalKeepsItsConnection(t *testing.T) {
 	b := newBox(t)
 	s := b.slowServer("tcp")
@@ -426,6 +445,69 @@ func TestStoppingAnOuterWrapperLeavesTheInnerOneHeldByItsServer(t *testing.T) {
 	s.requireDraining(b, "--wait", "2s") // A keeper that did not drain would have been killed by now.
 	s.finish()
 	b.run("attempt recover outer job --wait 1m --strict").exits(0)
+}
+
+func TestAnOuterAttemptDrainsWhatItsKilledInnerKeeperWasWaitingFor(t *testing.T) {
+	b := newBox(t)
+	unshare(t, "--pid --fork")
+	s := b.slowServer("tcp")
+	script := `fencepost attempt run --run-id inner --grace 0s --timeout 2s -- "$@" >/dev/null; echo stopped; exec sleep 1000`
+	wrapper := b.start(runBriefly+" --isolate --", sh(script, s.client("work")...)...)
+	wrapper.Expect("stopped")
+	s.requireDraining(b, "--kill", "--grace", "0s") // The namespace has ended, and the inner keeper with it.
+}
+
+func TestAnIsolatedLeaseIsDrainedAlthoughItEndsWithinTheGrace(t *testing.T) {
+	b := newBox(t)
+	unshare(t, "--pid --fork")
+	s := b.slowServer("tcp")
+	wrapper := b.start("run --lock job --isolate --ttl 4s --grace 1h --", s.client("work", "term")...)
+	token := strings.Fields(wrapper.Line())[2]
+	s.await("the server is at work", s.requests)
+	b.run("break --why stuck " + token).ok()
+	b.run("claim --lock job --grace 1h").refused(3, s.address)
+}
+
+func TestASuccessorHearsOfAKeeperThatWasKilledInItsDrain(t *testing.T) {
+	b := newBox(t)
+	s := b.slowServer("tcp")
+	w := s.working(b, "run --lock job --grace 0s")
+	w.Signal(syscall.SIGTERM)
+	w.Wait()
+	kill(t, w.keeper)
+	b.run("run --lock job -- true").exits(0, s.address, "its keeper was killed")
+}
+
+func TestNoRetryFollowsAKillThatCameDuringTheDrain(t *testing.T) {
+	b := newBox(t)
+	s := b.slowServer("tcp")
+	w := s.working(b, runBriefly+" --timeout 2s --retries 1 --backoff 0s")
+	testhelpers.Until(t, "its exit is on record", func() bool { return b.latest().ExitCode != nil && len(b.latest().Connections) > 0 })
+	s.requireDraining(b, "--kill")
+	s.finish()
+	require.Equal(t, 124, w.Wait())
+	require.Len(t, b.list(), 1)
+}
+
+func TestAbandonLeavesASuccessOneWhenItAcceptsWhatWasGivenUpOn(t *testing.T) {
+	b := newBox(t)
+	s := b.slowServer("tcp")
+	const once = runBriefly + " --once --strict --linger 0 --drain 10ms --"
+	wrapper := b.start(once, sh(`"$@" & read -r _; exit 0`, s.client("work")...)...)
+	s.await("the server is at work", s.requests)
+	b.finish(wrapper).exits(1, "is unresolved", s.address)
+	b.run("attempt abandon job --why checked").exits(0)
+	b.run(once+" echo ran").refused(0, "already finished")
+}
+
+func TestATreeIsNotLeftFrozenByAStopThatIsKilled(t *testing.T) {
+	b := newBox(t)
+	w := b.startWorker(runBriefly + " --")
+	freezeAsDebugger(t, w.keeper) // It cannot answer, so the stop keeps the tree frozen.
+	killer := b.start("attempt recover job --kill")
+	testhelpers.Until(t, "the command is frozen", func() bool { return testhelpers.Stopped(w.pid) })
+	killer.Kill()
+	testhelpers.Until(t, "the command runs again", func() bool { return !testhelpers.Stopped(w.pid) })
 }
 
 func TestTheStopSignalTakesThePlaceOfTERMWhoeverStops(t *testing.T) {
