@@ -2,13 +2,17 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"log"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/fencepost/fencepost/lease"
@@ -62,6 +66,7 @@ func (b *bench) commands(p *page) {
 		byMedian("`attempt run -- true`", r[4], flockCommand, r[0], 6))
 
 	b.confinement(p)
+	b.idleConnection(p)
 
 	r = b.race(300, 1, claim, b.claimIn(b.size(crowds[0].held)), b.claimIn(b.size(crowds[1].held)))
 	p.Commands = append(p.Commands,
@@ -84,4 +89,36 @@ func (b *bench) commands(p *page) {
 	p.Commands = append(p.Commands,
 		byMedian("`attempt run` after 10,000 attempts", r[0], "After one attempt", r[1], 2),
 		byMedian("`attempt recover ID` after 10,000 attempts", r[2], "After one attempt", r[3], 2))
+}
+
+// idleConnection times the stop of a job that is connected to a server with nothing to do.
+func (b *bench) idleConnection(p *page) {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer func() { check(listener.Close()) }()
+	connected := make(chan struct{})
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			connected <- struct{}{}
+			_, _ = io.Copy(io.Discard, conn)
+			check(conn.Close())
+		}
+	}()
+	stop := func(drain string) contender {
+		store, script := b.fresh(), "exec sleep 60 3<>/dev/tcp/"+strings.Replace(listener.Addr().String(), ":", "/", 1)
+		return each(func() time.Duration {
+			cmd := exec.Command(b.bin, "--store", store, "attempt", "run", "--run-id", "bench", "--drain", drain, "--", "bash", "-c", script)
+			check(cmd.Start())
+			<-connected
+			time.Sleep(20 * time.Millisecond) // for the rest of the start
+			return timed(func() {
+				check(cmd.Process.Signal(syscall.SIGTERM))
+				if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != 128+int(syscall.SIGTERM) {
+					check(errors.New("the job did not end at TERM: " + cmd.ProcessState.String()))
+				}
+			})
+		})
+	}
+	r := b.race(200, 1, stop("forever"), stop("0"))
+	p.Commands = append(p.Commands, byMedian("From TERM to the end of `attempt run`, with an idle connection", r[0],
+		"With `--drain 0`; the target is 100 ms more", r[1], 1+float64(100*time.Millisecond)/float64(r[1].median())))
 }

@@ -32,7 +32,11 @@ not known is left out.
                       absent, quarantined or retained
   publication         {path, published, previous}
   processes, stopped  [{pid, command}]: those found alive, and the leftovers
-                      that were stopped
+                      and covered work that were stopped
+  connections         [{peer, command}]: the servers of a stopped command that
+                      have not hung up
+  givenUp             [{peer, command, why}]: those that were not seen to
+  covers              the names that --cover gave
   reason              why it is held, unresolved, abandoned or unpublished,
                       or failed for its leftovers
   log                 the log's path

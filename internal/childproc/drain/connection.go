@@ -66,6 +66,10 @@ func Describe(connections []Connection) string {
 	const most = 4
 	var names []string
 	for _, c := range connections[:min(len(connections), most)] {
+		const longestCommand = 50
+		if len(c.Command) > longestCommand {
+			c.Command = strings.ToValidUTF8(c.Command[:longestCommand], "") + "..."
+		}
 		name := fmt.Sprintf("%s (of %s)", c.Peer, c.Command)
 		if c.Peer == "" || c.Peer == UnknownPeer {
 			name = "the connections of " + c.Command

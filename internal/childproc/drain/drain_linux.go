@@ -148,6 +148,7 @@ func (d *Drain) look() {
 		case c.stage >= reading:
 		case held[inode] || hidden:
 			c.stage = inUse
+			c.noteHalves()
 		case c.stage == inUse: // One look can miss a socket that is being handed to a child.
 			c.stage = missed
 		default:

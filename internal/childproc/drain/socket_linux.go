@@ -21,8 +21,10 @@ type socket struct {
 	isTCP, listens bool
 	// serverPid is the process that listens at the peer of a Unix socket, or 0.
 	serverPid int
-	// wasShut says that both halves of a Unix socket were shut before we closed the sending one.
-	wasShut bool
+	// A client that shuts both halves of a Unix socket leaves it just as if it had shut one and its
+	// server the other. They differ only in that the first happens in one step. So wasOpen says that
+	// neither half was shut at the last look, and shutByClient that both were at the next.
+	wasOpen, shutByClient bool
 }
 
 func describe(fd int) socket {
@@ -41,6 +43,7 @@ func describe(fd int) socket {
 	} else if server, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
 		s.serverPid = int(server.Pid)
 	}
+	s.noteHalves()
 	return s
 }
 
@@ -71,11 +74,19 @@ func (s *socket) events(wanted int16) int16 {
 func (s *socket) isShutForReading() bool { return s.events(unix.POLLRDHUP)&unix.POLLRDHUP != 0 }
 
 func (s *socket) isShutForSending() bool {
-	return errors.Is(unix.Send(s.fd, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL), unix.EPIPE) // which sends nothing
+	return errors.Is(unix.Send(s.fd, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL), unix.EPIPE) // which sends nothing on a stream
+}
+
+func (s *socket) noteHalves() {
+	if s.isTCP || s.peer == "" {
+		return
+	}
+	sending, reading := s.isShutForSending(), s.isShutForReading()
+	s.wasOpen, s.shutByClient = !sending && !reading, s.shutByClient || s.wasOpen && reading && s.isShutForSending()
 }
 
 func (s *socket) closeSendingHalf() {
-	s.wasShut = !s.isTCP && s.events(0)&unix.POLLHUP != 0
+	s.noteHalves()
 	_ = unix.Shutdown(s.fd, unix.SHUT_WR)
 	if !s.isTCP {
 		return
@@ -99,7 +110,7 @@ func (s *socket) peerHasClosed() bool {
 		info, err := unix.GetsockoptTCPInfo(s.fd, unix.IPPROTO_TCP, unix.TCP_INFO)
 		return err != nil || info.State != unix.BPF_TCP_FIN_WAIT1 && info.State != unix.BPF_TCP_FIN_WAIT2
 	}
-	return !s.wasShut || !s.unixPeerIsOpen()
+	return !s.shutByClient || !s.unixPeerIsOpen()
 }
 
 // unixPeerIsOpen asks the kernel for the inode of the peer, which is 0 once that is closed. The

@@ -105,6 +105,12 @@ func TestTheDockerCover(t *testing.T) {
 			require.NoError(b.t, os.Chmod(b.dir, 0o755))
 			b.run(runInDocker+" --user nobody --workspace-root "+b.path("work")+" -- docker ps").refused(1, "user 65534 cannot")
 		},
+		"is not needed for an attached container that ends at TERM": func(b *box) {
+			w := b.start("attempt run --run-id job --grace 10s -- docker run --rm job", sh(`trap exit TERM; echo up; sleep 1000 & wait`)...)
+			w.Expect("up")
+			b.recoverJob(0, "--kill", "--grace", "10s", "--wait", "10s")
+			w.Wait()
+		},
 		"is named when a drain waits for the engine": func(b *box) {
 			w := e.containing(b, "attempt run --run-id job --grace 0s", `exec docker run --name job job sleep 1000`)
 			b.run("attempt recover job --kill --grace 0s").exits(3, e.socket, "--cover docker")
