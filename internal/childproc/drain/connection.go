@@ -1,7 +1,6 @@
 package drain
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -44,19 +43,6 @@ func (s State) Ended() []Connection {
 	for _, c := range s.Open {
 		c.Why = "its keeper was killed"
 		all = append(all, c)
-	}
-	return all
-}
-
-// shortList sorts connections, lists those that look the same once, and keeps as many as a record
-// has room for.
-func shortList(all []Connection) []Connection {
-	const most = 16
-	slices.SortFunc(all, func(a, b Connection) int {
-		return cmp.Or(cmp.Compare(a.Peer, b.Peer), cmp.Compare(a.Command, b.Command), cmp.Compare(a.Why, b.Why))
-	})
-	if all = slices.Compact(all); len(all) > most {
-		return append(all[:most], Connection{Command: fmt.Sprintf("%d more", len(all)-most), Why: all[most].Why})
 	}
 	return all
 }

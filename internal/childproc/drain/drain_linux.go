@@ -1,8 +1,11 @@
 package drain
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -301,4 +304,17 @@ func (d *Drain) State() (s State) {
 		s.GivenUp = append(s.GivenUp, c)
 	}
 	return State{shortList(s.Open), shortList(s.GivenUp)}
+}
+
+// shortList sorts connections, lists those that look the same once, and keeps as many as a record
+// has room for.
+func shortList(all []Connection) []Connection {
+	const most = 16
+	slices.SortFunc(all, func(a, b Connection) int {
+		return cmp.Or(cmp.Compare(a.Peer, b.Peer), cmp.Compare(a.Command, b.Command), cmp.Compare(a.Why, b.Why))
+	})
+	if all = slices.Compact(all); len(all) > most {
+		return append(all[:most], Connection{Command: fmt.Sprintf("%d more", len(all)-most), Why: all[most].Why})
+	}
+	return all
 }

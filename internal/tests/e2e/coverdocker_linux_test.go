@@ -1,8 +1,8 @@
 package e2e
 
 import (
-	"bufio"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -79,16 +79,17 @@ func TestTheDockerCover(t *testing.T) {
 			require.NoError(b.t, os.RemoveAll(socket))
 		},
 		"refuses a late request": func(b *box) {
-			w := b.startWorker(runInDocker + " --")
+			s := b.slowServer("tcp") // which keeps the keeper, and so the proxy, alive
+			w := s.working(b, runInDocker)
 			socket := b.socketOf(w)
 			early, err := net.Dial("unix", socket)
 			require.NoError(b.t, err)
 			defer func() { _ = early.Close() }()
-			w.Send("0")
-			b.finish(w.Child).ok()
+			w.Signal(syscall.SIGTERM)
+			w.Wait()
 			_, _ = fmt.Fprint(early, "POST /containers/create HTTP/1.1\r\nHost: docker\r\nContent-Type: application/json\r\nContent-Length: 28\r\n\r\n"+`{"Image":"job","Cmd":["sh"]}`)
-			answer, _ := bufio.NewReader(early).ReadString('\n')
-			require.NotContains(b.t, answer, "201")
+			answer, _ := io.ReadAll(early)
+			require.Contains(b.t, string(answer), "the attempt is over")
 			require.NoDirExists(b.t, filepath.Dir(socket))
 		},
 		"is no proof while the job's work runs in a container that it did not create": func(b *box) {

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -145,6 +146,16 @@ func TestThePostgresCoverFailsClosed(t *testing.T) {
 		}
 		return err
 	}))
+}
+
+func TestTheCoversPasswordIsKeptFromArgumentsAndFromTheJobsUser(t *testing.T) {
+	b := newRootBox(t)
+	b.write("bin/psql", "#!/bin/sh\necho \"user $(id -u) has ${#PGPASSWORD} letters in $*\" >&2; exit 2")
+	require.NoError(t, errors.Join(os.Chmod(b.path("bin"), 0o755), os.Chmod(b.path("bin/psql"), 0o755)))
+	b = b.with("PATH=" + b.path("bin") + ":/usr/bin:/bin")
+	const line = "attempt run --user nobody --workspace-root work --cover postgres=postgres://"
+	b.run(line+"admin:secret@mock -- true").refused(1, "user 0 has 6 letters", "postgres://admin@mock")
+	b.run(line+"admin@mock -- true").refused(1, "user 65534 has 0 letters")
 }
 
 func TestACoverThatSeesNoneOfTheJobsWorkSaysSoAndIsNoProof(t *testing.T) {
