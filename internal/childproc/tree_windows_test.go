@@ -48,7 +48,7 @@ func requireActive(t *testing.T, tree *Tree, want bool) {
 
 func TestStopEndsWhatTheCommandLeftBehind(t *testing.T) {
 	tree := orphanedTree(t)
-	require.NoError(t, tree.Stop(0))
+	require.NoError(t, tree.Stop(0, nil))
 	requireActive(t, tree, false)
 }
 
@@ -59,7 +59,7 @@ func TestStopReportsAJobThatItCannotEnd(t *testing.T) {
 			tree, self := orphanedTree(t), windows.CurrentProcess()
 			require.NoError(t, windows.DuplicateHandle(self, tree.job, self, &tree.job, access, false, 0))
 			defer func() { _ = windows.CloseHandle(tree.job) }()
-			require.ErrorContains(t, tree.Stop(0), "or what it started")
+			require.ErrorContains(t, tree.Stop(0, nil), "or what it started")
 		})
 	}
 }

@@ -49,6 +49,8 @@ type Wrapper[T any] struct {
 	passedOn           chan struct{}
 	detached, finished chan struct{}
 	detach             func()
+	// drained is closed once a keeper that has outlived its Run has exited.
+	drained chan struct{}
 
 	askedToEnd, signalled bool
 	deadline              deadline
@@ -197,41 +199,6 @@ func (w *Wrapper[T]) Dismiss() {
 	w.keeper.Wait()
 }
 
-// Leave lets go of a keeper that waits for servers. One goroutine stays until it exits, to reap it.
-func (w *Wrapper[T]) Leave() {
-	w.link.close()
-	go w.keeper.Wait()
-}
-
-// leastDrainWait lets an idle server that is far away hang up, even with no grace.
-const leastDrainWait = 500 * time.Millisecond
-
-// LeaveAfterGrace follows a Run whose result was r. If the keeper waits for servers, this waits with
-// it for the grace, or until a signal comes. what stays in force for as long as the keeper does.
-func (w *Wrapper[T]) LeaveAfterGrace(r Result, what string) {
-	if !r.Draining {
-		return
-	}
-	waiting, cancel := context.WithTimeout(context.Background(), max(w.Command.Grace, leastDrainWait))
-	defer cancel()
-	exited := make(chan struct{})
-	go func() {
-		for m := (report{}); w.link.decoder.Decode(&m) == nil && m.Result == nil; m = (report{}) {
-			if m.Warning != "" {
-				w.listener.Warn(m.Warning)
-			}
-		}
-		w.keeper.Wait()
-		close(exited)
-		cancel()
-	}()
-	signals.AwaitFatal(waiting, w.Command.Signals)
-	if !closed(exited) {
-		w.listener.Warn(fmt.Sprintf("%s; %s stays held until then", drain.StillAtWork(r.Open), what))
-	}
-	w.link.close()
-}
-
 // Signal has the keeper forward a signal. It blocks until Run is called, so call it from another
 // goroutine. Once Run has returned, the error is [os.ErrProcessDone].
 func (w *Wrapper[T]) Signal(number syscall.Signal) error {
@@ -263,6 +230,8 @@ func (w *Wrapper[T]) Run(ctx context.Context, task T) Result {
 
 	r := w.converse(ctx, watching, task)
 	if r.Draining {
+		w.drained = make(chan struct{})
+		go w.followDrain()
 		return r
 	} else if !r.KeeperDied {
 		standDown()
