@@ -42,6 +42,10 @@ func (q queue) Stop(_ context.Context, tag string, _ time.Duration) error {
 	return os.RemoveAll(filepath.Join(q.dir, tag))
 }
 
+type untagging struct{ queue }
+
+func (untagging) Env(tag string) []string { return []string{tag} }
+
 func (q queue) length(t *testing.T) int {
 	entries, err := os.ReadDir(q.dir)
 	require.NoError(t, err)
@@ -70,6 +74,8 @@ func TestAnAttemptIsSettledOnlyByItsOwnCoverAndServer(t *testing.T) {
 		_, err := f.Run(t.Context(), "job", f.sh(""), Options{Covers: []Cover{broken}})
 		require.ErrorContains(t, err, "nothing was started")
 	}
+	_, err := f.Run(t.Context(), "job", f.sh(""), Options{Covers: []Cover{untagging{q}}})
+	require.ErrorContains(t, err, "NAME=value")
 	require.Empty(t, f.ran())
 
 	job, err := f.Start(t.Context(), "job", f.sh(`touch "$JOB"; exec sleep 1000`), Options{Covers: []Cover{q}})

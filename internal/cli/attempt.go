@@ -66,6 +66,11 @@ const killOlderFlag = "kill-older-than"
 // exactly keeps a flag's 0 from standing for the library's default.
 func exactly(d time.Duration) time.Duration { return cmp.Or(d, attempt.None) }
 
+// coverFlags returns the flags that a recovery of the attempt needs, each after a space.
+func coverFlags(r attempt.Report) string {
+	return strings.Join(append([]string{""}, r.Covers...), " --cover ")
+}
+
 func attemptName(r attempt.Report) string { return fmt.Sprintf("run %s epoch %d", r.RunID, r.Epoch) }
 
 // withAdvice adds to err what to do about the attempt that blocks its run.
@@ -87,8 +92,10 @@ func (a *app) isElsewhere(r attempt.Report) bool { return a.url != "" && r.Fence
 func advice(r attempt.Report, how attempt.Options) string {
 	abandon := fmt.Sprintf("`fencepost attempt abandon %s --why TEXT`", r.RunID)
 	switch {
-	case r.State == attempt.StateHeld && len(r.Processes) == 0 && len(r.Connections) > 0:
+	case r.State == attempt.StateHeld && len(r.Processes) == 0 && len(r.Connections)+len(r.Covers) > 0:
 		return "use --wait to wait for it, or end that work in the server; " + abandon + " goes on without that proof"
+	case r.State == attempt.StateUnresolved && strings.Contains(r.Reason, "proves nothing"):
+		return "make sure that this work has ended, and use " + abandon
 	case r.State == attempt.StateUnresolved && len(r.Covers) > 0 && len(r.GivenUp) == 0:
 		return "mend that and try again, or make sure that nothing of it runs and use " + abandon
 	case r.State == attempt.StateUnresolved && (how.Strict || strings.Contains(r.Reason, proctree.ErrOutOfSight.Error())):

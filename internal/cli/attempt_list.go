@@ -146,7 +146,7 @@ func reportRow(r attempt.Report) []string {
 	case r.Alive != nil && *r.Alive:
 		note = "running"
 	case r.Alive != nil:
-		note = "no process is left; `attempt recover` gives the verdict"
+		note = "no process is left; `attempt recover" + coverFlags(r) + "` gives the verdict"
 	case len(r.GivenUp) > 0 && r.GivenUp[0].Peer != "":
 		note = "gave up on the server at " + r.GivenUp[0].Peer
 	case len(r.Stopped) > 0:

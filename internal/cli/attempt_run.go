@@ -147,8 +147,7 @@ func (a *app) warnOfRemains(r attempt.Report, opts attempt.Options) {
 		a.Warn("stopped what the command left running: " + describeStopped(r) + "; check what that was writing, and " + remedy)
 	}
 	if err := r.Err(); err != nil {
-		recovery := strings.Join(append([]string{"fencepost attempt recover " + r.RunID}, r.Covers...), " --cover ")
-		a.Warn(fmt.Sprintf("%v; `%s` or the next attempt tries again", err, recovery))
+		a.Warn(fmt.Sprintf("%v; `fencepost attempt recover %s%s` or the next attempt tries again", err, r.RunID, coverFlags(r)))
 	} else if r.Workspace != nil && r.Workspace.State == attempt.WorkspaceQuarantined {
 		a.Warn(fmt.Sprintf("kept the workspace %s, because %s; `fencepost attempt gc --purge` deletes old ones", r.Workspace.Path, r.Workspace.Reason))
 	}

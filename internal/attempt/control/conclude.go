@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/fencepost/fencepost/internal/attempt/cover"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attempt/keep"
 	"github.com/fencepost/fencepost/internal/attempt/ledger"
@@ -104,6 +105,9 @@ func (c *controller) conclude(running context.Context, status int, err error) (r
 		failure = notShared(r, status, err, untold)
 	}
 	failure.mayRetry = r.MayRetry(c.signals())
+	if errors.Is(r.Failure, cover.ErrCannot) { // The server may be back after the pause. The retry begins with recovery.
+		failure.mayRetry = verdict.Prospect(verdict.Observation{Records: r.Records, Interruption: c.interruption(err)}).MayRetry(c.signals())
+	}
 	return r, failure
 }
 

@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/fencepost/fencepost/internal/attempt/cover"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attempt/ledger"
 	"github.com/fencepost/fencepost/internal/attempt/report"
@@ -47,6 +48,7 @@ func Run(ctx context.Context, l ledger.Ledger, runID string, spec Spec, retries 
 
 	// Whatever holds the run from now on is a rival that began after us.
 	spec.Recovery = spec.Recovery.WithoutKill()
+	why := err
 	for n := 1; n <= retries.Count; n++ {
 		failure, began := errors.AsType[*Failure](err)
 		if !began || !failure.mayRetry || ctx.Err() != nil {
@@ -58,7 +60,7 @@ func Run(ctx context.Context, l ledger.Ledger, runID string, spec Spec, retries 
 			break
 		}
 		pause := backoff(retries.Backoff, n)
-		listener.Warn(fmt.Sprintf("%v; retry %d of %d in %v", failure, n, retries.Count, pause.Round(time.Millisecond)))
+		listener.Warn(fmt.Sprintf("%v; retry %d of %d in %v", why, n, retries.Count, pause.Round(time.Millisecond)))
 		if sig, signalled := pauseUnlessSignalled(ctx, pause, spec.Command.Signals); signalled {
 			return r, &Failure{Status: 128 + int(sig.Number), Err: fmt.Errorf("nothing more was tried, because of the signal %q", sig.Number), Verdict: failure.Verdict}
 		}
@@ -73,10 +75,14 @@ func Run(ctx context.Context, l ledger.Ledger, runID string, spec Spec, retries 
 			if ctx.Err() != nil {
 				return r, &Failure{Status: failure.Status, Err: whyEnded(ctx), Verdict: failure.Verdict}
 			}
+			if n < retries.Count && (errors.Is(nextErr, cover.ErrCannot) || errors.Is(next.Failure, cover.ErrCannot)) {
+				why = nextErr // That uses up a retry, as a job that found its server down would have.
+				continue
+			}
 			listener.Warn(fmt.Sprintf("%s is not retried: %v", r.Name(), nextErr))
 			break
 		}
-		r, err = next, nextErr
+		r, err, why = next, nextErr, nextErr
 	}
 	return r, err
 }

@@ -62,8 +62,7 @@ type builtIn interface {
 	Cover
 	// as returns a copy whose Client has been changed.
 	as(change func(*Client)) Cover
-	// serves reports whether a connection may lead to the server that Find has reached.
-	serves(peer string) bool
+	serves(drain.Connection) bool
 	check() error
 }
 
@@ -75,11 +74,11 @@ func As(c Cover, change func(*Client)) Cover {
 	return c
 }
 
-// Serves reports whether a connection may lead to the server that c's Find has reached. Only a
-// built-in cover can tell.
-func Serves(c Cover, peer string) bool {
+// Serves reports whether c's Find ought to see the work that a connection carries. Only a built-in
+// cover can tell.
+func Serves(c Cover, connection drain.Connection) bool {
 	b, ok := c.(builtIn)
-	return ok && b.serves(peer)
+	return ok && b.serves(connection)
 }
 
 // IsBuiltIn reports whether c is of this package.
@@ -97,6 +96,24 @@ func Parse(text string) (Cover, error) {
 		return Docker(), nil
 	}
 	return nil, errors.New("want postgres, postgres=URL or docker") // The text may hold a password.
+}
+
+// HowToGive says how a caller can supply the cover of that name.
+func HowToGive(name string) string {
+	if _, err := Parse(name); err != nil {
+		return "recover it from the program that has that cover"
+	}
+	return "give --cover " + name
+}
+
+// CheckEnv refuses a cover whose variables would not reach a command.
+func CheckEnv(c Cover, tag string) error {
+	for _, v := range c.Env(tag) {
+		if name, _, ok := strings.Cut(v, "="); !ok || name == "" || strings.ContainsRune(v, 0) {
+			return fmt.Errorf("the cover %s has a variable that is not NAME=value", c.Name())
+		}
+	}
+	return nil
 }
 
 // Check refuses covers that an attempt could not record, or tell apart.
@@ -155,9 +172,12 @@ func Stop(ctx context.Context, c Cover, tag string, grace time.Duration) error {
 	return nil
 }
 
+// ErrCannot marks the failure of a cover's own call, which may pass, as when its server restarts.
+var ErrCannot = errors.New("cannot")
+
 // failure does not wrap cause, so that a cover's own timeout does not pass for the caller's.
 func failure(c Cover, what string, cause error) error {
-	return fmt.Errorf("the cover %s cannot %s: %s", c.Name(), what, redact.Text(cause.Error()))
+	return fmt.Errorf("the cover %s %w %s: %s", c.Name(), ErrCannot, what, redact.Text(cause.Error()))
 }
 
 // Suggest returns the name of a built-in cover that seems to be for a connection's server, or "".

@@ -19,6 +19,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/fencepost/fencepost/internal/childproc/drain"
 )
 
 const dockerName = "docker"
@@ -47,9 +49,9 @@ func (d docker) as(change func(*Client)) Cover {
 	return d
 }
 
-func (d docker) serves(peer string) bool {
+func (d docker) serves(c drain.Connection) bool {
 	reached := d.reached.Load()
-	return reached != nil && peer == reached.peer
+	return reached != nil && c.Peer == reached.peer
 }
 
 // Env also names the default context, since any other would overrule DOCKER_HOST.
@@ -118,9 +120,9 @@ func StillRunning(ctx context.Context, c Cover, notes []string) (running []strin
 	for i := 0; i < len(notes) && err == nil; i++ {
 		kind, id, _ := strings.Cut(notes[i], "-")
 		var it struct {
-			Running     bool // of an exec
-			ContainerID string
-			State       struct{ Running bool }
+			Running           bool // of an exec
+			ContainerID, Name string
+			State             struct{ Running bool }
 		}
 		switch err = get(ctx, e, "/"+url.PathEscape(kind)+"/"+url.PathEscape(id)+"/json", &it); {
 		case hasStatus(err, http.StatusNotFound):
@@ -128,7 +130,7 @@ func StillRunning(ctx context.Context, c Cover, notes []string) (running []strin
 		case it.Running:
 			running = append(running, fmt.Sprintf("a command in the container %.12s", it.ContainerID))
 		case it.State.Running:
-			running = append(running, "the container "+id)
+			running = append(running, "the container "+cmp.Or(strings.TrimPrefix(it.Name, "/"), id))
 		}
 	}
 	if err != nil {

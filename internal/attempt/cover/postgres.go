@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/fencepost/fencepost/internal/childproc"
+	"github.com/fencepost/fencepost/internal/childproc/drain"
 )
 
 const postgresName = "postgres"
@@ -83,9 +84,10 @@ func (p postgres) as(change func(*Client)) Cover {
 	return p
 }
 
-func (p postgres) serves(peer string) bool {
+// serves also counts what looks like another PostgreSQL, since the cover may have been given the wrong one.
+func (p postgres) serves(c drain.Connection) bool {
 	port := p.port.Load()
-	return port != nil && (strings.HasSuffix(peer, ":"+*port) || strings.HasSuffix(peer, ".s.PGSQL."+*port))
+	return Suggest(c) == postgresName || port != nil && strings.HasSuffix(c.Peer, ":"+*port)
 }
 
 const namePrefix = "fencepost-"

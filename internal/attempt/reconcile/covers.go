@@ -40,7 +40,7 @@ func (o Options) newSweep(tag string, about journal.About, uid *uint32) (sweep, 
 	for _, recorded := range s.recorded {
 		i := slices.IndexFunc(o.Covers, func(c cover.Cover) bool { return c.Name() == recorded.Name })
 		if i < 0 {
-			return s, fmt.Errorf("its work in %s may go on, and only the cover %s can stop that; give --cover %[2]s, or in Go that cover in Options.Covers", recorded.Server, recorded.Name)
+			return s, fmt.Errorf("its work in %s may go on, and only the cover %s can stop that; %s", recorded.Server, recorded.Name, cover.HowToGive(recorded.Name))
 		}
 		s.covers = append(s.covers, cover.As(o.Covers[i], func(c *cover.Client) { actAs(c, uid) }))
 	}
@@ -112,9 +112,10 @@ func sweepCovers(ctx context.Context, r report.Report, how Options, final bool) 
 	if err == nil {
 		left, err = s.run(ctx, func(atWork []string) error { return recordSwept(r.Attempt, atWork) })
 	}
+	var untagged []string
 	if err == nil && len(left) == 0 && final {
 		cover.RemoveSocket(tag)
-		err = s.checkNothingEscaped(ctx, r, how)
+		untagged, err = s.findUntagged(ctx, r, how)
 	}
 	switch {
 	case err != nil && ctx.Err() != nil:
@@ -123,6 +124,8 @@ func sweepCovers(ctx context.Context, r report.Report, how Options, final bool) 
 		return verdict.OutsideUnknown, r.Unresolved(err)
 	case len(left) > 0:
 		return verdict.OutsideAtWork, r.Held(nil, listOf(left)+" was told to stop, and can still write")
+	case len(untagged) > 0:
+		return verdict.OutsideAtWork, r.Held(nil, fmt.Sprintf("it has started %s, which still runs; the cover stops only containers that the attempt has created", listOf(untagged)))
 	}
 	return verdict.OutsideGone, r
 }
@@ -144,33 +147,31 @@ func recordSwept(a journal.Attempt, atWork []string) error {
 	return nil
 }
 
-// checkNothingEscaped fails if the job is known to have started work that has no tag, and that may
-// go on. A job that has succeeded is taken to have meant that, as it is without a cover.
-func (s sweep) checkNothingEscaped(ctx context.Context, r report.Report, how Options) error {
+// findUntagged returns the work without a tag that the job is known to have started, and that goes on.
+// It fails if there may be some that cannot be seen. A job that has succeeded is taken to have meant that, as it is without a cover.
+func (s sweep) findUntagged(ctx context.Context, r report.Report, how Options) ([]string, error) {
 	if verdict.Prospect(how.observation(r, verdict.FenceClosed)).Succeeded() {
-		return nil
+		return nil, nil
 	}
 	started, err := r.Attempt.Started()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, c := range s.covers {
 		if missed := r.Records.Missed; missed != nil && missed.Peers[c.Name()] != "" {
-			return errors.New(SawNothing(c.Name(), missed.Peers[c.Name()]))
+			return nil, errors.New(SawNothing(c.Name(), missed.Peers[c.Name()]))
 		}
-		if running, err := cover.StillRunning(ctx, c, started); err != nil {
-			return err
-		} else if len(running) > 0 {
-			return fmt.Errorf("it has started %s, which still runs; the cover %s stops only containers that the attempt has created", listOf(running), c.Name())
+		if running, err := cover.StillRunning(ctx, c, started); err != nil || len(running) > 0 {
+			return running, err
 		}
 	}
-	return nil
+	return nil, nil
 }
 
 // SawNothing is the message for a cover that has missed the job's work.
 func SawNothing(name, peer string) string {
 	return fmt.Sprintf("the cover %s saw none of the job's work although the job was connected to %s, so it proves nothing; "+
-		"the job must not replace what the cover sets, as with an application_name or a Docker host of its own", name, peer)
+		"the job must use the cover's server, with no pooler between, and no application_name or Docker host of its own", name, peer)
 }
 
 // SweepElsewhere stops the covered work of another host's attempt, and returns an error unless it is gone.

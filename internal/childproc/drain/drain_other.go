@@ -51,4 +51,4 @@ func (d *Drain) State() (s State) {
 }
 
 // Peers sees nothing.
-func Peers([]proctree.Process) map[uint64]string { return nil }
+func Peers([]proctree.Process) map[uint64]Connection { return nil }

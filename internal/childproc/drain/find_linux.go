@@ -31,11 +31,11 @@ func Check() error {
 
 // Peers returns the servers to which procs are connected, by the inode of each socket. It leaves
 // out those that have hung up, and those that it cannot see.
-func Peers(procs []proctree.Process) map[uint64]string {
-	peers := map[uint64]string{}
+func Peers(procs []proctree.Process) map[uint64]Connection {
+	peers := map[uint64]Connection{}
 	for inode, c := range findConnections(Tree{}.clients(procs), func(uint64) bool { return false }).connections {
 		if !c.isShutForReading() {
-			peers[inode] = c.peer
+			peers[inode] = Connection{Peer: c.peer, Command: c.command}
 		}
 		_ = unix.Close(c.fd)
 	}
@@ -80,8 +80,9 @@ func findConnections(procs []proctree.Process, known func(inode uint64) bool) fi
 		listening[c.port] = listening[c.port] || c.listens
 		ends[[2]string{c.local, c.peer}] = true
 	}
+	// A keeper that listens is a proxy for a server.
 	isOurs := func(pid int) bool {
-		return slices.ContainsFunc(procs, func(p proctree.Process) bool { return p.Pid == pid })
+		return slices.ContainsFunc(procs, func(p proctree.Process) bool { return p.Pid == pid && !p.IsKeeper() })
 	}
 	for inode, c := range f.connections {
 		accepted := c.port != "" && listening[c.port] // Its peer is a client, and may idle for ever.

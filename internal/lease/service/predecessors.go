@@ -111,7 +111,7 @@ func (s *Store) nameServers(ctx context.Context, held *HeldError) {
 	files, _ := s.records(ctx)
 	for _, file := range files {
 		if slices.ContainsFunc(held.Holders, func(l Lease) bool { return l.Token == file.Token }) && file.Servers() != "" {
-			held.servers = predecessor{file: file}.serversAtWork()
+			held.servers = predecessor{file: file}.serversAtWork() + fmt.Sprintf(" (to go on without that proof, run `fencepost break %d --why TEXT` twice)", file.Token)
 		}
 	}
 }

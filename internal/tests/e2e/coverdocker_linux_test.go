@@ -98,9 +98,14 @@ func TestTheDockerCover(t *testing.T) {
 			b.run("attempt abandon job --why meant").ok()
 			b.run(runInDocker+" --", sh(`docker exec theirs sleep 0; exit 1`)...).exits(1)
 			b.run(runInDocker+" --", sh(`docker exec -d theirs sleep 1000; exit 1`)...).exits(1, "a command in the container")
-			require.NotEmpty(b.t, e.must("ps -q"))
+			b.recoverJob(3, "--cover", "docker")
+			e.must("restart -t 0 theirs")
+
+			w := b.start(runInDocker+" -- docker exec theirs", sh(`echo up; sleep 1000`)...)
+			w.Expect("up")
+			require.Len(b.t, b.recoverJob(3, "--kill", "--grace", "0s", "--cover", "docker").Connections, 1) // The drain waits for it.
 			e.must("rm -f theirs")
-			b.recoverJob(0, "--cover", "docker")
+			b.recoverJob(0, "--cover", "docker", "--wait", "1m")
 		},
 		"gives another user no engine that this user could not reach": func(b *box) {
 			require.NoError(b.t, os.Chmod(b.dir, 0o755))

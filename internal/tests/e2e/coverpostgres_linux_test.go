@@ -162,7 +162,8 @@ func TestACoverThatSeesNoneOfTheJobsWorkSaysSoAndIsNoProof(t *testing.T) {
 	b := newBox(t)
 	db := newCounter(t)
 	b = b.using(db)
-	w := db.updating(b, runCovered+" --retries 1 --backoff 0s", "application_name=mine")
+	const script = `exec psql -q -c 'select pg_sleep(0.5)' -c 'set application_name = mine' -c 'select pg_sleep(1000)'`
+	w := b.greet(b.start(runCovered+" --retries 1 --backoff 0s --", sh(announce+script)...))
 	testhelpers.Until(t, "the wrapper warns, and has recorded why", func() bool {
 		_, err := os.Stat(b.path("store/attempts/job/1/missed"))
 		return err == nil
@@ -171,6 +172,23 @@ func TestACoverThatSeesNoneOfTheJobsWorkSaysSoAndIsNoProof(t *testing.T) {
 	b.finish(w.Child).exits(137, "saw none of the job's work", "application_name", "is unresolved")
 	b.recoverJob(5, "--cover", "postgres")
 	require.Len(t, b.list(), 1)
+
+	elsewhere := b.slowServer("tcp")
+	wrapper := b.start("attempt run --run-id other --cover postgres -- psql -p " + strings.TrimPrefix(elsewhere.address, "127.0.0.1:"))
+	testhelpers.Until(t, "the wrapper warns of a psql that goes to another server", func() bool { return strings.Contains(wrapper.Stderr(), elsewhere.address) })
+	wrapper.Signal(syscall.SIGTERM)
+	wrapper.Wait()
+}
+
+func TestRetriesOutlastARestartOfTheCoveredServer(t *testing.T) {
+	b := newBox(t)
+	db := newCounter(t)
+	w := db.updating(b.using(db), runCovered+" --retries 8 --backoff 200ms")
+	db.stop()
+	testhelpers.Until(t, "a retry has found the server down", func() bool { return strings.Contains(w.Stderr(), "retry 2 of 8") })
+	db = db.start()
+	b.finish(w.Child).exits(0)
+	require.Equal(t, "1", db.ask("select n from counter"))
 }
 
 func TestAnExpiredAttemptNeedsItsCoverOnTheOtherHost(t *testing.T) {

@@ -199,16 +199,20 @@ func TestARetryWaitsForItsLastTrysServerAndSaysSo(t *testing.T) {
 	require.FileExists(t, b.path("retried"))
 }
 
-func TestAConnectionFromTheGraceIsDrainedTooAndAClosedOneIsSeenToClose(t *testing.T) {
+func TestAConnectionThatIsClosedInTheGraceIsSeenToClose(t *testing.T) {
 	b := newBox(t)
 	s := b.slowServer("tcp")
-	w := b.greet(b.start(runBriefly+" --", s.client("term", "close", "connect", "work")...))
-	killer := b.start("attempt recover job --kill --grace 1h")
+	w := b.greet(b.start(runBriefly+" --", s.client("term", "close")...))
+	b.start("attempt recover job --kill --grace 1h")
 	s.await("the server sees the close", s.hangUps)
-	s.await("the server is at work", s.requests)
 	require.True(t, testhelpers.Alive(w.pid))
-	killer.Kill()
-	s.requireDraining(b, "--kill", "--grace", "0s") // That takes KILL.
+}
+
+func TestAConnectionFromTheGraceIsDrainedToo(t *testing.T) {
+	b := newBox(t)
+	s := b.slowServer("tcp")
+	b.greet(b.start(runBriefly+" --", s.client("term", "connect", "work")...))
+	s.requireDraining(b, "--kill", "--grace", "3s")
 }
 
 func TestASignalThatACommandTakesAsARequestLeavesItsConnectionsAlone(t *testing.T) {
