@@ -32,6 +32,8 @@ const (
 type servers struct {
 	drain   *drain.Drain
 	changed chan struct{}
+	// used says that a signal has been prepared for. A tree that ends by itself has no drain.
+	used    atomic.Bool
 	awaited bool
 	// mustKeep says that the command has been told to end, however long it takes over that.
 	mustKeep atomic.Bool
@@ -61,7 +63,10 @@ func (k *Keeper) copier() func([]proctree.Process) {
 	if k.settings.Drain == NoDrain {
 		return nil
 	}
-	return func(procs []proctree.Process) { k.servers.drain.Copy(procs, k.settings.Grace) }
+	return func(procs []proctree.Process) {
+		k.servers.used.Store(true)
+		k.servers.drain.Copy(procs, k.settings.Grace)
+	}
 }
 
 func (k *Keeper) copyAll() {
@@ -143,7 +148,7 @@ func (s *servers) flush() {
 // nil, is called before that.
 func (k *Keeper) AwaitServers(status int, err error, waiting func(open []drain.Connection)) {
 	s := &k.servers
-	if s.awaited || k.tree.Load() == nil {
+	if s.awaited || !s.used.Load() && !k.stopping.Load() {
 		return
 	}
 	s.awaited = true

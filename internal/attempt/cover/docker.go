@@ -1,19 +1,14 @@
 package cover
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"math"
-	"net"
-	"net/http"
 	"net/url"
 	"os/exec"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -95,9 +90,9 @@ func (d docker) Stop(ctx context.Context, tag string, grace time.Duration) error
 		stops.Go(func() error {
 			path := "/containers/" + url.PathEscape(c.ID)
 			// The removal kills one that cannot be stopped.
-			_, _ = e.call(ctx, http.MethodPost, fmt.Sprintf("%s/stop?t=%.0f", path, min(math.Ceil(grace.Seconds()), math.MaxInt32)))
-			_, err := e.call(ctx, http.MethodDelete, path+"?force=1")
-			if hasStatus(err, http.StatusNotFound, http.StatusConflict) { // It is gone, or being removed.
+			_, _ = e.call(ctx, "POST", fmt.Sprintf("%s/stop?t=%.0f", path, min(math.Ceil(grace.Seconds()), math.MaxInt32)))
+			_, err := e.call(ctx, "DELETE", path+"?force=1")
+			if hasStatus(err, statusNotFound, statusConflict) { // It is gone, or being removed.
 				return nil
 			}
 			return err
@@ -125,7 +120,7 @@ func StillRunning(ctx context.Context, c Cover, notes []string) (running []strin
 			State             struct{ Running bool }
 		}
 		switch err = get(ctx, e, "/"+url.PathEscape(kind)+"/"+url.PathEscape(id)+"/json", &it); {
-		case hasStatus(err, http.StatusNotFound):
+		case hasStatus(err, statusNotFound):
 			err = nil
 		case it.Running:
 			running = append(running, fmt.Sprintf("a command in the container %.12s", it.ContainerID))
@@ -138,9 +133,6 @@ func StillRunning(ctx context.Context, c Cover, notes []string) (running []strin
 	}
 	return running, nil
 }
-
-// An engine is where a Docker engine listens.
-type engine struct{ Network, Address string }
 
 // engine finds the engine as the docker command would, and then keeps to it.
 func (d docker) engine(ctx context.Context) (engine, error) {
@@ -158,8 +150,8 @@ func (d docker) engine(ctx context.Context) (engine, error) {
 		host = cmp.Or(strings.TrimSpace(string(out)), "unix:///var/run/docker.sock")
 	}
 	var e engine
-	e.Network, e.Address, _ = strings.Cut(host, "://")
-	if e.Network != "unix" && e.Network != "tcp" || d.client.getenv("DOCKER_TLS_VERIFY")+d.client.getenv("DOCKER_TLS") != "" {
+	e.network, e.address, _ = strings.Cut(host, "://")
+	if e.network != "unix" && e.network != "tcp" || d.client.getenv("DOCKER_TLS_VERIFY")+d.client.getenv("DOCKER_TLS") != "" {
 		return engine{}, fmt.Errorf("the engine is at %s, and must be at a unix:// or tcp:// address, without TLS; forward its socket, and set DOCKER_HOST", host)
 	}
 	conn, err := e.dial(ctx)
@@ -168,10 +160,6 @@ func (d docker) engine(ctx context.Context) (engine, error) {
 	}
 	d.reached.Store(&reachedEngine{e, conn.RemoteAddr().String()})
 	return e, conn.Close()
-}
-
-func (e engine) dial(ctx context.Context) (net.Conn, error) {
-	return new(net.Dialer).DialContext(ctx, e.Network, e.Address)
 }
 
 type container struct {
@@ -186,48 +174,9 @@ func (e engine) containers(ctx context.Context, tag string) (all []container, er
 }
 
 func get[T any](ctx context.Context, e engine, path string, answer *T) error {
-	body, err := e.call(ctx, http.MethodGet, path)
+	body, err := e.call(ctx, "GET", path)
 	if err != nil {
 		return err
 	}
 	return json.Unmarshal(body, answer)
-}
-
-// call makes one request on a connection of its own. An http.Client would add its transports to
-// every start of the program.
-func (e engine) call(ctx context.Context, method, path string) ([]byte, error) {
-	request, err := http.NewRequest(method, "http://docker"+path, nil)
-	if err != nil {
-		return nil, err
-	}
-	conn, err := e.dial(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = conn.Close() }()
-	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
-	if err := request.Write(conn); err != nil {
-		return nil, err
-	}
-	response, err := http.ReadResponse(bufio.NewReader(conn), request)
-	if err != nil {
-		return nil, err
-	}
-	body, err := io.ReadAll(response.Body)
-	if err == nil && response.StatusCode >= http.StatusMultipleChoices {
-		err = refusal{response.StatusCode, fmt.Sprintf("the engine says %s: %.300s", response.Status, strings.TrimSpace(string(body)))}
-	}
-	return body, err
-}
-
-type refusal struct {
-	status  int
-	message string
-}
-
-func (r refusal) Error() string { return r.message }
-
-func hasStatus(err error, statuses ...int) bool {
-	r, ok := errors.AsType[refusal](err)
-	return ok && slices.Contains(statuses, r.status)
 }

@@ -8,8 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
-	"net/http"
 	"os"
 	"path"
 	"path/filepath"
@@ -38,7 +38,7 @@ func ProxyFor(covers []Cover, tag string) *Proxy {
 	for _, c := range covers {
 		if d, ok := c.(docker); ok {
 			e := d.reached.Load()
-			return &Proxy{e.Network, e.Address, tag, d.client.User}
+			return &Proxy{e.network, e.address, tag, d.client.User}
 		}
 	}
 	return nil
@@ -149,20 +149,21 @@ func (s *proxyServer) admit(creates bool) bool {
 func (s *proxyServer) relay(client net.Conn) {
 	defer func() { _ = client.Close() }()
 	fromClient := bufio.NewReader(client)
-	request, err := http.ReadRequest(fromClient)
+	r, err := readRequest(fromClient)
 	if err != nil {
+		answerWith(client, err)
 		return
 	}
-	creates := request.Method == http.MethodPost && strings.HasSuffix(path.Clean(request.URL.Path), "/containers/create")
+	creates := r.method == "POST" && strings.HasSuffix(r.path, "/containers/create")
 	if !s.admit(creates) {
 		answerWith(client, errors.New("the attempt is over"))
 		return
 	}
 	if creates {
 		defer s.creating.Done()
-		err = s.addLabel(request)
-	} else if request.Method == http.MethodPost {
-		err = s.noteStart(path.Clean(request.URL.Path))
+		err = s.addLabel(&r, fromClient)
+	} else if r.method == "POST" {
+		err = s.noteStart(r.path)
 	}
 	var upstream net.Conn
 	if err == nil {
@@ -175,19 +176,11 @@ func (s *proxyServer) relay(client net.Conn) {
 	defer func() { _ = upstream.Close() }()
 
 	// The engine never ends an attach to a container that is removed before it has started.
-	if verb := path.Base(request.URL.Path); request.Method == http.MethodGet || verb == "attach" || verb == "wait" {
+	if verb := path.Base(r.path); r.method == "GET" || verb == "attach" || verb == "wait" {
 		defer context.AfterFunc(s.open, func() { _, _ = upstream.Close(), client.Close() })()
 	}
-
-	request.Host, request.Close = "docker", true
-	request.Header.Set("Connection", "close")
-	if request.Header.Get("Upgrade") != "" {
-		request.Header.Set("Connection", "Upgrade, close")
-	}
 	go func() {
-		if request.Write(upstream) == nil {
-			_, _ = io.Copy(upstream, fromClient)
-		}
+		_, _ = io.Copy(upstream, io.MultiReader(bytes.NewReader(r.lastOnItsConnection()), fromClient))
 		_ = upstream.(interface{ CloseWrite() error }).CloseWrite()
 	}()
 	if _, err := io.Copy(client, upstream); err != nil && creates {
@@ -195,28 +188,28 @@ func (s *proxyServer) relay(client net.Conn) {
 	}
 }
 
-func (s *proxyServer) addLabel(request *http.Request) error {
-	const largest = 32 << 20
+func (s *proxyServer) addLabel(r *request, from *bufio.Reader) error {
+	body, err := r.readBody(from)
 	var config map[string]json.RawMessage
-	if err := json.NewDecoder(io.LimitReader(request.Body, largest)).Decode(&config); err != nil || config == nil {
-		return fmt.Errorf("the request to create a container must be a JSON object of at most %d MiB", largest>>20)
+	if err != nil || json.Unmarshal(body, &config) != nil || config == nil {
+		return errBadBody
 	}
-	_ = request.Body.Close() // which reads the rest of it
 	labels := map[string]string{}
 	for key, value := range config {
-		if strings.EqualFold(key, "Labels") && string(value) != "null" { // The engine ignores the case of keys.
-			if err := json.Unmarshal(value, &labels); err != nil {
-				return fmt.Errorf("the container's labels: %w", err)
-			}
+		if !strings.EqualFold(key, "Labels") { // The engine ignores the case of keys.
+			continue
 		}
-		if strings.EqualFold(key, "Labels") {
-			delete(config, key)
+		var theirs map[string]string
+		if err := json.Unmarshal(value, &theirs); err != nil {
+			return fmt.Errorf("the container's labels: %w", err)
 		}
+		maps.Copy(labels, theirs)
+		delete(config, key)
 	}
 	labels[label(s.Tag)] = ""
 	config["Labels"], _ = json.Marshal(labels)
-	body, err := json.Marshal(config)
-	request.Body, request.ContentLength, request.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
+	body, err = json.Marshal(config)
+	r.setBody(body)
 	return err
 }
 
@@ -235,9 +228,5 @@ func (s *proxyServer) noteStart(path string) error {
 // answerWith refuses a request as the engine would.
 func answerWith(client net.Conn, cause error) {
 	body, _ := json.Marshal(map[string]string{"message": "fencepost --cover docker: " + cause.Error()})
-	response := http.Response{
-		StatusCode: http.StatusBadGateway, ProtoMajor: 1, ProtoMinor: 1, Close: true, Header: http.Header{"Content-Type": {"application/json"}},
-		Body: io.NopCloser(bytes.NewReader(body)), ContentLength: int64(len(body)),
-	}
-	_ = response.Write(client)
+	_, _ = fmt.Fprintf(client, "HTTP/1.1 502 Bad Gateway\r\nContent-Type: application/json\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s", len(body), body)
 }

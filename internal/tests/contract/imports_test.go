@@ -65,6 +65,7 @@ func TestImportRules(t *testing.T) {
 			reachesOnly(t, all, "attemptfence", fenceModules...)
 			reachesOnly(t, all, "attemptworkspace", fenceModules...)
 			reachesOnly(t, all, "lease", sys, text, errgroup)
+			require.NotContains(t, all[module+"/cmd/fencepost"].Deps, "net/http", "it would slow every start")
 			for _, heavy := range []string{mcpSDK, etcd} {
 				require.NotContains(t, modulesOf(all, module+"/cmd/fencepost"), heavy, "it would slow every start")
 			}

@@ -67,7 +67,8 @@ func TestTheDockerCover(t *testing.T) {
 			require.NoFileExists(b.t, b.path("out"))
 		},
 		"passes on input, output, labels and the status, from a sandbox too": func(b *box) {
-			script := `echo in | docker run -i --label mine=kept --name job job sh -c 'cat; exit 7'; echo $? $(docker inspect -f '{{.Config.Labels.mine}}' job) >"$FENCEPOST_OUTPUT"`
+			script := `echo in | docker run -i --label mine=kept --name job job sh -c 'cat; exit 7'; echo $? $(docker inspect -f '{{.Config.Labels.mine}}' job) >"$TMPDIR/file"
+				docker cp "$TMPDIR/file" job:/file && docker cp job:/file "$FENCEPOST_OUTPUT"`
 			require.Equal(b.t, "in", b.run(runInDocker+" --sandbox --publish out --", sh(script)...).exits(0).stdout)
 			require.Equal(b.t, "7 kept\n", b.read("out"))
 		},
