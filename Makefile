@@ -30,7 +30,7 @@ soak:
 
 STORM_ATTEMPTS ?= 1000
 storm: ## attempts that are killed at random, against PostgreSQL and Docker; needs root
-	FENCEPOST_STORM_ATTEMPTS=$(STORM_ATTEMPTS) go test -count=1 -v -timeout=60m -run='^TestStormOn' ./internal/tests/e2e
+	CI=true FENCEPOST_STORM_ATTEMPTS=$(STORM_ATTEMPTS) go test -count=1 -v -timeout=60m -run='^TestStormOn' ./internal/tests/e2e
 
 bench: ## rewrites bench/README.md; run it on an idle machine
 	cd bench && go run .

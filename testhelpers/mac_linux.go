@@ -34,6 +34,7 @@ var buildLine = regexp.MustCompile(`(?m)^//go:build .*$`)
 // in the source can turn a shipped program into this one.
 func MacBinary(t testing.TB, pkg string) string {
 	t.Helper()
+	Slow(t, "building the stand-in for macOS")
 	return buildOnce(t, pkg, "mac", func() []string { return []string{"-overlay", MacOverlay(t)} })
 }
 
@@ -41,6 +42,7 @@ func MacBinary(t testing.TB, pkg string) string {
 // that macOS would run.
 func MacOverlay(t testing.TB) string {
 	t.Helper()
+	Slow(t, "building the stand-in for macOS")
 	root, dir, replace := ModuleRoot(t), TempDir(t), map[string]string{}
 	var paths []string
 	for _, pattern := range macFiles {

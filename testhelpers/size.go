@@ -23,6 +23,14 @@ func Size(quick, full int) int {
 	return quick
 }
 
+// Slow skips a test that the quick suite has no time for. CI and the full suite run it.
+func Slow(t testing.TB, what string) {
+	t.Helper()
+	if !Full() && os.Getenv("CI") == "" {
+		t.Skip(what + " takes too long for the quick suite; set FENCEPOST_TEST_FULL=1")
+	}
+}
+
 // seed is drawn once, so that one number repeats a package's whole run.
 var seed = sync.OnceValues(func() (uint64, error) {
 	if given := os.Getenv("FENCEPOST_TEST_SEED"); given != "" {

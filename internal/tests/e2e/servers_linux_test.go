@@ -30,6 +30,7 @@ func startDatabase(t *testing.T) database { return startDatabaseOn(t, "") }
 
 func startDatabaseOn(t *testing.T, port string) database {
 	t.Helper()
+	testhelpers.Slow(t, "starting PostgreSQL")
 	servers, _ := filepath.Glob("/usr/lib/postgresql/*/bin/postgres")
 	if len(servers) == 0 {
 		testhelpers.Missing(t, "PostgreSQL in /usr/lib/postgresql")
@@ -111,6 +112,7 @@ func startEngine(t *testing.T) engine {
 
 func startEngineAt(t *testing.T, socket string) engine {
 	t.Helper()
+	testhelpers.Slow(t, "starting a Docker engine")
 	testhelpers.NeedRoot(t, "to run a Docker engine")
 	testhelpers.Need(t, "docker")
 	dir, busybox := testhelpers.TempDir(t), testhelpers.Need(t, "busybox")
