@@ -352,6 +352,20 @@ var attemptPromises = map[string]func(*site){
 		require.JSONEq(s, string(sample), again)
 		require.Equal(s, 8, s.ann.mustRun(plain).Epoch)
 	},
+	"a head with covers, and a connection that was given up on, is read whole": func(s *site) {
+		sample, err := os.ReadFile("testdata/head-1-outside.json")
+		require.NoError(s, err)
+		s.putHead(string(sample))
+		r, err := s.ann.Recover(ctx, "job", attempt.Options{Strict: true})
+		require.NoError(s, err)
+		require.Equal(s, []string{"postgres"}, r.Covers)
+		require.Equal(s, "10.0.0.7:443", r.GivenUp[0].Peer)
+		record, err := head.Decode(sample)
+		require.NoError(s, err)
+		again, err := record.Encode()
+		require.NoError(s, err)
+		require.JSONEq(s, string(sample), again)
+	},
 	"what cannot be safe is refused before anything is made": func(s *site) {
 		_, err := s.ann.run("", attempt.Options{Publish: s.log + ".out"})
 		require.True(s, errors.Is(err, errors.ErrUnsupported), err)

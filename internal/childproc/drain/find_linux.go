@@ -17,6 +17,11 @@ import (
 // Check returns nil if this process may copy descriptors. A container's system call filter often
 // forbids that.
 func Check() error {
+	// Yama lets any process copy from itself, so the trial below would not show its setting.
+	scope, _ := procfs.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
+	if level := strings.TrimSpace(string(scope)); level == "3" || level == "2" && os.Geteuid() != 0 {
+		return fmt.Errorf("kernel.yama.ptrace_scope is %s, and must be at most 1", level)
+	}
 	pidfd, err := unix.PidfdOpen(os.Getpid(), 0)
 	if err != nil {
 		return os.NewSyscallError("pidfd_open", err)
