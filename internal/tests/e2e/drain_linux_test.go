@@ -216,7 +216,7 @@ func TestAConnectionFromTheGraceIsDrainedToo(t *testing.T) {
 }
 
 func TestASignalThatACommandTakesAsARequestLeavesItsConnectionsAlone(t *testing.T) {
-	b := newBox(t)
+	b := newBox(t).through("heeding.sh", "env", "--default-signal=HUP") // The tests may run under nohup.
 	s := b.slowServer("tcp")
 	script := `trap 'echo usr1' USR1; trap 'echo hup' HUP; exec 3<>/dev/tcp/${0/://}; echo work >&3; echo up; until [ -e done ]; do sleep 0.02; done`
 	wrapper := b.start(runBriefly+" --", testhelpers.Need(t, "bash"), "-c", script, s.address)
@@ -531,7 +531,7 @@ func TestTheStopSignalTakesThePlaceOfTERMWhoeverStops(t *testing.T) {
 		b.finish(w.Child)
 		require.Equal(t, "asked\n", b.read("got"), c)
 	}
-	b.run("run --lock other --stop-signal HUP --timeout 10ms --grace 1h --", sh(`trap '' TERM; sleep 1000`)...).exits(124)
+	b.run("run --lock other --stop-signal ALRM --timeout 10ms --grace 1h --", sh(`trap '' TERM; sleep 1000`)...).exits(124)
 	for _, bad := range []string{"STOP", "0", "65", "NOPE", "-1"} {
 		b.run("run --lock other --stop-signal="+bad+" -- echo ran").refused(1, "--stop-signal")
 	}

@@ -121,6 +121,7 @@ func TestBrokenRunOnEtcdKeepsItsLockUntilItsCommandIsGone(t *testing.T) {
 func TestKilledKeeperOnEtcdFreesTheLockOnceItsCommandIsGone(t *testing.T) {
 	b, _ := newEtcdBox(t)
 	w := b.greet(b.start("run --lock db --ttl 1h --grace 1h --", sh(ignoresTerm)...))
+	w.awaitTether(t)
 	kill(t, w.keeper)
 	w.Expect("term")
 	b.run("claim --lock db").refused(3)

@@ -2,8 +2,10 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -45,6 +47,24 @@ func awaitOwnSession(t *testing.T, keeper int) {
 	testhelpers.Until(t, "the keeper has left the session", func() bool {
 		session, _ := unix.Getsid(keeper)
 		return session == keeper
+	})
+}
+
+// awaitTether waits until the wrapper has both ends of the pipe that ties its command to it. Until
+// then, a command on etcd dies with its keeper.
+func (w worker) awaitTether(t *testing.T) {
+	t.Helper()
+	testhelpers.Until(t, "the wrapper shares the tether", func() bool {
+		ends := 0
+		infos, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fdinfo/*", w.Pid()))
+		for _, path := range infos {
+			var position, flags int
+			info, _ := os.ReadFile(path)
+			if _, _ = fmt.Sscanf(string(info), "pos: %d\nflags: %o", &position, &flags); flags&unix.O_ASYNC != 0 {
+				ends++
+			}
+		}
+		return ends == 2
 	})
 }
 
