@@ -103,6 +103,7 @@ var attemptsOnEtcd = map[string]func(t *testing.T, ann, bob *box){
 		// With no limit to mark it, this command is out of sight until it gets a line.
 		const hides = `exec env -i sh -c '` + announce + `read _; exec env "$0" sleep 600' "$(env | grep ^FENCEPOST_TREE_)"`
 		w := ann.greet(ann.withoutCgroups().refusing("set-limit").start(runJobOnEtcd+" --expire 5s --", sh(hides)...))
+		w.awaitTether(t)
 		kill(t, w.keeper)
 		awaitScans(t, w.Child)
 		w.Send("")
