@@ -35,7 +35,7 @@ not known is left out.
                       and covered work that were stopped
   connections         [{peer, command}]: the servers of a stopped command that
                       have not hung up
-  givenUp             [{peer, command, why}]: those that were not seen to
+  givenUp             [{peer, command, why}]: those that were not seen to end
   covers              the names that --cover gave
   reason              why it is held, unresolved, abandoned or unpublished,
                       or failed for its leftovers

@@ -164,7 +164,7 @@ func signalFromOutside(marks proctree.Marks, commandPid int, sig signals.Signal)
 	if sig.AsksToEnd() || command < 0 && sig.Fatal() { // No exit with 0 may pass for a success now.
 		proctree.FlagKeepers(tree)
 	}
-	if sig.Fatal() {
+	if sig.AsksToEnd() || sig.Fatal() && (command < 0 || !tree[command].Handles(sig.Number)) {
 		proctree.AskKeepersToCopy(tree)
 	}
 	if command < 0 {

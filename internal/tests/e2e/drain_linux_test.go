@@ -218,9 +218,9 @@ func TestAConnectionFromTheGraceIsDrainedToo(t *testing.T) {
 func TestASignalThatACommandTakesAsARequestLeavesItsConnectionsAlone(t *testing.T) {
 	b := newBox(t).through("heeding.sh", "env", "--default-signal=HUP") // The tests may run under nohup.
 	s := b.slowServer("tcp")
-	script := `trap 'echo usr1' USR1; trap 'echo hup' HUP; exec 3<>/dev/tcp/${0/://}; echo work >&3; echo up; until [ -e done ]; do sleep 0.02; done`
+	script := `trap 'echo usr1' USR1; trap 'echo hup' HUP; exec 3<>/dev/tcp/${0/://}; echo work >&3; echo $$; until [ -e done ]; do sleep 0.02; done`
 	wrapper := b.start(runBriefly+" --", testhelpers.Need(t, "bash"), "-c", script, s.address)
-	wrapper.Expect("up")
+	b.adopt(wrapper.Line())
 	wrapper.Signal(syscall.SIGUSR1)
 	wrapper.Expect("usr1")
 	require.NoFileExists(t, b.path("store/attempts/job/1/connections"))
