@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/fencepost/fencepost/internal/attempt/control"
+	"github.com/fencepost/fencepost/internal/childproc/signals"
 )
 
 // A Job is a handle on one attempt, from [Store.Start] or [Store.Attach]. It is safe for concurrent
@@ -74,9 +75,8 @@ func (j *Job) Report() Report { return export(j.job.Report()) }
 // TERM, HUP, INT, QUIT or ABRT the attempt counts as interrupted, whatever the command exits with.
 // If the command and all that it started have ended, the error is [os.ErrProcessDone].
 func (j *Job) Signal(sig os.Signal) error {
-	const highestSignal = 64
 	number, ok := sig.(syscall.Signal)
-	if !ok || number < 0 || number > highestSignal {
+	if !ok || number < 0 || number > signals.Highest {
 		return fmt.Errorf("%w: %v is no signal of this system", ErrInvalidInput, sig)
 	} else if j.attached.Err() != nil {
 		return errDetached
@@ -84,7 +84,8 @@ func (j *Job) Signal(sig os.Signal) error {
 	return j.job.Signal(number)
 }
 
-// Stop sends TERM to the command and all that it started, and KILL after the job's Options.Grace.
+// Stop sends TERM, or the job's Options.StopSignal, to the command and all that it started, and KILL
+// after its Options.Grace.
 // A nil error means that the attempt is settled, so that nothing of it can write again. If it had
 // ended already, it keeps its verdict. If ctx ends first, the error matches ctx.Err(), and a stop
 // that has begun goes on. It matches [ErrHeld] if a server that the command was talking to is still at

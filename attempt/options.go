@@ -57,7 +57,7 @@ type Options struct {
 	Covers []Cover
 	// Strict leaves an attempt unresolved where the only proof is [ProofExpired], or on macOS
 	// [ProofHolders]. On Linux ProofHolders is refused anyway, unless Lenient is set. Strict also
-	// goes on past no attempt whose report has GivenUp.
+	// leaves an attempt unresolved if its report has GivenUp, until [Store.Abandon] accepts that.
 	Strict bool
 	// Lenient accepts [ProofHolders] on Linux, for an attempt whose processes cannot be seen
 	// from here. One of them may still be writing. Strict overrules it.

@@ -188,7 +188,8 @@ type Process struct {
 
 // A Connection is one that a stopped command had to a server.
 type Connection struct {
-	// Peer is the server's address, or the path of its socket. It is empty if that could not be seen.
+	// Peer is the server's address, or the path of its socket. It is "unknown" for sockets that could
+	// not be copied, and empty for a process whose descriptors could not even be listed.
 	Peer string `json:"peer"`
 	// Command is the start of the client's command line, with passwords masked.
 	Command string `json:"command"`

@@ -97,7 +97,6 @@ func (t *Tree) reap(suspended func(bool)) {
 // to end at one of the signals with which a script dismisses a helper, or to exit with the
 // status that stands for that.
 func (t *Tree) noteLeftover(status syscall.WaitStatus) {
-	const highestSignal = 64
 	code := 0
 	if status.Exited() {
 		code = status.ExitStatus()
@@ -107,7 +106,7 @@ func (t *Tree) noteLeftover(status syscall.WaitStatus) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	sig := syscall.Signal(code - 128)
-	if sig > 0 && sig <= highestSignal && sig != syscall.SIGPIPE {
+	if sig > 0 && sig <= signals.Highest && sig != syscall.SIGPIPE {
 		t.aftermath.Signalled = true
 	}
 	switch sig {

@@ -46,3 +46,11 @@ func Cut(message string) string {
 func ends(s string, size int) string {
 	return strings.ToValidUTF8(s[:size], "") + "..." + strings.ToValidUTF8(s[len(s)-size:], "")
 }
+
+// List joins the first few items with commas, and says how many more there are.
+func List(items []string, most int) string {
+	if len(items) <= most {
+		return strings.Join(items, ", ")
+	}
+	return strings.Join(items[:most], ", ") + ", and " + strconv.Itoa(len(items)-most) + " more"
+}

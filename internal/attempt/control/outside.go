@@ -22,11 +22,12 @@ import (
 
 // reachServers has each cover name its server. No job starts whose work could not be stopped.
 func (s Spec) reachServers(ctx context.Context) (reached []journal.Cover, err error) {
-	unused := make([]byte, attemptid.NonceLen/2)
 	for _, c := range s.Recovery.Covers {
-		_, _ = rand.Read(unused)
-		server, _, err := cover.Find(ctx, c, hex.EncodeToString(unused))
-		if err = cmp.Or(cover.CheckEnv(c, hex.EncodeToString(unused)), err); err != nil {
+		random := make([]byte, attemptid.NonceLen/2)
+		_, _ = rand.Read(random)
+		tag := hex.EncodeToString(random) // The attempt has no tag yet, so ask about one that no work has.
+		server, _, err := cover.Find(ctx, c, tag)
+		if err = cmp.Or(cover.CheckEnv(c, tag), err); err != nil {
 			return nil, fmt.Errorf("nothing was started, because %w", err)
 		}
 		reached = append(reached, journal.Cover{Name: c.Name(), Server: server})

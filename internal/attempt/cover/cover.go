@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/childproc/confine"
@@ -180,14 +181,25 @@ func failure(c Cover, what string, cause error) error {
 	return fmt.Errorf("the cover %s %w %s: %s", c.Name(), ErrCannot, what, redact.Text(cause.Error()))
 }
 
+// A lookalike is how a connection to a built-in cover's server usually looks.
+type lookalike struct {
+	name          string
+	peer, command *regexp.Regexp
+}
+
+var lookalikes = sync.OnceValue(func() []lookalike {
+	return []lookalike{
+		{postgresName, regexp.MustCompile(`:5432$|/\.s\.PGSQL\.\d+$`), regexp.MustCompile(`^(\S*/)?(psql|pgbench|pg_dump|pg_restore|vacuumdb)\b`)},
+		{dockerName, regexp.MustCompile(`:2375$|/docker\.sock$`), regexp.MustCompile(`^(\S*/)?docker\b`)},
+	}
+})
+
 // Suggest returns the name of a built-in cover that seems to be for a connection's server, or "".
 func Suggest(c drain.Connection) string {
-	matches := func(pattern, text string) bool { return regexp.MustCompile(pattern).MatchString(text) }
-	switch {
-	case matches(`:5432$|/\.s\.PGSQL\.\d+$`, c.Peer), matches(`^(\S*/)?(psql|pgbench|pg_dump|pg_restore|vacuumdb)\b`, c.Command):
-		return postgresName
-	case matches(`:2375$|/docker\.sock$`, c.Peer), matches(`^(\S*/)?docker\b`, c.Command):
-		return dockerName
+	for _, l := range lookalikes() {
+		if l.peer.MatchString(c.Peer) || l.command.MatchString(c.Command) {
+			return l.name
+		}
 	}
 	return ""
 }

@@ -101,7 +101,7 @@ func (d docker) Stop(ctx context.Context, tag string, grace time.Duration) error
 	return cmp.Or(stops.Wait(), err)
 }
 
-// StillRunning returns those of the things that a Proxy has noted which are at work. Call it once
+// StillRunning returns the containers and execs among a Proxy's notes that still run. Call it once
 // the attempt's own containers are gone. What runs then is in a container that has no label, which
 // may be meant to outlive the job, and so is not stopped. Other covers than Docker's have no notes.
 func StillRunning(ctx context.Context, c Cover, notes []string) (running []string, err error) {

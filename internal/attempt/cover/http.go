@@ -17,7 +17,7 @@ import (
 	"time"
 )
 
-// This file is the little of HTTP that the Docker cover needs. Linking package net/http would add 0.16 ms
+// This file has the small part of HTTP that the Docker cover needs. Linking package net/http would add 0.16 ms
 // to every start of the program, and so to every hook.
 
 const statusNotFound, statusConflict = 404, 409

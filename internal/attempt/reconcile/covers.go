@@ -17,6 +17,7 @@ import (
 	"github.com/fencepost/fencepost/internal/childproc"
 	"github.com/fencepost/fencepost/internal/childproc/confine"
 	"github.com/fencepost/fencepost/internal/redact"
+	"github.com/fencepost/fencepost/internal/termtext"
 )
 
 // stoppedWorkWait is how long work that has been stopped may take to go.
@@ -148,7 +149,8 @@ func recordSwept(a journal.Attempt, atWork []string) error {
 }
 
 // findUntagged returns the work without a tag that the job is known to have started, and that goes on.
-// It fails if there may be some that cannot be seen. A job that has succeeded is taken to have meant that, as it is without a cover.
+// It fails if there may be some that cannot be seen. After a success it returns none: no retry follows,
+// and the job may have started a service on purpose.
 func (s sweep) findUntagged(ctx context.Context, r report.Report, how Options) ([]string, error) {
 	if verdict.Prospect(how.observation(r, verdict.FenceClosed)).Succeeded() {
 		return nil, nil
@@ -187,10 +189,4 @@ func SweepElsewhere(ctx context.Context, tag string, about journal.About, how Op
 	return err
 }
 
-func listOf(names []string) string {
-	const most = 4
-	if len(names) > most {
-		return fmt.Sprintf("%s, and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
-}
+func listOf(names []string) string { return termtext.List(names, 4) }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/fencepost/fencepost/internal/termtext"
 )
 
 // A Connection is one that a tree had to a server. Its JSON is a stored format.
@@ -49,9 +51,8 @@ func (s State) Ended() []Connection {
 
 // Describe lists connections for a message. The text is not escaped.
 func Describe(connections []Connection) string {
-	const most = 4
 	var names []string
-	for _, c := range connections[:min(len(connections), most)] {
+	for _, c := range connections {
 		const longestCommand = 50
 		if len(c.Command) > longestCommand {
 			c.Command = strings.ToValidUTF8(c.Command[:longestCommand], "") + "..."
@@ -65,10 +66,7 @@ func Describe(connections []Connection) string {
 		}
 		names = append(names, name)
 	}
-	if len(connections) > most {
-		names = append(names, fmt.Sprintf("and %d more", len(connections)-most))
-	}
-	return strings.Join(names, ", ")
+	return termtext.List(names, 4)
 }
 
 // GaveUp is how a message says that these connections were given up on.

@@ -60,8 +60,8 @@ func New(tree Tree) *Drain {
 	return d
 }
 
-// Copy copies the connections of processes that are about to be signalled. Those that the tree
-// opens within the next while, as it may to clean up, are copied as they are noticed.
+// Copy copies the connections of processes that are about to be signalled. For the given time it also
+// copies those that the tree opens afterwards, as it may to clean up.
 func (d *Drain) Copy(procs []proctree.Process, while time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -163,7 +163,7 @@ func (d *Drain) look() {
 // heldBy returns the sockets that procs have. hidden says that they may have others too.
 func (d *Drain) heldBy(procs []proctree.Process) (held map[uint64]bool, hidden bool) {
 	held = map[uint64]bool{}
-	for _, p := range d.tree.clients(procs) {
+	for _, p := range clients(procs) {
 		sockets, err := socketsOf(p.Pid)
 		hidden = hidden || err != nil && !hasEnded(p) && !d.tree.IsHelper(p)
 		for inode := range sockets {

@@ -24,7 +24,7 @@ func New(tree Tree) *Drain { return &Drain{tree: tree} }
 
 // Copy notes that the connections of procs cannot be copied.
 func (d *Drain) Copy(procs []proctree.Process, _ time.Duration) {
-	if procs = d.tree.clients(procs); len(procs) > 0 && !d.tree.IsHelper(procs[0]) {
+	if procs = clients(procs); len(procs) > 0 && !d.tree.IsHelper(procs[0]) {
 		d.stopped.CompareAndSwap(nil, &Connection{Command: procs[0].Command, Why: Check().Error()})
 	}
 }

@@ -38,7 +38,7 @@ func Check() error {
 // out those that have hung up, and those that it cannot see.
 func Peers(procs []proctree.Process) map[uint64]Connection {
 	peers := map[uint64]Connection{}
-	for inode, c := range findConnections(Tree{}.clients(procs), func(uint64) bool { return false }).connections {
+	for inode, c := range findConnections(clients(procs), func(uint64) bool { return false }).connections {
 		if !c.isShutForReading() {
 			peers[inode] = Connection{Peer: c.peer, Command: c.command}
 		}
@@ -61,8 +61,8 @@ type failure struct {
 }
 
 // findConnections copies each socket of procs that is connected to a server other than procs
-// themselves, unless it is known. Of a nested keeper's sockets it copies only those that this drains,
-// since that keeper may not outlast the stop.
+// themselves, unless it is known. It also copies those that a nested keeper is draining, since that
+// keeper may be killed in the stop.
 func findConnections(procs []proctree.Process, known func(inode uint64) bool) findings {
 	f := findings{connections: map[uint64]*copied{}}
 	for _, p := range procs {
@@ -85,7 +85,7 @@ func findConnections(procs []proctree.Process, known func(inode uint64) bool) fi
 		listening[c.port] = listening[c.port] || c.listens
 		ends[[2]string{c.local, c.peer}] = true
 	}
-	// A keeper that listens is a proxy for a server.
+	// A keeper that listens is the Docker proxy, so a connection to it leads out of the tree.
 	isOurs := func(pid int) bool {
 		return slices.ContainsFunc(procs, func(p proctree.Process) bool { return p.Pid == pid && !p.IsKeeper() })
 	}
@@ -95,7 +95,9 @@ func findConnections(procs []proctree.Process, known func(inode uint64) bool) fi
 		if c.peer != "" && !accepted && !within {
 			continue
 		}
-		if c.peer != "" { // Any other may yet be connected, or be needed to tell what is accepted.
+		// A socket without a peer is looked at again next time. It may have been connected by then, or be
+		// the listener by which an accepted socket is recognised.
+		if c.peer != "" {
 			f.others = append(f.others, inode)
 		}
 		_ = unix.Close(c.fd)

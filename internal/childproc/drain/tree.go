@@ -18,6 +18,6 @@ type Tree struct {
 }
 
 // clients leaves the keepers out of procs. What sockets they have are their own, or copies.
-func (Tree) clients(procs []proctree.Process) []proctree.Process {
+func clients(procs []proctree.Process) []proctree.Process {
 	return slices.DeleteFunc(slices.Clone(procs), proctree.Process.IsKeeper)
 }

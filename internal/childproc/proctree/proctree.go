@@ -25,6 +25,7 @@ import (
 	"syscall"
 
 	"github.com/fencepost/fencepost/internal/redact"
+	"github.com/fencepost/fencepost/internal/termtext"
 )
 
 // Marks identify one process tree, and say from where it can be seen. They are
@@ -134,19 +135,15 @@ func IsKeeper(args []string) bool { return len(args) > 4 && args[1] == KeeperArg
 
 // Describe lists processes for a message. The text is not escaped.
 func Describe(procs []Process) string {
-	const most = 8
 	var names []string
-	for _, p := range procs[:min(len(procs), most)] {
+	for _, p := range procs {
 		if p.Pid == 0 {
 			names = append(names, p.Command)
 		} else {
 			names = append(names, fmt.Sprintf("pid %d (%s)", p.Pid, p.Command))
 		}
 	}
-	if len(procs) > most {
-		names = append(names, fmt.Sprintf("and %d more", len(procs)-most))
-	}
-	return strings.Join(names, ", ")
+	return termtext.List(names, 8)
 }
 
 // CommandLine returns the start of a command line, without its secrets.

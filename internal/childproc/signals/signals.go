@@ -13,6 +13,9 @@ import (
 	"time"
 )
 
+// Highest is the highest number that a signal can have.
+const Highest = 64
+
 // A Signal is one that a wrapper received on its command's behalf. It is an [os.Signal].
 type Signal struct {
 	Number syscall.Signal

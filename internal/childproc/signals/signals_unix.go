@@ -116,8 +116,7 @@ func Parse(text string) (syscall.Signal, bool) {
 
 // CheckStop refuses a signal that cannot ask a process to end. 0 stands for TERM.
 func CheckStop(sig syscall.Signal) error {
-	const highestSignal = 64
-	if sig < 0 || sig > highestSignal || slices.Contains([]syscall.Signal{unix.SIGSTOP, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGCONT}, sig) {
+	if sig < 0 || sig > Highest || slices.Contains([]syscall.Signal{unix.SIGSTOP, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGCONT}, sig) {
 		return fmt.Errorf("signal %d (%v) cannot ask a process to end", sig, sig)
 	}
 	return nil

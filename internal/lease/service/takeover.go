@@ -236,7 +236,7 @@ func (how Takeover) awaitServers(p predecessor, keepers []proctree.Process) erro
 		}
 	}
 	how.Listener = nil
-	return <-how.beginStop(p) // which sees the keepers end
+	return <-how.beginStop(p) // The keepers are about to exit, and a stop waits for that.
 }
 
 // endsWithin waits for the record to go. A keeper removes it once it has stopped its tree.
