@@ -56,7 +56,7 @@ func TestACoverOfTheCallersStopsEachTrysWorkBeforeTheNext(t *testing.T) {
 	t.Parallel()
 	f, q := newFixture(t), queue{dir: t.TempDir(), server: "one"}
 	const script = `[ -z "$(ls "${JOB%/*}")" ] || exit 9; touch "$JOB"; [ $FENCEPOST_EPOCH = 2 ]`
-	r, err := f.Run(t.Context(), "job", f.sh(script), Options{Covers: []Cover{q}, Retries: 1, Backoff: None})
+	r, err := f.Run(t.Context(), "job", f.sh(script), Options{Covers: []Cover{q}, Retries: 1, Backoff: None, Linger: None})
 	require.NoError(t, err)
 	require.Equal(t, []string{"queue"}, r.Covers)
 	require.Equal(t, []Process{{Command: "a queued job"}}, r.Stopped)

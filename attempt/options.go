@@ -53,7 +53,8 @@ type Options struct {
 	// recorded, so that it also applies if another process stops the attempt and names none.
 	StopSignal syscall.Signal
 	// Covers stop the command's work in servers, and extend the proof to it. A recovery needs those
-	// that the attempt was started with.
+	// that the attempt was started with. If they have to stop work after an exit with 0, the attempt is
+	// interrupted with [CauseLeftovers], unless Linger is set.
 	Covers []Cover
 	// Strict leaves an attempt unresolved where the only proof is [ProofExpired], or on macOS
 	// [ProofHolders]. On Linux ProofHolders is refused anyway, unless Lenient is set. Strict also

@@ -78,8 +78,8 @@ const (
 	CauseReboot Cause = "reboot"
 	// CauseExpired means that it had Options.Expire, and could not be renewed.
 	CauseExpired Cause = "expired"
-	// CauseLeftovers means that the command exited, but left a detached process that had to be
-	// stopped. See Options.Linger.
+	// CauseLeftovers means that the command exited, but left a detached process, or work in a
+	// covered server, that had to be stopped. See Options.Linger.
 	CauseLeftovers Cause = "leftovers"
 	// CauseUnpublished means that the command exited with 0, but that its output could not be
 	// published. The report's Reason says why.

@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -124,7 +125,9 @@ func (a *app) explainRun(r attempt.Report, err error, opts attempt.Options) erro
 	default:
 		a.warnOfRemains(r, opts)
 	}
-	if began && r.Cause == attempt.CauseLeftovers {
+	if began && r.Cause == attempt.CauseLeftovers && len(r.Covers) > 0 && !slices.ContainsFunc(r.Stopped, func(p attempt.Process) bool { return p.Pid != 0 }) {
+		exit.Err = fmt.Errorf("%w; have the command wait for it or end it, or give --linger 0 to accept this", exit.Err)
+	} else if began && r.Cause == attempt.CauseLeftovers {
 		exit.Err = fmt.Errorf("%w; start a daemon outside the attempt, or give --linger to allow more time or to accept this", exit.Err)
 	}
 	if began && !r.Settled() { // some of it may still be at work

@@ -158,6 +158,7 @@ func (s Spec) about() *journal.About {
 	about := &journal.About{
 		StartedAt: time.Now().UTC(), Uptime: clock.Now(), Boot: clock.Boot,
 		OnceKey: s.OnceKey, Log: s.LogLimit > 0, Grace: &s.Command.Grace, Strict: s.Recovery.Strict, Covers: s.servers,
+		MayLeaveWork: len(s.servers) > 0 && s.Command.Linger != keeper.ByKind,
 	}
 	room := longestCommand
 	for _, arg := range redact.Args(s.Command.Args[:min(len(s.Command.Args), room+1)]) { // Each takes at least a byte.

@@ -9,6 +9,7 @@ import (
 	"math"
 	"net/url"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -72,7 +73,7 @@ func (d docker) Find(ctx context.Context, tag string) (server string, work []Wor
 	containers, err := e.containers(ctx, tag)
 	for _, c := range containers {
 		name := strings.TrimPrefix(append(c.Names, c.ID)[0], "/")
-		work = append(work, Work{Name: "container " + name, Idle: c.State == "exited" || c.State == "created"})
+		work = append(work, Work{Name: "container " + name, Idle: slices.Contains([]string{"created", "exited", "removing", "dead"}, c.State)})
 	}
 	return fmt.Sprintf("engine %s in %s", info.ID, info.DockerRootDir), work, err
 }

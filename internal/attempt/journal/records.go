@@ -46,6 +46,8 @@ type About struct {
 	Strict bool           `json:"strict,omitempty"`
 	// Covers must each see the end of the attempt's work in a server before it can be settled.
 	Covers []Cover `json:"covers,omitempty"`
+	// MayLeaveWork says that a success stays one even if the covers have to stop work that it left.
+	MayLeaveWork bool `json:"mayLeaveWork,omitempty"`
 }
 
 // Identity records the attempt's fence. The controller races to write it against any reconciler

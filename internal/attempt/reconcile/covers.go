@@ -152,6 +152,9 @@ func recordSwept(a journal.Attempt, atWork []string) error {
 // It fails if there may be some that cannot be seen. After a success it returns none: no retry follows,
 // and the job may have started a service on purpose.
 func (s sweep) findUntagged(ctx context.Context, r report.Report, how Options) ([]string, error) {
+	if now := report.Read(r.Attempt); now.State == verdict.Open { // What the covers have just stopped may have undone a success.
+		r = now
+	}
 	if verdict.Prospect(how.observation(r, verdict.FenceClosed)).Succeeded() {
 		return nil, nil
 	}

@@ -121,8 +121,11 @@ func (r Report) whyInterrupted() string {
 	case r.State != verdict.Interrupted || exit == nil:
 	case r.Cause == verdict.CauseLeftovers:
 		var stopped []proctree.Process
-		for _, p := range exit.Stopped {
+		for _, p := range r.Stopped {
 			stopped = append(stopped, proctree.Process{Pid: p.Pid, Command: p.Command})
+		}
+		if len(exit.Stopped) == 0 {
+			return "the command left work in a server, which had to be stopped: " + proctree.Describe(stopped)
 		}
 		return "the command left detached processes, which had to be stopped: " + proctree.Describe(stopped)
 	case r.Refusal != "" || r.Cause == verdict.CauseUnpublished && exit.Unverified != "":

@@ -22,6 +22,7 @@
 //	The keeper died first                              (there is none)     Interrupted
 //	A timeout, a cancellation or a stop from outside   that Cause          Interrupted, even with 0
 //	It left a process that had to be stopped (*)       CauseLeftovers      Interrupted
+//	It exited with 0, and a cover stopped its work (*) OwnAccord           Interrupted
 //	It exited with 0, but Options.Verify failed        CauseUnpublished    Interrupted
 //	Its streams pass through the controller            ToConfirm           Interrupted (**)
 //	It exited with 0, and has an output                ToPublish           Publishing
@@ -142,6 +143,7 @@ func Decide(o Observation) Verdict {
 	if records.Exit != nil {
 		v.ExitCode = records.Exit.Status
 	}
+	o.Interruption = o.interruption()
 	stated := o.Interruption
 
 	switch recorded := records.Proof; {
@@ -228,6 +230,7 @@ func ProcessesAreGone(o Observation) bool {
 // Prospect returns the verdict that an attempt will have once it is proven, if any output is then
 // published. It is no proof itself.
 func Prospect(o Observation) Verdict {
+	o.Interruption = o.interruption()
 	v := Verdict{State: howItEnded(o)}
 	if v.State == Publishing {
 		v.State = Finished
@@ -280,6 +283,18 @@ func proveOfProcesses(o Observation) (Proof, State) {
 		return ProofHolders, ""
 	}
 	return "", Unresolved
+}
+
+// interruption returns the reason, if there is one, not to count an attempt as finished whatever its
+// keeper has recorded. An exit with 0 is no success if a cover has then cut the job's work short.
+// (With an output to publish, doubtAboutOutput says that.)
+func (o Observation) interruption() Cause {
+	exit := o.Records.Exit
+	succeeded := exit != nil && exit.OwnAccord && exit.Status != nil && *exit.Status == 0
+	if o.Interruption == "" && succeeded && o.Records.Swept != nil && !o.Records.Setup().About.MayLeaveWork {
+		return CauseLeftovers
+	}
+	return o.Interruption
 }
 
 // howItEnded returns the state of an attempt that is proven to be over.

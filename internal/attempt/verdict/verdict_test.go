@@ -54,6 +54,10 @@ func covered(seen Outside) change {
 	return func(o *Observation) { o.Records.Setup().About.Covers, o.Outside = []journal.Cover{{Name: "db"}}, seen }
 }
 
+func swept(o *Observation) {
+	o.Records.Swept = &journal.Swept{Work: []journal.Leftover{{Command: "container job"}}}
+}
+
 func staged(o *Observation) {
 	o.Records.Proof = &journal.Proof{State: journal.Publishing, Basis: "tree", ExitCode: new(0), Output: &journal.Output{}}
 }
@@ -77,6 +81,9 @@ func TestDecide(t *testing.T) {
 		{"a cover that was not asked, after a reboot", success(covered(OutsideUnknown), keeperDied(TreeRebooted)), "unresolved  "},
 		{"covered work is left", success(covered(OutsideAtWork)), "held  "},
 		{"covered work is gone", success(covered(OutsideGone)), "finished tree "},
+		{"exit with 0, and covered work had to be stopped", success(covered(OutsideGone), swept), "interrupted tree leftovers"},
+		{"the same, where that is allowed", success(covered(OutsideGone), swept, func(o *Observation) { o.Records.Setup().About.MayLeaveWork = true }), "finished tree "},
+		{"the same after a failure, which may be retried", success(covered(OutsideGone), swept, exit(journal.Exit{Status: new(1), OwnAccord: true, Drained: true})), "finished tree "},
 		{"covered work is gone, but not the tree", success(covered(OutsideGone), keeperDied(TreeAlive)), "held  "},
 		{"a cover, but no command", success(covered(OutsideUnknown), neverStarted), "aborted tree "},
 

@@ -62,7 +62,11 @@ func TestTheDockerCover(t *testing.T) {
 			require.Contains(b.t, b.recoverJob(0, "--cover", "docker").Stopped[0].Command, "worker")
 		},
 		"stops what a success has left, and then does not publish": func(b *box) {
-			b.run(runInDocker+" --", sh(detached)...).exits(0, "stopped what the command left running: container job")
+			b.run(runInDocker+" --once --retries 1 --", sh(detached)...).exits(1, "left work in a server", "container job", "--linger 0")
+			require.Len(b.t, b.list(), 1)
+			require.Equal(b.t, "interrupted", b.latest().State)
+			require.Empty(b.t, e.must("ps -aq"))
+			b.run(runInDocker+" --once --linger 1s --", sh(detached)...).exits(0, "stopped what the command left running: container job")
 			b.run(runInDocker+" --publish out --", sh(detached+`echo half >"$FENCEPOST_OUTPUT"`)...).exits(1, "container job at work")
 			require.NoFileExists(b.t, b.path("out"))
 		},
