@@ -37,3 +37,17 @@ func TestTheSampleWithWorkInServersReadsAndWritesAlike(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, []string{"containers-db"}, started)
 }
+
+func TestTheSampleThatMayLeaveWorkReadsAndWritesAlike(t *testing.T) {
+	want := sample(t)[4].Identity
+	want.Setup.About = &About{Covers: []Cover{{"docker", "engine 1"}}, MayLeaveWork: true}
+
+	a := take(t, newRun(t, 4), 5)
+	require.NoError(t, a.Publish(*want))
+	stored := In("testdata/store-linger").Run("job").Attempt(5)
+	require.Equal(t, filesIn(t, stored.Dir), filesIn(t, a.Dir))
+
+	got, err := stored.Read()
+	require.NoError(t, err)
+	require.Equal(t, want, got.Identity)
+}
