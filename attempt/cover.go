@@ -39,7 +39,8 @@ type Work = struct {
 
 // Postgres returns the cover "postgres". It tags the command's sessions through PGAPPNAME, and ends
 // them with pg_terminate_backend. It runs psql, which connects to url or, if that is empty, as the
-// command would by its PG variables. A password in url is never stored or printed.
+// command would by its PG variables. A password in url is never stored or printed. It refuses a
+// connection through a pooler such as PgBouncer.
 func Postgres(url string) Cover { return cover.Postgres(url) }
 
 // Docker returns the cover "docker". It gives the command a DOCKER_HOST of its own, which puts a

@@ -104,25 +104,31 @@ const sessionsOf = ` FROM pg_catalog.pg_stat_activity WHERE pg_catalog.strpos(ap
 
 // Find names the server by its system identifier. A standby and a restored copy have their origin's,
 // so the name also has the port, and says whether the server is a standby.
+//
+// It refuses a pooler, which hides the tag from an idle job's session and leaves it on one that goes
+// to another client. A pooler gives itself away by how the application name is set: it uses SET, where
+// a client that is connected directly sends the name as it logs in.
 func (p postgres) Find(ctx context.Context, tag string) (server string, work []Work, err error) {
-	// In one transaction, a pooler sends both questions to one server.
 	lines, err := p.psql(ctx, tag, `\echo :PORT
-		BEGIN;
+		SELECT source FROM pg_catalog.pg_settings WHERE name = 'application_name';
 		SELECT 'system ' || system_identifier || ' on port ' || pg_catalog.current_setting('port') ||
 			CASE WHEN pg_catalog.pg_is_in_recovery() THEN ', a standby' ELSE '' END FROM pg_catalog.pg_control_system();
-		SELECT pid, state LIKE 'idle%'`+sessionsOf+`
-		COMMIT;`)
+		SELECT pid, state LIKE 'idle%'`+sessionsOf)
 	if err != nil {
 		return "", nil, err
-	} else if len(lines) < 2 || !strings.HasPrefix(lines[1], "system ") {
+	} else if len(lines) < 3 || !strings.HasPrefix(lines[2], "system ") {
 		return "", nil, fmt.Errorf("psql has printed %q", lines)
 	}
-	p.port.Store(&lines[0])
-	for _, line := range lines[2:] {
+	port, nameSource, server, sessions := lines[0], lines[1], lines[2], lines[3:]
+	if nameSource != "client" {
+		return "", nil, errors.New("it is connected through a pooler, where it could miss the job's work or end another client's; connect the job and the cover to PostgreSQL itself")
+	}
+	p.port.Store(&port)
+	for _, line := range sessions {
 		pid, idle, _ := strings.Cut(line, "|")
 		work = append(work, Work{Name: "PostgreSQL backend " + pid, Idle: idle == "t"})
 	}
-	return lines[1], work, nil
+	return server, work, nil
 }
 
 // Stop gives no grace: the client is gone, and a statement that got to its end would commit.

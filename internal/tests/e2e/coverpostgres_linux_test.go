@@ -148,6 +148,19 @@ func TestThePostgresCoverFailsClosed(t *testing.T) {
 	}))
 }
 
+func TestThePostgresCoverRefusesAPooler(t *testing.T) {
+	b := newBox(t)
+	db := newCounter(t)
+	for _, mode := range []string{"session", "transaction"} {
+		pooled := b.using(db).with(db.pooled(mode)...)
+		pooled.script("psql -c 'select 1'").exits(0)
+		for range 2 { // The second time, the pooler has a session with the cover's own name.
+			pooled.run(runCovered+" --retries 2 -- echo ran").refused(1, "nothing was started", "through a pooler", "PostgreSQL itself")
+		}
+	}
+	require.Empty(t, b.list())
+}
+
 func TestTheCoversPasswordIsKeptFromArgumentsAndFromTheJobsUser(t *testing.T) {
 	b := newRootBox(t)
 	b.write("bin/psql", "#!/bin/sh\necho \"user $(id -u) has ${#PGPASSWORD} letters in $*\" >&2; exit 2")

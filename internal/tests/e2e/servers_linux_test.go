@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"cmp"
+	"errors"
 	"net"
 	"os"
 	"os/exec"
@@ -92,6 +93,21 @@ func (db database) must(name string, args ...string) string {
 }
 
 func (db database) ask(query string) string { return db.must("postgres", "-c", query) }
+
+// pooled starts a PgBouncer before the database, in that pool mode, and returns the variables by which a client finds it.
+func (db database) pooled(mode string) []string {
+	db.t.Helper()
+	db.bin = filepath.Dir(testhelpers.Need(db.t, "pgbouncer"))
+	dir := filepath.Join(db.dir, mode)
+	settings := "[databases]\n* = host=127.0.0.1 user=test port=" + db.port + "\n[pgbouncer]\nauth_type = any\nunix_socket_dir = " + dir + "\npool_mode = " + mode + "\n"
+	require.NoError(db.t, errors.Join(os.Mkdir(dir, 0o700), os.Chmod(dir, 0o777), os.WriteFile(dir+".ini", []byte(settings), 0o644)))
+	pooler := testhelpers.StartCmd(db.t, db.asOwner("pgbouncer", dir+".ini"))
+	testhelpers.Until(db.t, "the pooler is ready", func() bool {
+		require.False(db.t, pooler.Exited(), pooler.Stderr())
+		return strings.Contains(pooler.Stderr(), "process up")
+	})
+	return []string{"PGHOSTADDR=", "PGHOST=" + dir, "PGPORT=6432"}
+}
 
 // using returns a box whose jobs and covers find the database and its psql.
 func (b *box) using(db database) *box {
