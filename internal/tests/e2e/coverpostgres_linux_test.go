@@ -154,7 +154,7 @@ func TestThePostgresCoverRefusesAPooler(t *testing.T) {
 	for _, mode := range []string{"session", "transaction"} {
 		pooled := b.using(db).with(db.pooled(mode)...)
 		pooled.script("psql -c 'select 1'").exits(0)
-		for range 2 { // The second time, the pooler has a session with the cover's own name.
+		for range 2 { // The second time, the pooler reuses a session that already has the cover's application name.
 			pooled.run(runCovered+" --retries 2 -- echo ran").refused(1, "nothing was started", "through a pooler", "PostgreSQL itself")
 		}
 	}

@@ -44,7 +44,7 @@ func startDatabaseOn(t *testing.T, port string) database {
 	if os.Geteuid() == 0 {
 		require.NoError(t, os.Chown(db.dir, nobodysID, nobodysID))
 	}
-	out, err := db.asOwner("initdb", "-D data -U test -A trust --no-sync --no-locale").CombinedOutput()
+	out, err := db.asOwner(db.bin+"/initdb", "-D data -U test -A trust --no-sync --no-locale").CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	// Over TCP every role but test needs its password. Over the socket, a role is its user's.
 	const access = "host all test 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\nlocal all all peer\n"
@@ -54,7 +54,7 @@ func startDatabaseOn(t *testing.T, port string) database {
 }
 
 func (db database) asOwner(program, args string) *exec.Cmd {
-	cmd := exec.Command(filepath.Join(db.bin, program), strings.Fields(args)...)
+	cmd := exec.Command(program, strings.Fields(args)...)
 	if cmd.Dir = db.dir; os.Geteuid() == 0 { // PostgreSQL refuses to run as root.
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobodysID, Gid: nobodysID}}
 	}
@@ -63,7 +63,7 @@ func (db database) asOwner(program, args string) *exec.Cmd {
 
 func (db database) start() database {
 	db.t.Helper()
-	db.server = testhelpers.StartCmd(db.t, db.asOwner("postgres", "-D data -F -h 127.0.0.1 -k "+db.dir+" -p "+db.port))
+	db.server = testhelpers.StartCmd(db.t, db.asOwner(db.bin+"/postgres", "-D data -F -h 127.0.0.1 -k "+db.dir+" -p "+db.port))
 	db.t.Cleanup(db.stop)
 	testhelpers.Until(db.t, "the server is ready", func() bool {
 		require.False(db.t, db.server.Exited(), db.server.Stderr())
@@ -94,14 +94,14 @@ func (db database) must(name string, args ...string) string {
 
 func (db database) ask(query string) string { return db.must("postgres", "-c", query) }
 
-// pooled starts a PgBouncer before the database, in that pool mode, and returns the variables by which a client finds it.
+// pooled starts a PgBouncer in front of the database, in that pool mode, and returns the variables by which a client finds it.
 func (db database) pooled(mode string) []string {
 	db.t.Helper()
-	db.bin = filepath.Dir(testhelpers.Need(db.t, "pgbouncer"))
+	program := testhelpers.Need(db.t, "pgbouncer")
 	dir := filepath.Join(db.dir, mode)
 	settings := "[databases]\n* = host=127.0.0.1 user=test port=" + db.port + "\n[pgbouncer]\nauth_type = any\nunix_socket_dir = " + dir + "\npool_mode = " + mode + "\n"
 	require.NoError(db.t, errors.Join(os.Mkdir(dir, 0o700), os.Chmod(dir, 0o777), os.WriteFile(dir+".ini", []byte(settings), 0o644)))
-	pooler := testhelpers.StartCmd(db.t, db.asOwner("pgbouncer", dir+".ini"))
+	pooler := testhelpers.StartCmd(db.t, db.asOwner(program, dir+".ini"))
 	testhelpers.Until(db.t, "the pooler is ready", func() bool {
 		require.False(db.t, pooler.Exited(), pooler.Stderr())
 		return strings.Contains(pooler.Stderr(), "process up")
