@@ -33,8 +33,9 @@
 //
 // # What is not promised
 //
-//   - Work that the command hands to a process outside its tree, such as a container
-//     engine or a database server, is not covered. A worker there can call [Join].
+//   - Work that the command hands to a server, such as a database or a container engine, is
+//     waited for only if this package stops the command, and only until the server hangs up; see
+//     Options.Drain. A [Cover] stops that work after any ending. A worker there can also call [Join].
 //   - Where no control group can be had, a process is missed if its keeper is killed and it has
 //     shed every mark, as under sudo. Options.Isolate closes that gap.
 //   - An attempt may have done any part of its work before it was interrupted. A retry
