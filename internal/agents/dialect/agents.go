@@ -15,8 +15,8 @@ var claudeTools = tools{
 }
 
 var claudePhases = phases{
-	Active:     {"UserPromptSubmit", "SubagentStart", "SubagentStop", "PostToolBatch", "PermissionRequest", "Notification", "PreCompact"},
-	Start:      {"SessionStart"},
+	Active: {"SubagentStart", "SubagentStop", "PostToolBatch", "PermissionRequest", "Notification", "PreCompact"},
+	Start:  {"SessionStart"}, Prompt: {"UserPromptSubmit"},
 	BeforeTool: {"PreToolUse"}, AfterTool: {"PostToolUse"}, ToolFailed: {"PostToolUseFailure"},
 	TurnEnd: {"Stop", "StopFailure"}, End: {"SessionEnd"},
 }
@@ -24,6 +24,7 @@ var claudePhases = phases{
 func claude() Dialect {
 	return Dialect{
 		Name: "claude", Title: "Claude Code", Variable: "CLAUDE_CODE_SESSION_ID", read: readClaude, write: writeClaude,
+		hears: []Phase{Start, Prompt, BeforeTool, AfterTool, ToolFailed},
 		Subscriptions: subscribe(claudeTools.matcher(),
 			"SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop", "StopFailure", "SessionEnd"),
 	}
@@ -67,7 +68,7 @@ func readClaude(name string, payload []byte) (Event, error) {
 }
 
 func writeClaude(e Event, a Answer) reply {
-	r := reply{SystemMessage: a.warning()}
+	r := reply{SystemMessage: a.warning(), Decision: a.block(), Reason: a.Continue}
 	if a.Deny != "" || len(a.Notes) > 0 || a.Arguments != nil {
 		r.Specific = specific{e.Name, decision{a.verdict(), a.Deny, a.note()}, a.Arguments}
 	}
@@ -77,8 +78,8 @@ func writeClaude(e Event, a Answer) reply {
 var codexTools = tools{edit: []string{"apply_patch"}, shell: []string{"Bash"}, mcp: "mcp__fencepost__"}
 
 var codexPhases = phases{
-	Active:     {"UserPromptSubmit", "SubagentStart", "PermissionRequest", "PreCompact", "PostCompact"},
-	Start:      {"SessionStart"},
+	Active: {"SubagentStart", "PermissionRequest", "PreCompact", "PostCompact"},
+	Start:  {"SessionStart"}, Prompt: {"UserPromptSubmit"},
 	BeforeTool: {"PreToolUse"}, AfterTool: {"PostToolUse"},
 	TurnEnd: {"Stop", "SubagentStop"}, Interrupt: {"Interrupt"}, End: {"SessionEnd"},
 }
@@ -89,6 +90,7 @@ func codex() Dialect {
 	return Dialect{
 		Name: "codex", Title: "Codex", Variable: "CODEX_SESSION_ID", ExactID: true, Concurrent: true, SharesEnvironment: true,
 		read: readCodex, write: writeCodex,
+		hears: []Phase{Start, Prompt, BeforeTool, AfterTool},
 		Subscriptions: subscribe(codexTools.matcher(),
 			"SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "SubagentStart", "SubagentStop", "Stop", "Interrupt", "SessionEnd"),
 	}
@@ -126,8 +128,8 @@ var geminiTools = tools{
 }
 
 var geminiPhases = phases{
-	Active:     {"BeforeAgent", "Notification", "PreCompress"},
-	Start:      {"SessionStart"},
+	Active: {"Notification", "PreCompress"},
+	Start:  {"SessionStart"}, Prompt: {"BeforeAgent"},
 	BeforeTool: {"BeforeTool"}, AfterTool: {"AfterTool"},
 	TurnEnd: {"AfterAgent"}, End: {"SessionEnd"},
 }
@@ -135,6 +137,7 @@ var geminiPhases = phases{
 func gemini() Dialect {
 	return Dialect{
 		Name: "gemini", Title: "Gemini CLI", read: readGemini, write: writeGemini,
+		hears:         []Phase{Start, Prompt, AfterTool, ToolFailed},
 		Subscriptions: subscribe(geminiTools.matcher(), "SessionStart", "BeforeAgent", "BeforeTool", "AfterTool", "AfterAgent", "SessionEnd"),
 	}
 }
@@ -157,7 +160,7 @@ func readGemini(name string, payload []byte) (Event, error) {
 }
 
 func writeGemini(e Event, a Answer) reply {
-	r := reply{SystemMessage: a.warning(), Decision: a.verdict(), Reason: a.Deny}
+	r := reply{SystemMessage: a.warning(), Decision: cmp.Or(a.verdict(), a.block()), Reason: a.Deny + a.Continue}
 	if len(a.Notes) > 0 {
 		r.Specific = specific{Event: e.Name, decision: decision{AdditionalContext: a.note()}}
 	}
@@ -171,8 +174,8 @@ var copilotTools = tools{
 }
 
 var copilotPhases = phases{
-	Active:     {"userPromptSubmitted", "subagentStart", "errorOccurred", "preCompact", "notification"},
-	Start:      {"sessionStart"},
+	Active: {"subagentStart", "errorOccurred", "preCompact", "notification"},
+	Start:  {"sessionStart"}, Prompt: {"userPromptSubmitted"},
 	BeforeTool: {"preToolUse"}, AfterTool: {"postToolUse"}, ToolFailed: {"postToolUseFailure"},
 	TurnEnd: {"agentStop", "subagentStop"}, End: {"sessionEnd"},
 }
@@ -180,6 +183,7 @@ var copilotPhases = phases{
 func copilot() Dialect {
 	return Dialect{
 		Name: "copilot", Title: "Copilot CLI", Variable: "COPILOT_AGENT_SESSION_ID", Concurrent: true, read: readCopilot, write: writeCopilot,
+		hears: []Phase{Start, Prompt, BeforeTool, AfterTool, ToolFailed},
 		Subscriptions: subscribe("", "sessionStart", "userPromptSubmitted", "preToolUse", "postToolUse", "postToolUseFailure",
 			"subagentStart", "subagentStop", "agentStop", "sessionEnd"),
 	}
@@ -187,12 +191,13 @@ func copilot() Dialect {
 
 func readCopilot(name string, payload []byte) (Event, error) {
 	var p struct {
-		Session  string          `json:"sessionId"`
-		Subagent string          `json:"agentId"`
-		Parent   string          `json:"parentAgentId"`
-		Dir      string          `json:"cwd"`
-		Tool     string          `json:"toolName"`
-		Input    json.RawMessage `json:"toolArgs"`
+		Session   string          `json:"sessionId"`
+		Subagent  string          `json:"agentId"`
+		Parent    string          `json:"parentAgentId"`
+		Dir       string          `json:"cwd"`
+		Tool      string          `json:"toolName"`
+		Input     json.RawMessage `json:"toolArgs"`
+		Continued bool            `json:"stop_hook_active"`
 	}
 	if err := json.Unmarshal(payload, &p); err != nil {
 		return Event{Name: name}, err
@@ -200,7 +205,7 @@ func readCopilot(name string, payload []byte) (Event, error) {
 	if name == "" {
 		return Event{}, errors.New("it does not name its event, so the hook's command must")
 	}
-	e := Event{Name: name, Conversation: cmp.Or(p.Parent, p.Session), Dir: p.Dir, Replaces: true}
+	e := Event{Name: name, Conversation: cmp.Or(p.Parent, p.Session), Dir: p.Dir, Replaces: true, Continued: p.Continued}
 	if p.Parent != "" {
 		e.Subagent = cmp.Or(p.Subagent, p.Session)
 	}
@@ -218,9 +223,10 @@ func copilotAsGuest(p common, name string) (Event, error) {
 func writeCopilot(e Event, a Answer) reply {
 	if len(a.Warnings) > 0 {
 		a.Notes = append([]string{"Tell the user: " + a.warning()}, a.Notes...)
+		a = e.fit(a)
 	}
-	r := reply{decision: decision{a.verdict(), a.Deny, a.note()}}
-	if e.Guest {
+	r := reply{decision: decision{a.verdict(), a.Deny, a.note()}, Decision: a.block(), Reason: a.Continue}
+	if e.Guest && r.decision != (decision{}) {
 		r.Specific = specific{Event: e.Name, decision: r.decision}
 	}
 	return r
@@ -241,7 +247,7 @@ var opencodePhases = phases{
 func opencode() Dialect {
 	return Dialect{
 		Name: "opencode", Title: "opencode", Variable: "OPENCODE_SESSION_ID", ExactID: true, Concurrent: true,
-		read: readOpencode, write: writeOpencode,
+		read: readOpencode, write: writeOpencode, hears: []Phase{AfterTool},
 		Subscriptions: subscribe("", "session.created", "tool.execute.before", "tool.execute.after", "session.idle", "session.deleted"),
 	}
 }
@@ -275,8 +281,8 @@ var cursorTools = tools{
 }
 
 var cursorPhases = phases{
-	Active:     {"beforeSubmitPrompt", "subagentStart", "subagentStop", "preCompact"},
-	Start:      {"sessionStart"},
+	Active: {"subagentStart", "subagentStop", "preCompact"},
+	Start:  {"sessionStart"}, Prompt: {"beforeSubmitPrompt"},
 	BeforeTool: {"preToolUse"}, AfterTool: {"postToolUse"}, ToolFailed: {"postToolUseFailure"},
 	TurnEnd: {"stop"}, End: {"sessionEnd"},
 }
@@ -284,7 +290,7 @@ var cursorPhases = phases{
 func cursor() Dialect {
 	return Dialect{
 		Name: "cursor", Title: "Cursor", Concurrent: true, Untried: true, read: readCursor, write: writeCursor,
-		idle: "{}\n", abstains: cursorAbstains,
+		idle: "{}\n", abstains: cursorAbstains, hears: []Phase{Start, AfterTool},
 		Subscriptions: subscribe("", "sessionStart", "preToolUse", "postToolUse", "postToolUseFailure", "stop", "sessionEnd"),
 	}
 }
@@ -294,13 +300,14 @@ func readCursor(name string, payload []byte) (Event, error) {
 		common
 		Conversation string   `json:"conversation_id"`
 		Roots        []string `json:"workspace_roots"`
+		Loops        int      `json:"loop_count"`
 	}
 	if err := json.Unmarshal(payload, &p); err != nil {
 		return Event{Name: name}, err
 	}
 	e := p.event(name)
 	e.Conversation, e.Project = cmp.Or(p.Conversation, p.Session), cmp.Or(p.Roots...)
-	e.Dir = cmp.Or(e.Dir, e.Project)
+	e.Dir, e.Continued = cmp.Or(e.Dir, e.Project), p.Loops > 0
 	return e.finish(cursorPhases, cursorTools, p.Tool, p.Input)
 }
 
@@ -313,5 +320,5 @@ func cursorAbstains(e Event, a Answer) bool {
 }
 
 func writeCursor(_ Event, a Answer) reply {
-	return reply{Permission: a.verdict(), AgentMessage: a.Deny, UserMessage: cmp.Or(a.Deny, a.warning()), Context: a.note()}
+	return reply{Permission: a.verdict(), AgentMessage: a.Deny, UserMessage: cmp.Or(a.Deny, a.warning()), Context: a.note(), Followup: a.Continue}
 }

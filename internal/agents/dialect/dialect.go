@@ -38,6 +38,8 @@ type Dialect struct {
 
 	read  func(event string, payload []byte) (Event, error)
 	write func(Event, Answer) reply
+	// hears lists the phases at which a note reaches the model.
+	hears []Phase
 	// idle is printed when there is nothing to say.
 	idle string
 	// abstains, if set, reports whether the answer must be given as a failure, with no output.
@@ -72,6 +74,8 @@ const (
 	// Active only shows that the conversation goes on.
 	Active Phase = iota
 	Start
+	// Prompt is the user's new prompt, which begins a turn.
+	Prompt
 	BeforeTool
 	AfterTool
 	// ToolFailed takes the place of AfterTool.
@@ -103,14 +107,28 @@ type Event struct {
 	Replaces bool
 	// Busy, at a TurnEnd, says that work goes on in the background.
 	Busy bool
+	// Continued, at a TurnEnd, says that a hook has already sent the model back to work in this turn.
+	Continued bool
 	Tool
+
+	// stoppable says that the agent waits for the answer to this TurnEnd, and can go on instead.
+	stoppable bool
 }
+
+// CanContinue reports whether [Answer.Continue] works at this event.
+func (e Event) CanContinue() bool { return e.stoppable && e.Subagent == "" }
+
+// HearsNotes reports whether [Answer.Notes] reach the model at this event. Whatever it says, they
+// do so in an answer that refuses a call or continues the turn.
+func (e Event) HearsNotes() bool { return slices.Contains(e.Agent.hears, e.Phase) }
 
 // An Answer is the hook's response to an event. It can refuse a call, but never approves one, since
 // that would skip the user's own prompt.
 type Answer struct {
 	// Deny, if set, refuses the call, and tells the model why.
 	Deny string
+	// Continue, if set, keeps the turn from ending, and tells the model why: see [Event.CanContinue].
+	Continue string
 	// Notes are for the model, and Warnings for the user.
 	Notes, Warnings []string
 	// Arguments, if set, replace those of an MCP call.
@@ -119,6 +137,27 @@ type Answer struct {
 
 func (a Answer) note() string    { return strings.Join(a.Notes, "\n") }
 func (a Answer) warning() string { return strings.Join(a.Warnings, "\n") }
+
+// fit leaves out what the event cannot carry, since an agent rejects a whole reply for one key that
+// is out of place. Notes join a refusal or a continuation, whose text every agent shows the model.
+func (e Event) fit(a Answer) Answer {
+	if !e.CanContinue() {
+		a.Continue = ""
+	}
+	if e.Phase != BeforeTool {
+		a.Deny, a.Arguments = "", nil
+	}
+	switch {
+	case a.Deny != "":
+		a.Deny = strings.Join(append([]string{a.Deny}, a.Notes...), "\n")
+	case a.Continue != "":
+		a.Continue = strings.Join(append([]string{a.Continue}, a.Notes...), "\n")
+	case e.HearsNotes():
+		return a
+	}
+	a.Notes = nil
+	return a
+}
 
 // maxID keeps a holder's name, which has the id in it, within the store's limit.
 const maxID = 256
@@ -153,7 +192,8 @@ func (e Event) Reply(a Answer) []byte {
 	if e.Abstains(a) {
 		return nil
 	}
-	if a.Deny == "" && len(a.Notes)+len(a.Warnings)+len(a.Arguments) == 0 {
+	a = e.fit(a)
+	if a.Deny+a.Continue == "" && len(a.Notes)+len(a.Warnings)+len(a.Arguments) == 0 {
 		return []byte(e.Agent.idle)
 	}
 	out, err := json.Marshal(e.Agent.write(e, a))
@@ -180,6 +220,7 @@ type reply struct {
 	UserMessage  string `json:"user_message,omitempty"`
 	AgentMessage string `json:"agent_message,omitempty"`
 	Context      string `json:"additional_context,omitempty"`
+	Followup     string `json:"followup_message,omitempty"`
 }
 
 type specific struct {
@@ -202,18 +243,30 @@ func (a Answer) verdict() string {
 	return "deny"
 }
 
+// block is "block" if the turn is to go on, or "".
+func (a Answer) block() string {
+	if a.Continue == "" {
+		return ""
+	}
+	return "block"
+}
+
 // common has the keys of Claude Code's payloads, which most other agents use too.
 type common struct {
-	Event   string          `json:"hook_event_name"`
-	Session string          `json:"session_id"`
-	Dir     string          `json:"cwd"`
-	Source  string          `json:"source"`
-	Tool    string          `json:"tool_name"`
-	Input   json.RawMessage `json:"tool_input"`
+	Event     string          `json:"hook_event_name"`
+	Session   string          `json:"session_id"`
+	Dir       string          `json:"cwd"`
+	Source    string          `json:"source"`
+	Tool      string          `json:"tool_name"`
+	Input     json.RawMessage `json:"tool_input"`
+	Continued bool            `json:"stop_hook_active"`
 }
 
 func (p common) event(name string) Event {
-	return Event{Name: cmp.Or(p.Event, name), Conversation: p.Session, Dir: p.Dir, Replaces: p.Source == "clear" || p.Source == "resume"}
+	return Event{
+		Name: cmp.Or(p.Event, name), Conversation: p.Session, Dir: p.Dir,
+		Replaces: p.Source == "clear" || p.Source == "resume", Continued: p.Continued,
+	}
 }
 
 // phases lists an agent's names for each phase.
@@ -226,6 +279,7 @@ func (e Event) finish(known phases, kinds tools, tool string, input json.RawMess
 		return e, fmt.Errorf("the event %.80q is unknown", e.Name)
 	}
 	e.Phase = Phase(i)
+	e.stoppable = slices.Contains([]string{"Stop", "AfterAgent", "agentStop", "stop"}, e.Name)
 	if e.Phase == BeforeTool || e.Phase == AfterTool || e.Phase == ToolFailed {
 		e.Tool, err = kinds.call(tool, input)
 	}
