@@ -91,20 +91,19 @@ func examineAgents(project *setup.Project, store string, problems *Problems) (ag
 		agents = append(agents, a)
 		anySetUp = anySetUp || a.SetUp != setup.Absent
 		if a.Found || a.SetUp != setup.Absent {
-			examineAgent(status, a.LastRanMs != 0, problems)
+			examineAgent(status, project.Command(), a.LastRanMs != 0, problems)
 		}
 	}
-	if missing := setup.MissingPrograms(); anySetUp && len(missing) > 0 {
-		problems.add(Error, "project", "the agents will not find "+strings.Join(missing, " and ")+", and will go on without a word",
-			"put both of Fencepost's commands on the PATH")
+	if missing, remedy := project.MissingPrograms(); anySetUp && len(missing) > 0 {
+		problems.add(Error, "project", "the agents will not find "+strings.Join(missing, " and ")+", and will go on without a word", remedy)
 	}
 	return agents
 }
 
-func examineAgent(s setup.Status, hasRun bool, problems *Problems) {
-	initAgain := "run `fencepost init --agent " + s.Name + "`"
+func examineAgent(s setup.Status, command string, hasRun bool, problems *Problems) {
+	initAgain := "run `" + command + " init --agent " + s.Name + "`"
 	if s.Name == setup.Git {
-		initAgain = "run `fencepost init`"
+		initAgain = "run `" + command + " init`"
 	}
 	for _, file := range s.Skipped {
 		problems.add(Error, s.Name, fmt.Sprintf("%s cannot be set up: %s", file.Path, file.Reason), "mend that, and "+initAgain)

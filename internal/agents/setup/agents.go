@@ -32,10 +32,10 @@ func (a agent) is(other agent) bool { return a.name == other.name }
 type config struct {
 	// names are the places that the agent accepts, in a working tree. The last is the usual one.
 	names []string
-	edit  func(mode) edit
+	edit  func(goal) edit
 }
 
-func at(name string, e func(mode) edit) config { return config{[]string{name}, e} }
+func at(name string, e func(goal) edit) config { return config{[]string{name}, e} }
 
 func (c config) in(tree string) (path string) {
 	for _, name := range c.names {
@@ -49,7 +49,7 @@ func (c config) in(tree string) (path string) {
 
 func agents() []agent {
 	// Claude Code and Copilot CLI both read this one.
-	sharedServer := at(".mcp.json", serverInJSON("mcpServers", `{"type":"stdio","command":"fencepost-server","args":[]}`))
+	sharedServer := at(".mcp.json", serverInJSON("mcpServers", stdioEntry("stdio")))
 	return []agent{{
 		name: "claude", programs: []string{"claude"}, inProject: []string{".claude", "CLAUDE.md"}, inHome: ".claude",
 		hooks:    at(".claude/settings.json", hookFormat{"claude", claudeHandler, false}.edit),
@@ -59,7 +59,7 @@ func agents() []agent {
 		settings: []string{".claude/settings.json", ".claude/settings.local.json"},
 	}, {
 		name: "codex", programs: []string{"codex"}, inProject: []string{".codex"}, inHome: ".codex",
-		hooks:    at(".codex/hooks.json", hookFormat{"codex", plainHandler, false}.edit),
+		hooks:    at(".codex/hooks.json", hookFormat{"codex", codexHandler, false}.edit),
 		server:   at(".codex/config.toml", serverInTOML),
 		approval: "restart it, trust this folder, and trust the hooks in /hooks; until then `codex exec` skips them without a word",
 		// A writable root in the project's config would break every sandboxed command in a
@@ -68,7 +68,7 @@ func agents() []agent {
 	}, {
 		name: "gemini", programs: []string{"gemini"}, inProject: []string{".gemini", "GEMINI.md"}, inHome: ".gemini",
 		hooks:    at(".gemini/settings.json", hookFormat{"gemini", geminiHandler, false}.edit),
-		server:   at(".gemini/settings.json", serverInJSON("mcpServers", `{"command":"fencepost-server"}`)),
+		server:   at(".gemini/settings.json", serverInJSON("mcpServers", stdioEntry(""))),
 		approval: "restart it, and trust this folder",
 		turnsOff: func(root node) bool { return root.member("hooksConfig").member("enabled").is("false") },
 		settings: []string{".gemini/settings.json"},
@@ -80,12 +80,12 @@ func agents() []agent {
 	}, {
 		name: "opencode", programs: []string{"opencode"}, inProject: []string{".opencode", "opencode.json", "opencode.jsonc"}, inHome: ".config/opencode",
 		hooks:    at(".opencode/plugins/fencepost.js", opencodePlugin),
-		server:   config{[]string{"opencode.jsonc", "opencode.json"}, serverInJSON("mcp", `{"type":"local","command":["fencepost-server"]}`)},
+		server:   config{[]string{"opencode.jsonc", "opencode.json"}, serverInJSON("mcp", opencodeEntry)},
 		approval: "restart it",
 	}, {
 		name: "cursor", programs: []string{"cursor", "cursor-agent"}, inProject: []string{".cursor", ".cursorrules"}, inHome: ".cursor",
 		hooks:    at(".cursor/hooks.json", hookFormat{"cursor", cursorHandler, true}.edit),
-		server:   at(".cursor/mcp.json", serverInJSON("mcpServers", `{"type":"stdio","command":"fencepost-server","args":["--root","${workspaceFolder}"]}`)),
+		server:   at(".cursor/mcp.json", serverInJSON("mcpServers", stdioEntry("stdio", "--root", "${workspaceFolder}"))),
 		approval: "trust this workspace, and enable the MCP server fencepost; Fencepost has not been run with Cursor",
 	}}
 }

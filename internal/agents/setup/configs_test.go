@@ -78,7 +78,7 @@ func TestAConfigLosesNothingAndRemoveRestoresItsBytes(t *testing.T) {
 			b.apply(only("claude", "gemini"))
 			after := b.read(claudeSettings)
 			assert.True(t, isSubsequence(text, after), after)
-			assert.Contains(t, commandsIn(t, after, "PreToolUse"), claudeHandler("fencepost hook claude PreToolUse").Command)
+			assert.Contains(t, commandsIn(t, after, "PreToolUse"), claudeHandler(nil, "hook claude PreToolUse").Command)
 			assert.Equal(t, json.Valid([]byte(text)), json.Valid([]byte(after)), "plain JSON stays plain")
 			if name == "CRLF" {
 				assert.Equal(t, strings.Count(after, "\n"), strings.Count(after, "\r\n"))
@@ -91,7 +91,7 @@ func TestAConfigLosesNothingAndRemoveRestoresItsBytes(t *testing.T) {
 }
 
 func TestNewEntriesAreLaidOutLikeTheirNeighbours(t *testing.T) {
-	after, err := serverInJSON("servers", `{"args":["x"]}`)(refusing)("{\n\t\"a\": 1 // about a\n}\n")
+	after, err := serverInJSON("servers", func([]string) string { return `{"args":["x"]}` })(goal{})("{\n\t\"a\": 1 // about a\n}\n")
 	require.NoError(t, err)
 	assert.Equal(t, "{\n\t\"a\": 1, // about a\n\t\"servers\": {\n\t\t\"fencepost\": {\n\t\t\t\"args\": [\n\t\t\t\t\"x\"\n\t\t\t]\n\t\t}\n\t}\n}\n", after)
 }
@@ -100,21 +100,21 @@ func FuzzAnEditedConfigStillParsesAndKeepsEveryByte(f *testing.F) {
 	for _, text := range asPeopleKeepThem {
 		f.Add(text)
 	}
-	format := hookFormat{"claude", plainHandler, false}
+	format := hookFormat{"claude", codexHandler, false}
 	f.Fuzz(func(t *testing.T, text string) {
-		added, err := format.edit(refusing).onText(text)
+		added, err := format.edit(goal{}).onText(text)
 		if err != nil || strings.Contains(text, "fencepost") || strings.TrimSpace(strings.TrimPrefix(text, byteOrderMark)) == "" {
 			return
 		}
 		require.True(t, isSubsequence(text, added), added)
-		again, err := format.edit(refusing).onText(added)
+		again, err := format.edit(goal{}).onText(added)
 		require.NoError(t, err)
 		require.Equal(t, added, again)
-		without, err := format.edit(removed).onText(added)
+		without, err := format.edit(goal{mode: removed}).onText(added)
 		require.NoError(t, err)
 		require.NotContains(t, without, "fencepost")
 		require.Equal(t, strings.Count(text, "/"), strings.Count(without, "/"), "no comment is lost")
-		_, err = format.edit(refusing).onText(without)
+		_, err = format.edit(goal{}).onText(without)
 		require.NoError(t, err)
 	})
 }
@@ -276,18 +276,18 @@ func TestOnlyForCursorDoesTheCommandFailWithOneAndNoOutput(t *testing.T) {
 	status := func(prefix string, h handler) string {
 		return b.must("(" + prefix + "; " + h.Command + ") </dev/null; echo $?")
 	}
-	call := hookCall("claude", "PreToolUse", refusing)
+	call := hookArgs("claude", "PreToolUse", refusing)
 	for _, trouble := range []string{"PATH=/nowhere", "export STATUS=1", "export STATUS=2"} {
-		assert.Equal(t, "1\n", status(trouble, cursorHandler(call)), trouble)
-		assert.Equal(t, "1\n", status("CURSOR_VERSION=3; "+trouble, claudeHandler(call)), trouble)
-		assert.Equal(t, "0\n", status("CURSOR_VERSION=; "+trouble, claudeHandler(call)), trouble)
+		assert.Equal(t, "1\n", status(trouble, cursorHandler(nil, call)), trouble)
+		assert.Equal(t, "1\n", status("CURSOR_VERSION=3; "+trouble, claudeHandler(nil, call)), trouble)
+		assert.Equal(t, "0\n", status("CURSOR_VERSION=; "+trouble, claudeHandler(nil, call)), trouble)
 	}
-	assert.Equal(t, "0\n", status("CURSOR_VERSION=3", claudeHandler(call)), "a refusal comes with 0")
+	assert.Equal(t, "0\n", status("CURSOR_VERSION=3", claudeHandler(nil, call)), "a refusal comes with 0")
 }
 
 func TestTheCommandSucceedsWhereFencepostIsMissingOrTooOld(t *testing.T) {
 	b := newBox(t)
-	command := shellCommand(hookCall("gemini", "BeforeTool", refusing))
+	command := geminiHandler(nil, "hook gemini BeforeTool").Command
 	assert.Equal(t, "{}\n", b.must("PATH=/nowhere; "+command))
 	b.installStandIn()
 	assert.Equal(t, "{}\n", b.must("export STATUS=1; "+command))

@@ -26,33 +26,11 @@ const (
 // under `set -eu`, and leave the arguments and stdin to the rest of the script. They test
 // the script's name because one script can serve several hooks. Only a refusal, which is
 // status 3, stops git: an older Fencepost, which lacks the verb, must not.
-func gitBlock(hook string, m mode) block {
-	const beforeCommit = `if [ "${0##*/pre-commit}" != "$0" ] && command -v fencepost >/dev/null 2>&1; then
-	CALL </dev/null || [ $? != 3 ] || exit 1
+func gitBlock(hook string, g goal) block {
+	return block{hook, `if [ "${0##*/pre-commit}" != "$0" ]; then
+	` + g.launcher.inAnyShell(hookArgs(Git, hook, g.mode)) + ` </dev/null || [ $? != 3 ] || exit 1
 fi
-`
-	const beforeUpdate = `if [ "${1-}" = prepared ] && [ "${0##*/reference-transaction}" != "$0" ] && command -v fencepost >/dev/null 2>&1; then
-	fencepost_updates=$(cat)
-	case $fencepost_updates in *refs/stash*)
-		printf '%s\n' "$fencepost_updates" | CALL || [ $? != 3 ] || exit 1
-	esac
-	[ -z "$fencepost_updates" ] || exec <<END
-$fencepost_updates
-END
-fi
-`
-	lines := beforeUpdate
-	if hook == preCommit {
-		lines = beforeCommit
-	}
-	return block{hook, strings.Replace(lines, "CALL", gitCall(hook, m), 1)}
-}
-
-func gitCall(hook string, m mode) string {
-	if hook == referenceTransaction {
-		hook += ` "$1"`
-	}
-	return hookCall(Git, hook, m)
+`}
 }
 
 func (j *job) configureGit() {
@@ -71,11 +49,12 @@ func (j *job) configureGit() {
 	for _, dir := range dirs {
 		for _, hook := range []string{preCommit, referenceTransaction} {
 			scripts := scriptsFor(dir, hook)
-			if j.mode != removed {
-				scripts = scripts[:1]
+			m := removed
+			if j.mode != removed && hook == preCommit {
+				scripts, m = scripts[:1], j.mode
 			}
 			for _, s := range scripts {
-				j.skipOn(Git, s.path, j.configureScript(s))
+				j.skipOn(Git, s.path, j.configureScript(s, m))
 			}
 		}
 	}
@@ -113,10 +92,10 @@ func scriptsFor(dir, hook string) []script {
 	return []script{own}
 }
 
-func (j *job) configureScript(s script) error {
+func (j *job) configureScript(s script, m mode) error {
 	text, existed, err := readFile(s.path)
 	if !j.contains(filepath.Dir(s.path)) {
-		if call := gitCall(s.hook, refusing); j.mode != removed && !strings.Contains(text, call) {
+		if call := "fencepost " + hookArgs(Git, s.hook, refusing); m != removed && !strings.Contains(text, call) {
 			return fmt.Errorf("it is outside this repository, and others may share it; make it run `%s`, and fail if that exits with 3", call)
 		}
 		return nil
@@ -128,11 +107,11 @@ func (j *job) configureScript(s script) error {
 	if err != nil {
 		return err
 	}
-	lines := gitBlock(s.hook, j.mode)
+	lines := gitBlock(s.hook, goal{m, j.launcher})
 	switch {
-	case j.mode == removed && j.contains(target):
+	case m == removed && j.contains(target):
 		return j.removeBlock(s, lines, text)
-	case j.mode == removed:
+	case m == removed:
 		return nil
 	case !exists(s.path):
 		return j.createScript(s.path, shebang+lines.text("\n"))

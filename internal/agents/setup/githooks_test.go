@@ -84,36 +84,18 @@ func TestOnlyARefusalStopsGit(t *testing.T) {
 	t.Parallel()
 	b := newRepository(t)
 	b.apply(only("gemini"))
-	b.must("echo two >a; export STATUS=1; git stash && " + commit)
-	_, stashed := b.sh("echo three >a; STATUS=3 git stash")
-	assert.False(t, stashed)
-	assert.Equal(t, "three\n", b.read("a"))
-	assert.Empty(t, b.must("rm ../bin/fencepost; git stash -q && "+commit))
-}
-
-func TestAnExistingReferenceHookGetsTheSameInput(t *testing.T) {
-	t.Parallel()
-	b := newRepository(t)
-	b.write(".git/hooks/reference-transaction", "#!/bin/sh\necho \"mine $1\" >>\"$LOG\"; cat >>\"$LOG\"\n")
-	const branch = "git branch 'a$(b)`c`\"d' && git branch -qD 'a$(b)`c`\"d'"
-	b.must(branch)
-	alone := b.takeLog()
-	require.Contains(t, alone, "$(b)")
-	b.apply(only("gemini"))
-	b.must(branch)
-	assert.Equal(t, alone, b.takeLog())
-	b.must("echo two >a; git stash")
-	assert.Regexp(t, `hook git reference-transaction prepared \w+ \w+ refs/stash\nmine prepared\n\w+ \w+ refs/stash\n`, b.takeLog())
+	b.must("STATUS=1 " + commit)
+	assert.Empty(t, b.must("rm ../bin/fencepost; "+commit))
 }
 
 func TestHooksOutsideTheRepositoryAreLeftToTheUser(t *testing.T) {
 	t.Parallel()
 	b := newRepository(t)
-	b.write("../home/hooks/pre-commit", "#!/bin/sh\nfencepost hook git pre-commit\n")
+	b.write("../home/hooks/pre-commit", "#!/bin/sh\n")
 	b.must("git config core.hooksPath ../home/hooks")
 	report := b.try(only("gemini"))
 	require.Len(t, report.Skipped, 1)
-	assert.Contains(t, report.Skipped[0].Reason, "make it run `fencepost hook git reference-transaction \"$1\"`")
+	assert.Contains(t, report.Skipped[0].Reason, "make it run `fencepost hook git pre-commit`")
 	assert.Equal(t, "pre-commit\n", b.must("ls ../home/hooks"))
 }
 

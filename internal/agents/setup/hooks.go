@@ -1,30 +1,36 @@
 package setup
 
 import (
+	"cmp"
 	_ "embed"
 	"errors"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/agents/dialect"
 )
 
-// ifInstalled starts every command in an agent's config, and is how Fencepost knows its own.
-const ifInstalled = "command -v fencepost >/dev/null 2>&1 && "
-
-func hookCall(name, event string, m mode) string {
-	call := "fencepost hook " + name + " " + event
+// hookArgs returns the arguments with which fencepost answers an event.
+func hookArgs(name, event string, m mode) string {
+	args := "hook " + name + " " + event
 	if m == warning {
-		call += " --warn"
+		args += " --warn"
 	}
-	return call
+	return args
 }
 
-// shellCommand succeeds where Fencepost is missing or too old, because Gemini and Copilot
-// take a failure for a refusal.
-func shellCommand(call string) string { return ifInstalled + call + " || echo {}" }
+// orNothing follows a command, and succeeds where Fencepost is missing or too old, because Gemini
+// and Copilot take a failure for a refusal.
+const orNothing = " || echo {}"
+
+// leavePowerShell starts a command that Windows may give to PowerShell, which could not even parse
+// the rest. PowerShell runs the exit, since a backslash escapes nothing there, and takes the rest
+// for a comment. To sh, it is all an argument of true.
+func leavePowerShell(status string) string { return `true "\$(exit ` + status + `)"#; ` }
 
 // A handler is one command in an agent's config. Each agent uses some of the keys.
 type handler struct {
@@ -39,44 +45,45 @@ type handler struct {
 
 const timeoutSeconds = int64(dialect.Timeout / time.Second)
 
-func plainHandler(call string) handler {
-	return handler{Type: "command", Command: shellCommand(call), Timeout: timeoutSeconds}
+func codexHandler(l launcher, args string) handler {
+	return handler{Type: "command", Command: l.inAnyShell(args) + orNothing, Timeout: timeoutSeconds}
 }
 
 // cursorHandler fails with 1 where Fencepost is missing or abstains, since Cursor takes both
 // the status 2 and a success without a verdict for a refusal.
-func cursorHandler(call string) handler {
-	return handler{Type: "command", Command: ifInstalled + call + " || exit 1", Timeout: timeoutSeconds}
+func cursorHandler(l launcher, args string) handler {
+	return handler{Type: "command", Command: l.inAnyShell(args) + " || exit 1", Timeout: timeoutSeconds}
 }
 
 // claudeHandler is run by Copilot too, for which it must succeed, and by Cursor, for which it
 // must fail as cursorHandler does.
-func claudeHandler(call string) handler {
-	return handler{Type: "command", Command: ifInstalled + call + ` || [ -z "$CURSOR_VERSION" ]`, Timeout: timeoutSeconds}
+func claudeHandler(l launcher, args string) handler {
+	command := leavePowerShell("([int](Test-Path env:CURSOR_VERSION))") + l.inSh(args) + ` || [ -z "$CURSOR_VERSION" ]`
+	return handler{Type: "command", Command: command, Timeout: timeoutSeconds}
 }
 
-func geminiHandler(call string) handler {
-	return handler{Name: "fencepost", Type: "command", Command: shellCommand(call), Timeout: dialect.Timeout.Milliseconds()}
+func geminiHandler(l launcher, args string) handler {
+	command := leavePowerShell("0") + l.inSh(args) + orNothing
+	return handler{Name: "fencepost", Type: "command", Command: command, Timeout: dialect.Timeout.Milliseconds()}
 }
 
-func copilotHandler(call string) handler {
-	powerShell := "if (Get-Command fencepost -ErrorAction SilentlyContinue) { " + call + " }; exit 0"
-	return handler{Type: "command", Bash: shellCommand(call), PowerShell: powerShell, TimeoutSec: timeoutSeconds}
+func copilotHandler(l launcher, args string) handler {
+	return handler{Type: "command", Bash: l.inSh(args) + orNothing, PowerShell: l.inPowerShell(args), TimeoutSec: timeoutSeconds}
 }
 
 // A hookFormat is the form of an agent's config. In all of them, "hooks" maps each event
 // to a list of entries.
 type hookFormat struct {
 	agent   string
-	handler func(call string) handler
+	handler func(l launcher, args string) handler
 	// flat says that an entry is a handler, and that the config has "version": 1.
 	// Otherwise an entry is a group of handlers, with a matcher.
 	flat bool
 }
 
-func (f hookFormat) edit(m mode) edit {
+func (f hookFormat) edit(g goal) edit {
 	return jsonEdit(func(root node) error {
-		if m == removed {
+		if g.mode == removed {
 			f.removeFrom(root, nil)
 			return nil
 		}
@@ -94,7 +101,7 @@ func (f hookFormat) edit(m mode) edit {
 			if err != nil {
 				return err
 			}
-			entry := f.entry(s, m)
+			entry := f.entry(s, g)
 			wanted = append(wanted, entry)
 			if !slices.ContainsFunc(entries.children(), func(n node) bool { return n.is(entry) }) {
 				entries.add("", entry)
@@ -105,8 +112,8 @@ func (f hookFormat) edit(m mode) edit {
 	})
 }
 
-func (f hookFormat) entry(s dialect.Subscription, m mode) string {
-	h := f.handler(hookCall(f.agent, s.Event, m))
+func (f hookFormat) entry(s dialect.Subscription, g goal) string {
+	h := f.handler(g.launcher, hookArgs(f.agent, s.Event, g.mode))
 	// Codex allows these two hooks only 3 seconds, and warns at every start if a config asks for
 	// more.
 	if f.agent == "codex" && (s.Event == "SessionEnd" || s.Event == "Interrupt") {
@@ -131,9 +138,9 @@ func (f hookFormat) removeFrom(root node, keep []string) {
 			case slices.ContainsFunc(keep, entry.is):
 				return false
 			case f.flat:
-				return f.isOurs(entry)
+				return isOurs(entry)
 			}
-			return entry.member("hooks").removeWhere(f.isOurs)
+			return entry.member("hooks").removeWhere(isOurs)
 		})
 	})
 	if !emptied {
@@ -145,10 +152,15 @@ func (f hookFormat) removeFrom(root node, keep []string) {
 	}
 }
 
-func (f hookFormat) isOurs(h node) bool {
-	start := ifInstalled + hookCall(f.agent, "", refusing)
-	return strings.HasPrefix(h.member("command").text(), start) || strings.HasPrefix(h.member("bash").text(), start)
-}
+// ourCommand matches each command that init writes, or once wrote.
+var ourCommand = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?s)^(true "[^"]*"#; )?(` + ifOnPath + `fencepost|(sh -c ')?fp_find\(\) .* && "\$fp") hook `)
+})
+
+func isOurs(h node) bool { return ourCommand().MatchString(h.command()) }
+
+// command returns what the handler n gives to a POSIX shell.
+func (n node) command() string { return cmp.Or(n.member("command").text(), n.member("bash").text()) }
 
 //go:embed opencode.js
 var pluginSource string
@@ -157,23 +169,24 @@ var pluginSource string
 const pluginMark = "// Written by `fencepost init`"
 
 // opencodePlugin writes a whole file, because opencode has plugins in place of hooks.
-func opencodePlugin(m mode) edit {
+func opencodePlugin(g goal) edit {
 	return func(text string) (string, error) {
 		ours := strings.HasPrefix(text, pluginMark)
 		switch {
-		case m == removed && ours:
+		case g.mode == removed && ours:
 			return "", nil
-		case m == removed:
+		case g.mode == removed:
 			return text, nil
 		case text != "" && !ours:
 			return "", errors.New("it is not the plugin that Fencepost writes")
 		}
 		flags := "[]"
-		if m == warning {
+		if g.mode == warning {
 			flags = `["--warn"]`
 		}
 		return strings.NewReplacer(
-			"FLAGS", flags, "TIMEOUT_MS", strconv.FormatInt(dialect.Timeout.Milliseconds(), 10),
+			"FLAGS", flags, "NODE_MODULES", compactJSON(append(launcher{}, g.launcher...)), "NPM_PACKAGE", npmPackage,
+			"TIMEOUT_MS", strconv.FormatInt(dialect.Timeout.Milliseconds(), 10),
 			"\r\n", newlineOf(text), "\n", newlineOf(text),
 		).Replace(pluginSource), nil
 	}

@@ -72,12 +72,9 @@ func (p *Project) disabledIn(a agent) (found string) {
 	for _, name := range a.settings {
 		path := filepath.Join(p.Root, name)
 		text, _, _ := readFile(path)
-		_, _ = jsonEdit(func(root node) error { // a config that cannot be read turns nothing off
-			if a.turnsOff(root) {
-				found = path
-			}
-			return nil
-		}).onText(text)
+		if a.turnsOff(parsed(text)) {
+			found = path
+		}
 	}
 	return found
 }
@@ -86,7 +83,7 @@ func (p *Project) disabledIn(a agent) (found string) {
 func (p *Project) hasHooks(a agent) bool {
 	return slices.ContainsFunc(p.trees, func(tree string) bool {
 		text, _, _ := readFile(a.hooks.in(tree))
-		without, err := a.hooks.edit(removed).onText(text)
+		without, err := a.hooks.edit(goal{mode: removed}).onText(text)
 		return err == nil && without != text
 	})
 }

@@ -58,6 +58,12 @@ func editJSON(text string, change func(root node) error) (string, error) {
 	}
 }
 
+// parsed returns the object in a file's text, or a node without a value.
+func parsed(text string) (object node) {
+	_, _ = jsonEdit(func(root node) error { object = root; return nil }).onText(text)
+	return object
+}
+
 // A layout is how a file's author lays out JSON.
 type layout struct{ newline, step string }
 

@@ -12,50 +12,92 @@ import (
 // serverName is the key of the MCP server's entry, and so part of its tools' names.
 const serverName = "fencepost"
 
+// A serverEntry returns the JSON of an agent's entry for a command line.
+type serverEntry func(argv []string) string
+
+func stdioEntry(kind string, args ...string) serverEntry {
+	return func(argv []string) string {
+		all := append(append([]string{}, argv[1:]...), args...)
+		if kind == "" && len(all) == 0 {
+			all = nil
+		}
+		return compactJSON(struct {
+			Type    string   `json:"type,omitempty"`
+			Command string   `json:"command"`
+			Args    []string `json:"args,omitzero"`
+		}{kind, argv[0], all})
+	}
+}
+
+func opencodeEntry(argv []string) string {
+	return `{"type":"local","command":` + compactJSON(argv) + `}`
+}
+
+// wrote reports whether n is an entry as init writes it, for any project.
+func (entry serverEntry) wrote(n node) bool {
+	var args []string
+	for _, arg := range append(n.member("args").children(), n.member("command").children()...) {
+		args = append(args, arg.text())
+	}
+	return n.is(entry(serverAmong(args)))
+}
+
 // serverInJSON lists the MCP server in the object under key. An entry that the user has
 // written or changed is the user's: it is neither replaced nor removed.
-func serverInJSON(key, entry string) func(mode) edit {
-	return func(m mode) edit {
+func serverInJSON(key string, entry serverEntry) func(goal) edit {
+	return func(g goal) edit {
 		return jsonEdit(func(root node) error {
-			if m == removed {
-				servers := root.member(key)
-				ours := servers.member(serverName)
-				if ours.is(entry) && servers.removeWhere(func(n node) bool { return n.value == ours.value }) {
+			wanted, servers := entry(g.launcher.server()), root.member(key)
+			if old := servers.member(serverName); entry.wrote(old) && (g.mode == removed || !old.is(wanted)) {
+				if servers.removeWhere(func(n node) bool { return n.value == old.value }) && g.mode == removed {
 					root.remove(servers)
 				}
+			}
+			if g.mode == removed {
 				return nil
 			}
 			servers, err := root.ensure(key, "{}")
 			if err == nil && servers.member(serverName).value == nil {
-				servers.add(serverName, entry)
+				servers.add(serverName, wanted)
 			}
 			return err
 		})
 	}
 }
 
-// Codex gives a server only the variables that its entry names.
-const codexServerTable = `[mcp_servers.fencepost]
-command = "fencepost-server"
-env_vars = ["FENCEPOST_STORE"]
-`
+// codexTable names a variable, since Codex gives a server no others.
+func codexTable(argv []string) string {
+	table := "[mcp_servers.fencepost]\ncommand = " + compactJSON(argv[0]) + "\n"
+	if len(argv) > 1 {
+		table += "args = " + compactJSON(argv[1:]) + "\n"
+	}
+	return table + `env_vars = ["FENCEPOST_STORE"]` + "\n"
+}
 
 // serverInTOML is serverInJSON for Codex. No TOML library keeps comments, so it appends
 // a block of text, and has a parser confirm that the rest means what it did.
-func serverInTOML(m mode) edit {
-	ours := block{"server", codexServerTable}
+func serverInTOML(g goal) edit {
+	ours := block{"server", codexTable(g.launcher.server())}
 	return func(text string) (result string, err error) {
 		others, entry, err := parseTOML(text)
-		_, unchanged, _ := parseTOML(codexServerTable)
-		switch {
-		case err != nil:
+		if err != nil {
 			return "", err
-		case entry != nil && (m != removed || !reflect.DeepEqual(entry, unchanged)):
+		}
+		var old struct {
+			Servers struct{ Fencepost struct{ Args []string } } `toml:"mcp_servers"`
+		}
+		_ = toml.Unmarshal([]byte(text), &old) // an entry of another form is the user's
+		_, unchanged, _ := parseTOML(codexTable(serverAmong(old.Servers.Fencepost.Args)))
+		_, wanted, _ := parseTOML(ours.lines)
+		switch {
+		case entry != nil && !reflect.DeepEqual(entry, unchanged):
 			return text, nil
-		case m != removed:
-			result, err = ours.put(text, len(text))
-		default:
+		case g.mode == removed:
 			result, err = ours.cut(text)
+		case reflect.DeepEqual(entry, wanted), entry != nil && !strings.Contains(text, ours.startMark()):
+			return text, nil
+		default:
+			result, err = ours.put(text, len(text))
 		}
 		if err != nil || result == text {
 			return result, err

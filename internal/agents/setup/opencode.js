@@ -1,15 +1,42 @@
 // Written by `fencepost init`, which replaces any change. `fencepost init --remove` deletes it.
 // It passes opencode's events to `fencepost hook`, and does nothing where that is not installed.
-import { execFile } from "node:child_process";
+import { execFile, execFileSync } from "node:child_process";
+import { existsSync, realpathSync } from "node:fs";
+import { dirname, join, resolve } from "node:path";
 
 const flags = FLAGS;
 const timeout = TIMEOUT_MS;
+// Where npm may have put Fencepost, from the top of a working tree.
+const modules = NODE_MODULES;
+
+// installedAbove returns the binary that npm has installed in dir, or in a directory above it.
+function installedAbove(dir) {
+  const binary = `fencepost-${process.platform}-${process.arch}/bin/fencepost${process.platform === "win32" ? ".exe" : ""}`;
+  for (const name of modules) {
+    const home = join(dir, name, "NPM_PACKAGE");
+    if (!existsSync(home)) continue;
+    const found = [join(realpathSync(home), "..", binary), join(dir, name, ".bin/fencepost")].find((path) => existsSync(path));
+    if (found) return found;
+  }
+  return dir === dirname(dir) ? undefined : installedAbove(dirname(dir));
+}
+
+// findProgram looks in this working tree, and then in the main one, before it leaves the search to the PATH.
+function findProgram(cwd) {
+  if (modules.length === 0) return "fencepost";
+  const gitDir = () => execFileSync("git", ["rev-parse", "--git-common-dir"], { cwd, encoding: "utf8", stdio: "pipe", windowsHide: true });
+  try {
+    return installedAbove(cwd) ?? installedAbove(resolve(cwd, gitDir().trimEnd())) ?? "fencepost";
+  } catch {
+    return "fencepost";
+  }
+}
 
 // runHook resolves to the hook's answer, which is empty if the hook fails.
 function runHook(event, payload) {
   return new Promise((resolve) => {
     const args = ["hook", "opencode", event, ...flags];
-    const child = execFile("fencepost", args, { timeout, windowsHide: true }, (error, stdout) => {
+    const child = execFile(findProgram(payload.cwd), args, { timeout, windowsHide: true }, (error, stdout) => {
       resolve(error ? "" : stdout);
     });
     child.stdin?.on("error", () => {}); // a hook that has gone reads nothing

@@ -24,6 +24,8 @@ type Project struct {
 	gitDir string
 	// home is the user's home directory, or "" if that is unknown.
 	home string
+	// launcher says how the agents are to find Fencepost.
+	launcher launcher
 }
 
 // Find returns the project around dir. It asks git, whose settings say where hooks are.
@@ -40,9 +42,10 @@ func Find(dir string) (*Project, error) {
 	switch {
 	case err == nil:
 		p.Root = top
+		p.launcher = p.findLauncher(root)
 		return p, p.findTrees()
 	case errors.Is(err, exec.ErrNotFound), strings.Contains(err.Error(), "not a git repository (or any"):
-		p.trees = []string{root}
+		p.trees, p.launcher = []string{root}, p.findLauncher(root)
 		return p, nil
 	}
 	return nil, err

@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -31,6 +30,12 @@ const (
 	warning
 	removed
 )
+
+// A goal is what an edit is to bring about.
+type goal struct {
+	mode     mode
+	launcher launcher
+}
 
 // Options say what Apply is to do.
 type Options struct {
@@ -99,6 +104,9 @@ func (p *Project) Apply(opts Options) (Report, error) {
 	if p.IsHome() {
 		return Report{}, ErrHome
 	}
+	if !opts.Remove && p.isBorrowed() {
+		return Report{}, errors.New("this project has not installed Fencepost, so the hooks would do nothing; " + installWithNpm)
+	}
 	chosen, err := p.choose(opts)
 	if err != nil {
 		return Report{}, err
@@ -160,10 +168,12 @@ func (p *Project) newJob(m mode, dryRun bool) *job {
 	return &job{Project: p, mode: m, dryRun: dryRun, report: report}
 }
 
+func (j *job) goal() goal { return goal{j.mode, j.launcher} }
+
 func (j *job) configure(a agent, staying []agent) {
 	for _, tree := range j.trees {
 		hooksPath, serverPath := a.hooks.in(tree), a.server.in(tree)
-		hooks, server := a.hooks.edit(j.mode), a.server.edit(j.mode)
+		hooks, server := a.hooks.edit(j.goal()), a.server.edit(j.goal())
 		if hooksPath == serverPath {
 			j.skipOn(a.name, hooksPath, j.rewrite(a.name, hooksPath, hooks.then(server)))
 			continue
@@ -248,20 +258,10 @@ func (j *job) delete(path string) error {
 	return nil
 }
 
-// MissingPrograms returns those of Fencepost's commands that are not on the PATH.
-func MissingPrograms() (missing []string) {
-	for _, program := range []string{"fencepost", "fencepost-server"} {
-		if _, err := exec.LookPath(program); err != nil {
-			missing = append(missing, program)
-		}
-	}
-	return missing
-}
-
 func (j *job) addSteps(chosen []agent) {
 	add := func(agent, text string) { j.report.Steps = append(j.report.Steps, Step{agent, text}) }
-	if missing := MissingPrograms(); len(missing) > 0 {
-		add("", fmt.Sprintf("put %s on the PATH, where the agents will look", strings.Join(missing, " and ")))
+	if missing, remedy := j.MissingPrograms(); len(missing) > 0 {
+		add("", remedy)
 	}
 	for _, a := range chosen {
 		if path := j.disabledIn(a); path != "" {
@@ -269,7 +269,7 @@ func (j *job) addSteps(chosen []agent) {
 		}
 		add(a.name, a.approval)
 		if a.advice != "" {
-			add(a.name, a.advice)
+			add(a.name, strings.Replace(a.advice, "$("+program, "$("+j.Command(), 1))
 		}
 	}
 	if j.gitDir != "" && slices.ContainsFunc(j.report.Changes, func(c Change) bool { return c.Agent != Git }) {
