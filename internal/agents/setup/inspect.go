@@ -40,8 +40,9 @@ func (p *Project) Inspect() (all []Status) {
 		all = append(all, status)
 	}
 	if p.gitDir != "" {
-		status := p.inspect(len(p.try(removed, (*job).configureGit).Changes) > 0, (*job).configureGit)
-		status.Name, status.Found = Git, slices.ContainsFunc(all, func(s Status) bool { return s.State != Absent })
+		anyAgent := slices.ContainsFunc(all, func(s Status) bool { return s.State != Absent })
+		status := p.inspect(anyAgent || len(p.try(removed, (*job).configureGit).Changes) > 0, (*job).configureGit)
+		status.Name, status.Found = Git, anyAgent
 		all = append(all, status)
 	}
 	return all
