@@ -11,7 +11,8 @@ import (
 
 var claudeTools = tools{
 	write: []string{"Write"}, edit: []string{"Edit", "MultiEdit", "NotebookEdit"},
-	read: []string{"Read"}, shell: []string{"Bash", "PowerShell"}, mcp: "mcp__fencepost__",
+	read: []string{"Read"}, shell: []string{"Bash", "PowerShell"}, mayRun: []string{"Monitor"}, leave: []string{"ExitWorktree"},
+	mcp: "mcp__fencepost__", locate: asGiven,
 }
 
 var claudePhases = phases{
@@ -31,7 +32,15 @@ func claude() Dialect {
 }
 
 type backgroundTask struct {
+	Type   string `json:"type"`
 	Status string `json:"status"`
+}
+
+// canEdit reports whether a task may still call tools. A command or a monitor, such as a dev
+// server, never does.
+func (t backgroundTask) canEdit() bool {
+	return slices.Contains([]string{"subagent", "workflow", "teammate", ""}, t.Type) &&
+		!slices.Contains([]string{"completed", "failed", "killed", "stopped"}, t.Status)
 }
 
 func readClaude(name string, payload []byte) (Event, error) {
@@ -57,9 +66,7 @@ func readClaude(name string, payload []byte) (Event, error) {
 	}
 	e := p.event(name)
 	e.Project = os.Getenv("CLAUDE_PROJECT_DIR")
-	e.Busy = slices.ContainsFunc(p.Background, func(task backgroundTask) bool {
-		return !slices.Contains([]string{"completed", "failed", "killed", "stopped"}, task.Status)
-	})
+	e.Busy = slices.ContainsFunc(p.Background, backgroundTask.canEdit)
 	e, err := e.finish(claudePhases, claudeTools, p.Tool, p.Input)
 	if e.Phase == ToolFailed && p.Interrupted {
 		e.Phase = Interrupt
@@ -75,7 +82,7 @@ func writeClaude(e Event, a Answer) reply {
 	return r
 }
 
-var codexTools = tools{edit: []string{"apply_patch"}, shell: []string{"Bash"}, mcp: "mcp__fencepost__"}
+var codexTools = tools{edit: []string{"apply_patch"}, shell: []string{"Bash"}, mcp: "mcp__fencepost__", locate: cleaned}
 
 var codexPhases = phases{
 	Active: {"SubagentStart", "PermissionRequest", "PreCompact", "PostCompact"},
@@ -125,6 +132,7 @@ func writeCodex(e Event, a Answer) reply {
 var geminiTools = tools{
 	write: []string{"write_file"}, edit: []string{"replace"},
 	read: []string{"read_file"}, shell: []string{"run_shell_command"}, mcp: "mcp_fencepost_",
+	locate: geminiFile, locateOld: geminiEdited,
 }
 
 var geminiPhases = phases{
@@ -137,7 +145,7 @@ var geminiPhases = phases{
 func gemini() Dialect {
 	return Dialect{
 		Name: "gemini", Title: "Gemini CLI", read: readGemini, write: writeGemini,
-		hears:         []Phase{Start, Prompt, AfterTool, ToolFailed},
+		hears:         []Phase{Start, Prompt, AfterTool}, // Of a failed call, the model sees only the error.
 		Subscriptions: subscribe(geminiTools.matcher(), "SessionStart", "BeforeAgent", "BeforeTool", "AfterTool", "AfterAgent", "SessionEnd"),
 	}
 }
@@ -169,8 +177,9 @@ func writeGemini(e Event, a Answer) reply {
 
 // The capitalized names are those that Copilot uses with Claude Code's configuration.
 var copilotTools = tools{
-	write: []string{"create", "Write"}, edit: []string{"edit", "apply_patch", "Edit"},
-	read: []string{"view", "Read"}, shell: []string{"bash", "powershell", "Bash"}, mcp: "fencepost-",
+	write: []string{"create", "Write"}, edit: []string{"edit", "str_replace", "apply_patch"}, editor: []string{"str_replace_editor", "Edit"},
+	read: []string{"view", "Read"}, shell: []string{"bash", "powershell", "Bash"}, mayRun: []string{"write_bash", "write_powershell"},
+	mcp: "fencepost-", locate: cleanedIfRelative,
 }
 
 var copilotPhases = phases{
@@ -219,8 +228,12 @@ func copilotAsGuest(p common, name string) (Event, error) {
 	return e.finish(claudePhases, copilotTools, p.Tool, p.Input)
 }
 
-// Copilot has no key for the user, so the model is asked to pass a warning on.
+// Copilot has no key for the user, so the model is asked to pass a warning on. Where the model hears
+// nothing, the warning is a line of progress, which Copilot shows but takes for no answer.
 func writeCopilot(e Event, a Answer) reply {
+	if !e.HearsNotes() && a.Continue == "" {
+		return reply{Type: "progress", Message: a.warning()}
+	}
 	if len(a.Warnings) > 0 {
 		a.Notes = append([]string{"Tell the user: " + a.warning()}, a.Notes...)
 		a = e.fit(a)
@@ -234,7 +247,7 @@ func writeCopilot(e Event, a Answer) reply {
 
 var opencodeTools = tools{
 	write: []string{"write"}, edit: []string{"edit", "multiedit", "apply_patch", "patch"},
-	read: []string{"read"}, shell: []string{"bash"}, mcp: "fencepost_",
+	read: []string{"read"}, shell: []string{"bash"}, mcp: "fencepost_", locate: cleanedIfRelative,
 }
 
 var opencodePhases = phases{
@@ -277,7 +290,7 @@ func writeOpencode(_ Event, a Answer) reply {
 // Cursor calls every change Write, so none can be told to replace a whole file.
 var cursorTools = tools{
 	write: []string{"Delete"}, edit: []string{"Write", "Edit", "StrReplace", "EditNotebook", "ApplyPatch"},
-	read: []string{"Read", "ReadFile"}, shell: []string{"Shell"}, mcp: "MCP:",
+	read: []string{"Read", "ReadFile"}, shell: []string{"Shell"}, mcp: "MCP:", locate: asGiven,
 }
 
 var cursorPhases = phases{

@@ -1,5 +1,5 @@
 // Package dialect translates each coding agent's hook protocol to and from one common event and
-// answer. It makes no decisions, and touches no file.
+// answer. It makes no decisions, and changes no file.
 package dialect
 
 import (
@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -74,7 +75,8 @@ const (
 	// Active only shows that the conversation goes on.
 	Active Phase = iota
 	Start
-	// Prompt is the user's new prompt, which begins a turn.
+	// Prompt is the user's new prompt. Agents also report as one the notice that a background task
+	// has ended, and Gemini and Copilot the text of [Answer.Continue].
 	Prompt
 	BeforeTool
 	AfterTool
@@ -105,7 +107,7 @@ type Event struct {
 	Dir, Project string
 	// Replaces, at a Start, says that the user has left another conversation for this one.
 	Replaces bool
-	// Busy, at a TurnEnd, says that work goes on in the background.
+	// Busy, at a TurnEnd, says that subagents work on in the background.
 	Busy bool
 	// Continued, at a TurnEnd, says that a hook has already sent the model back to work in this turn.
 	Continued bool
@@ -212,6 +214,9 @@ type reply struct {
 	Decision string `json:"decision,omitempty"`
 	Reason   string `json:"reason,omitempty"`
 
+	Type    string `json:"type,omitempty"`
+	Message string `json:"message,omitempty"`
+
 	Deny    string `json:"deny,omitempty"`
 	Note    string `json:"note,omitempty"`
 	Warning string `json:"warning,omitempty"`
@@ -279,9 +284,17 @@ func (e Event) finish(known phases, kinds tools, tool string, input json.RawMess
 		return e, fmt.Errorf("the event %.80q is unknown", e.Name)
 	}
 	e.Phase = Phase(i)
+	if e.Phase == Prompt && e.Subagent != "" {
+		e.Phase = Active // Its parent wrote that prompt.
+	}
 	e.stoppable = slices.Contains([]string{"Stop", "AfterAgent", "agentStop", "stop"}, e.Name)
 	if e.Phase == BeforeTool || e.Phase == AfterTool || e.Phase == ToolFailed {
-		e.Tool, err = kinds.call(tool, input)
+		if !filepath.IsAbs(e.Dir) {
+			if e.Dir, err = filepath.Abs(e.Dir); err != nil {
+				return e, err
+			}
+		}
+		e.Tool, err = kinds.call(e.Dir, tool, input)
 	}
 	return e, err
 }

@@ -2,6 +2,7 @@ package dialect
 
 import (
 	"encoding/json"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -17,17 +18,32 @@ type sample struct {
 
 func edits(whole bool, path string) Tool { return Tool{Edits: []Edit{{path, whole}}} }
 
+// here is where a path leads if the payload names no directory.
+func here(path string) string {
+	path, _ = filepath.Abs(path)
+	return path
+}
+
 // The tests of package hook send each agent's usual calls. These are the rarer ones.
 var samples = []sample{
 	{"claude", "", `{"hook_event_name":"PreToolUse","session_id":"s","tool_name":"NotebookEdit","tool_input":{"notebook_path":"/n.ipynb"}}`, edits(false, "/n.ipynb")},
 	{"claude", "", "\ufeff" + `{"hook_event_name":"PreToolUse","session_id":"s","tool_name":"Write","tool_input":{"file_path":"/a"}}` + "\r\n", edits(true, "/a")},
 	{"claude", "", `{"hook_event_name":"PreToolUse","session_id":"s","tool_name":"mcp__other__write","tool_input":{"path":[1]}}`, Tool{}},
-	{"claude", "", `{"hook_event_name":"preToolUse","cursor_version":"3","conversation_id":"s","tool_name":"Shell","tool_input":{"command":"ls","working_directory":"/d"}}`, Tool{Command: "ls", CommandDir: "/d"}},
+	{"claude", "", `{"hook_event_name":"preToolUse","cursor_version":"3","conversation_id":"s","tool_name":"Shell","tool_input":{"command":"ls","working_directory":"/d"}}`, Tool{Command: "ls", CommandDir: filepath.Clean("/d")}},
 	{"codex", "", `{"hook_event_name":"PreToolUse","session_id":"s","tool_name":"apply_patch","tool_input":{"command":"*** Add File: a"},"tool_target_is_remote":true}`, Tool{}},
-	{"gemini", "", `{"hook_event_name":"BeforeTool","session_id":"s","tool_name":"run_shell_command","tool_input":{"command":"ls","dir_path":"src"}}`, Tool{Command: "ls", CommandDir: "src"}},
+	{"gemini", "", `{"hook_event_name":"BeforeTool","session_id":"s","tool_name":"run_shell_command","tool_input":{"command":"ls","dir_path":"src"}}`, Tool{Command: "ls", CommandDir: here("src")}},
 	{"copilot", "preToolUse", `{"sessionId":"s","toolName":"edit","toolArgs":"{\"path\":\"/a\"}"}`, edits(false, "/a")},
-	{"copilot", "preToolUse", `{"sessionId":"s","toolName":"apply_patch","toolArgs":"*** Begin Patch\n*** Delete File: a\n*** End Patch"}`, edits(true, "a")},
-	{"opencode", "tool.execute.before", `{"sessionID":"s","tool":"apply_patch","args":{"patchText":"*** Update File: a"}}`, edits(false, "a")},
+	{"copilot", "preToolUse", `{"sessionId":"s","toolName":"apply_patch","toolArgs":"*** Begin Patch\n*** Delete File: a\n*** End Patch"}`, edits(true, here("a"))},
+	{"claude", "", `{"hook_event_name":"PreToolUse","session_id":"s","tool_name":"Monitor","tool_input":{"command":"rm a"}}`, Tool{Command: "rm a"}},
+	{"claude", "", `{"hook_event_name":"PreToolUse","session_id":"s","tool_name":"Monitor","tool_input":{"ws":{"url":"wss://example.com"}}}`, Tool{}},
+	{"claude", "", `{"hook_event_name":"PreToolUse","session_id":"s","timestamp":"1","tool_name":"Edit","tool_input":{"command":"view","path":"/a"}}`, Tool{Reads: "/a"}},
+	{"copilot", "preToolUse", `{"sessionId":"s","toolName":"str_replace_editor","toolArgs":{"command":"view","path":"/a"}}`, Tool{Reads: "/a"}},
+	{"copilot", "preToolUse", `{"sessionId":"s","toolName":"str_replace_editor","toolArgs":{"command":"create","path":"/a"}}`, edits(true, "/a")},
+	{"copilot", "preToolUse", `{"sessionId":"s","toolName":"str_replace_editor","toolArgs":{"command":"str_replace","path":"/a"}}`, edits(false, "/a")},
+	{"copilot", "preToolUse", `{"sessionId":"s","toolName":"str_replace_editor","toolArgs":{"command":"insert","path":"/a"}}`, edits(false, "/a")},
+	{"copilot", "preToolUse", `{"sessionId":"s","toolName":"edit","toolArgs":{"command":"view","path":"/a"}}`, edits(false, "/a")},
+	{"copilot", "preToolUse", `{"sessionId":"s","toolName":"write_bash","toolArgs":{"input":"rm a{enter}"}}`, Tool{Command: "rm a\n"}},
+	{"opencode", "tool.execute.before", `{"sessionID":"s","tool":"apply_patch","args":{"patchText":"*** Update File: a"}}`, edits(false, here("a"))},
 	{"opencode", "tool.execute.before", `{"sessionID":"s","tool":"fencepost_status","args":{}}`, Tool{MCP: true, Arguments: []byte("{}")}},
 }
 
@@ -49,6 +65,21 @@ func TestAFailedOrInterruptedCallIsNotTakenForAnEdit(t *testing.T) {
 	e, err = claude().Read("PostToolUseFailure", []byte(`{"session_id":"s","tool_name":"Bash","tool_input":{"command":"ls"},"is_interrupt":true}`))
 	require.NoError(t, err)
 	require.Equal(t, Interrupt, e.Phase)
+}
+
+func TestOnlyBackgroundTasksThatCanEditKeepATurnBusy(t *testing.T) {
+	for tasks, busy := range map[string]bool{
+		``: false,
+		`{"type":"shell","status":"running"},{"type":"monitor","status":"running"}`:  false,
+		`{"type":"MCP task","status":"running"}`:                                     false,
+		`{"type":"subagent","status":"completed"}`:                                   false,
+		`{"type":"shell","status":"running"},{"type":"subagent","status":"running"}`: true,
+		`{"type":"workflow","status":"pending"}`:                                     true,
+	} {
+		e, err := claude().Read("Stop", []byte(`{"session_id":"s","background_tasks":[`+tasks+`]}`))
+		require.NoError(t, err)
+		require.Equal(t, busy, e.Busy, tasks)
+	}
 }
 
 func TestAPayloadThatCannotBeUnderstoodNamesTheCause(t *testing.T) {
@@ -74,7 +105,7 @@ func TestEverySubscriptionIsUnderstoodAndLetsThroughTheToolsThatMatter(t *testin
 			heard = append(heard, e.Phase)
 			if s.Matcher != "" {
 				k := kinds[d.Name]
-				for _, tool := range slices.Concat(k.write, k.edit, k.read, k.shell, []string{k.mcp + "claim"}) {
+				for _, tool := range append(k.names(), k.mcp+"claim") {
 					require.Regexp(t, s.Matcher, tool)
 				}
 				require.False(t, regexp.MustCompile(s.Matcher).MatchString("TodoWrite"))
@@ -87,7 +118,7 @@ func TestEverySubscriptionIsUnderstoodAndLetsThroughTheToolsThatMatter(t *testin
 func TestAPatchNamesEachFileOnce(t *testing.T) {
 	patch := "*** Begin Patch\r\n  *** Add File: new file: 1.txt \r\n+*** Add File: content\r\n" +
 		"*** Update File: old\n*** Move to: moved\n@@\n *** Delete File: context\n-x\n*** Update File: twice\n*** Delete File: twice\n*** End Patch"
-	require.Equal(t, []Edit{{"new file: 1.txt", true}, {"old", false}, {"moved", true}, {"twice", true}}, readPatch(patch))
+	require.Equal(t, []Edit{{"new file: 1.txt", true}, {"old", false}, {"moved", true}, {"twice", true}}, readPatch(patch, ""))
 }
 
 func FuzzPayload(f *testing.F) {
@@ -115,7 +146,7 @@ func FuzzPatch(f *testing.F) {
 	f.Fuzz(func(t *testing.T, patch string) {
 		// Nothing that comes before a header can hide it.
 		var paths []string
-		for _, edit := range readPatch(patch + "\n*** Delete File: last\n") {
+		for _, edit := range readPatch(patch+"\n*** Delete File: last\n", "") {
 			require.NotEmpty(t, edit.Path)
 			require.NotContains(t, paths, edit.Path)
 			paths = append(paths, edit.Path)

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -32,13 +31,24 @@ type Edit struct {
 // tools lists an agent's names for each kind of tool.
 type tools struct {
 	write, edit, read, shell []string
+	// editor reads, writes or edits, as its argument "command" says.
+	editor []string
+	// mayRun gives a shell text in only some of its calls.
+	mayRun []string
+	// leave leaves a worktree, and can remove it.
+	leave []string
 	// mcp begins the name of each of Fencepost's own tools.
 	mcp string
+
+	// locate finds a tool's file. locateOld, if set, does so for an edit of text that must be there.
+	locate, locateOld locator
 }
 
-func (t tools) matcher() string {
-	return "^(" + strings.Join(slices.Concat(t.write, t.edit, t.read, t.shell), "|") + "|" + t.mcp + ".*)$"
+func (t tools) names() []string {
+	return slices.Concat(t.write, t.edit, t.read, t.shell, t.editor, t.mayRun, t.leave)
 }
+
+func (t tools) matcher() string { return "^(" + strings.Join(t.names(), "|") + "|" + t.mcp + ".*)$" }
 
 // arguments has every agent's spelling of the few arguments that matter.
 type arguments struct {
@@ -46,6 +56,7 @@ type arguments struct {
 	CamelPath    string `json:"filePath"`
 	NotebookPath string `json:"notebook_path"`
 	Path         string `json:"path"`
+	Old          string `json:"old_string"`
 
 	Command   string `json:"command"`
 	PatchText string `json:"patchText"`
@@ -55,42 +66,71 @@ type arguments struct {
 	Workdir          string `json:"workdir"`
 	DirPath          string `json:"dir_path"`
 	WorkingDirectory string `json:"working_directory"`
+
+	Action  string `json:"action"`
+	Discard bool   `json:"discard_changes"`
 }
 
-func (t tools) call(name string, input json.RawMessage) (Tool, error) {
+// call reads a call that an agent makes in dir.
+func (t tools) call(dir, name string, input json.RawMessage) (Tool, error) {
 	switch {
 	case name == "":
 		return Tool{}, errors.New("it names no tool")
 	case strings.HasPrefix(name, t.mcp):
 		return Tool{MCP: true, Arguments: input}, nil
-	case !slices.Contains(slices.Concat(t.write, t.edit, t.read, t.shell), name):
+	case !slices.Contains(t.names(), name):
 		return Tool{}, nil
 	}
 	args, err := readArguments(input)
 	if err != nil {
 		return Tool{}, fmt.Errorf("the arguments of %s: %w", name, err)
 	}
+	is := func(names []string) bool { return slices.Contains(names, name) }
 	path := cmp.Or(args.FilePath, args.CamelPath, args.NotebookPath, args.Path)
 	switch {
-	case slices.Contains(t.shell, name):
-		if args.Command == "" {
-			return Tool{}, fmt.Errorf("the call of %s has no command", name)
-		}
-		dir := cmp.Or(args.Workdir, args.DirPath, args.WorkingDirectory)
-		if edits := readPatchCommand(args.Command, dir); len(edits) > 0 {
-			return Tool{Edits: edits}, nil
-		}
-		return Tool{Command: args.Command, CommandDir: dir}, nil
-	case slices.Contains(t.read, name):
+	case is(t.shell) && args.Command == "":
+		return Tool{}, fmt.Errorf("the call of %s has no command", name)
+	case is(t.shell) || is(t.mayRun):
+		return args.shellCall(dir), nil
+	case is(t.leave):
+		return args.leaveCall(dir), nil
+	case path != "" && args.Old != "" && is(t.edit) && t.locateOld != nil:
+		path = t.locateOld(dir, path)
+	case path != "":
+		path = t.locate(dir, path)
+	}
+	switch {
+	case is(t.read) || is(t.editor) && args.Command == "view":
 		return Tool{Reads: path}, nil
 	case path != "":
-		return Tool{Edits: []Edit{{path, slices.Contains(t.write, name)}}}, nil
+		return Tool{Edits: []Edit{{path, is(t.write) || is(t.editor) && args.Command == "create"}}}, nil
 	}
-	edits := readPatch(cmp.Or(args.PatchText, args.Patch, args.Input, args.Command))
+	edits := readPatch(cmp.Or(args.PatchText, args.Patch, args.Input, args.Command), dir)
 	if len(edits) == 0 {
 		return Tool{}, fmt.Errorf("the call of %s names no file", name)
 	}
 	return Tool{Edits: edits}, nil
+}
+
+func (args arguments) shellCall(dir string) Tool {
+	// Input for a running shell spells out its keys.
+	call := Tool{Command: cmp.Or(args.Command, strings.ReplaceAll(args.Input, "{enter}", "\n"))}
+	if named := cmp.Or(args.Workdir, args.DirPath, args.WorkingDirectory); named != "" {
+		call.CommandDir = cleaned(dir, named)
+	}
+	if edits := readPatchCommand(call.Command, cmp.Or(call.CommandDir, dir)); len(edits) > 0 {
+		return Tool{Edits: edits}
+	}
+	return call
+}
+
+// leaveCall gives the command that does the same harm. Unless it is told to discard changes, the
+// tool removes no worktree that has any.
+func (args arguments) leaveCall(dir string) Tool {
+	if args.Action != "remove" || !args.Discard {
+		return Tool{}
+	}
+	return Tool{Command: "git worktree remove --force .", CommandDir: treeAround(dir)}
 }
 
 // readArguments accepts an object, an object's text in a string, or a bare patch in a string.
@@ -116,27 +156,14 @@ func readPatchCommand(command, dir string) []Edit {
 	target := ""
 	if rest, ok := strings.CutPrefix(first, "cd "); ok {
 		target, first, _ = strings.Cut(rest, "&&")
-		dir = beneath(dir, strings.Trim(target, ` "'`))
+		dir = cleaned(dir, strings.Trim(target, ` "'`))
 	}
 	delimiter, isPatch := strings.CutPrefix(strings.TrimSpace(first), "apply_patch <<")
 	_, last, ended := strings.Cut(patch, "\n*** End Patch")
 	if !isPatch || !ended || len(strings.Fields(last)) != 1 || strings.ContainsAny(target+delimiter, ";&|<>$`") {
 		return nil
 	}
-	edits := readPatch(patch)
-	for i := range edits {
-		edits[i].Path = beneath(dir, edits[i].Path)
-	}
-	return edits
-}
-
-// beneath joins dir and a relative path. It does not clean the result, since link/.. is not the
-// directory that holds the link.
-func beneath(dir, path string) string {
-	if dir == "" || filepath.IsAbs(path) {
-		return path
-	}
-	return dir + "/" + path
+	return readPatch(patch, dir)
 }
 
 // readPatch lists the files of a patch in the format of the apply_patch tool, with both
@@ -144,14 +171,17 @@ func beneath(dir, path string) string {
 //
 // Agents trim a line before they look for a header. Within an update, though, a line
 // that begins with a space is context, even if it quotes a header.
-func readPatch(text string) []Edit {
+func readPatch(text, dir string) []Edit {
 	var edits []Edit
 	index := map[string]int{}
 	add := func(path string, whole bool) {
-		path = strings.TrimSpace(path)
+		if path = strings.TrimSpace(path); path == "" {
+			return
+		}
+		path = cleaned(dir, path)
 		if i, seen := index[path]; seen {
 			edits[i].Whole = edits[i].Whole || whole
-		} else if path != "" {
+		} else {
 			index[path] = len(edits)
 			edits = append(edits, Edit{path, whole})
 		}
