@@ -251,7 +251,7 @@ var opencodeTools = tools{
 }
 
 var opencodePhases = phases{
-	Start:      {"session.created"},
+	Start: {"session.created"}, Prompt: {"chat.message"},
 	BeforeTool: {"tool.execute.before"}, AfterTool: {"tool.execute.after"},
 	TurnEnd: {"session.idle"}, End: {"session.deleted"},
 }
@@ -260,8 +260,8 @@ var opencodePhases = phases{
 func opencode() Dialect {
 	return Dialect{
 		Name: "opencode", Title: "opencode", Variable: "OPENCODE_SESSION_ID", ExactID: true, Concurrent: true,
-		read: readOpencode, write: writeOpencode, hears: []Phase{AfterTool},
-		Subscriptions: subscribe("", "session.created", "tool.execute.before", "tool.execute.after", "session.idle", "session.deleted"),
+		read: readOpencode, write: writeOpencode, hears: []Phase{Prompt, AfterTool},
+		Subscriptions: subscribe("", "session.created", "chat.message", "tool.execute.before", "tool.execute.after", "session.idle", "session.deleted"),
 	}
 }
 

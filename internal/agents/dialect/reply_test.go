@@ -21,7 +21,7 @@ func TestAReplyHasWhatItsEventCanCarryAndNoMore(t *testing.T) {
 		"codex":    "SessionStart UserPromptSubmit PreToolUse PostToolUse",
 		"gemini":   "SessionStart BeforeAgent AfterTool",
 		"copilot":  "sessionStart userPromptSubmitted preToolUse postToolUse postToolUseFailure",
-		"opencode": "tool.execute.after",
+		"opencode": "chat.message tool.execute.after",
 		"cursor":   "sessionStart postToolUse",
 	}
 	continuing := map[string]string{"claude": "Stop", "codex": "Stop", "gemini": "AfterAgent", "copilot": "agentStop", "cursor": "stop"}
