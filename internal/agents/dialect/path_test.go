@@ -35,12 +35,12 @@ func callOf(t *testing.T, kinds tools, dir, tool string, args arguments) Tool {
 }
 
 func TestGeminisPathsLeadWhereGeminiTakesThem(t *testing.T) {
-	dir := tree(t, "a.txt", "@own.txt", "@types/t.ts", "src/a.txt", "src/deep/c.txt", "src/b c.txt", "p%41.txt")
+	dir := tree(t, "a.txt", "@own.txt", "@/own.txt", "@types/t.ts", "src/a.txt", "src/deep/c.txt", "src/b c.txt", "p%41.txt")
 	for given, want := range map[string]string{
 		"a.txt": "a.txt", "@a.txt": "a.txt", "@/src/a.txt": "src/a.txt", "@new/n.txt": "new/n.txt", "@": "@",
 		"@own.txt": "@own.txt", "@types/new.ts": "@types/new.ts", "a.\x00txt": "a.txt", "link/../a.txt": "a.txt",
 		"src/b%20c.txt": "src/b c.txt", dir + "/%61.txt": "a.txt", "src/%2E%2E/a.txt": "a.txt", "100%.txt": "100%.txt", "%ff": "%ff",
-		"~/a.txt": "~/a.txt",
+		"~/a.txt": "~/a.txt", "@/own.txt": "@/own.txt",
 	} {
 		want, args := filepath.Join(dir, want), arguments{FilePath: given, Old: "x"}
 		assert.Equal(t, want, callOf(t, geminiTools, dir, "read_file", args).Reads, given)
