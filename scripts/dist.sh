@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds an archive of the commands for each platform, and their checksums, in dist/.
+# Builds an archive of the commands for each platform, the npm tarballs, and their checksums, in dist/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 umask 022
@@ -73,9 +73,12 @@ for platform in $platforms; do
 	fi
 done
 
+echo "dist: npm"
+scripts/pack-npm.sh "$work/dist" "$version" "$work"/fencepost_*
+
 sha256=(sha256sum)
 command -v sha256sum >/dev/null || sha256=(shasum -a 256)
-(cd "$work/dist" && "${sha256[@]}" fencepost_* >SHA256SUMS)
+(cd "$work/dist" && "${sha256[@]}" fencepost_* *.tgz >SHA256SUMS)
 
 rm -rf dist
 mv "$work/dist" dist

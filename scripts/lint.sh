@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks the format, the types and the lint of every module, for every system.
+# Checks the format, the types and the lint of every module, for every system, and of the npm package.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -17,3 +17,6 @@ done
 if [ -d bench ]; then
 	(cd bench && go vet ./... && golangci-lint run ./...)
 fi
+
+echo "types and lint: npm"
+npm --prefix npm run --silent lint
