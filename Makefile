@@ -1,4 +1,4 @@
-.PHONY: build test test-full test-agents test-cluster lint docs demo soak storm bench dist verify-package test-windows
+.PHONY: build test test-full test-agents test-cluster test-npm lint docs demo soak storm bench dist verify-package test-windows
 
 build: ## the commands, in bin/
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
@@ -15,7 +15,15 @@ test-agents: ## installs and drives the real coding agents; AGENTS="codex gemini
 test-cluster: build ## three etcd members and two hosts, under faults; SHORT=1 does less
 	FENCEPOST_TEST_BIN="$(CURDIR)/bin" go test -tags cluster $(if $(SHORT),-short) -count=1 -v -timeout=60m ./internal/tests/cluster
 
-lint: ## needs golangci-lint, in the version that .ci/run pins
+NPM_TOOLS = npm/node_modules/.package-lock.json
+$(NPM_TOOLS): npm/package-lock.json
+	cd npm && npm ci --no-audit --no-fund --ignore-scripts
+
+test-npm: $(NPM_TOOLS) ## the npm package, from its tarballs; replaces dist/ with this machine's platform
+	DIST_PLATFORMS="$$(go env GOHOSTOS)/$$(go env GOHOSTARCH)" scripts/dist.sh
+	scripts/verify-npm.sh
+
+lint: $(NPM_TOOLS) ## needs npm, and golangci-lint in the version that .ci/run pins
 	scripts/lint.sh
 
 docs: ## docs/cli.md, from the help texts
@@ -35,10 +43,10 @@ storm: ## attempts that are killed at random, against PostgreSQL and Docker; nee
 bench: ## rewrites bench/README.md; run it on an idle machine
 	cd bench && go run .
 
-dist: ## archives and checksums, in dist/; DIST_VERSION and DIST_PLATFORMS override
+dist: ## archives, npm tarballs and checksums, in dist/; DIST_VERSION and DIST_PLATFORMS override
 	scripts/dist.sh
 
-verify-package: dist ## use the archives and the module from outside the checkout
+verify-package: dist $(NPM_TOOLS) ## use the archives, the npm package and the module from outside the checkout
 	scripts/verify-package.sh
 
 test-windows: ## needs Wine and mingw

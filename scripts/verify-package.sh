@@ -98,7 +98,7 @@ cp -R dist "$work/dist"
 cd "$work/dist"
 sha256=(sha256sum)
 command -v sha256sum >/dev/null || sha256=(shasum -a 256)
-"${sha256[@]}" fencepost_* | diff SHA256SUMS - || fail "the archives do not match SHA256SUMS"
+"${sha256[@]}" fencepost_* *.tgz | diff SHA256SUMS - || fail "the archives do not match SHA256SUMS"
 
 step "the contents of each archive"
 native=
@@ -131,6 +131,9 @@ manual "$native"
 has "$(cat "$native/man/man1/fencepost-server.1")" 'root\fR'
 pages=("$native"/man/man1/*)
 [ $((manuals + 1)) = "${#pages[@]}" ] || fail "the command has $manuals verbs, and the archive ${#pages[@]} manual pages, with the server's"
+
+step "the npm package"
+"$checkout/scripts/verify-npm.sh"
 
 step "go install, from a local git URL"
 # The user's module cache is only read, as a proxy, so our module never enters it.
