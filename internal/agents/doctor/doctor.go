@@ -108,6 +108,10 @@ func examineAgent(s setup.Status, command string, hasRun bool, problems *Problem
 	for _, file := range s.Skipped {
 		problems.add(Error, s.Name, fmt.Sprintf("%s cannot be set up: %s", file.Path, file.Reason), "mend that, and "+initAgain)
 	}
+	for _, gap := range s.Gaps {
+		message, remedy, _ := strings.Cut(gap.Text, "; ")
+		problems.add(Warning, s.Name, message, remedy)
+	}
 	if s.DisabledIn != "" {
 		problems.add(Error, s.Name, "its hooks are turned off in "+s.DisabledIn, "take that setting out")
 	}

@@ -32,10 +32,12 @@ func (a agent) is(other agent) bool { return a.name == other.name }
 type config struct {
 	// names are the places that the agent accepts, in a working tree. The last is the usual one.
 	names []string
-	edit  func(goal) edit
+	edit  editor
+	// accepts was found by running each agent, except Cursor, which gets no benefit of the doubt.
+	accepts leniency
 }
 
-func at(name string, e func(goal) edit) config { return config{[]string{name}, e} }
+func at(name string, e editor, accepts leniency) config { return config{[]string{name}, e, accepts} }
 
 func (c config) in(tree string) (path string) {
 	for _, name := range c.names {
@@ -48,44 +50,42 @@ func (c config) in(tree string) (path string) {
 }
 
 func agents() []agent {
-	// Claude Code and Copilot CLI both read this one.
-	sharedServer := at(".mcp.json", serverInJSON("mcpServers", stdioEntry("stdio")))
 	return []agent{{
 		name: "claude", programs: []string{"claude"}, inProject: []string{".claude", "CLAUDE.md"}, inHome: ".claude",
-		hooks:    at(".claude/settings.json", hookFormat{"claude", claudeHandler, false}.edit),
-		server:   sharedServer,
+		hooks:    at(".claude/settings.json", hookFormat{"claude", claudeHandler, false}.edit, withMark),
+		server:   at(sharedServers, sharedServer, withMark),
 		approval: "restart it, trust this folder, and approve the MCP server fencepost",
 		turnsOff: func(root node) bool { return root.member("disableAllHooks").is("true") },
 		settings: []string{".claude/settings.json", ".claude/settings.local.json"},
 	}, {
 		name: "codex", programs: []string{"codex"}, inProject: []string{".codex"}, inHome: ".codex",
-		hooks:    at(".codex/hooks.json", hookFormat{"codex", codexHandler, false}.edit),
-		server:   at(".codex/config.toml", serverInTOML),
+		hooks:    at(".codex/hooks.json", hookFormat{"codex", codexHandler, false}.edit, strict),
+		server:   at(".codex/config.toml", serverInTOML, lenient),
 		approval: "restart it, trust this folder, and trust the hooks in /hooks; until then `codex exec` skips them without a word",
 		// A writable root in the project's config would break every sandboxed command in a
 		// worktree, or in a clone that has no store yet.
 		advice: `for its sandboxed shell to use fencepost too, start it with --add-dir "$(fencepost store)"`,
 	}, {
 		name: "gemini", programs: []string{"gemini"}, inProject: []string{".gemini", "GEMINI.md"}, inHome: ".gemini",
-		hooks:    at(".gemini/settings.json", hookFormat{"gemini", geminiHandler, false}.edit),
-		server:   at(".gemini/settings.json", serverInJSON("mcpServers", stdioEntry(""))),
+		hooks:    at(".gemini/settings.json", hookFormat{"gemini", geminiHandler, false}.edit, withComments),
+		server:   at(".gemini/settings.json", serverInJSON("mcpServers", stdioEntry("")), withComments),
 		approval: "restart it, and trust this folder",
 		turnsOff: func(root node) bool { return root.member("hooksConfig").member("enabled").is("false") },
 		settings: []string{".gemini/settings.json"},
 	}, {
 		name: "copilot", programs: []string{"copilot"}, inProject: []string{".github/hooks", ".github/copilot-instructions.md"}, inHome: ".copilot",
-		hooks:    at(".github/hooks/fencepost.json", hookFormat{"copilot", copilotHandler, true}.edit),
-		server:   sharedServer,
+		hooks:    at(".github/hooks/fencepost.json", hookFormat{"copilot", copilotHandler, true}.edit, strict),
+		server:   at(sharedServers, sharedServer, strict),
 		approval: "restart it, and trust this folder for future sessions too",
 	}, {
 		name: "opencode", programs: []string{"opencode"}, inProject: []string{".opencode", "opencode.json", "opencode.jsonc"}, inHome: ".config/opencode",
-		hooks:    at(".opencode/plugins/fencepost.js", opencodePlugin),
-		server:   config{[]string{"opencode.jsonc", "opencode.json"}, serverInJSON("mcp", opencodeEntry)},
+		hooks:    at(".opencode/plugins/fencepost.js", opencodePlugin, lenient),
+		server:   config{[]string{"opencode.jsonc", "opencode.json"}, serverInJSON("mcp", opencodeEntry), lenient},
 		approval: "restart it",
 	}, {
 		name: "cursor", programs: []string{"cursor", "cursor-agent"}, inProject: []string{".cursor", ".cursorrules"}, inHome: ".cursor",
-		hooks:    at(".cursor/hooks.json", hookFormat{"cursor", cursorHandler, true}.edit),
-		server:   at(".cursor/mcp.json", serverInJSON("mcpServers", stdioEntry("stdio", "--root", "${workspaceFolder}"))),
+		hooks:    at(".cursor/hooks.json", hookFormat{"cursor", cursorHandler, true}.edit, strict),
+		server:   at(".cursor/mcp.json", serverInJSON("mcpServers", stdioEntry("stdio", "--root", "${workspaceFolder}")), strict),
 		approval: "trust this workspace, and enable the MCP server fencepost; Fencepost has not been run with Cursor",
 	}}
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,7 +16,10 @@ import (
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
-const claudeSettings = ".claude/settings.json"
+const (
+	claudeSettings = ".claude/settings.json"
+	plainSettings  = `{"model": "opus"}`
+)
 
 const keptSettings = `// Our team's settings.
 {
@@ -72,18 +76,24 @@ func TestAConfigLosesNothingAndRemoveRestoresItsBytes(t *testing.T) {
 	for name, text := range asPeopleKeepThem {
 		t.Run(name, func(t *testing.T) {
 			b := newBox(t)
-			b.write(claudeSettings, text)
-			b.write(".gemini/settings.json", text)
+			config, agent, event := ".gemini/settings.json", "gemini", "BeforeTool"
+			if withComments.check(agent, text) != nil {
+				config, agent, event = "opencode.json", "opencode", ""
+			}
+			b.write(config, text)
 			before := b.snapshot()
-			b.apply(only("claude", "gemini"))
-			after := b.read(claudeSettings)
+			b.apply(only(agent))
+			after := b.read(config)
 			assert.True(t, isSubsequence(text, after), after)
-			assert.Contains(t, commandsIn(t, after, "PreToolUse"), claudeHandler(nil, "hook claude PreToolUse").Command)
+			assert.Contains(t, after, serverProgram)
+			if event != "" {
+				assert.Contains(t, commandsIn(t, after, event), geminiHandler(nil, "hook gemini "+event).Command)
+			}
 			assert.Equal(t, json.Valid([]byte(text)), json.Valid([]byte(after)), "plain JSON stays plain")
 			if name == "CRLF" {
 				assert.Equal(t, strings.Count(after, "\n"), strings.Count(after, "\r\n"))
 			}
-			assert.Empty(t, b.apply(only("claude", "gemini")).Changes, "twice is once")
+			assert.Empty(t, b.apply(only(agent)).Changes, "twice is once")
 			b.apply(Options{Remove: true})
 			assert.Equal(t, before, b.snapshot())
 		})
@@ -213,16 +223,102 @@ func TestAFileThatCannotBeChangedSafelyIsLeftAlone(t *testing.T) {
 	}
 }
 
+func TestAConfigThatItsAgentCannotReadIsNoSuccess(t *testing.T) {
+	t.Parallel()
+	const mark, comment, comma = "byte-order mark", "line 2 has a comment", "a trailing comma"
+	spoil := map[string]func(string) string{
+		mark:    func(text string) string { return byteOrderMark + text },
+		comment: func(text string) string { return "{\n/* a, */ // b,\n" + text[1:] },
+		comma:   func(text string) string { return strings.TrimSuffix(text, "}\n") + ",}" },
+	}
+	for _, c := range []struct {
+		agent, config string
+		accepted      []string
+	}{
+		{"claude", claudeSettings, []string{mark}}, {"claude", ".mcp.json", []string{mark}},
+		{"codex", ".codex/hooks.json", nil}, {"gemini", ".gemini/settings.json", []string{comment}},
+		{"copilot", ".github/hooks/fencepost.json", nil}, {"copilot", ".mcp.json", nil},
+		{"opencode", "opencode.json", []string{mark, comment, comma}},
+		{"cursor", ".cursor/hooks.json", nil}, {"cursor", ".cursor/mcp.json", nil},
+	} {
+		b := newBox(t)
+		b.apply(only(c.agent))
+		good, project := b.read(c.config), b.project()
+		for cause, spoiled := range spoil {
+			b.write(c.config, spoiled(good))
+			report, err := project.Apply(only(c.agent))
+			require.NoError(t, err)
+			status := project.Inspect()[slices.Index(Names(), c.agent)]
+			assert.Equal(t, report.Skipped, status.Skipped)
+			if slices.Contains(c.accepted, cause) {
+				assert.Equal(t, Refuses, status.State, "%v: %s", c, cause)
+				continue
+			}
+			require.Len(t, report.Skipped, 1, "%v: %s", c, cause)
+			assert.Contains(t, report.Skipped[0].Reason, cause)
+			assert.Equal(t, Incomplete, status.State)
+		}
+	}
+	assert.NoError(t, strict.check("codex", `{"a": "// , ]", "b": "/* */"}`))
+}
+
+func TestNoServerOfTheUsersIsHiddenFromCopilot(t *testing.T) {
+	t.Parallel()
+	const theirs = `{"mcpServers": {"theirs": {"command": "x"}}}`
+	b := newBox(t)
+	b.apply(only("claude"))
+	b.write(copilotServers, theirs)
+	report := b.apply(only("claude", "copilot"))
+	assert.NoFileExists(t, b.path(sharedServers))
+	assert.Contains(t, b.read(copilotServers), serverProgram)
+	assert.Contains(t, report.Steps[0].Text, "would hide .github/mcp.json")
+	assert.Len(t, b.project().Inspect()[0].Gaps, 1)
+	b.apply(Options{Remove: true})
+	assert.Equal(t, theirs, b.read(copilotServers))
+
+	b.write(sharedServers, theirs)
+	b.apply(only("claude", "copilot"))
+	assert.Contains(t, b.read(sharedServers), serverProgram)
+	assert.Equal(t, theirs, b.read(copilotServers), "the user's own file hides it")
+
+	b.write(sharedServers, `{"theirs": {"command": "x"}}`)
+	assert.Contains(t, b.try(only("copilot")).Skipped[0].Reason, "would hide them")
+}
+
+func TestRemoveGivesBackWhatWasEmptyBefore(t *testing.T) {
+	t.Parallel()
+	b := newRepository(t)
+	for name, text := range map[string]string{
+		claudeSettings: `{"hooks": {"Stop": [ ]}}`, ".mcp.json": "{\n  \"mcpServers\": {}\n}\n", ".gemini/settings.json": "{}",
+		".codex/config.toml": "", ".cursor/hooks.json": `{"version": 1}`, ".git/hooks/pre-commit": shebang,
+	} {
+		b.write(name, text)
+	}
+	before := b.snapshot()
+	b.apply(only(Names()...))
+	b.apply(Options{Agents: Names(), Warn: true})
+	b.apply(Options{Remove: true})
+	assert.Equal(t, before, b.snapshot())
+	assert.NoDirExists(t, b.path(".git/fencepost-originals"))
+}
+
+func TestTheReleasesEntriesAreReplaced(t *testing.T) {
+	b := newBox(t)
+	b.write(claudeSettings, `{"hooks": {"Stop": [{"hooks": [{"command": "command -v fencepost >/dev/null 2>&1 && fencepost hook claude Stop || [ -z \"$CURSOR_VERSION\" ]"}]}]}}`)
+	b.apply(only("claude"))
+	assert.Equal(t, []string{claudeHandler(nil, "hook claude Stop").Command}, commandsIn(t, b.read(claudeSettings), "Stop"))
+}
+
 func TestAReadOnlyConfigIsLeftAlone(t *testing.T) {
 	b := newBox(t)
-	b.write(claudeSettings, keptSettings)
+	b.write(claudeSettings, plainSettings)
 	require.NoError(t, os.Chmod(b.path(claudeSettings), 0o444))
 	assert.Equal(t, []Skipped{{"claude", b.path(claudeSettings), "it is read-only"}}, b.try(only("claude")).Skipped)
-	assert.Equal(t, keptSettings, b.read(claudeSettings))
+	assert.Equal(t, plainSettings, b.read(claudeSettings))
 }
 
 func TestALinkedConfigStaysLinked(t *testing.T) {
-	for _, text := range []string{keptSettings, "{}\n"} {
+	for _, text := range []string{plainSettings, "{}\n"} {
 		b := newBox(t)
 		b.write("../dotfiles/settings.json", text)
 		require.NoError(t, os.Mkdir(b.path(".claude"), 0o755))
@@ -247,7 +343,7 @@ func TestNothingGlobalIsTouched(t *testing.T) {
 	assert.Contains(t, report.Skipped[0].Reason, "applies to every project")
 	assert.Contains(t, report.Skipped[1].Reason, "outside the project")
 
-	atHome := &box{t, b.home, b.home}
+	atHome := &box{t: t, dir: b.home, home: b.home}
 	_, err := atHome.project().Apply(only("gemini"))
 	assert.ErrorIs(t, err, ErrHome)
 	assert.Equal(t, before, b.snapshot())

@@ -20,13 +20,18 @@ const (
 // An edit turns a file's text into what it should be. The empty text stands for no file.
 type edit func(text string) (string, error)
 
-func (e edit) then(next edit) edit {
-	return func(text string) (string, error) {
-		text, err := e(text)
-		if err != nil {
-			return "", err
+// An editor returns the edit that brings a file to a goal.
+type editor func(goal) edit
+
+func (e editor) then(next editor) editor {
+	return func(g goal) edit {
+		return func(text string) (string, error) {
+			text, err := e(g)(text)
+			if err != nil {
+				return "", err
+			}
+			return next(g)(text)
 		}
-		return next(text)
 	}
 }
 
@@ -125,14 +130,15 @@ func (b block) find(text string) (start, end int, err error) {
 
 // put brings the block in text up to date, or else inserts it at offset, which is the
 // start of a line or the end of text.
-func (b block) put(text string, offset int) (string, error) {
+func (b block) put(text string, offset int, newline string) (string, error) {
 	start, end, err := b.find(text)
 	if err != nil {
 		return "", err
 	}
-	newline := newlineOf(text)
 	if end > 0 {
 		offset = start
+		// git may have changed the line ends on the way to this machine.
+		newline = newlineOf(text[start:end])
 	}
 	head, tail, lines := text[:offset], text[max(offset, end):], b.text(newline)
 	if head != "" && !strings.HasSuffix(head, "\n") {

@@ -3,200 +3,181 @@ package setup
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
-	"runtime"
+	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/fencepost/fencepost/internal/lease/staged"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
 )
 
-const (
-	preCommit            = "pre-commit"
-	referenceTransaction = "reference-transaction"
+// The guard is the call of `fencepost hook git pre-commit` before each commit. This file decides
+// where it goes, and script.go puts it there.
 
-	shebang = "#!/bin/sh\n"
-	// asideSuffix ends the name of a hook that has been renamed to make room.
-	asideSuffix = ".before-fencepost"
+const (
+	preCommit    = "pre-commit"
+	postCheckout = "post-checkout"
+	// referenceTransaction is only taken out. Even an empty one slows a fetch many times over.
+	referenceTransaction = "reference-transaction"
 )
 
-// gitBlock returns the lines for one of git's hooks. They must suit any POSIX shell, also
-// under `set -eu`, and leave the arguments and stdin to the rest of the script. They test
-// the script's name because one script can serve several hooks. Only a refusal, which is
-// status 3, stops git: an older Fencepost, which lacks the verb, must not.
-func gitBlock(hook string, g goal) block {
-	return block{hook, `if [ "${0##*/pre-commit}" != "$0" ]; then
-	` + g.launcher.inAnyShell(hookArgs(Git, hook, g.mode)) + ` </dev/null || [ $? != 3 ] || exit 1
-fi
-`}
+// guardCommand fails only for a refusal, which is status 3: a Fencepost that is missing, or too old
+// to have the verb, must not stop git. It suits any shell, also under `set -eu`.
+func guardCommand(g goal) string {
+	return g.launcher.inAnyShell(hookArgs(Git, preCommit, g.mode)) + " </dev/null || [ $? != 3 ] || exit 1"
 }
+
+// guardBlock tests the script's name, because one script can serve several hooks.
+func guardBlock(g goal) block {
+	return block{preCommit, `if [ "${0##*/pre-commit}" != "$0" ]; then` + "\n\t" + guardCommand(g) + "\nfi\n"}
+}
+
+// Errors for a hook that is not init's to change.
+var (
+	errTracked = errors.New("git tracks it")
+	errShared  = errors.New("it is outside this repository, and others may share it")
+)
 
 func (j *job) configureGit() {
 	if j.gitDir == "" {
 		return
 	}
-	// With a relative core.hooksPath, each working tree has hooks of its own.
-	var dirs []string
+	var done []string
+	var inConfig bool
 	for _, tree := range j.trees {
+		// With a relative core.hooksPath, each working tree has hooks of its own.
 		dir, err := gitPath(tree, "--git-path", "hooks")
-		j.skipOn(Git, tree, err)
-		if err == nil && !slices.Contains(dirs, dir) {
-			dirs = append(dirs, dir)
+		if j.skipOn(Git, tree, err); err != nil {
+			continue
+		}
+		j.configureLefthook(tree, dir)
+		if !slices.Contains(done, dir) {
+			done = append(done, dir)
+			inConfig = j.configureHooksIn(tree, dir) || inConfig
 		}
 	}
-	for _, dir := range dirs {
-		for _, hook := range []string{preCommit, referenceTransaction} {
-			scripts := scriptsFor(dir, hook)
-			m := removed
-			if j.mode != removed && hook == preCommit {
-				scripts, m = scripts[:1], j.mode
-			}
-			for _, s := range scripts {
-				j.skipOn(Git, s.path, j.configureScript(s, m))
-			}
-		}
+	j.skipOn(Git, filepath.Join(j.gitDir, "config"), j.configureConfigHook(inConfig))
+}
+
+// configureHooksIn reports whether the guard must go into git's config instead.
+func (j *job) configureHooksIn(tree, dir string) (inConfig bool) {
+	for _, s := range placesFor(dir, block{name: referenceTransaction}) {
+		j.skipOn(Git, s.path, j.removeFrom(s))
 	}
-}
-
-// A script is a file in which the lines for a hook can go.
-type script struct {
-	hook, path string
-	// ofHusky is set if husky gives it to sh, whatever its mode and its first line.
-	ofHusky bool
-}
-
-// aside returns the path to which an existing hook is moved if Fencepost's lines cannot be added to
-// it.
-func (s script) aside() string { return filepath.Join(filepath.Dir(s.path), s.hook+asideSuffix) }
-
-// runAside is the last line of the script that takes such a hook's place.
-func (s script) runAside() string {
-	path := `"${0%/*}/` + s.hook + asideSuffix + `"`
-	return "[ ! -x " + path + " ] || exec " + path + ` "$@"` + "\n"
-}
-
-// scriptsFor returns the scripts that may have the lines for a hook, the one to use first.
-// Husky and pre-commit overwrite their own scripts whenever they are installed, but each
-// runs another that is the user's.
-func scriptsFor(dir, hook string) []script {
-	own := script{hook: hook, path: filepath.Join(dir, hook)}
-	text, _, _ := readFile(own.path)
+	guard := guardBlock(j.goal())
+	if j.mode == removed {
+		for _, s := range placesFor(dir, guard) {
+			j.skipOn(Git, s.path, j.removeFrom(s))
+		}
+		j.configureHusky(tree, dir)
+		return false
+	}
+	s := placesFor(dir, guard)[0]
+	text, _, _ := readFile(s.path)
+	if others, _ := guard.cut(text); callsGuard.MatchString(others) && (s.isRead || isExecutable(s.path)) {
+		return false // The user has seen to it.
+	}
+	overwriter := j.overwriterOf(text)
+	if overwriter != "" && j.hasConfigHooks {
+		return true
+	}
+	err := j.addTo(s)
 	switch {
-	case hook == preCommit && filepath.Base(dir) == "_" && exists(filepath.Join(dir, "h")):
-		return []script{{hook, filepath.Join(filepath.Dir(dir), hook), true}, own}
+	case err == nil && overwriter != "":
+		j.addStep(Git, fmt.Sprintf("%s drops the check on commits whenever it installs its hooks; to keep it, have it run `%s` before a commit", overwriter, j.guardForUser()))
+	case !errors.Is(err, errTracked) && !errors.Is(err, errShared):
+		j.skipOn(Git, s.path, err)
+	case j.hasConfigHooks:
+		return true
+	default:
+		j.skipOn(Git, s.path, fmt.Errorf("%w, so commits are not checked; make it run `%s`, or use git 2.54 or later", err, j.guardForUser()))
+	}
+	j.configureHusky(tree, dir)
+	return false
+}
+
+var callsGuard = regexp.MustCompile(`(?m)^[^#\n]*fencepost hook git pre-commit`)
+
+func (j *job) guardForUser() string {
+	return strings.Replace(j.Command(), "npx", "npx --no", 1) + " " + hookArgs(Git, preCommit, j.mode) + " || [ $? != 3 ] || exit 1"
+}
+
+// placesFor returns the scripts that may have a block, the one to use first. A manager of hooks
+// overwrites its own script whenever it is installed, but most run another that is the user's.
+func placesFor(dir string, b block) []script {
+	own := script{block: b, path: filepath.Join(dir, b.name)}
+	legacy, husky, lefthook := script{block: b, path: own.path + ".legacy"}, huskyScript(dir, b), lefthookScript(dir, b)
+	// lefthook renames a hook that is in its way, and no longer runs it.
+	all := []script{own, legacy, lefthook, {block: b, path: own.path + ".old"}}
+	if filepath.Base(dir) == "_" {
+		all = append(all, husky)
+	}
+	first := own
+	switch text, _, _ := readFile(own.path); {
+	case !isExecutable(own.path):
+	case hasHusky(dir) && !isLink(husky.path):
+		first = husky
 	case strings.Contains(text, "File generated by pre-commit"):
-		return []script{{hook: hook, path: own.path + ".legacy"}, own}
+		first = legacy
+	case strings.Contains(text, lefthookFile):
+		first = lefthook
 	}
-	return []script{own}
+	return append([]script{first}, slices.DeleteFunc(all, func(s script) bool { return s == first })...)
 }
 
-func (j *job) configureScript(s script, m mode) error {
-	text, existed, err := readFile(s.path)
-	if !j.contains(filepath.Dir(s.path)) {
-		if call := "fencepost " + hookArgs(Git, s.hook, refusing); m != removed && !strings.Contains(text, call) {
-			return fmt.Errorf("it is outside this repository, and others may share it; make it run `%s`, and fail if that exits with 3", call)
-		}
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	target, err := realpath.Of(s.path)
-	if err != nil {
-		return err
-	}
-	lines := gitBlock(s.hook, goal{m, j.launcher})
+// overwriterOf names the manager that wrote a script, if the guard would not outlast its next install.
+func (j *job) overwriterOf(text string) string {
 	switch {
-	case m == removed && j.contains(target):
-		return j.removeBlock(s, lines, text)
-	case m == removed:
-		return nil
-	case !exists(s.path):
-		return j.createScript(s.path, shebang+lines.text("\n"))
-	case existed && j.contains(target) && (s.ofHusky || isShellScript(text) && isExecutable(s.path)):
-		// The lines go first, since the rest may end in exit or exec.
-		return j.rewrite(Git, s.path, func(text string) (string, error) { return lines.put(text, len(shebangOf(text))) })
+	case strings.Contains(text, "SKIP_SIMPLE_GIT_HOOKS"):
+		return "simple-git-hooks"
+	case strings.Contains(text, "call_lefthook") && lefthookConfig(j.Root) == "":
+		return "lefthook"
 	}
-	if err := j.rename(s.path, s.aside()); err != nil {
-		return err
-	}
-	if err := j.createScript(s.path, shebang+lines.text("\n")+s.runAside()); err != nil {
-		return errors.Join(err, os.Rename(s.aside(), s.path))
-	}
-	return nil
+	return ""
 }
 
-func (j *job) createScript(path, text string) error {
-	if !j.dryRun {
-		if err := staged.Replace(path, text); err != nil {
-			return err
-		}
-		if err := os.Chmod(path, 0o755); err != nil {
-			return err
-		}
+// isTracked reports whether git tracks the file or the link at path.
+func (j *job) isTracked(path string) bool {
+	if realpath.Within(j.gitDir, path) {
+		return false
 	}
-	j.record(Change{Agent: Git, Action: Created, Path: path})
-	return nil
+	_, err := git(filepath.Dir(path), "ls-files", "--error-unmatch", ":(literal)"+filepath.Base(path))
+	return err == nil
 }
 
-func (j *job) removeBlock(s script, lines block, text string) error {
-	rest, err := lines.cut(text)
-	if err != nil || rest == text {
-		return err
+// gitHasConfigHooks reports whether git runs the hooks that its config lists, beside the scripts.
+func gitHasConfigHooks() bool {
+	var major, minor int
+	version, _ := git("", "version")
+	_, _ = fmt.Sscanf(version, "git version %d.%d", &major, &minor) // an unknown version has none
+	return major > 2 || major == 2 && minor >= 54
+}
+
+// configureConfigHook puts the guard into the repository's config, or takes it out.
+func (j *job) configureConfigHook(wanted bool) (err error) {
+	const section = "hook.fencepost"
+	var want string
+	if wanted {
+		want = section + ".command " + guardCommand(j.goal()) + "\n" + section + ".event " + preCommit
 	}
-	onlyOurs := !isLink(s.path) && (rest == shebang || rest == shebang+s.runAside())
-	err = j.rewrite(Git, s.path, func(text string) (string, error) {
-		if onlyOurs {
-			return "", nil
-		}
-		return lines.cut(text)
-	})
-	if err != nil || !onlyOurs || !exists(s.aside()) {
-		return err
-	}
-	if j.dryRun {
-		j.record(Change{Git, Renamed, s.aside(), s.path})
+	have, _ := git(j.Root, "config", "--local", "--get-regexp", `^hook\.fencepost\.(command|event)$`)
+	if have == want {
 		return nil
 	}
-	return j.rename(s.aside(), s.path)
-}
-
-func (j *job) rename(from, to string) error {
-	if exists(to) {
-		return fmt.Errorf("it would have to be renamed to %s, which exists", to)
+	var steps [][]string
+	if have != "" {
+		steps = append(steps, []string{"--remove-section", section})
 	}
-	if !j.dryRun {
-		if err := os.Rename(from, to); err != nil {
-			return err
+	if wanted {
+		steps = append(steps, []string{section + ".command", guardCommand(j.goal())}, []string{section + ".event", preCommit})
+	}
+	for _, step := range steps {
+		if err == nil && !j.dryRun {
+			_, err = git(j.Root, append([]string{"config", "--local"}, step...)...)
 		}
 	}
-	j.record(Change{Git, Renamed, from, to})
-	return nil
-}
-
-// shebangOf returns a script's first line, if that names its interpreter.
-func shebangOf(text string) string {
-	if !strings.HasPrefix(text, "#!") {
-		return ""
+	if err == nil {
+		j.record(Change{Agent: Git, Action: Updated, Path: filepath.Join(j.gitDir, "config")})
 	}
-	return strings.SplitAfterN(text, "\n", 2)[0]
-}
-
-// isShellScript reports whether a hook is a shell script. Like git, it takes text that names no
-// interpreter for one.
-func isShellScript(text string) bool {
-	if shebangOf(text) == "" {
-		return !strings.Contains(text, "\x00")
-	}
-	return slices.ContainsFunc(strings.Fields(shebangOf(text)[2:]), func(word string) bool {
-		return slices.Contains([]string{"sh", "bash", "dash", "ksh", "zsh"}, filepath.Base(word))
-	})
-}
-
-// isExecutable reports whether git would run the hook at path.
-func isExecutable(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && (runtime.GOOS == "windows" || info.Mode()&0o100 != 0)
+	return err
 }

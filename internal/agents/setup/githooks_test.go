@@ -1,6 +1,7 @@
 package setup
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -38,8 +39,19 @@ func TestAnExistingHookStillRunsAndComesBackAsItWas(t *testing.T) {
 		},
 		"linked from outside": {
 			map[string]string{"../theirs": "#!/bin/sh\n" + mine},
-			"ln -s ../../../theirs .git/hooks/pre-commit", "mine as pre-commit.before-fencepost\n",
+			"ln -s ../../../theirs .git/hooks/pre-commit", "mine as pre-commit\n",
 		},
+		"link to a tracked script": {
+			map[string]string{
+				"tools/hook": "#!/bin/sh -e\n. \"$(dirname \"$(readlink -f \"$0\")\")/a\"\n. \"${0%/*}/b\"\n. \"${0%/*}/../../tools/a\"\n",
+				"tools/a":    mine, ".git/hooks/b": mine,
+			},
+			"git add tools && ln -s ../../tools/hook .git/hooks/pre-commit", strings.Repeat("mine as pre-commit\n", 3),
+		},
+		"read again as awk": {
+			map[string]string{".git/hooks/pre-commit": "#!/bin/sh\ntrue + /; exec awk -f \"$0\" --; : / {}\nBEGIN { print \"awk\" >> ENVIRON[\"LOG\"] }\n"}, "", "awk\n",
+		},
+		"CRLF": {map[string]string{".git/hooks/pre-commit": "# ours\r\n" + mine}, "", "mine as pre-commit\n"},
 		"husky": {
 			map[string]string{".husky/pre-commit": mine, ".husky/_/h": `sh -e ".husky/${0##*/}"`, ".husky/_/pre-commit": "#!/bin/sh\n. .husky/_/h\n"},
 			"git config core.hooksPath .husky/_ && chmod -x .husky/pre-commit", "mine as pre-commit\n",
@@ -61,7 +73,7 @@ func TestAnExistingHookStillRunsAndComesBackAsItWas(t *testing.T) {
 			require.Equal(t, before, b.snapshot())
 			assert.Equal(t, planned, b.apply(only("gemini")))
 			assert.Empty(t, b.apply(only("gemini")).Changes)
-			if name == "husky" || name == "pre-commit" || name == "linked from outside" {
+			if name == "husky" || name == "pre-commit" || strings.Contains(name, "link") || name == "one script for two hooks" {
 				for path, text := range c.files {
 					assert.True(t, path == ".husky/pre-commit" || b.read(path) == text, "%s is not ours to change", path)
 				}
@@ -95,17 +107,104 @@ func TestHooksOutsideTheRepositoryAreLeftToTheUser(t *testing.T) {
 	b.must("git config core.hooksPath ../home/hooks")
 	report := b.try(only("gemini"))
 	require.Len(t, report.Skipped, 1)
-	assert.Contains(t, report.Skipped[0].Reason, "make it run `fencepost hook git pre-commit`")
+	assert.Contains(t, report.Skipped[0].Reason, "make it run `fencepost hook git pre-commit ")
 	assert.Equal(t, "pre-commit\n", b.must("ls ../home/hooks"))
+}
+
+func (b *box) gitState() State {
+	all := b.project().Inspect()
+	return all[len(all)-1].State
+}
+
+// guards reports whether a refusal stops a commit in dir.
+func (b *box) guards(dir string) bool {
+	b.t.Helper()
+	b.must("cd " + dir + " && " + commit)
+	_, committed := b.sh("cd " + dir + " && STATUS=3 " + commit)
+	b.takeLog()
+	return !committed
+}
+
+func TestAHookThatIsMovedAsideKeepsItsSay(t *testing.T) {
+	t.Parallel()
+	b := newRepository(t)
+	b.write(".git/hooks/pre-commit", "#!/usr/bin/awk -f\nBEGIN { exit 7 }\n")
+	b.apply(only("gemini"))
+	assert.Equal(t, "7\n", b.must(".git/hooks/pre-commit; echo $?"))
+}
+
+func TestATrackedHookIsNotEdited(t *testing.T) {
+	t.Parallel()
+	for _, prepare := range []string{"git config core.hooksPath hooks", "rmdir .git/hooks && ln -s ../hooks .git/hooks"} {
+		b := newRepository(t)
+		b.write("hooks/pre-commit", shebang+"# fencepost hook git pre-commit\n")
+		b.must("git add hooks && git commit -qm hooks && " + prepare)
+		report := b.try(only("gemini"))
+		require.Len(t, report.Skipped, 1)
+		assert.Contains(t, report.Skipped[0].Reason, "git tracks it, so commits are not checked")
+		assert.Equal(t, "?? .gemini/\n", b.must("git status --porcelain"))
+		assert.Equal(t, Incomplete, b.gitState())
+
+		b.write("hooks/pre-commit", shebang+strings.Split(report.Skipped[0].Reason, "`")[1]+"\n")
+		assert.True(t, b.guards("."))
+		assert.Equal(t, Refuses, b.gitState())
+		b.must("chmod -x hooks/pre-commit")
+		assert.Equal(t, Incomplete, b.gitState())
+	}
+}
+
+func TestANewGitHasTheGuardInItsConfigWhereNoScriptCanHaveIt(t *testing.T) {
+	t.Parallel()
+	b := newRepository(t)
+	b.newGit = true
+	b.write("hooks/pre-commit", shebang+mine)
+	b.must("git add hooks && git commit -qm hooks && git config core.hooksPath hooks")
+	config := b.read(".git/config")
+	b.apply(only("gemini"))
+	assert.Equal(t, Refuses, b.gitState())
+	assert.Equal(t, "pre-commit\n", b.must("git diff; git config hook.fencepost.event"))
+	assert.Equal(t, gitHasConfigHooks(), b.guards("."))
+	b.apply(Options{Remove: true})
+	assert.Equal(t, config, b.read(".git/config"))
+}
+
+func TestAGuardThatGitWouldNotReachIsMended(t *testing.T) {
+	t.Parallel()
+	b := newRepository(t)
+	b.apply(only("gemini"))
+	for _, spoil := range []string{"chmod -x $h", "{ echo '#!/bin/sh'; echo 'exit 0'; sed 1d $h; } >new && cat new >$h"} {
+		b.must("h=.git/hooks/pre-commit; " + spoil)
+		assert.Equal(t, Incomplete, b.gitState(), spoil)
+		b.apply(only("gemini"))
+		assert.True(t, b.guards("."), spoil)
+	}
+}
+
+func TestTheReleasesReferenceHookIsTakenOut(t *testing.T) {
+	t.Parallel()
+	const hook, theirs = ".git/hooks/reference-transaction", "#!/usr/bin/awk -f\n"
+	lines := block{referenceTransaction, "fencepost hook git reference-transaction\n"}.text("\n")
+	const runAside = `[ ! -x "${0%/*}/reference-transaction.before-fencepost" ] || exec "${0%/*}/reference-transaction.before-fencepost" "$@"` + "\n"
+	b := newRepository(t)
+	b.apply(only("gemini"))
+	for rest, want := range map[string]string{"": "", mine: shebang + mine, runAside: theirs} {
+		b.write(hook, shebang+lines+rest)
+		if rest == runAside {
+			b.write(hook+".before-fencepost", theirs)
+		}
+		assert.Equal(t, Incomplete, b.gitState())
+		b.apply(only("gemini"))
+		assert.Equal(t, want, b.must("if [ -e "+hook+" ]; then cat "+hook+"*; rm "+hook+"; fi"))
+	}
 }
 
 func TestAHookIsNeverRenamedOverAnother(t *testing.T) {
 	t.Parallel()
 	b := newRepository(t)
 	b.write(".git/hooks/pre-commit", "#!/usr/bin/python3\n")
-	b.write(".git/hooks/pre-commit.before-fencepost", "older")
+	b.write(".git/hooks.before-fencepost/pre-commit", "older")
 	assert.Len(t, b.try(only("gemini")).Skipped, 1)
-	assert.Equal(t, "older", b.read(".git/hooks/pre-commit.before-fencepost"))
+	assert.Equal(t, "older", b.read(".git/hooks.before-fencepost/pre-commit"))
 }
 
 func TestEveryWorktreeIsCoveredFromAnyOfThem(t *testing.T) {
@@ -113,7 +212,7 @@ func TestEveryWorktreeIsCoveredFromAnyOfThem(t *testing.T) {
 	b := newRepository(t)
 	b.must("git worktree add -q ../second && git worktree add -q ../gone && rm -r ../gone && mkdir ../second/below")
 	before := b.snapshot()
-	(&box{t, b.path("../second/below"), b.home}).apply(only("gemini"))
+	(&box{t: t, dir: b.path("../second/below"), home: b.home}).apply(only("gemini"))
 	assert.Equal(t, b.read(".gemini/settings.json"), b.read("../second/.gemini/settings.json"))
 	assert.NoDirExists(t, b.path("../gone"))
 	b.must("cd ../second && " + commit)

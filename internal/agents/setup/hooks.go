@@ -154,7 +154,7 @@ func (f hookFormat) removeFrom(root node, keep []string) {
 
 // ourCommand matches each command that init writes, or once wrote.
 var ourCommand = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?s)^(true "[^"]*"#; )?(` + ifOnPath + `fencepost|(sh -c ')?fp_find\(\) .* && "\$fp") hook `)
+	return regexp.MustCompile(`(?s)^(true "[^"]*"#; )?(` + ifOnPath + `fencepost|(/bin/sh -c ')?fp_find\(\) .* && "\$fp") hook `)
 })
 
 func isOurs(h node) bool { return ourCommand().MatchString(h.command()) }

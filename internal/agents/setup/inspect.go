@@ -25,6 +25,8 @@ type Status struct {
 	// Lacking has the files that Apply would change, and Skipped those that it could not.
 	Lacking []Change
 	Skipped []Skipped
+	// Gaps are what Apply leaves to the user, because it could not do it without harm.
+	Gaps []Step
 	// Approval is what the user must do before the agent runs the hooks.
 	Approval string
 	// DisabledIn is the path of a config that turns all of the agent's hooks off, or "".
@@ -60,11 +62,12 @@ func (p *Project) inspect(begun bool, configure func(*job)) Status {
 			state = Absent
 		}
 	}
-	return Status{State: state, Lacking: report.Changes, Skipped: report.Skipped}
+	return Status{State: state, Lacking: report.Changes, Skipped: report.Skipped, Gaps: report.Steps}
 }
 
 func (p *Project) try(m mode, configure func(*job)) Report {
 	j := p.newJob(m, true)
+	j.inspecting = true
 	configure(j)
 	return j.report
 }

@@ -94,7 +94,7 @@ func (l launcher) inAnyShell(args string) string {
 	if len(l) == 0 {
 		return l.inSh(args)
 	}
-	return "sh -c " + shellWord(l.inSh(args))
+	return "/bin/sh -c " + shellWord(l.inSh(args))
 }
 
 // inPowerShell is inSh for Windows, except that it always succeeds.

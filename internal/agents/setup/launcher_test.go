@@ -2,6 +2,7 @@ package setup
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -178,5 +179,29 @@ func TestAHookOfTheUsersAfterAToolIsNoticed(t *testing.T) {
 		b.write(c[1], c[2])
 		assert.True(t, HasOtherHookAfterEdits(c[0], b.path("below")), c[1])
 		require.NoError(t, os.Remove(b.path(c[1])))
+	}
+}
+
+func TestPowerShellIsNotUpsetByACommandForSh(t *testing.T) {
+	t.Parallel()
+	if _, err := exec.LookPath("pwsh"); err != nil {
+		t.Skip("this machine has no PowerShell")
+	}
+	b := withPrograms(t, "pwsh")
+	status := func(prefix, command string) string {
+		return b.must(prefix + " pwsh -NoProfile -NonInteractive -Command " + shellWord(command) + " </dev/null; echo $?")
+	}
+	for _, l := range []launcher{nil, {"it's/node_modules", "node_modules"}} {
+		assert.Equal(t, "0\n", status("", claudeHandler(l, "hook claude PreToolUse").Command))
+		assert.Equal(t, "1\n", status("CURSOR_VERSION=3", claudeHandler(l, "hook claude PreToolUse").Command))
+		assert.Equal(t, "0\n", status("", geminiHandler(l, "hook gemini BeforeTool").Command))
+	}
+	command := copilotHandler(launcher{"it's [é]/node_modules", "node_modules"}, "hook copilot preToolUse").PowerShell
+	b.must("git worktree add -q ../second && mv ../bin/fencepost ../fencepost.exe")
+	assert.Equal(t, "0\n", status("", command))
+	b.write("it's [é]/node_modules/"+npmPackage+"-win32-x64/bin/fencepost.exe", b.read("../fencepost.exe"))
+	for _, dir := range []string{"it*", "../second"} {
+		assert.Equal(t, "0\n", status("cd "+dir+"; STATUS=2", command))
+		assert.Equal(t, "hook copilot preToolUse \n", b.takeLog())
 	}
 }

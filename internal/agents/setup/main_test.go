@@ -26,11 +26,13 @@ func TestMain(m *testing.M) {
 type box struct {
 	t         *testing.T
 	dir, home string
+	// newGit lets init use the hooks in the config of git 2.54.
+	newGit bool
 }
 
 func newBox(t *testing.T) *box {
 	top := testhelpers.TempDir(t)
-	b := &box{t, filepath.Join(top, "it's a $(project)"), filepath.Join(top, "home")}
+	b := &box{t: t, dir: filepath.Join(top, "it's a $(project)"), home: filepath.Join(top, "home")}
 	require.NoError(t, os.Mkdir(b.dir, 0o755))
 	require.NoError(t, os.Mkdir(b.home, 0o755))
 	return b
@@ -53,7 +55,7 @@ func (b *box) read(name string) string {
 func (b *box) project() *Project {
 	p, err := Find(b.dir)
 	require.NoError(b.t, err)
-	p.home = b.home
+	p.home, p.hasConfigHooks = b.home, b.newGit
 	return p
 }
 
@@ -95,7 +97,7 @@ func (b *box) sh(script string) (output string, ok bool) {
 	testhelpers.SkipOnWindows(b.t, "the test needs a POSIX shell")
 	cmd := exec.Command("/bin/sh", "-c", script)
 	path := []string{b.path("../bin"), filepath.Dir(testhelpers.Need(b.t, "git")), "/usr/bin", "/bin"}
-	cmd.Dir, cmd.Env = b.dir, append(os.Environ(), "PATH="+strings.Join(path, ":"), "LOG="+b.path("../log"))
+	cmd.Dir, cmd.Env = b.dir, append(os.Environ(), "PATH="+strings.Join(path, ":"), "LOG="+b.path("../log"), "PRE_COMMIT_HOME="+b.home)
 	out, err := cmd.CombinedOutput()
 	return string(out), err == nil
 }

@@ -3,7 +3,9 @@ package setup
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
@@ -44,7 +46,7 @@ func (entry serverEntry) wrote(n node) bool {
 
 // serverInJSON lists the MCP server in the object under key. An entry that the user has
 // written or changed is the user's: it is neither replaced nor removed.
-func serverInJSON(key string, entry serverEntry) func(goal) edit {
+func serverInJSON(key string, entry serverEntry) editor {
 	return func(g goal) edit {
 		return jsonEdit(func(root node) error {
 			wanted, servers := entry(g.launcher.server()), root.member(key)
@@ -63,6 +65,33 @@ func serverInJSON(key string, entry serverEntry) func(goal) edit {
 			return err
 		})
 	}
+}
+
+const (
+	// sharedServers is read by Claude Code and by Copilot.
+	sharedServers = ".mcp.json"
+	// copilotServers is read by Copilot only if there is no sharedServers.
+	copilotServers = ".github/mcp.json"
+)
+
+// sharedServer is the editor for those two. Copilot also takes a file that lists servers at its top.
+func sharedServer(g goal) edit {
+	return func(text string) (string, error) {
+		root := parsed(text)
+		isServer := func(n node) bool { return n.member("command").value != nil || n.member("url").value != nil }
+		if g.mode != removed && root.member("mcpServers").value == nil && slices.ContainsFunc(root.children(), isServer) {
+			return "", errors.New(`it lists servers outside "mcpServers", and adding that key would hide them; move them under it`)
+		}
+		return serverInJSON("mcpServers", stdioEntry("stdio"))(g)(text)
+	}
+}
+
+// hidesServers reports whether a sharedServers of init's making would hide the user's copilotServers.
+func hidesServers(tree string) bool {
+	path := filepath.Join(tree, sharedServers)
+	text, _, _ := readFile(path)
+	rest, err := sharedServer(goal{mode: removed}).onText(text)
+	return exists(filepath.Join(tree, copilotServers)) && (!exists(path) || err == nil && rest == "" && text != "")
 }
 
 // codexTable names a variable, since Codex gives a server no others.
@@ -97,7 +126,7 @@ func serverInTOML(g goal) edit {
 		case reflect.DeepEqual(entry, wanted), entry != nil && !strings.Contains(text, ours.startMark()):
 			return text, nil
 		default:
-			result, err = ours.put(text, len(text))
+			result, err = ours.put(text, len(text), newlineOf(text))
 		}
 		if err != nil || result == text {
 			return result, err

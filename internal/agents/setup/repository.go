@@ -26,6 +26,8 @@ type Project struct {
 	home string
 	// launcher says how the agents are to find Fencepost.
 	launcher launcher
+	// hasConfigHooks says that git can take a hook from its config.
+	hasConfigHooks bool
 }
 
 // Find returns the project around dir. It asks git, whose settings say where hooks are.
@@ -42,7 +44,7 @@ func Find(dir string) (*Project, error) {
 	switch {
 	case err == nil:
 		p.Root = top
-		p.launcher = p.findLauncher(root)
+		p.launcher, p.hasConfigHooks = p.findLauncher(root), gitHasConfigHooks()
 		return p, p.findTrees()
 	case errors.Is(err, exec.ErrNotFound), strings.Contains(err.Error(), "not a git repository (or any"):
 		p.trees, p.launcher = []string{root}, p.findLauncher(root)

@@ -117,7 +117,6 @@ func (p *Project) Apply(opts Options) (Report, error) {
 	} else if opts.Warn {
 		m = warning
 	}
-	// A file that several agents share keeps its entry for as long as one of them stays set up.
 	var staying []agent
 	for _, a := range agents() {
 		if m == removed && !slices.ContainsFunc(chosen, a.is) && p.hasHooks(a) {
@@ -160,7 +159,9 @@ type job struct {
 	*Project
 	mode   mode
 	dryRun bool
-	report Report
+	// inspecting leaves out the changes that nothing needs yet.
+	inspecting bool
+	report     Report
 }
 
 func (p *Project) newJob(m mode, dryRun bool) *job {
@@ -172,16 +173,47 @@ func (j *job) goal() goal { return goal{j.mode, j.launcher} }
 
 func (j *job) configure(a agent, staying []agent) {
 	for _, tree := range j.trees {
-		hooksPath, serverPath := a.hooks.in(tree), a.server.in(tree)
-		hooks, server := a.hooks.edit(j.goal()), a.server.edit(j.goal())
-		if hooksPath == serverPath {
-			j.skipOn(a.name, hooksPath, j.rewrite(a.name, hooksPath, hooks.then(server)))
+		hooks, server := a.hooks, a.server
+		if hooks.in(tree) == server.in(tree) {
+			hooks.edit = hooks.edit.then(server.edit)
+			j.configureFile(a, hooks, tree)
 			continue
 		}
-		j.skipOn(a.name, hooksPath, j.rewrite(a.name, hooksPath, hooks))
-		if !slices.ContainsFunc(staying, func(other agent) bool { return other.server.in(tree) == serverPath }) {
-			j.skipOn(a.name, serverPath, j.rewrite(a.name, serverPath, server))
+		j.configureFile(a, hooks, tree)
+		if server.names[0] == sharedServers {
+			j.configureSharedServer(a, tree, staying)
+		} else {
+			j.configureFile(a, server, tree)
 		}
+	}
+}
+
+func (j *job) configureFile(a agent, c config, tree string) {
+	path := c.in(tree)
+	text, _, _ := readFile(path)
+	err := c.accepts.check(a.name, text)
+	if err == nil || j.mode == removed {
+		err = j.rewrite(a.name, path, c.edit)
+	}
+	j.skipOn(a.name, path, err)
+}
+
+// configureSharedServer is for Claude Code and Copilot. The file that they share keeps its entry
+// for as long as one of them stays set up, and is never made if it would hide Copilot's own.
+func (j *job) configureSharedServer(a agent, tree string, staying []agent) {
+	hides := hidesServers(tree)
+	if a.name == "copilot" && (hides || j.mode == removed) {
+		j.configureFile(a, at(copilotServers, sharedServer, strict), tree)
+	}
+	switch path := a.server.in(tree); {
+	case hides:
+		j.skipOn(a.name, path, j.rewriteTo(goal{mode: removed}, a.name, path, sharedServer))
+		if a.name == "claude" && j.mode != removed {
+			j.addStep(a.name, fmt.Sprintf("it has hooks but no MCP server, since a new %s would hide %s from Copilot; "+
+				"both read %[1]s, so move that file there and run init again", sharedServers, copilotServers))
+		}
+	case !slices.ContainsFunc(staying, func(other agent) bool { return other.server.in(tree) == path }):
+		j.configureFile(a, a.server, tree)
 	}
 }
 
@@ -202,13 +234,17 @@ func (j *job) record(change Change) {
 	}
 }
 
-// rewrite applies e to the file at path, or to the one that a link there leads to.
-func (j *job) rewrite(agent, path string, e edit) error {
+func (j *job) rewrite(agent, path string, e editor) error {
+	return j.rewriteTo(j.goal(), agent, path, e)
+}
+
+// rewriteTo brings the file at path to a goal, or the one that a link there leads to.
+func (j *job) rewriteTo(g goal, agent, path string, e editor) error {
 	before, existed, err := readFile(path)
 	if err != nil {
 		return err
 	}
-	after, err := e.onText(before)
+	after, err := e(g).onText(before)
 	if err != nil || after == before {
 		return err
 	}
@@ -223,26 +259,35 @@ func (j *job) rewrite(agent, path string, e edit) error {
 	case staged.IsReadOnly(target):
 		return errors.New("it is read-only")
 	}
-	action := Updated
+	action, stripped := Updated, after
+	original, restores := j.original(path, stripped)
 	switch {
 	case !existed:
 		action = Created
+	case restores:
+		after = original
+	case g.mode != removed:
+		err = j.keepOriginal(path, before, after, e(goal{mode: removed}))
 	case after == "" && !isLink(path):
 		action = Deleted
 	case after == "" && strings.HasPrefix(filepath.Ext(path), ".json"):
 		after = "{}" + newlineOf(before) // the link must go on leading to a config
 	}
 	switch {
-	case j.dryRun:
+	case j.dryRun || err != nil:
 	case action == Deleted:
 		err = j.delete(path)
 	default:
 		err = staged.Replace(target, after)
 	}
-	if err == nil {
-		j.record(Change{Agent: agent, Action: action, Path: path})
+	if err != nil {
+		return err
 	}
-	return err
+	if restores && !j.dryRun {
+		j.dropOriginal(path, stripped)
+	}
+	j.record(Change{Agent: agent, Action: action, Path: path})
+	return nil
 }
 
 // delete removes a file, and the directories of a working tree that this leaves empty.
@@ -258,21 +303,26 @@ func (j *job) delete(path string) error {
 	return nil
 }
 
+func (j *job) addStep(agent, text string) {
+	if step := (Step{agent, text}); !slices.Contains(j.report.Steps, step) {
+		j.report.Steps = append(j.report.Steps, step)
+	}
+}
+
 func (j *job) addSteps(chosen []agent) {
-	add := func(agent, text string) { j.report.Steps = append(j.report.Steps, Step{agent, text}) }
 	if missing, remedy := j.MissingPrograms(); len(missing) > 0 {
-		add("", remedy)
+		j.addStep("", remedy)
 	}
 	for _, a := range chosen {
 		if path := j.disabledIn(a); path != "" {
-			add(a.name, "turn its hooks back on, in "+path)
+			j.addStep(a.name, "turn its hooks back on, in "+path)
 		}
-		add(a.name, a.approval)
+		j.addStep(a.name, a.approval)
 		if a.advice != "" {
-			add(a.name, strings.Replace(a.advice, "$("+program, "$("+j.Command(), 1))
+			j.addStep(a.name, strings.Replace(a.advice, "$("+program, "$("+j.Command(), 1))
 		}
 	}
-	if j.gitDir != "" && slices.ContainsFunc(j.report.Changes, func(c Change) bool { return c.Agent != Git }) {
-		add("", "commit the agents' files, so that new worktrees and clones have them")
+	if j.gitDir != "" && slices.ContainsFunc(j.report.Changes, func(c Change) bool { return c.Agent != Git || !realpath.Within(j.gitDir, c.Path) }) {
+		j.addStep("", "commit the agents' files, so that new worktrees and clones have them")
 	}
 }
