@@ -19,17 +19,20 @@ func (a *app) initAgents() *cobra.Command {
 	var opts setup.Options
 	cmd := &cobra.Command{
 		Use: "init [flags]", Short: "Make coding agents respect each other's claims in this project", Args: takes(), GroupID: groupAgents,
-		Long: `Set up the agents' hooks, the MCP server and git's hooks, in every working tree
-of this repository. Running it again changes nothing. It refuses to run in your
-home directory, and changes nothing global.
+		Long: `Set up the agents' hooks, the MCP server and git's pre-commit hook, in every
+working tree of this repository. Running it again changes nothing. It refuses to
+run in your home directory, and changes nothing global. If a package.json names
+Fencepost's npm package, the hooks look in node_modules as well as on the PATH.
 
 Your settings keep their order, comments and formatting, and a symbolic link
 stays a link. A server named fencepost that you wrote or changed stays as it is,
-but a changed hook entry is written anew. A file that cannot be parsed, is
+but a changed hook entry is written anew. A file that its agent cannot parse, is
 read-only or links to global settings is left alone, and the exit status is 1.
+A hook that git tracks is not edited either, except husky's.
 
---remove also deletes any list, object or file that it leaves empty, and keeps
-the store. Run it before you change core.hooksPath.
+--remove gives the files back as they were, and keeps the store. Outside git it
+also deletes any list, object or file that it leaves empty. Run it before you
+change core.hooksPath.
 
 In the JSON, an action is created, updated, deleted, or renamed with a "to".
 Rows of skipped have agent, path and reason, and steps lists what is left for

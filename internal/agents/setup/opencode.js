@@ -72,6 +72,12 @@ export const Fencepost = async ({ client, directory }) => {
         await tell(type, properties.sessionID ?? info.id);
       }
     },
+    "chat.message": async ({ sessionID }, { message, parts }) => {
+      const { note } = await tell("chat.message", sessionID);
+      // The model reads a synthetic part, and the user does not see it. Parts are sorted by id.
+      const id = `${parts.at(-1)?.id ?? `prt_${message.id}`}-fencepost`;
+      if (note) parts.push({ id, sessionID, messageID: message.id, type: "text", text: note, synthetic: true });
+    },
     "tool.execute.before": async ({ sessionID, tool, callID }, { args }) => {
       const { deny } = await tell("tool.execute.before", sessionID, { tool, callID, args });
       if (deny) throw new Error(deny);

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"slices"
@@ -99,4 +100,44 @@ func TestDoctorReportsTheStoreAndLeavesItAsItWas(t *testing.T) {
 	b.write("file", "")
 	assert.Contains(t, b.with("FENCEPOST_STORE="+b.path("file")).problems(1), "error store: ")
 	assert.Contains(t, b.with("FENCEPOST_STORE=/proc/store").problems(1), "error store: nothing can be claimed there")
+}
+
+func TestInitFromNpmNeedsNothingOnThePath(t *testing.T) {
+	const home = "it's web/node_modules/"
+	const binary = home + "@fencepost/fencepost-linux-x64/bin/fencepost"
+	b := newAgentsBox(t)
+	bare := testhelpers.TempDir(t)
+	testhelpers.Symlink(t, testhelpers.Need(t, "git"), filepath.Join(bare, "git"))
+	program, err := os.ReadFile(b.bin)
+	require.NoError(t, err)
+	for _, dir := range []string{filepath.Dir(binary), home + "@fencepost/fencepost", home + ".bin"} {
+		require.NoError(t, os.MkdirAll(b.path(dir), 0o755))
+	}
+	require.NoError(t, testhelpers.WriteProgram(b.path(binary), program, 0o755))
+	for _, name := range []string{"fencepost", "fencepost-server"} {
+		testhelpers.Symlink(t, b.path(binary), b.path(home+".bin/"+name))
+	}
+	npx, agent := b.with("PATH="+b.path(home+".bin")+":"+bare), b.with("PATH="+bare)
+
+	npx.script("fencepost init --agent claude").refused(1, "has not installed Fencepost", "npm install -D")
+	assert.NoDirExists(t, b.path(".claude"))
+	b.write("it's web/package.json", `{"devDependencies": {"@fencepost/fencepost": "1"}}`)
+	assert.NotContains(t, npx.script("fencepost init --agent claude").ok(), "PATH")
+	assert.Equal(t, "warning claude: its hook has never run with this store", agent.problems(0))
+
+	var settings struct {
+		Hooks map[string][]struct{ Hooks []struct{ Command string } }
+	}
+	require.NoError(t, json.Unmarshal([]byte(b.read(".claude/settings.json")), &settings))
+	b.write("a", "")
+	b.run("claim --file a").ok()
+	b.write("payload", `{"session_id": "s", "cwd": "`+b.dir+`", "tool_name": "Bash", "tool_input": {"command": "rm a"}}`)
+	assert.Contains(t, agent.script("cd .claude; exec <../payload; "+settings.Hooks["PreToolUse"][0].Hooks[0].Command).ok(), `"deny"`)
+	agent.script("git add a && git commit -m a").exits(1, "fencepost: refused")
+
+	elsewhere := filepath.Join(testhelpers.TempDir(t), "node_modules")
+	require.NoError(t, os.RemoveAll(b.path(home)))
+	require.NoError(t, os.MkdirAll(elsewhere+"/.bin", 0o755))
+	testhelpers.Symlink(t, b.bin, elsewhere+"/.bin/fencepost")
+	assert.Contains(t, b.with("PATH="+elsewhere+"/.bin:"+bare).problems(1), "the agents will not find fencepost and")
 }
