@@ -296,6 +296,7 @@ func TestRemoveGivesBackWhatWasEmptyBefore(t *testing.T) {
 	}
 	before := b.snapshot()
 	b.apply(only(Names()...))
+	assert.Equal(t, "drwx------", b.must("ls -ld .git/fencepost-originals")[:10])
 	b.apply(Options{Agents: Names(), Warn: true})
 	b.apply(Options{Remove: true})
 	assert.Equal(t, before, b.snapshot())

@@ -74,7 +74,9 @@ func (j *job) configureHooksIn(tree, dir string) (inConfig bool) {
 	}
 	s := placesFor(dir, guard)[0]
 	text, _, _ := readFile(s.path)
-	if others, _ := guard.cut(text); callsGuard.MatchString(others) && (s.isRead || isExecutable(s.path)) {
+	others, _ := guard.cut(text)
+	calls := callsGuard.MatchString(others) || strings.Contains(text, lefthookMark) && j.lefthookCallsGuard()
+	if calls && (s.isRead || isExecutable(s.path)) {
 		return false // The user has seen to it.
 	}
 	overwriter := j.overwriterOf(text)
@@ -84,23 +86,19 @@ func (j *job) configureHooksIn(tree, dir string) (inConfig bool) {
 	err := j.addTo(s)
 	switch {
 	case err == nil && overwriter != "":
-		j.addStep(Git, fmt.Sprintf("%s drops the check on commits whenever it installs its hooks; to keep it, have it run `%s` before a commit", overwriter, j.guardForUser()))
+		j.addStep(Git, fmt.Sprintf("%s drops the check on commits whenever it installs its hooks; to keep it, have it run `%s` before a commit", overwriter, guardCommand(j.goal())))
 	case !errors.Is(err, errTracked) && !errors.Is(err, errShared):
 		j.skipOn(Git, s.path, err)
 	case j.hasConfigHooks:
 		return true
 	default:
-		j.skipOn(Git, s.path, fmt.Errorf("%w, so commits are not checked; make it run `%s`, or use git 2.54 or later", err, j.guardForUser()))
+		j.skipOn(Git, s.path, fmt.Errorf("%w, so commits are not checked; make it run `%s`, or use git 2.54 or later", err, guardCommand(j.goal())))
 	}
 	j.configureHusky(tree, dir)
 	return false
 }
 
-var callsGuard = regexp.MustCompile(`(?m)^[^#\n]*fencepost hook git pre-commit`)
-
-func (j *job) guardForUser() string {
-	return strings.Replace(j.Command(), "npx", "npx --no", 1) + " " + hookArgs(Git, preCommit, j.mode) + " || [ $? != 3 ] || exit 1"
-}
+var callsGuard = regexp.MustCompile(`(?m)^[^#\n]*fencepost.* hook git pre-commit`)
 
 // placesFor returns the scripts that may have a block, the one to use first. A manager of hooks
 // overwrites its own script whenever it is installed, but most run another that is the user's.
@@ -130,7 +128,7 @@ func (j *job) overwriterOf(text string) string {
 	switch {
 	case strings.Contains(text, "SKIP_SIMPLE_GIT_HOOKS"):
 		return "simple-git-hooks"
-	case strings.Contains(text, "call_lefthook") && lefthookConfig(j.Root) == "":
+	case strings.Contains(text, lefthookMark) && lefthookConfig(j.Root) == "":
 		return "lefthook"
 	}
 	return ""

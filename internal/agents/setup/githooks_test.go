@@ -107,7 +107,7 @@ func TestHooksOutsideTheRepositoryAreLeftToTheUser(t *testing.T) {
 	b.must("git config core.hooksPath ../home/hooks")
 	report := b.try(only("gemini"))
 	require.Len(t, report.Skipped, 1)
-	assert.Contains(t, report.Skipped[0].Reason, "make it run `fencepost hook git pre-commit ")
+	assert.Contains(t, report.Skipped[0].Reason, "fencepost hook git pre-commit ")
 	assert.Equal(t, "pre-commit\n", b.must("ls ../home/hooks"))
 }
 

@@ -64,7 +64,7 @@ func dependsOnUs(manifest string) bool {
 // pnpm's link. Unless that leads to the binaries of just one platform, Node's launcher must choose.
 //
 // It has no "${", and reads no variable of the environment, since agents expand those in a config.
-const shellSearch = `fp_find() { while [ -d "$1" ]; do for fp_in in MODULES; do fp=; ` +
+const shellSearch = `fp_find() { while [ -d "$1" ]; do for fp_in in MODULES; do [ -d "$fp_in"/` + npmPackage + ` ] || continue; fp=; ` +
 	`for fp_bin in "$fp_in"/` + npmPackage + `/../fencepost-*/bin/PROGRAM; do fp=$fp$fp_bin; done; ` +
 	`[ -x "$fp" ] || fp=$fp_in/.bin/PROGRAM; [ -x "$fp" ] && return; done; [ "$1" -ef "$1/.." ] && break; set -- "$1/.."; done; ` +
 	`fp=PROGRAM; command -v $fp >/dev/null 2>&1; }; fp_find . || fp_find "$(git rev-parse --git-common-dir 2>/dev/null)"`
@@ -156,10 +156,10 @@ func (p *Project) Command() string {
 // MissingPrograms returns those of Fencepost's commands that the agents will not find in some
 // working tree, and what the user can do about that.
 func (p *Project) MissingPrograms() (missing []string, remedy string) {
+	lacks := func(tree string) bool {
+		return !p.launcher.finds(tree) && (p.gitDir == "" || !p.launcher.finds(p.gitDir))
+	}
 	for _, name := range []string{program, serverProgram} {
-		lacks := func(tree string) bool {
-			return !p.launcher.finds(name, tree) && (p.gitDir == "" || !p.launcher.finds(name, p.gitDir))
-		}
 		if !isOnPath(name) && slices.ContainsFunc(p.trees, lacks) {
 			missing = append(missing, name)
 		}
@@ -172,12 +172,12 @@ func (p *Project) MissingPrograms() (missing []string, remedy string) {
 
 const installWithNpm = "run `npm install -D " + npmPackage + "` and then `npx fencepost init`"
 
-// finds reports whether shellSearch finds a program from dir up.
-func (l launcher) finds(name, dir string) bool {
-	if slices.ContainsFunc(l, func(modules string) bool { return isExecutable(filepath.Join(dir, modules, ".bin", name)) }) {
+// finds reports whether shellSearch finds the package from dir up.
+func (l launcher) finds(dir string) bool {
+	if slices.ContainsFunc(l, func(modules string) bool { return exists(filepath.Join(dir, modules, npmPackage, "package.json")) }) {
 		return true
 	}
-	return dir != filepath.Dir(dir) && l.finds(name, filepath.Dir(dir))
+	return dir != filepath.Dir(dir) && l.finds(filepath.Dir(dir))
 }
 
 // isOnPath leaves out the directories that npx and its like put on the PATH for one run.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -65,8 +66,12 @@ func ignoreAll(g goal) edit {
 	}
 }
 
-// lefthookFile has the guard. lefthook's scripts read the file that its setting rc names, if it exists.
-const lefthookFile = "pre-commit.fencepost"
+const (
+	// lefthookFile has the guard. lefthook's scripts read the file that its setting rc names, if it exists.
+	lefthookFile = "pre-commit.fencepost"
+	// lefthookMark is in each of those scripts.
+	lefthookMark = "call_lefthook"
+)
 
 func lefthookScript(dir string, b block) script {
 	return script{block: b, path: filepath.Join(dir, lefthookFile), isRead: true}
@@ -81,12 +86,24 @@ var (
 )
 
 func lefthookConfigs(tree string) (paths []string) {
-	for _, name := range []string{"lefthook.yml", ".lefthook.yml", "lefthook.yaml", ".lefthook.yaml", ".config/lefthook.yml", ".config/lefthook.yaml"} {
-		if path := filepath.Join(tree, name); exists(path) {
-			paths = append(paths, path)
+	for _, extension := range []string{".yml", ".yaml", ".json", ".jsonc", ".toml"} {
+		for _, name := range []string{"lefthook", ".lefthook", ".config/lefthook"} {
+			if path := filepath.Join(tree, name+extension); exists(path) {
+				paths = append(paths, path)
+			}
 		}
 	}
 	return paths
+}
+
+// lefthookCallsGuard reports whether the user has made the guard one of lefthook's jobs, in each working tree.
+func (p *Project) lefthookCallsGuard() bool {
+	return !slices.ContainsFunc(p.trees, func(tree string) bool {
+		return !slices.ContainsFunc(lefthookConfigs(tree), func(path string) bool {
+			text, _, _ := readFile(path)
+			return callsGuard.MatchString(text)
+		})
+	})
 }
 
 // lefthookConfig returns the path of a config that can take lefthookBlock, or "".
@@ -94,7 +111,7 @@ func lefthookConfig(tree string) string {
 	for _, path := range lefthookConfigs(tree) {
 		text, _, _ := readFile(path)
 		others, _ := lefthookBlock.cut(strings.TrimPrefix(text, byteOrderMark))
-		if yamlKey.MatchString(others) && !noRoomForRC.MatchString(others) {
+		if strings.HasPrefix(filepath.Ext(path), ".y") && yamlKey.MatchString(others) && !noRoomForRC.MatchString(others) {
 			return path
 		}
 	}

@@ -89,5 +89,7 @@ func TestAManagerThatWillDropTheGuardIsNamed(t *testing.T) {
 		assert.True(t, b.guards("."))
 		b.write(".git/hooks/pre-commit", shebang+script+"\n")
 		assert.Equal(t, Incomplete, b.gitState())
+		b.write("lefthook.yml", "rc: ~/.lefthookrc\npre-commit:\n  jobs:\n    - run: fencepost hook git pre-commit\n")
+		assert.Equal(t, manager == "lefthook", b.gitState() == Refuses)
 	}
 }

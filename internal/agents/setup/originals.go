@@ -25,7 +25,11 @@ func (j *job) keepOriginal(path, before, after string, undo edit) error {
 	if j.gitDir == "" || j.dryRun || err != nil || bare != before || stripped == before && before != "" {
 		return nil //nolint:nilerr // what cannot be undone needs no original
 	}
-	return staged.Replace(j.originalOf(path, stripped), before)
+	kept := j.originalOf(path, stripped)
+	if err := os.MkdirAll(filepath.Dir(kept), 0o700); err != nil { // a config can have secrets
+		return err
+	}
+	return staged.Replace(kept, before)
 }
 
 // original returns the text that a file had before init, if it has not changed in other ways.

@@ -114,6 +114,7 @@ func TestInitFromNpmNeedsNothingOnThePath(t *testing.T) {
 		require.NoError(t, os.MkdirAll(b.path(dir), 0o755))
 	}
 	require.NoError(t, testhelpers.WriteProgram(b.path(binary), program, 0o755))
+	b.write(home+"@fencepost/fencepost/package.json", "{}")
 	for _, name := range []string{"fencepost", "fencepost-server"} {
 		testhelpers.Symlink(t, b.path(binary), b.path(home+".bin/"+name))
 	}
