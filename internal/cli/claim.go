@@ -14,9 +14,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fencepost/fencepost/internal/agents/claims"
+	"github.com/fencepost/fencepost/internal/agents/holders"
 	"github.com/fencepost/fencepost/internal/childproc/confine"
 	"github.com/fencepost/fencepost/internal/keeper"
 	"github.com/fencepost/fencepost/internal/lease/leaserun"
+	"github.com/fencepost/fencepost/internal/lease/local"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/renewloop"
 )
@@ -117,7 +120,11 @@ func (a *app) complete(claim *leaserun.Claim, named selection) (err error) {
 	if a.url != "" && port {
 		return fmt.Errorf("%w: --port cannot be used on etcd, since a port belongs to one host; nest a run with a local store", errors.ErrUnsupported)
 	}
-	claim.Store, err = a.storeToClaim(named.files...)
+	if claim.Store, err = a.storeToClaim(named.files...); err == nil && a.url == "" {
+		// This store only looks on, and stays open for as long as the claim may wait.
+		rival := claims.Rival{Holder: req.Holder, Owner: req.Owner, Leases: local.Open(claim.Store), Register: holders.In(claim.Store)}
+		rival.TakeWhileWaiting(named.files, claim.Wait)
+	}
 	return err
 }
 

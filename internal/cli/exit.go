@@ -8,6 +8,7 @@ import (
 
 	"github.com/fencepost/fencepost/attempt"
 	"github.com/fencepost/fencepost/attemptfence"
+	"github.com/fencepost/fencepost/internal/agents/versions"
 	"github.com/fencepost/fencepost/internal/keeper"
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/termtext"
@@ -113,7 +114,7 @@ func classify(err error) (code string, status int) {
 	switch {
 	case errors.Is(err, errors.ErrUnsupported):
 		return "unsupported", status
-	case errors.Is(err, service.ErrInvalidInput), errors.Is(err, attempt.ErrInvalidInput):
+	case errors.Is(err, service.ErrInvalidInput), errors.Is(err, attempt.ErrInvalidInput), errors.Is(err, versions.ErrNoVersion):
 		return string(attemptfence.ErrInvalidInput), status
 	case ofFence:
 		return string(fenceErr.Code), status

@@ -16,19 +16,22 @@ func (a *app) hook() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "hook NAME [EVENT] [flags]", Short: "Answer a coding agent's hook, or one of git's", GroupID: groupAgents,
 		Long: `Read an agent's hook payload from stdin, claim the files that it is about to
-edit, and refuse the call if another holder has one. "fencepost init" sets
-agents up to call this. NAME is claude, codex, gemini, copilot, opencode or
-cursor; copilot and opencode need EVENT too. The answer is JSON in that agent's
-form, and the exit status is 0, or 1 where that is how to let Cursor's call
-through. Unknown flags are ignored.
+edit, refuse the call if another holder has one, and save versions of the files.
+"fencepost init" sets agents up to call this.
 
-If the hook itself fails, it lets the call through and warns. It takes at most 4
-s more than --wait, and init has agents allow 15 s, so raise that with a longer
+NAME is claude, codex, gemini, copilot, opencode or cursor; copilot and opencode
+need EVENT too. The answer is JSON in that agent's form, and the exit status is
+0, or 1 where that is how to let Cursor's call through. Unknown flags are
+ignored.
+
+If the hook itself fails, it lets the call through and warns, but it refuses a
+command that would discard changes which it could not save. It takes at most 4 s
+more than --wait, and init has agents allow 15 s, so raise that with a longer
 wait. Start it through nothing but a shell, env or timeout, since it takes its
 next ancestor for the agent.
 
-With NAME git, EVENT is pre-commit or reference-transaction, followed by git's
-arguments. Exit with 3 if the commit or stash has another holder's file.`,
+With NAME git, EVENT is pre-commit. Exit with 3 if the commit has another
+holder's file.`,
 		Example: `  fencepost hook claude PreToolUse
   fencepost hook git pre-commit`,
 		// Some agents refuse every edit if a hook fails, so a newer configuration must not fail this one.
@@ -77,7 +80,7 @@ func hookNames() []string {
 }
 
 func (a *app) gitHook(args []string, options hook.Options) error {
-	message, refused := hook.Git(args, a.stdin, options)
+	message, refused := hook.Git(args, options)
 	if message != "" {
 		_, _ = fmt.Fprintln(a.stderr, message)
 	}

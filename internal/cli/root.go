@@ -93,7 +93,7 @@ func (a *app) root() *cobra.Command {
 	root := group("fencepost", "Can the old worker still write?",
 		a.attempt(), a.fence(),
 		a.run(), a.claim(), a.check(), a.renew(), a.write(), a.release(), a.breakLease(), a.status(), a.history(),
-		a.initAgents(), a.doctor(), a.hook(),
+		a.initAgents(), a.doctor(), a.changes(), a.log(), a.show(), a.restore(), a.hook(),
 		a.showStore(), a.version())
 	root.Long = `Fencepost answers one question: can the old worker still write?
 

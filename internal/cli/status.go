@@ -25,6 +25,8 @@ func (a *app) status() *cobra.Command {
 		Long: `Show each held resource, or only those that overlap one that is named. A file
 overlaps the directories above it and all that is beneath it. With no filter,
 the text also names the attempts that are running. --watch looks every 200 ms.
+The files that agents' hooks have claimed come first, by agent; their tokens are
+in the JSON. An agent that was refused a file in this turn counts as waiting.
 
 In the JSON, key is the canonical name, and live is false for a run whose lease
 has run out but has not been taken. A row has holder, shared, slots, slot and
@@ -47,7 +49,7 @@ host where they apply.`,
 		if err != nil {
 			return err
 		}
-		a.result(rows, statusTable(rows))
+		a.result(rows, a.statusText(dir, rows))
 		running := 0
 		if !a.json && filter.holder == "" && len(filter.resources()) == 0 {
 			running = a.mentionRunning(dir)
@@ -68,6 +70,9 @@ func (a *app) statusOf(dir string, filter selection) (rows []service.Row, err er
 		rows, err = store.Rows(context.Background(), filter.holder, filter.resources()...)
 		return err
 	})
+	if a.url == "" {
+		addRefused(dir, rows)
+	}
 	return rows, err
 }
 
@@ -81,7 +86,7 @@ func (a *app) watchStatus(dir string, filter selection, shown []service.Row) err
 			return err
 		}
 		if !slices.EqualFunc(shown, rows, sameButForTime) {
-			a.result(rows, "\n"+statusTable(rows))
+			a.result(rows, "\n"+a.statusText(dir, rows))
 			shown = rows
 		}
 	}

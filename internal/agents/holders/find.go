@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/fencepost/fencepost/internal/agents/dialect"
@@ -16,13 +17,16 @@ import (
 // maxAncestors ends a walk through parents, whose pids may have been reused.
 const maxAncestors = 128
 
+// launcherVariable has the pid of the npm package's launcher, where that cannot replace itself with this program.
+const launcherVariable = "FENCEPOST_LAUNCHER_PID"
+
 // AgentProcess returns the process that started this one. It looks past shells, which
 // exit when their command does.
 func AgentProcess() (process.Identity, error) {
 	pid := os.Getppid()
 	name := process.Program(pid)
 	for range maxAncestors {
-		if !isLauncher(name) || isInteractive(pid) {
+		if strconv.Itoa(pid) != os.Getenv(launcherVariable) && (!isLauncher(name) || isInteractive(pid)) {
 			break
 		}
 		parent := process.Parent(pid)
@@ -39,16 +43,6 @@ func AgentProcess() (process.Identity, error) {
 		return process.Identity{}, errors.New("the agent's process has ended, or cannot be seen from here")
 	}
 	return p, nil
-}
-
-// GitArguments returns the command line of the git whose hook started this process, or nil
-// if it cannot tell.
-func GitArguments() []string {
-	git, err := AgentProcess()
-	if err != nil || process.Program(git.PID) != "git" {
-		return nil
-	}
-	return process.Arguments(git.PID)
 }
 
 // isInteractive reports whether a shell is a terminal's. Someone who tries a hook by hand
@@ -111,7 +105,7 @@ func (r Register) ofShell() (h Holder, visible, found bool) {
 // that came with the call, or "". The server must be the agent's own child: an agent
 // without hooks that was started from another's shell is not that other agent.
 func (r Register) OfServer(conversation string) (Holder, bool) {
-	if !exists(r.dir) {
+	if !r.Exists() {
 		return Holder{}, false
 	}
 	agent, err := AgentProcess()

@@ -3,7 +3,6 @@ package holders
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 )
@@ -11,13 +10,12 @@ import (
 // Each kind of file in a holder's directory has a prefix.
 const (
 	seenPrefix     = "seen-"
-	commandPrefix  = "command-"
 	subagentPrefix = "subagent-"
 	flagPrefix     = "is-"
 	// Every hook lists the stores, so they have a directory to themselves.
 	storesDir = "stores"
 
-	// maxOthers bounds each of a holder's lists of commands, subagents and stores.
+	// maxOthers bounds each of a holder's lists, but for that of the files it has seen.
 	maxOthers = 64
 )
 
@@ -39,12 +37,9 @@ type Seen struct {
 	Edit
 }
 
-// An Edit is a holder's last change to a file, if Edited is set.
+// An Edit says whether a holder has changed a file, and how.
 type Edit struct {
 	Edited bool `json:"edited,omitempty"`
-	// Head is git's HEAD at that time, and Wrote the digest that the change left.
-	Head  string `json:"head,omitempty"`
-	Wrote string `json:"wrote,omitempty"`
 	// ByCommand says that no edit tool has changed the file, so it may be a log or a scratch file.
 	ByCommand bool `json:"byCommand,omitempty"`
 }
@@ -69,11 +64,6 @@ func (e Entry) Remember(name string, seen Seen) error {
 // isTimeToTrim is true of one name in 256. Trimming only then bounds a list even in a turn that
 // never ends, and yet few hooks have to read the directory.
 func isTimeToTrim(name string) bool { return strings.HasPrefix(nameOf(name), "00") }
-
-// Edited lists the files that the holder has changed.
-func (e Entry) Edited() []Seen {
-	return slices.DeleteFunc(getAll[Seen](e.dir, seenPrefix), func(seen Seen) bool { return !seen.Edited })
-}
 
 func getAll[T any](dir, prefix string) []T {
 	var values []T
@@ -109,27 +99,12 @@ func (e Entry) Changed(name, version string, byCommand bool) error {
 	return e.register.put(filepath.Join(dir, nameOf(name)), Change{e.Holder, time.Now(), version, byCommand})
 }
 
-// BeforeCommand keeps the versions of files, by path, for when a command or a read has ended.
-func (e Entry) BeforeCommand(command string, versions map[string]string) error {
-	trim(e.dir, commandPrefix, maxOthers) // Not every command is followed by a hook.
-	return e.register.put(e.file(commandPrefix, command), versions)
-}
-
-// AfterCommand returns what BeforeCommand kept, once.
-func (e Entry) AfterCommand(command string) map[string]string {
-	versions, _ := get[map[string]string](e.file(commandPrefix, command))
-	_ = os.Remove(e.file(commandPrefix, command))
-	return versions
-}
-
 // Link records that the holder also uses another store.
 func (e Entry) Link(store string) error {
-	path := filepath.Join(e.dir, storesDir, nameOf(store))
-	if touch(path) == nil {
+	if touch(filepath.Join(e.dir, storesDir, nameOf(store))) == nil {
 		return nil
 	}
-	trim(filepath.Dir(path), "", maxOthers)
-	return e.register.put(path, store)
+	return e.add(storesDir, store, store)
 }
 
 // Linked lists the holder's other stores.

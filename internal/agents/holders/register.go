@@ -63,6 +63,16 @@ func Includes(id, holder string) bool {
 // Owner is the name that others are shown.
 func (h Holder) Owner() string { return fmt.Sprintf("%s (pid %d)", h.Agent, h.PID) }
 
+// OwnerOf returns the name that is shown for a holder's id, even after the holder has gone.
+func OwnerOf(id string) string {
+	agent, rest, _ := strings.Cut(id, ":")
+	at := strings.LastIndexByte(rest, '@')
+	if pid, err := strconv.Atoi(rest[at+1:]); err == nil && at >= 0 {
+		return Holder{Agent: agent, PID: pid}.Owner()
+	}
+	return id
+}
+
 // Process returns the agent's process.
 func (h Holder) Process() process.Identity {
 	return process.Identity{PID: h.PID, Started: h.Started, Space: h.Space}
@@ -131,6 +141,19 @@ func (r Register) All() []Entry {
 		}
 	}
 	return live
+}
+
+// Exists reports whether a hook has ever run for the store.
+func (r Register) Exists() bool { return exists(r.dir) }
+
+// Find returns the living holder that has an id, or a sub-holder with it.
+func (r Register) Find(id string) (Entry, bool) {
+	for _, e := range r.All() {
+		if Includes(e.ID(), id) {
+			return e, true
+		}
+	}
+	return Entry{}, false
 }
 
 // Of is All for the conversations of one process.

@@ -71,15 +71,15 @@ func TestAHoldersMemoryIsBoundedWithinOneTurn(t *testing.T) {
 	require.NoError(t, e.Remember(name, Seen{}))
 	require.Len(t, list(e.dir, seenPrefix, ""), maxFiles+1)
 	for i := range 2 * maxOthers {
-		require.NoError(t, e.BeforeCommand(fmt.Sprint(i), nil))
+		require.NoError(t, e.Begin(fmt.Sprint(i), Call{Kind: Running}))
 	}
-	require.Len(t, list(e.dir, commandPrefix, ""), maxOthers+1)
+	require.Len(t, list(filepath.Join(e.dir, callsDir), "", ""), maxOthers+1)
 }
 
 func TestTheFirstFormatStillReads(t *testing.T) {
 	r := In("testdata/store-1")
 	h := Holder{Agent: "codex", Conversation: "c1", PID: 4242, Started: 777, Space: "pid:[1]", Since: time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC), Inherited: "ci"}
-	seen := Seen{Path: "/srv/app/a.txt", Digest: "d1", Version: "6@1", Missed: true, MissedBy: "gemini (pid 7)", Told: true, Edit: Edit{Edited: true, Head: "0123"}}
+	seen := Seen{Path: "/srv/app/a.txt", Digest: "d1", Version: "6@1", Missed: true, MissedBy: "gemini (pid 7)", Told: true, Edit: Edit{Edited: true}}
 	e := r.Entry(h)
 	registered, _ := e.Registered()
 	require.Equal(t, h, registered)
@@ -88,8 +88,6 @@ func TestTheFirstFormatStillReads(t *testing.T) {
 	change, _ := r.LastChange(seen.Path)
 	require.Equal(t, Change{By: h, At: h.Since, Version: "6@1"}, change)
 	require.Equal(t, []string{"/srv/lib/.git/fencepost"}, e.Linked())
-	versions, _ := get[map[string]string](e.file(commandPrefix, "make"))
-	require.Equal(t, map[string]string{seen.Path: "6@1"}, versions)
 	require.True(t, e.HasSubagent("s1") && e.Is(Stopped) && e.Is(Calling))
 	_, ran := LastRan("testdata/store-1", "codex")
 	require.True(t, ran)

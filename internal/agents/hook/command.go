@@ -4,65 +4,71 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/fencepost/fencepost/internal/agents/claims"
+	"github.com/fencepost/fencepost/internal/agents/holders"
+	"github.com/fencepost/fencepost/internal/agents/versions"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/rules"
-	"github.com/fencepost/fencepost/internal/storedir"
+	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
-// maxWatched bounds the files that are looked at around each command.
+// maxWatched bounds the claimed files that are looked at around each command.
 const maxWatched = 2000
 
 func (c *call) effects() (shellEffects, error) {
 	return readShell(c.Command, absolute(c.Dir, cmp.Or(c.CommandDir, ".")))
 }
 
-func (c *call) beforeCommand() error {
-	effects, err := c.effects()
-	if err != nil && strings.Contains(c.Command, "git") {
-		c.warnIf(fmt.Errorf("not all of this command was checked against claims: %w", err))
+func (c *call) beforeCommand(p *plan) error {
+	// Whatever has changed until now is not this command's doing.
+	c.lookAtAll(nil)
+	if !p.Override && c.refuseCommand(p) {
+		return nil
 	}
-	var failure error
-	for _, cmd := range effects.Git {
-		clauses, err := c.workInReach(cmd)
-		failure = cmp.Or(failure, err)
+	if err := c.saveFor(p); err != nil {
+		if c.unsaved.Load() {
+			return err
+		}
+		c.Warn(cannotSave(err))
+	}
+	c.unsaved.Store(false)
+	return c.watch(p)
+}
+
+// refuseCommand reports whether it has refused a command that is sure to hurt another holder.
+func (c *call) refuseCommand(p *plan) bool {
+	refuseHeld := func(harm string, held []obstacle, advice string) bool {
+		if len(held) == 0 || !c.refuse(harm+": "+describe(held), advice) {
+			return false
+		}
+		for _, o := range held[:min(len(held), mostListed)] {
+			c.warnIf(c.entry(c.home).Want(o.path))
+		}
+		return true
+	}
+	for _, git := range p.git {
 		harm := "take in"
-		if cmd.Discards {
+		if git.Discards {
 			harm = "discard or disturb"
 		}
-		if len(clauses) > 0 && c.refuse(fmt.Sprintf("`git %s` would %s the work of others in this worktree: %s", cmd.Verb, harm, join(clauses)), gitAdvice) {
-			return nil
+		if refuseHeld(fmt.Sprintf("`git %s` would %s the work of others", git.Verb, harm), c.heldInReach(git), gitAdvice) {
+			return true
 		}
 	}
-	held := c.heldChanges(slices.Concat(effects.Changes, c.removedWorktrees(effects.Removals)))
-	if len(held) > 0 && c.refuse("this command would change, move or remove another's file: "+join(held), "Nothing was run. "+heldAdvice) {
-		return nil
+	sure := slices.DeleteFunc(slices.Clone(p.Changes), func(change pathChange) bool { return change.Guess })
+	if refuseHeld("this command would change, move or remove another's file", c.heldChanges(sure), "Nothing was run. "+heldAdvice+" "+overrideAdvice) {
+		return true
 	}
-	if unread := c.overwritten(effects.Changes); len(unread) > 0 && c.refuse(join(unread), staleAdvice) {
-		return nil
-	}
-	return cmp.Or(failure, c.watch(effects))
+	unread := c.overwritten(sure)
+	return len(unread) > 0 && c.refuse(join(unread), staleAdvice+" "+overrideAdvice)
 }
 
-// removedWorktrees returns the working trees that `git worktree remove` would delete. Like git, it
-// matches a name against the ends of their paths.
-func (c *call) removedWorktrees(removals []worktreeRemoval) (changes []pathChange) {
-	for _, removal := range removals {
-		// If git cannot list them, it removes none either.
-		list, _ := (&repository{ctx: c.ctx, root: removal.Dir}).git("worktree", "list", "--porcelain")
-		for line := range strings.SplitSeq(list, "\n") {
-			if path, ok := strings.CutPrefix(line, "worktree "); ok && strings.HasSuffix(path, "/"+removal.Name) {
-				changes = append(changes, pathChange{Path: path, Beneath: true})
-			}
-		}
-	}
-	return changes
-}
-
-// heldChanges describes the claims of others on the paths that a command plainly changes.
-func (c *call) heldChanges(changes []pathChange) (clauses []string) {
+// heldChanges lists the claims of others on the paths that a command plainly changes.
+func (c *call) heldChanges(changes []pathChange) (held []obstacle) {
 	for _, change := range changes {
 		f, err := c.locate(change.Path)
 		if err != nil {
@@ -73,124 +79,66 @@ func (c *call) heldChanges(changes []pathChange) (clauses []string) {
 			c.warnIf(err)
 		}
 		for _, l := range leases {
-			for held := range filesOf(&l) {
-				reaches := rules.Covers(held, f.key) || change.Beneath && rules.Covers(f.key, held)
-				if reaches && !isOwn(&l, c.self.ID()) && !c.ignores(&l, held, f.tree) {
-					clauses = append(clauses, heldBy(held.Label, &l))
+			for key := range claims.Files(&l) {
+				reaches := rules.Covers(key, f.key) || change.Beneath && rules.Covers(f.key, key)
+				if reaches && !isOwn(&l, c.self.ID()) && !c.ignores(&l, key, f.tree) && !c.rival(f.store).Take(&l) {
+					held = append(held, obstacle{key.Label, &l})
 					break
 				}
 			}
 		}
 	}
-	slices.Sort(clauses)
-	return slices.Compact(clauses)
+	return held
 }
 
-// workInReach describes the claims and the uncommitted edits of others that a git command would
-// touch.
-func (c *call) workInReach(cmd gitEffect) (clauses []string, err error) {
-	dir, err := resolve.Path(cmd.Dir)
-	if err != nil {
-		return nil, err
+// heldInReach lists the claims of others on the files that a git command would touch. It asks git
+// only if there are any.
+func (c *call) heldInReach(git *gitReach) []obstacle {
+	s, err := c.storeFor(git.tree.Root)
+	if err != nil || git.Guess {
+		c.warnIf(err)
+		return nil
 	}
-	tree := storedir.WorktreeOf(nearestDir(dir.Label))
-	if tree.Root == "" {
-		return nil, nil
-	}
-	s, err := c.storeFor(tree.Root)
-	if err != nil {
-		return nil, err
-	}
-	if len(cmd.Paths) == 0 {
-		cmd.Paths = []string{tree.Root}
-	}
-	reach := keysOf(cmd.Paths)
-	reaches := func(key rules.Key) bool {
-		if !slices.ContainsFunc(reach, func(r rules.Key) bool { return rules.Overlaps(r, key) }) {
-			return false
-		}
-		// git does not go into a working tree that lies within its own, unless it is forced to.
-		return cmd.Nested || rules.Covers(key, rules.FileKey(tree.Root, key.Folded)) || storedir.WorktreeOf(nearestDir(key.Label)).Root == tree.Root
-	}
-	leases, err := s.live()
-	for _, l := range leases {
-		if isOwn(&l, c.self.ID()) || l.Shared && !cmd.Discards {
-			continue
-		}
-		for key := range filesOf(&l) {
-			if !c.ignores(&l, key, tree) && reaches(key) {
-				clauses = append(clauses, heldBy(key.Label, &l))
-				break // One file of each lease is enough for the message.
-			}
-		}
-		if len(clauses) > mostListed {
-			break
-		}
-	}
-	if len(clauses) > 0 {
-		return clauses, nil
-	}
-	clauses, gitErr := c.uncommitted(s, tree, cmd, func(key rules.Key) bool {
-		// Let a command stage or commit a file that it names, even if another has edited it too.
-		// Otherwise neither of two agents could commit a file that both have edited.
-		isNamed := slices.ContainsFunc(reach, func(r rules.Key) bool { return r.Name == key.Name })
-		return reaches(key) && (cmd.Discards || !isNamed)
+	leases, _ := s.live()
+	leases = slices.DeleteFunc(slices.Clone(leases), func(l service.Lease) bool {
+		return isOwn(&l, c.self.ID()) || l.Shared && !git.Discards || !l.Shared && l.Token == c.wrapperToken()
 	})
-	return clauses, cmp.Or(err, gitErr)
-}
-
-// uncommitted describes the edits of other living conversations that git does not have yet. An
-// untracked file that only a shell command wrote may be a log, so it counts only if cmd touches
-// untracked files.
-func (c *call) uncommitted(s *store, tree storedir.Worktree, cmd gitEffect, reaches func(rules.Key) bool) (clauses []string, err error) {
-	repo := repository{ctx: c.ctx, root: tree.Root}
-	for _, e := range s.register.All() {
-		if e.ID() == c.self.ID() {
-			continue
-		}
-		for _, edit := range e.Edited() {
-			if key, err := resolve.Path(edit.Path); err != nil || !reaches(key) {
-				continue
-			}
-			pending, err := repo.isUncommitted(edit)
-			if err != nil {
-				return clauses, err
-			} else if pending && (cmd.Untracked || !edit.ByCommand || !repo.isUntracked(edit.Path)) {
-				clauses = append(clauses, fmt.Sprintf("%s has an uncommitted edit by %s", quote(edit.Path), quote(e.Owner())))
-			}
-		}
+	if len(leases) == 0 {
+		return nil
 	}
-	return clauses, nil
+	if err := git.ask(); err != nil {
+		c.warnIf(fmt.Errorf("this command was not checked against claims: %w", err))
+	}
+	return heldAmong(leases, git.tree.Root, git.touched, git.Beneath, c.rival(s).Take)
 }
 
 // watch records the versions of some files before a command runs, so that afterCommand can see
-// which have changed. They are the files that the command plainly changes or prints, all claimed
-// files, and the files that it names in claimed directories.
-func (c *call) watch(effects shellEffects) error {
+// which have changed. They are the files that the command names, and all claimed files.
+func (c *call) watch(p *plan) error {
 	leases, err := c.home.live()
-	if err != nil || len(leases)+len(effects.Changes)+len(effects.Shown) == 0 {
-		return err
+	call := holders.Call{Kind: holders.Running, Versions: map[string]string{}, Discards: p.required}
+	for _, key := range keysOf(slices.Concat(p.Named, p.Shown)) {
+		if call.Versions[key.Label] = versionOf(key.Label); call.Versions[key.Label] != "" && !slices.Contains(p.Shown, key.Label) {
+			call.Named = append(call.Named, key.Label)
+		}
 	}
-	versions := map[string]string{}
-	for _, key := range slices.Concat(changedKeys(effects), keysOf(effects.Shown)) {
-		versions[key.Label] = versionOf(key.Label)
+	for _, key := range changedKeys(p.shellEffects) {
+		call.Versions[key.Label] = versionOf(key.Label)
+		call.Named = append(call.Named, key.Label)
 	}
-	named := keysOf(effects.Named)
-newestFirst:
+	for _, git := range p.git {
+		if git.Verb == "stash" { // The holder knows where its own edits have gone.
+			call.Named = append(call.Named, git.touched[:min(len(git.touched), maxPaths)]...)
+		}
+	}
 	for _, l := range slices.Backward(leases) {
-		for held := range filesOf(&l) {
-			versions[held.Label] = versionOf(held.Label)
-			for _, key := range named {
-				if rules.Covers(held, key) {
-					versions[key.Label] = versionOf(key.Label)
-				}
-			}
-			if len(versions) >= maxWatched {
-				break newestFirst
+		for held := range claims.Files(&l) {
+			if len(call.Versions) < maxWatched {
+				call.Versions[held.Label] = versionOf(held.Label)
 			}
 		}
 	}
-	return c.entry(c.home).BeforeCommand(c.Command, versions)
+	return cmp.Or(err, c.entry(c.home).Begin(c.Command, call))
 }
 
 // keysOf resolves the paths, and leaves out any that cannot be resolved.
@@ -206,27 +154,45 @@ func keysOf(paths []string) (keys []rules.Key) {
 func changedKeys(effects shellEffects) []rules.Key {
 	var paths []string
 	for _, change := range effects.Changes {
-		paths = append(paths, change.Path)
+		if !change.Guess {
+			paths = append(paths, change.Path)
+		}
 	}
 	return keysOf(paths)
 }
 
-func (c *call) afterCommand() error {
+func (c *call) afterCommand() {
 	effects, _ := c.effects() // The hook before the command has warned.
-	meant := changedKeys(effects)
-	versions := c.entry(c.home).AfterCommand(c.Command)
-	for _, path := range slices.Sorted(maps.Keys(versions)) {
-		if versionOf(path) == versions[path] {
+	meant, named := changedKeys(effects), keysOf(effects.Named)
+	call := c.entry(c.home).Finish(holders.Running, c.Command)
+	var changed []string
+	for _, path := range slices.Sorted(maps.Keys(call.Versions)) {
+		if versionOf(path) == call.Versions[path] {
 			continue
 		}
-		isMeant := slices.ContainsFunc(meant, func(key rules.Key) bool { return key.Label == path })
+		isPath := func(key rules.Key) bool { return key.Label == path }
+		isMeant := slices.ContainsFunc(meant, isPath)
+		if isMeant || slices.ContainsFunc(named, isPath) {
+			changed = append(changed, path)
+		}
 		if f, err := c.locate(path); err == nil && c.isCommandsChange(f, isMeant) {
-			c.commandWrote(f, versions[path])
-			delete(versions, path) // If the command also shows the file, that counts as reading it.
+			c.commandWrote(f, call.Versions[path])
+			delete(call.Versions, path) // If the command also shows the file, that counts as reading it.
 		}
 	}
-	c.sawFiles(versions, effects.Shown...)
-	return nil
+	c.sawFiles(call.Versions, effects.Shown...)
+
+	blame := func(s *store) versions.Blame {
+		suspect := s.versions.Suspect(&call)
+		return func(path string) versions.Cause {
+			// A script that is part of the command can name a file too.
+			cause := suspect(path)
+			cause.Named = cause.Named || cause.By == call.By && strings.Contains(c.Command, filepath.Base(path))
+			return cause
+		}
+	}
+	c.warnAll(c.save(blame, changed))
+	c.lookAtAll(blame)
 }
 
 // isCommandsChange reports whether a file that changed during a command counts as the holder's
@@ -241,7 +207,7 @@ func (c *call) isCommandsChange(f file, meant bool) bool {
 	}
 	leases, _ := f.store.live()
 	for _, l := range leases {
-		if hasFile(&l, func(key rules.Key) bool { return rules.Covers(key, f.key) && !c.ignores(&l, key, f.tree) }) {
+		if claims.HasFile(&l, func(key rules.Key) bool { return rules.Covers(key, f.key) && !c.ignores(&l, key, f.tree) }) {
 			c.note("a file changed while your command ran, and " + heldBy(f.key.Label, &l) +
 				". If your command changed it, tell the user, and leave the file alone.")
 			return false

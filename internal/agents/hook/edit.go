@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fencepost/fencepost/internal/agents/claims"
+	"github.com/fencepost/fencepost/internal/agents/holders"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/service"
@@ -36,12 +38,32 @@ func (c *call) beforeEdit() error {
 	files := c.edited()
 	held, err := c.claimAll(files)
 	if held != nil && c.refuse(explainHeld(held, files)) {
+		for _, l := range held.Holders {
+			c.warnIf(c.entry(c.home).Want(pathInTheWay(l.Keys, files)))
+		}
 		return nil
 	}
 	// Look for unread changes only after the claim, since the last holder may have changed a file
 	// during the wait.
 	c.checkStale(files)
+	call := holders.Call{Kind: holders.Editing}
+	for _, f := range files {
+		call.Named = append(call.Named, f.key.Label)
+	}
+	if c.answer.Deny == "" {
+		c.warnAll(c.save(nil, call.Named))
+		c.warnIf(c.entry(c.home).Begin(c.editKey(), call))
+	}
 	return err
+}
+
+// editKey tells an edit from the holder's others.
+func (c *call) editKey() string {
+	var key strings.Builder
+	for _, edit := range c.Edits {
+		key.WriteString(edit.Path + "\x00")
+	}
+	return key.String()
 }
 
 // claimAll claims those of the files that the holder has not claimed yet. After a refusal it
@@ -103,8 +125,10 @@ func (c *call) claim(s *store, files []file) (service.Lease, error) {
 		return service.Lease{}, err
 	}
 	var locks, paths []service.Resource
+	var keys []rules.Key
 	for _, f := range files {
-		lock, ok := editLock(f.key)
+		keys = append(keys, f.key)
+		lock, ok := claims.EditLock(f.key)
 		ok = ok && (f.tree.IsNested() || c.wrapperToken() != 0)
 		if ok {
 			locks = append(locks, service.Lock(lock.Label))
@@ -117,25 +141,28 @@ func (c *call) claim(s *store, files []file) (service.Lease, error) {
 	if !c.WarnOnly {
 		wait = time.Until(c.waitEnds)
 	}
+	if leases, _ := s.live(); slices.ContainsFunc(leases, func(l service.Lease) bool { return isAnothersEdit(&l, c.self.ID()) }) {
+		c.rival(s).TakeFiles(keys, wait)
+	}
 	return s.leases.Claim(c.ctx, service.Request{
-		Resources: append(locks, paths...), Owner: c.self.Owner(), Why: claimReason, TTL: claimTTL,
+		Resources: append(locks, paths...), Owner: c.self.Owner(), Why: claims.Reason, TTL: claimTTL,
 		Holder: c.self.ID(), Reentrant: true, HolderPID: c.self.PID,
 	}, wait, service.Takeover{Grace: stopGrace, Listener: c})
 }
 
 // wrapperToken returns the token of the `fencepost run` that started the agent, or 0.
-func (c *call) wrapperToken() int64 {
+func (c *call) wrapperToken() service.Token {
 	if c.Agent.SharesEnvironment {
 		return 0
 	}
-	return inheritedToken()
+	return claims.InheritedToken()
 }
 
 // ignores reports whether another's claim on held should not keep this agent out. That is so if
 // held merely contains the nested working tree that the file is in, or if the agent was started
 // under that lease by `fencepost run`.
 func (c *call) ignores(l *service.Lease, held rules.Key, tree storedir.Worktree) bool {
-	return isAround(held, tree) || !l.Shared && int64(l.Token) == c.wrapperToken()
+	return claims.IsAround(held, tree) || !l.Shared && l.Token == c.wrapperToken()
 }
 
 func (c *call) isUnderIgnoredClaimsOnly(f file) bool {
@@ -177,7 +204,7 @@ func explainHeld(held *service.HeldError, files []file) (reason, advice string) 
 // pathInTheWay picks, from the keys of a lease, one that touches the files.
 func pathInTheWay(keys []rules.Key, files []file) string {
 	for _, key := range keys {
-		path := strings.TrimPrefix(key.Label, editLockPrefix)
+		path := claims.PathOf(key.Label)
 		if slices.ContainsFunc(files, func(f file) bool { return rules.Overlaps(rules.FileKey(path, f.key.Folded), f.key) }) {
 			return path
 		}
@@ -191,6 +218,8 @@ func pathInTheWay(keys []rules.Key, files []file) string {
 func (c *call) afterEdit() error {
 	var failure error
 	for _, f := range c.edited() {
+		c.saveEdit(f)
+		c.entry(c.home).Got(f.key.Label)
 		leases, err := f.store.live()
 		if err != nil {
 			failure = err
@@ -226,7 +255,7 @@ func (c *call) noteOtherWorktrees(f file, leases []service.Lease) {
 			root, ok := strings.CutSuffix(key.Label, suffix)
 			return ok && root != f.tree.Root && storedir.WorktreeOf(root).Root == root
 		}
-		if !isOwn(&l, id) && hasFile(&l, isTwin) {
+		if !isOwn(&l, id) && claims.HasFile(&l, isTwin) {
 			c.note(fmt.Sprintf("%s is also being changed in another worktree, by %s. That is allowed, but the two may conflict when they are merged.",
 				quote(inTree), who(l.Owner, l.Why)))
 			return

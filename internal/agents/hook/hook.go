@@ -1,10 +1,12 @@
 // Package hook is `fencepost hook`, which coding agents and git call before and after they act.
 // Before an edit it claims the file for the agent's conversation, and it releases the claim when
 // the turn ends. It refuses edits, shell commands and commits that would harm another holder's
-// work. docs/agents.md describes the rules.
+// work. It saves the files that a call may change, and tells of edits that were destroyed.
+// docs/agents.md and docs/versions.md describe the rules.
 //
 // Unlike the rest of Fencepost, a hook fails open. If it cannot tell, it lets the call through and
-// warns, because an agent that can edit nothing is of no use.
+// warns, because an agent that can edit nothing is of no use. The one exception is a command that
+// discards changes: that is refused unless they are saved.
 package hook
 
 import (
@@ -12,9 +14,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
+	"github.com/fencepost/fencepost/internal/agents/claims"
 	"github.com/fencepost/fencepost/internal/agents/dialect"
 	"github.com/fencepost/fencepost/internal/agents/holders"
 	"github.com/fencepost/fencepost/internal/lease/service"
@@ -25,6 +30,9 @@ const (
 	// DefaultWait and DefaultPatience together stay well below [dialect.Timeout].
 	DefaultWait     = 5 * time.Second
 	DefaultPatience = 4 * time.Second
+
+	// longestWait stands for "forever", to which no time could be added.
+	longestWait = 100 * 365 * 24 * time.Hour
 
 	maxPayload = 16 << 20
 )
@@ -53,8 +61,10 @@ type Reply struct {
 // Run answers one call of an agent's hook. event is the name from the command line, or
 // "". Whatever goes wrong becomes a warning. If the store hangs, Run leaves a goroutine behind.
 func Run(d dialect.Dialect, event string, stdin io.Reader, o Options) Reply {
+	o.Wait = min(o.Wait, longestWait)
 	// The payload may show that the sender is another agent than d.
 	heard := make(chan dialect.Event, 1)
+	var unsaved atomic.Bool
 	answer, err := bounded(o, func(waiting func()) (dialect.Answer, error) {
 		payload, err := readPayload(stdin)
 		if err != nil {
@@ -65,12 +75,14 @@ func Run(d dialect.Dialect, event string, stdin io.Reader, o Options) Reply {
 		if err != nil {
 			return dialect.Answer{}, err
 		}
-		c := &call{Event: e, session: newSession(o), waiting: waiting, heads: map[string]string{}}
+		c := &call{Event: e, session: newSession(o), waiting: waiting, unsaved: &unsaved}
 		defer c.close()
 		err = c.handle()
 		return c.answer, err
 	})
-	if err != nil {
+	if err != nil && unsaved.Load() && answer.Deny == "" {
+		answer.Deny = refusal(cannotSave(err), unsavedAdvice)
+	} else if err != nil {
 		answer.Warnings = append(answer.Warnings, failure(err))
 	}
 	e := dialect.Event{Agent: d, Name: event}
@@ -134,18 +146,31 @@ type call struct {
 	home   *store
 	self   holders.Holder
 	answer dialect.Answer
-	// heads has git's HEAD for each working tree that the call has asked about.
-	heads map[string]string
+	// unsaved is set while a command that discards changes may reach one that is not saved.
+	unsaved *atomic.Bool
 }
 
 func (c *call) handle() error {
+	var command *plan
+	if c.Command != "" && c.Phase == dialect.BeforeTool {
+		command = c.plan() // It needs no store, so that a broken one refuses only what would lose work.
+	}
 	if err := c.identify(); err != nil {
 		return err
 	}
-	switch c.Phase {
-	case dialect.End:
+	if c.Phase == dialect.End {
 		return c.end(c.self)
+	}
+	err := c.dispatch(command)
+	c.report()
+	return err
+}
+
+func (c *call) dispatch(command *plan) error {
+	switch c.Phase {
 	case dialect.TurnEnd:
+		defer c.home.versions.Tidy()
+		defer c.comeBack()
 		return c.turnEnd()
 	case dialect.Interrupt:
 		c.entry(c.home).ForgetSubagents()
@@ -164,18 +189,23 @@ func (c *call) handle() error {
 		return c.beforeMCP()
 	case c.MCP:
 		return c.afterMCP()
-	case c.Command != "" && before:
-		return c.beforeCommand()
+	case command != nil:
+		return c.beforeCommand(command)
 	case c.Command != "":
-		return c.afterCommand()
+		c.afterCommand()
 	case len(c.Edits) > 0 && before:
 		return c.beforeEdit()
-	case len(c.Edits) > 0 && after:
-		return c.afterEdit()
+	case len(c.Edits) > 0:
+		defer c.entry(c.home).Finish(holders.Editing, c.editKey())
+		if after {
+			return c.afterEdit()
+		}
 	case c.Reads != "" && before:
 		c.beforeRead()
-	case c.Reads != "" && after:
-		c.sawFiles(c.entry(c.home).AfterCommand(c.readKey()), c.Reads)
+	case c.Reads != "":
+		if call := c.entry(c.home).Finish(holders.Reading, c.Reads); after {
+			c.sawFiles(call.Versions, c.Reads)
+		}
 	}
 	return nil
 }
@@ -229,9 +259,17 @@ func (c *call) warnIf(err error) {
 	}
 }
 
+func (c *call) warnAll(errs []error) {
+	for _, err := range errs {
+		c.warnIf(err)
+	}
+}
+
 // Warn and Waiting make a call a service.Listener.
 func (c *call) Warn(message string) {
-	c.answer.Warnings = append(c.answer.Warnings, fmt.Sprintf("fencepost: %.1000s", termtext.Escape(message)))
+	if warning := fmt.Sprintf("fencepost: %.4000s", termtext.Escape(message)); !slices.Contains(c.answer.Warnings, warning) {
+		c.answer.Warnings = append(c.answer.Warnings, warning)
+	}
 }
 
 func (c *call) Waiting(string) { c.waiting() }
@@ -242,9 +280,13 @@ func (c *call) refuse(reason, advice string) bool {
 	if c.WarnOnly {
 		c.Warn(reason)
 	} else {
-		c.answer.Deny = "Fencepost refused this call: " + reason + ". " + advice + " " + quotedIsData
+		c.answer.Deny = refusal(reason, advice)
 	}
 	return !c.WarnOnly
+}
+
+func refusal(reason, advice string) string {
+	return "Fencepost refused this call: " + reason + ". " + advice + " " + quotedIsData
 }
 
 func (c *call) note(text string) {
@@ -264,8 +306,14 @@ const heldAdvice = "Work on other files and try this edit again later, after rea
 	"Do not change the file in another way, such as with a script."
 
 // gitAdvice is for a model whose git command would have reached the work of others.
-const gitAdvice = "Nothing was run. Name only your own files, as in `git add FILE` or `git restore FILE`, " +
-	"or use a separate `git worktree`, or ask the user."
+const gitAdvice = "Nothing was run. Name only your own files, as in `git commit FILE` or `git restore FILE`, " +
+	"or try again when their turn has ended, or use a separate `git worktree`. " + overrideAdvice
+
+// unsavedAdvice is for a model whose command would have discarded changes for good.
+const unsavedAdvice = "Nothing was run. Commit or move what should be kept, or name fewer files. " + overrideAdvice
+
+// overrideAdvice ends each refusal of a command.
+const overrideAdvice = "Only if the user agrees, put " + claims.OverrideVariable + "=1 in front of the command to run it anyway."
 
 // staleAdvice is for a model whose call would have lost a change that it has not read.
 const staleAdvice = "Replacing or deleting the whole file would lose that change. Nothing was changed. " +

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fencepost/fencepost/internal/agents/claims"
+	"github.com/fencepost/fencepost/internal/agents/dialect"
 	"github.com/fencepost/fencepost/internal/agents/holders"
 	"github.com/fencepost/fencepost/internal/lease/local"
 	"github.com/fencepost/fencepost/internal/lease/service"
@@ -18,12 +20,12 @@ const (
 	// renewAfter is the age at which a claim is renewed. Renewing at every hook would cost a write
 	// for each claim of the turn.
 	renewAfter = 30 * time.Second
-	// claimReason also tells a hook's claims from those that the agent made on purpose.
-	claimReason = "editing it until its turn ends"
 )
 
 // byHook reports whether a hook made a lease for a holder.
-func byHook(l *service.Lease, holder string) bool { return l.Holder == holder && l.Why == claimReason }
+func byHook(l *service.Lease, holder string) bool {
+	return l.Holder == holder && l.Why == claims.Reason
+}
 
 // isAnothersEdit reports whether a hook made a lease for another holder than this one.
 func isAnothersEdit(l *service.Lease, holder string) bool {
@@ -77,6 +79,10 @@ func (c *call) active() error {
 		return e.SubagentActive(c.Subagent)
 	}
 	e.Clear(holders.Stopped)
+	if c.Phase == dialect.Prompt {
+		e.ForgetCalls()
+		e.ForgetWanted()
+	}
 	return nil
 }
 
@@ -137,7 +143,7 @@ func (c *call) markStopped() {
 }
 
 func (c *call) finishTurn() error {
-	c.entry(c.home).Clear(holders.Calling)
+	c.entry(c.home).ForgetCalls()
 	defer c.home.register.Prune()
 	return c.release(c.self, byHook)
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/fencepost/fencepost/internal/agents/dialect"
 	"github.com/fencepost/fencepost/internal/agents/holders"
+	"github.com/fencepost/fencepost/internal/agents/versions"
 	"github.com/fencepost/fencepost/internal/storedir"
 )
 
@@ -32,10 +33,11 @@ func (c *call) afterMCP() error {
 	}
 	f, err := c.locate(absolute(cmp.Or(storedir.WorktreeOf(nearestDir(c.Dir)).Root, c.Project, c.Dir), write.Path))
 	// Agents report a write that the server refused like any other.
-	if err != nil || readState(f.key.Label).Digest != digest([]byte(*write.Content)) {
+	if err != nil || readState(f.key.Label).Digest != versions.Digest([]byte(*write.Content)) {
 		return nil
 	}
 	f.whole = true
+	c.saveEdit(f)
 	return c.wrote(f)
 }
 

@@ -2,16 +2,21 @@ package hook
 
 import (
 	"fmt"
+	"io/fs"
+	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/fencepost/fencepost/internal/agents/claims"
 )
 
-// The shell*.go files read a command line to see what it would do to other agents' work. They run
-// nothing and expand nothing, so they catch mistakes, but not a command that is written to evade
-// them.
+// The shell*.go files read a command line to see what it would do to other agents' work. They catch
+// mistakes, and not a command that is written to evade them. What they are sure of can get a command
+// refused, and what they only guess gets files saved.
 
 const (
 	// maxCommand bounds the parser's recursion.
@@ -21,16 +26,18 @@ const (
 	maxPaths = 200
 )
 
+const override = claims.OverrideVariable + "=1"
+
 // shellEffects are what a command line can be seen to do. Their paths are absolute.
 type shellEffects struct {
 	Git []gitEffect
 	// Changes are the paths that it plainly writes to, removes or moves.
 	Changes []pathChange
-	// Removals are changes too, whose paths only git can tell.
-	Removals []worktreeRemoval
 	// Shown are the words given to programs that print a file, such as cat. Named are all
 	// other words and the targets of redirections. Either may be no file at all.
 	Shown, Named []string
+	// Override says that it sets the variable that lifts refusals.
+	Override bool
 }
 
 // readShell finds the effects of a command line that starts in dir. With an error, they are
@@ -39,7 +46,10 @@ func readShell(command, dir string) (shellEffects, error) {
 	var r shellReader
 	r.script(command, dir, 0)
 	if r.claims {
-		r.Changes, r.Removals = nil, nil // The command claims a lease itself, so it may wait its turn before it changes them.
+		// The command claims a lease itself, so it may wait its turn before it changes them.
+		for i := range r.Changes {
+			r.Changes[i].Guess = true
+		}
 	}
 	return r.shellEffects, r.err
 }
@@ -52,6 +62,8 @@ type shellReader struct {
 	lost bool
 	// claims says that the command line takes a lease itself.
 	claims bool
+	// unstaged says that it has taken files out of git's index.
+	unstaged bool
 }
 
 // script returns the directory in which the command line ends.
@@ -99,6 +111,8 @@ func (r *shellReader) walk(root syntax.Node, dir string, depth int) string {
 				r.Named = addPaths(r.Named, dir, wordText(node.Word))
 				r.redirect(node.Op, wordText(node.Word), dir)
 			}
+		case *syntax.Assign:
+			r.Override = r.Override || node.Name != nil && node.Value != nil && node.Name.Value+"="+wordText(node.Value) == override
 		case *syntax.CallExpr:
 			words := make([]string, len(node.Args))
 			for i, word := range node.Args {
@@ -114,6 +128,7 @@ func (r *shellReader) walk(root syntax.Node, dir string, depth int) string {
 // call returns the directory that the command leaves the shell in.
 func (r *shellReader) call(words []string, dir string, depth int) string {
 	r.claims = r.claims || len(words) > 0 && program(words[0]) == "fencepost" && (slices.Contains(words, "claim") || slices.Contains(words, "run"))
+	r.Override = r.Override || len(words) > 0 && isWrapper(words[0]) && slices.Contains(words, override)
 	words = skipWrappers(words)
 	if len(words) == 0 {
 		return dir
@@ -127,7 +142,7 @@ func (r *shellReader) call(words []string, dir string, depth int) string {
 		}
 		r.lost = true
 	case "git":
-		r.git(args, dir)
+		r.git(args, dir, depth)
 	case "eval":
 		return r.script(strings.Join(args, " "), dir, depth+1)
 	case "sh", "bash", "dash", "zsh", "ksh", "pwsh", "powershell":
@@ -242,9 +257,28 @@ func under(dir, path string) string {
 
 func addPaths(paths []string, dir string, words ...string) []string {
 	for _, word := range words {
+		if _, value, isFlag := strings.Cut(word, "="); isFlag && word[0] == '-' {
+			word = value
+		}
 		if isPath(word) && len(paths) < maxPaths {
-			paths = append(paths, under(dir, word))
+			paths = append(append(paths, under(dir, word)), matches(dir, word)...)
 		}
 	}
-	return paths
+	return paths[:min(len(paths), maxPaths)]
+}
+
+// matches returns the paths that a shell would put in place of a word with a pattern in it.
+func matches(dir, word string) []string {
+	if !strings.ContainsAny(word, "*?[") {
+		return nil
+	}
+	// The directory's own name is no pattern.
+	names, _ := fs.Glob(os.DirFS(dir), path.Clean(filepath.ToSlash(word)))
+	if !filepath.IsLocal(word) {
+		names, _ = filepath.Glob(under(dir, word))
+	}
+	for i, name := range names {
+		names[i] = under(dir, name)
+	}
+	return names
 }

@@ -7,20 +7,21 @@ import (
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/fencepost/fencepost/internal/agents/repo"
+	"github.com/fencepost/fencepost/internal/storedir"
 )
 
-// A pathChange is a path that a command writes to, removes or moves. Whatever is in doubt is
-// left out, since a change can get the command refused.
+// A pathChange is a path that a command writes to, removes or moves.
 type pathChange struct {
 	Path string
-	// Beneath says that all beneath the path goes with it.
-	Beneath bool
+	// Beneath says that all beneath the path goes with it, and Deletes that it goes nowhere.
+	Beneath, Deletes bool
 	// Whole says that > replaces the file.
 	Whole bool
+	// Guess says that the command may leave the path alone, so that it is no reason for a refusal.
+	Guess bool
 }
-
-// A worktreeRemoval is a `git worktree remove` of a name that is no path from where git runs.
-type worktreeRemoval struct{ Dir, Name string }
 
 func (r *shellReader) redirect(op syntax.RedirOperator, word, dir string) {
 	whole := op == syntax.RdrOut || op == syntax.RdrClob || op == syntax.RdrAll
@@ -32,8 +33,12 @@ func (r *shellReader) redirect(op syntax.RedirOperator, word, dir string) {
 func (r *shellReader) changesOf(program string, args []string, dir string) {
 	l := splitArgs(program, args)
 	switch {
-	case program == "rm", program == "sed" && isInPlace(args):
-		r.removes(dir, l.operands()...)
+	case program == "rm", program == "unlink", program == "remove-item":
+		r.removes(dir, true, l.operands()...)
+	case program == "find" && (slices.Contains(args, "-delete") || slices.Contains(args, "rm")):
+		r.removes(dir, true, unknown)
+	case program == "sed" && isInPlace(args):
+		r.removes(dir, false, l.operands()...)
 	case program == "tee":
 		r.writes(dir, l.operands()...)
 	case program == "mv", program == "cp":
@@ -45,13 +50,16 @@ func (r *shellReader) changesOfGit(verb string, l argList, dir string) {
 	switch {
 	case l.has("-n", "--dry-run", "--cached"):
 	case verb == "rm":
-		r.removes(dir, l.operands()...)
+		r.removes(dir, false, l.operands()...)
 	case verb == "mv":
 		r.transfers(l, dir, true)
 	case verb == "worktree" && len(l.words) == 2 && l.words[0] == "remove":
-		r.removes(dir, l.words[1])
-		if _, err := os.Lstat(under(dir, l.words[1])); err != nil && isPath(l.words[1]) && !r.lost {
-			r.Removals = append(r.Removals, worktreeRemoval{dir, l.words[1]})
+		r.removes(dir, true, l.words[1])
+		// Like git, match the name against the ends of the working trees' paths.
+		for _, root := range (repo.Repo{Dir: dir}).Worktrees() {
+			if name := l.words[1]; strings.Contains(name, unknown) || strings.HasSuffix(filepath.ToSlash(root), "/"+name) {
+				r.change(dir, root, pathChange{Beneath: true, Deletes: true, Guess: strings.Contains(name, unknown)})
+			}
 		}
 	}
 }
@@ -73,7 +81,7 @@ func (r *shellReader) transfers(l argList, dir string, moves bool) {
 	}
 	sources, target := operands[:len(operands)-1], operands[len(operands)-1]
 	if moves {
-		r.removes(dir, sources...)
+		r.removes(dir, false, sources...)
 	}
 	if info, err := os.Stat(under(dir, target)); err != nil || !info.IsDir() {
 		r.writes(dir, target)
@@ -97,17 +105,43 @@ func (r *shellReader) writes(dir string, words ...string) {
 func isDevice(word string) bool { return strings.HasPrefix(word, "/dev/") }
 
 // removes skips a word that is no file, such as sed's script, and a link, whose file stays as it is.
-func (r *shellReader) removes(dir string, words ...string) {
+// If it cannot tell what is deleted, it guesses at the whole working tree.
+func (r *shellReader) removes(dir string, deletes bool, words ...string) {
 	for _, word := range words {
-		if info, err := os.Lstat(under(dir, word)); err == nil && info.Mode()&os.ModeSymlink == 0 {
-			r.change(dir, word, pathChange{Beneath: true})
+		change := pathChange{Beneath: true, Deletes: deletes}
+		switch info, err := os.Lstat(under(dir, word)); {
+		case deletes && (len(r.Changes) >= maxPaths || r.isUnsure(dir, word)):
+			if root := repo.Around(nearestDir(dir)).Root; root != "" {
+				if all := (pathChange{Path: root, Beneath: true, Guess: true}); !slices.Contains(r.Changes, all) {
+					r.Changes = append(r.Changes, all)
+				}
+			}
+		case err != nil:
+			r.guess(dir, word, change)
+		case info.Mode()&os.ModeSymlink == 0:
+			r.change(dir, word, change)
 		}
 	}
+}
+
+// isUnsure reports whether only the shell can tell which paths a word stands for.
+func (r *shellReader) isUnsure(dir, word string) bool {
+	return strings.Contains(word, unknown) || r.lost && !filepath.IsAbs(word) ||
+		(strings.Contains(word, "{") || strings.Contains(word, "**")) && storedir.IsMissing(under(dir, word))
 }
 
 func (r *shellReader) change(dir, word string, change pathChange) {
 	if isPath(word) && len(r.Changes) < maxPaths && (!r.lost || filepath.IsAbs(word)) {
 		change.Path = under(dir, word)
+		r.Changes = append(r.Changes, change)
+		r.guess(dir, word, change)
+	}
+}
+
+// guess adds the files that a pattern matches now.
+func (r *shellReader) guess(dir, word string, change pathChange) {
+	change.Guess = true
+	for _, change.Path = range matches(dir, word) {
 		r.Changes = append(r.Changes, change)
 	}
 }

@@ -1,28 +1,42 @@
 package hook
 
 import (
-	"os"
+	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/fencepost/fencepost/internal/agents/repo"
 )
 
-// A gitEffect is a git command that would discard, or take in, changes that are not committed.
+// A gitEffect is a git command that may discard, or take in, changes that are not committed. git itself
+// is asked which files those are.
 type gitEffect struct {
-	// Verb is git's, such as "stash".
-	Verb string
-	// Dir is where git runs.
-	Dir string
-	// Paths are the files and directories that it reaches. None means the whole working tree.
-	Paths []string
+	// Verb is git's, such as "stash", and Dir is where git runs.
+	Verb, Dir string
+	// It reaches the uncommitted files of these Kinds, and the files that differ in the commit Target.
+	Kinds  repo.Kind
+	Target string
+	// Pathspecs narrow that down. None means the whole working tree.
+	Pathspecs []string
+	// MayBeTarget says that the first pathspec is the target instead, if a commit has that name.
+	MayBeTarget bool
+	// Flags are those of `git clean`, which says by itself what it would remove.
+	Flags []string
 	// Discards is false for a command that only stages or commits.
 	Discards bool
-	// Untracked says that it reaches files that git does not track yet.
-	Untracked bool
-	// Nested says that it also goes into working trees that lie within this one.
-	Nested bool
+	// Beneath says that it also goes into the directories that git lists as a whole.
+	Beneath bool
+	// Guess says that it may reach less, so that it is no reason for a refusal. Anywhere says that
+	// it may run in any of the repository's working trees.
+	Guess, Anywhere bool
 }
 
-func (r *shellReader) git(args []string, dir string) {
+// plainVerbs discard nothing, and are common enough to be worth no search for an alias.
+const plainVerbs = " status diff log show branch fetch push rev-parse ls-files grep blame config remote tag worktree mv init clone "
+
+func (r *shellReader) git(args []string, dir string, depth int) {
+	wasLost := r.lost
+	defer func() { r.lost = wasLost }()
 	for len(args) > 0 && strings.HasPrefix(args[0], "-") {
 		option := args[0]
 		args = args[1:]
@@ -45,14 +59,42 @@ func (r *shellReader) git(args []string, dir string) {
 		return
 	}
 	r.changesOfGit(verb, line, dir)
-	if pathspecs, applies := line.reach(verb, dir); applies {
-		r.Git = append(r.Git, gitEffect{
-			Verb: verb, Dir: dir, Paths: pathspecPaths(dir, pathspecs),
-			Discards:  verb != "add" && verb != "stage" && verb != "commit",
-			Untracked: line.reachesUntracked(verb),
-			Nested:    verb == "clean" && line.count("-f", "--force") > 1,
-		})
+	effect, known := line.effect(verb)
+	if !known && !strings.Contains(plainVerbs, " "+verb+" ") && isPath(verb) {
+		r.alias(verb, args[1:], dir, depth)
 	}
+	// What a plain commit takes in is not known yet if the command line first changes the index.
+	effect.Guess = effect.Guess || effect.Kinds == repo.Staged && r.unstaged
+	r.unstaged = r.unstaged || verb == "reset" || verb == "restore" || verb == "rm" || verb == "stash"
+	if effect.Kinds == 0 && effect.Target == "" && !effect.MayBeTarget {
+		return
+	}
+	effect.Verb, effect.Dir, effect.Anywhere = verb, dir, r.lost
+	effect.Discards = verb != "add" && verb != "stage" && verb != "commit"
+	effect.Beneath = effect.Beneath || line.has("--recurse-submodules")
+	if line.has("--pathspec-from-file") || slices.ContainsFunc(effect.Pathspecs, func(spec string) bool { return r.isUnsure(dir, spec) }) {
+		effect.Pathspecs, effect.MayBeTarget, effect.Guess = nil, false, true
+		effect.Kinds |= repo.Tracked
+	}
+	r.Git = append(r.Git, effect)
+}
+
+// alias reads the command that a verb stands for, if it is an alias.
+func (r *shellReader) alias(verb string, args []string, dir string, depth int) {
+	text, err := repo.Repo{Dir: dir}.Git("config", "--get", "alias."+verb)
+	if err != nil {
+		return
+	}
+	text, isScript := strings.CutPrefix(strings.TrimSpace(text), "!")
+	if isScript {
+		dir = cmp.Or(repo.Around(nearestDir(dir)).Root, dir)
+	} else {
+		text = "git " + text
+	}
+	for _, arg := range args {
+		text += " " + strings.ReplaceAll("'"+strings.ReplaceAll(arg, "'", `'\''`)+"'", unknown, "'$x'")
+	}
+	r.script(text, dir, depth+1)
 }
 
 // An argList is the arguments of one of git's verbs, or of a program.
@@ -60,6 +102,8 @@ type argList struct {
 	flags []string
 	// words come before "--", and rest after it.
 	words, rest []string
+	// values has what follows the flags that take a value.
+	values map[string][]string
 	// flagsFirst says that no flag comes after a word.
 	flagsFirst bool
 }
@@ -78,6 +122,8 @@ func takesValue(verb, flag string) bool {
 		flags = "-c -C --create --force-create"
 	case "restore":
 		flags = "-s --source"
+	case "rebase":
+		flags = "--onto -s --strategy -X --strategy-option -x --exec"
 	case "clean":
 		flags = "-e --exclude"
 	case "sed":
@@ -87,28 +133,32 @@ func takesValue(verb, flag string) bool {
 }
 
 func splitArgs(verb string, args []string) (l argList) {
+	l.values = map[string][]string{}
 	for i := 0; i < len(args); i++ {
+		// add records a flag. If that takes a value and has none attached, the next argument is its value.
+		add := func(flag, value string) {
+			if value == "" && takesValue(verb, flag) && i+1 < len(args) {
+				i++
+				value = args[i]
+			}
+			l.flags, l.values[flag] = append(l.flags, flag), append(l.values[flag], value)
+		}
 		switch arg := args[i]; {
 		case arg == "--":
 			l.rest = args[i+1:]
 			return l
 		case strings.HasPrefix(arg, "--"):
-			flag, _, hasValue := strings.Cut(arg, "=")
-			l.flags = append(l.flags, flag)
-			if !hasValue && takesValue(verb, flag) {
-				i++
-			}
+			flag, value, _ := strings.Cut(arg, "=")
+			add(flag, value)
 		case len(arg) > 1 && arg[0] == '-':
 			for j := 1; j < len(arg); j++ {
 				flag := "-" + arg[j:j+1]
-				l.flags = append(l.flags, flag)
-				if takesValue(verb, flag) && j == len(arg)-1 {
-					i++
-				}
 				// The rest is this flag's value, as in commit's -mtext, -Skey and -uall.
 				if takesValue(verb, flag) || verb == "commit" && (flag == "-S" || flag == "-u") {
+					add(flag, arg[j+1:])
 					break
 				}
+				add(flag, "")
 			}
 		default:
 			l.words = append(l.words, arg)
@@ -121,105 +171,101 @@ func splitArgs(verb string, args []string) (l argList) {
 
 func (l argList) operands() []string { return slices.Concat(l.words, l.rest) }
 
-func (l argList) has(flags ...string) bool { return l.count(flags...) > 0 }
-
-func (l argList) count(flags ...string) (n int) {
-	for _, flag := range l.flags {
-		if slices.Contains(flags, flag) {
-			n++
-		}
-	}
-	return n
+func (l argList) has(flags ...string) bool {
+	return slices.ContainsFunc(flags, func(flag string) bool { return l.values[flag] != nil })
 }
 
-// reach reports whether a git command would discard or take in uncommitted changes, and under which
-// pathspecs. No pathspec means the whole working tree.
-func (l argList) reach(verb, dir string) (pathspecs []string, applies bool) {
-	all := l.operands()
-	if l.has("--pathspec-from-file") {
-		all = []string{unknown}
+// value returns that of a flag, or "".
+func (l argList) value(flags ...string) (value string) {
+	for _, flag := range flags {
+		value = cmp.Or(value, cmp.Or(l.values[flag]...))
 	}
+	return value
+}
+
+// when returns kinds if a condition holds, and otherwise none.
+func when(condition bool, kinds repo.Kind) repo.Kind {
+	if condition {
+		return kinds
+	}
+	return 0
+}
+
+// effect says what a verb reaches with these arguments, and whether it is one that can reach anything.
+func (l argList) effect(verb string) (e gitEffect, known bool) {
+	all := l.operands()
+	first := cmp.Or(l.words...)
 	forced := l.has("-f", "--force", "--discard-changes")
+	if l.has("--dry-run") || l.has("-n") && (verb == "add" || verb == "clean" || verb == "rm") {
+		return e, true
+	}
 	switch verb {
 	case "add", "stage":
-		return all, !l.has("-n", "--dry-run") && (len(all) > 0 || l.has("-A", "--all", "-u", "--update", "-p", "--patch"))
+		onlyTracked := l.has("-u", "--update", "-p", "--patch")
+		e.Pathspecs = all
+		e.Kinds = when(len(all) > 0 || onlyTracked || l.has("-A", "--all", "--pathspec-from-file"), repo.Modified|when(!onlyTracked, repo.Untracked))
 	case "commit":
-		return all, !l.has("--dry-run") && (len(all) > 0 || l.has("-a", "--all"))
+		e.Kinds, e.Pathspecs = repo.Staged|when(len(all) > 0 || l.has("-a", "--all"), repo.Modified), all
 	case "stash":
-		switch {
-		case len(l.words) == 0:
-			return all, true
-		case l.words[0] == "push":
-			return all[1:], true
+		e.Pathspecs, e.Beneath = l.rest, l.has("-a", "--all")
+		if first == "push" {
+			e.Pathspecs = all[1:]
 		}
-		return nil, l.words[0] == "save"
+		e.Kinds = when(first == "" || first == "push" || first == "save",
+			repo.Staged|when(!l.has("-S", "--staged"), repo.Modified)|when(l.has("-u", "--include-untracked"), repo.Untracked)|when(e.Beneath, repo.Untracked|repo.Ignored))
 	case "reset":
-		return nil, l.has("--hard", "--merge", "--keep")
+		if l.has("--hard", "--merge", "--keep") {
+			e.Kinds, e.Target = when(l.has("--hard"), repo.Tracked)|when(l.has("--merge"), repo.Staged), first
+		}
 	case "checkout":
-		// One word may be a branch, even if a directory has the same name.
 		if len(l.rest) > 0 {
-			return l.rest, true
-		} else if len(all) > 1 || len(all) == 1 && isPlainlyPath(dir, all[0]) {
-			return all, true
+			e.Kinds, e.Target, e.Pathspecs = repo.Modified|when(first != "", repo.Staged), first, l.rest
+		} else if l.has("-b", "-B", "--orphan") || first == "-" {
+			e.Kinds, e.Target = when(forced, repo.Tracked), first
+		} else {
+			e.Kinds, e.Pathspecs, e.MayBeTarget = when(forced || l.has("-p", "--patch", "--pathspec-from-file"), repo.Tracked), all, len(all) > 0
 		}
-		fallthrough
 	case "switch":
-		// A new branch with no start changes no file.
-		isHead := len(all) == 1 && all[0] == "HEAD"
-		return nil, forced || len(all) > 0 && !isHead || verb == "switch" && l.has("--orphan")
+		e.Kinds, e.Target = when(forced, repo.Tracked), first
 	case "restore":
-		return all, !l.has("-S", "--staged") || l.has("-W", "--worktree")
-	case "clean":
-		if len(all) == 0 {
-			all = []string{"."}
+		if staged := l.has("-S", "--staged"); !staged || l.has("-W", "--worktree") {
+			e.Target, e.Pathspecs = l.value("-s", "--source"), all
+			e.Kinds = repo.Modified | when(staged || e.Target != "", repo.Staged)
 		}
-		return all, !l.has("-n", "--dry-run")
+	case "clean":
+		e.Kinds, e.Pathspecs, e.Flags, e.Beneath = repo.Untracked, all, l.cleanFlags(), true
 	case "rm":
-		return all, forced && !l.has("--cached", "-n", "--dry-run")
+		e.Kinds, e.Pathspecs = when(forced && !l.has("--cached"), repo.Tracked), all
 	case "rebase":
 		// Like merge and pull, --continue refuses by itself to touch a changed file.
-		return nil, !l.has("--continue", "--quit", "--edit-todo", "--show-current-patch")
+		if !l.has("--continue", "--quit", "--edit-todo", "--show-current-patch") {
+			e.Kinds, e.Target = repo.Tracked, cmp.Or(l.value("--onto"), first, "@{upstream}")
+		}
 	case "pull", "merge", "cherry-pick", "revert", "am":
-		return nil, l.has("--autostash", "--abort")
+		e.Kinds = when(l.has("--autostash", "--abort", "--skip"), repo.Tracked)
 	case "submodule":
-		return nil, forced && len(all) > 0 && (all[0] == "update" || all[0] == "deinit")
+		e.Kinds, e.Beneath, e.Guess = when(forced || first == "foreach", repo.Tracked), true, true
+	case "apply":
+		e.Kinds, e.Guess = when(l.has("-R", "--reverse") && !l.has("--check", "--cached"), repo.Tracked|repo.Untracked), true
+	case "checkout-index", "read-tree":
+		e.Kinds, e.Guess = when(forced || l.has("-u"), repo.Tracked|repo.Untracked), true
+	default:
+		return e, false
 	}
-	return nil, false
+	return e, true
 }
 
-func (l argList) reachesUntracked(verb string) bool {
-	switch verb {
-	case "add", "stage":
-		return !l.has("-u", "--update")
-	case "stash":
-		return l.has("-u", "--include-untracked", "-a", "--all")
-	}
-	return verb == "clean"
-}
-
-func isPlainlyPath(dir, word string) bool {
-	if word == "." || strings.HasPrefix(word, "./") || strings.HasSuffix(word, "/") {
-		return true
-	}
-	info, err := os.Lstat(under(dir, word))
-	return err == nil && !info.IsDir()
-}
-
-// pathspecPaths widens a pattern to the directory that it begins with, and returns nil for a
-// pathspec that could be anything.
-func pathspecPaths(dir string, pathspecs []string) []string {
-	var list []string
-	for _, spec := range pathspecs {
-		if strings.HasPrefix(spec, ":") || strings.Contains(spec, unknown) || len(list) >= maxPaths {
-			return nil
+// cleanFlags returns the flags of `git clean` that decide what it removes.
+func (l argList) cleanFlags() (flags []string) {
+	for _, flag := range l.flags {
+		if slices.Contains([]string{"-f", "--force", "-d", "-x", "-X"}, flag) {
+			flags = append(flags, flag)
 		}
-		// Brackets are as often part of a name, as in app/[id]/page.tsx.
-		if i := strings.IndexAny(spec, "*?[{"); i >= 0 {
-			if _, err := os.Lstat(under(dir, spec)); err != nil {
-				spec = spec[:strings.LastIndexByte(spec[:i], '/')+1]
-			}
-		}
-		list = append(list, under(dir, spec))
 	}
-	return list
+	for _, pattern := range slices.Concat(l.values["-e"], l.values["--exclude"]) {
+		if !strings.Contains(pattern, unknown) {
+			flags = append(flags, "--exclude="+pattern)
+		}
+	}
+	return flags
 }

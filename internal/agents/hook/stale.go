@@ -2,14 +2,15 @@ package hook
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"io"
 	"os"
 	"syscall"
+	"time"
 
 	"github.com/fencepost/fencepost/internal/agents/holders"
+	"github.com/fencepost/fencepost/internal/agents/setup"
+	"github.com/fencepost/fencepost/internal/agents/versions"
 	"github.com/fencepost/fencepost/internal/storedir"
 )
 
@@ -38,21 +39,16 @@ func readState(path string) holders.Seen {
 	}
 	defer func() { _ = f.Close() }()
 	if content, err := io.ReadAll(io.LimitReader(f, maxHashed+1)); err == nil && len(content) <= maxHashed {
-		now.Digest = digest(content)
+		now.Digest = versions.Digest(content)
 	}
 	return now
-}
-
-func digest(content []byte) string {
-	sum := sha256.Sum256(content)
-	return hex.EncodeToString(sum[:])
 }
 
 // missed reports whether a file has a change that the holder has not seen, and who made
 // it, if that is known.
 func (c *call) missed(f file, seen holders.Seen, known bool) (by string, missed bool) {
 	if known {
-		if now := readState(f.key.Label); now.Digest == "" || now.Digest == seen.Digest && !seen.Missed {
+		if now := readState(f.key.Label); now.Digest == "" || !seen.Missed && (now.Digest == seen.Digest || c.isOwnFormatters(f, seen)) {
 			return "", false
 		}
 	}
@@ -74,6 +70,23 @@ func (c *call) missed(f file, seen holders.Seen, known bool) (by string, missed 
 	self, _ := c.entry(c.home).Registered()
 	_, goesOn := f.store.register.Entry(change.By).Registered()
 	return by, change.At.After(self.Since) || goesOn && !change.By.Process().Dead()
+}
+
+// formatterTime is how long after an edit the project's own hook may still change the file.
+const formatterTime = 10 * time.Second
+
+// isOwnFormatters reports whether a file's change since the holder's edit is a formatter's. Agents run
+// a project's hooks beside this one, so the hook after the edit may have come too soon to see it. A change
+// to more than the layout counts only where there is such a hook, and if it came soon and kept the edit.
+func (c *call) isOwnFormatters(f file, seen holders.Seen) bool {
+	change, isOthers := c.othersChange(f)
+	info, err := os.Stat(f.key.Label)
+	if err != nil || isOthers || change.Version != seen.Version {
+		return false
+	}
+	return f.store.versions.Reformatted(seen.Digest, f.key.Label) ||
+		!change.ByCommand && info.ModTime().Sub(change.At) < formatterTime &&
+			setup.HasOtherHookAfterEdits(c.Agent.Name, cmp.Or(c.Project, f.tree.Root, c.Dir)) && f.store.versions.MostlyKept(seen.Digest, f.key.Label)
 }
 
 func changedBy(path, by string) string {
@@ -131,7 +144,7 @@ func (c *call) wrote(f file) error {
 	e := c.entry(f.store)
 	before, _ := e.Seen(f.key.Name)
 	now := readState(f.key.Label)
-	now.Edit = holders.Edit{Edited: true, Head: c.head(f.tree.Root), Wrote: now.Digest}
+	now.Edit = holders.Edit{Edited: true}
 	if before.Missed && !before.Told {
 		c.note(changedBy(f.key.Label, before.MissedBy) + ". Read it again, and check that your edit still fits.")
 	}
@@ -161,7 +174,7 @@ func (c *call) commandWrote(f file, before string) {
 	case isOthers && last.Version == before:
 		seen.MissedBy = last.By.Owner()
 	}
-	seen.Edit = holders.Edit{Edited: true, Head: c.head(f.tree.Root), Wrote: now.Digest, ByCommand: seen.ByCommand || !seen.Edited}
+	seen.Edit = holders.Edit{Edited: true, ByCommand: seen.ByCommand || !seen.Edited}
 	c.warnIf(cmp.Or(c.enter(f.store), e.Remember(f.key.Name, seen)))
 	// Keep another's edit on record if the holder has not read it, so that every agent is still
 	// warned of it.
@@ -182,13 +195,9 @@ func (c *call) keepsMemoryOf(f file) bool {
 	return f.store == c.home || !storedir.IsMissing(f.store.choice.Dir)
 }
 
-// readKey returns the name under which a file's version is kept during a read, where a shell
-// command would be kept under its text.
-func (c *call) readKey() string { return "\x00" + c.Reads }
-
 func (c *call) beforeRead() {
 	if f, err := c.locate(c.Reads); err == nil {
-		c.warnIf(c.entry(c.home).BeforeCommand(c.readKey(), map[string]string{f.key.Label: versionOf(f.key.Label)}))
+		c.warnIf(c.entry(c.home).Begin(c.Reads, holders.Call{Kind: holders.Reading, Versions: map[string]string{f.key.Label: versionOf(f.key.Label)}}))
 	}
 }
 

@@ -2,14 +2,14 @@ package hook
 
 import (
 	"context"
-	"iter"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
+	"github.com/fencepost/fencepost/internal/agents/claims"
 	"github.com/fencepost/fencepost/internal/agents/holders"
+	"github.com/fencepost/fencepost/internal/agents/versions"
 	"github.com/fencepost/fencepost/internal/lease/local"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/rules"
@@ -41,6 +41,7 @@ type store struct {
 	choice   storedir.Choice
 	leases   *service.Store
 	register holders.Register
+	versions versions.Store
 
 	listed bool
 	list   []service.Lease
@@ -87,7 +88,7 @@ func nearestDir(path string) string {
 
 func (s *session) open(choice storedir.Choice) *store {
 	if s.stores[choice.Dir] == nil {
-		s.stores[choice.Dir] = &store{choice: choice, leases: local.Open(choice.Dir), register: holders.In(choice.Dir)}
+		s.stores[choice.Dir] = &store{choice: choice, leases: local.Open(choice.Dir), register: holders.In(choice.Dir), versions: versions.In(choice.Dir)}
 	}
 	return s.stores[choice.Dir]
 }
@@ -134,64 +135,24 @@ func (c *call) locate(path string) (f file, err error) {
 	if f.key.Inode == (rules.Inode{}) {
 		dir = nearestDir(f.key.Label)
 	}
-	if f.store, err = c.storeFor(dir); err != nil {
-		return f, err
-	}
-	if f.store.choice.Rule == storedir.ByDefault {
-		f.store = c.home
-	}
+	f.store, err = c.storeOfFilesIn(dir)
 	f.tree = c.choices[dir].Worktree(dir)
-	return f, nil
+	return f, err
 }
 
-// An agent may edit a file under another's claim on a directory, in the cases that call.ignores
-// describes. The store would refuse a claim on such a file. So wherever that could happen, agents
-// keep one another out with an edit lock, which is a lock named after the file.
-const editLockPrefix = "editing:"
-
-// editLock returns the lock for a file, unless its path is too long for a lock's name.
-func editLock(key rules.Key) (rules.Key, bool) {
-	lock, err := rules.LockKey(editLockPrefix + key.Label)
-	return lock, err == nil
-}
-
-// filesOf yields the files that a lease holds, directly or through their edit locks.
-func filesOf(l *service.Lease) iter.Seq[rules.Key] {
-	return func(yield func(rules.Key) bool) {
-		for _, key := range l.Keys {
-			if path, ok := strings.CutPrefix(key.Label, editLockPrefix); ok && key.Kind == rules.KindLock {
-				key, _ = resolve.Path(path) // After a failure it is no file.
-			}
-			if key.Kind == rules.KindFile && !yield(key) {
-				return
-			}
-		}
+func (c *call) storeOfFilesIn(dir string) (*store, error) {
+	s, err := c.storeFor(dir)
+	if err == nil && s.choice.Rule == storedir.ByDefault {
+		return c.home, nil
 	}
+	return s, err
 }
 
-// hasFile reports whether test passes for one of a lease's files.
-func hasFile(l *service.Lease, test func(rules.Key) bool) bool {
-	for key := range filesOf(l) {
-		if test(key) {
-			return true
-		}
-	}
-	return false
+// rival returns the holder as one who wants others' files in a store.
+func (c *call) rival(s *store) claims.Rival {
+	return claims.Rival{Holder: c.self.ID(), Owner: c.self.Owner(), Leases: s.leases, Register: s.register}
 }
 
 func covers(l *service.Lease, key rules.Key) bool {
-	return !l.Shared && hasFile(l, func(held rules.Key) bool { return rules.Covers(held, key) })
-}
-
-// isAround reports whether held is a directory of the main working tree that contains the nested
-// working tree. A claim on it is not meant for the nested one.
-func isAround(held rules.Key, tree storedir.Worktree) bool {
-	return tree.IsNested() && held.Label != tree.Root &&
-		rules.Covers(held, rules.FileKey(tree.Root, held.Folded)) && rules.Covers(rules.FileKey(tree.Main, held.Folded), held)
-}
-
-// inheritedToken returns the token of the `fencepost run` that this process is under, or 0.
-func inheritedToken() int64 {
-	token, _ := strconv.ParseInt(os.Getenv("FENCEPOST_TOKEN"), 10, 64)
-	return token
+	return !l.Shared && claims.HasFile(l, func(held rules.Key) bool { return rules.Covers(held, key) })
 }

@@ -58,6 +58,7 @@ func (s *server) claim(ctx context.Context, c call, args claimArgs) (claimResult
 		Resources: resources, TTL: millis(args.TTLMs), Owner: s.ownerOf(c.CallToolRequest), Why: args.Why, Tied: true,
 		Shared: args.Shared, Slots: int(args.Slots), Holder: c.holder, Reentrant: args.Reentrant, HolderPID: c.agentPID,
 	}
+	s.rival(c).TakeWhileWaiting(service.FilesAmong(resources), millis(args.WaitMs))
 	granted, err := c.stores.Current().TryAcquire(ctx, req, service.DefaultTakeover)
 	if held, ok := errors.AsType[*service.HeldError](err); ok && held.Unstopped == "" && args.WaitMs > 0 {
 		granted, err = s.wait(ctx, c, req, millis(args.WaitMs), held)

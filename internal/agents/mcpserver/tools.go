@@ -104,6 +104,17 @@ func (s *server) addTools(sdk *mcp.Server) error {
 				"It lists who was granted what and why, what they wrote with write, and how each claim ended. " +
 				"Old events are dropped, and edits made with other tools are not in it.",
 		}),
+		addTool(s, sdk, s.changes, &mcp.Tool{
+			Name: "changes", Title: "List uncommitted edits", Annotations: hints(readOnly, !destructive, idempotent),
+			Description: "Call this before you commit or discard changes, to learn which are yours and which are other agents'. " +
+				"It lists who has which uncommitted edits, in every worktree, also after that agent has gone. A person's edits are not in it.",
+		}),
+		addTool(s, sdk, s.restore, &mcp.Tool{
+			Name: "restore", Title: "Bring back a saved version", Annotations: hints(!readOnly, destructive, !idempotent),
+			Description: "Call this when an edit was destroyed, as by a script or by git. " +
+				"It brings back the file's newest saved version that differs both from the file and from git's HEAD, and first saves what it replaces. " +
+				"It needs no claim. If someone else holds the file, it restores only that holder's own version.",
+		}),
 	)
 }
 
@@ -171,6 +182,7 @@ func schemaFor[T any](closed bool) (*jsonschema.Schema, error) {
 	schema, err := jsonschema.For[T](&jsonschema.ForOptions{TypeSchemas: map[reflect.Type]*jsonschema.Schema{
 		reflect.TypeFor[rules.Kind]():    {Type: "string", Enum: []any{string(rules.KindFile), string(rules.KindLock)}},
 		reflect.TypeFor[service.Token](): {Type: "integer", Minimum: new(0.0)},
+		reflect.TypeFor[time.Time]():     {Type: "string"},
 		reflect.TypeFor[claimTTL]():      {Type: "integer", Minimum: new(minTTL), Maximum: new(week), Default: []byte("600000")},
 		reflect.TypeFor[renewalTTL]():    {Type: "integer", Minimum: new(minTTL), Maximum: new(week)},
 		reflect.TypeFor[claimWait]():     {Type: "integer", Minimum: new(0.0), Maximum: new(week), Default: []byte("0")},

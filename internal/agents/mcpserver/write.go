@@ -63,7 +63,12 @@ func (s *server) write(ctx context.Context, c call, args writeArgs) (writeResult
 	var w service.Written
 	if err = u.store.Covers(ctx, u.token, expected...); err == nil {
 		opts.Token, opts.Path, opts.Content = u.token, path, strings.NewReader(args.Content)
-		w, err = u.store.Write(ctx, opts)
+		var unsaved string
+		unsaved, err = s.saveAround(c, path, args.IfSHA256 != nil, func() (err error) {
+			w, err = u.store.Write(ctx, opts)
+			return err
+		})
+		note = strings.TrimSpace(note + " " + unsaved)
 	}
 	if refused(err) {
 		err = s.refuseToken(ctx, u, []service.Resource{service.File(path)}, outcome, err)

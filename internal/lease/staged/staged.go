@@ -138,13 +138,19 @@ func Create(target string, conditional bool) (_ *File, err error) {
 
 // Replace gives target that content in one durable step, for a writer that nobody has to
 // call off. It takes a path as Create does.
-func Replace(target, content string) error {
+func Replace(target, content string) error { return ReplaceOrCreate(target, []byte(content), 0) }
+
+// ReplaceOrCreate is Replace, with the permissions that a new file gets, or 0 for the usual ones.
+func ReplaceOrCreate(target string, content []byte, mode fs.FileMode) error {
 	f, err := Create(target, false)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	if _, err := f.Write([]byte(content)); err != nil {
+	if mode != 0 {
+		_ = f.content.Chmod(mode) // Some volumes have no modes. Finish copies those of a file that exists.
+	}
+	if _, err := f.Write(content); err != nil {
 		return err
 	}
 	if err := f.Finish(); err != nil {

@@ -1,0 +1,98 @@
+package repo
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// mostCommits bounds each list of commits.
+const mostCommits = 32
+
+// A Visit is a commit that became HEAD at some time.
+type Visit struct {
+	Commit string
+	At     time.Time
+}
+
+// Visits lists the latest commits that the working tree has been at, newest first. It is empty if
+// git keeps no such log.
+func (r Repo) Visits() (visits []Visit) {
+	out, _ := r.Git("log", "--walk-reflogs", "--no-show-signature", "--date=unix", "--format=%H %gd", "-n", strconv.Itoa(mostCommits), "HEAD", "--")
+	for line := range strings.Lines(out) {
+		commit, date, _ := strings.Cut(line, " HEAD@{")
+		if seconds, err := strconv.ParseInt(strings.TrimRight(date, "}\n"), 10, 64); err == nil {
+			visits = append(visits, Visit{commit, time.Unix(seconds, 0)})
+		}
+	}
+	return visits
+}
+
+// Branches lists the commits of the branches that have changed last.
+func (r Repo) Branches() []string {
+	out, _ := r.Git("for-each-ref", "--sort=-committerdate", "--format=%(objectname)", "--count", strconv.Itoa(mostCommits), "refs/heads")
+	return strings.Fields(out)
+}
+
+// A Source is a file in a commit. Name is as from [Repo.Name].
+type Source struct{ Commit, Name string }
+
+// Contents returns the content of each source that exists and has at most limit bytes. Equal contents share their memory.
+func (r Repo) Contents(sources []Source, limit int64) map[Source][]byte {
+	// git reads one source a line.
+	sources = slices.DeleteFunc(slices.Clone(sources), func(s Source) bool { return strings.ContainsAny(s.Name, "\r\n") })
+	var asked, wanted strings.Builder
+	for _, s := range sources {
+		asked.WriteString(s.Commit + ":" + s.Name + "\n")
+	}
+	answers, _ := r.gitWith(asked.String(), "cat-file", "--batch-check") // If git cannot say, it has none.
+	users := map[string][]Source{}
+	for i, line := range strings.Split(answers, "\n") {
+		if id, size, ok := blobIn(line); ok && size <= limit && i < len(sources) {
+			if users[id] == nil {
+				wanted.WriteString(id + "\n")
+			}
+			users[id] = append(users[id], sources[i])
+		}
+	}
+	contents := map[Source][]byte{}
+	if len(users) == 0 {
+		return contents
+	}
+	out, _ := r.gitWith(wanted.String(), "cat-file", "--batch")
+	for {
+		line, rest, _ := strings.Cut(out, "\n")
+		id, size, ok := blobIn(line)
+		if !ok || size >= int64(len(rest)) {
+			return contents
+		}
+		content := []byte(rest[:size])
+		for _, s := range users[id] {
+			contents[s] = content
+		}
+		out = rest[size+1:]
+	}
+}
+
+// blobIn reads a line of `git cat-file`.
+func blobIn(line string) (id string, size int64, ok bool) {
+	id, count, isBlob := strings.Cut(line, " blob ")
+	size, err := strconv.ParseInt(count, 10, 64)
+	return id, size, isBlob && err == nil
+}
+
+// CommittedSince returns the ids of the files' contents in HEAD, and of those that a commit on a
+// branch has brought in since some time.
+func (r Repo) CommittedSince(since time.Time) map[string]bool {
+	tree, _ := r.Git("ls-tree", "-r", "HEAD")
+	log, _ := r.Git("log", "--branches", "--remotes", "--no-show-signature", "--format=", "--raw", "--no-abbrev", "--since", since.Format(time.RFC3339), "--")
+	ids := map[string]bool{}
+	for line := range strings.Lines(tree + log) {
+		description, _, _ := strings.Cut(line, "\t")
+		for _, word := range strings.Fields(description) {
+			ids[word] = true // Modes and the like do no harm.
+		}
+	}
+	return ids
+}

@@ -1,0 +1,101 @@
+package versions
+
+import (
+	"bytes"
+	"compress/gzip"
+	"crypto/sha1"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"sync"
+	"syscall"
+
+	"github.com/fencepost/fencepost/internal/storedir"
+)
+
+// readTarget returns what a file has, or where a link leads. Anything else counts as missing, and has
+// the mode 0.
+func (s Store) readTarget(path string) ([]byte, fs.FileMode, error) {
+	info, err := os.Lstat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR):
+		return nil, 0, nil
+	case err != nil:
+		return nil, 0, err
+	case info.Mode()&fs.ModeSymlink != 0:
+		target, err := os.Readlink(path)
+		return []byte(target), fs.ModeSymlink, err
+	case !info.Mode().IsRegular():
+		return nil, 0, nil
+	case !s.private.MayHave(info):
+		return nil, 0, errors.New("the store's owner may not read it")
+	}
+	f, size, err := storedir.OpenRegular(path, os.O_RDONLY)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer func() { _ = f.Close() }()
+	if size > MaxFile {
+		return nil, 0, ErrTooLarge
+	}
+	content, err := readFrom(f, 0, size)
+	return content, info.Mode().Perm() | ownerRead, err
+}
+
+// ownerRead is added to each file's mode, so that none is 0.
+const ownerRead = 0o400
+
+// compressors are costly to make.
+var compressors = sync.Pool{New: func() any {
+	w, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed) // The level is valid.
+	return w
+}}
+
+// keep stores a content unless a sound copy is there, and returns the bytes that it has added.
+func (s Store) keep(digest string, content []byte) (added int64, _ error) {
+	if stored, err := s.unpack(digest); err == nil && bytes.Equal(stored, content) {
+		return 0, nil
+	}
+	var packed bytes.Buffer
+	w := compressors.Get().(*gzip.Writer)
+	defer compressors.Put(w)
+	w.Reset(&packed)
+	_, _ = w.Write(content) // A buffer takes all.
+	_ = w.Close()
+	return int64(packed.Len()), s.replace(s.path(contentDir, digest), packed.Bytes())
+}
+
+func (s Store) unpack(digest string) ([]byte, error) {
+	packed, err := readFile(s.path(contentDir, digest))
+	if err != nil {
+		return nil, err
+	}
+	r, err := gzip.NewReader(bytes.NewReader(packed))
+	if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(io.LimitReader(r, MaxFile+1))
+}
+
+// load returns a content only if it is what was saved.
+func (s Store) load(digest string) ([]byte, error) {
+	content, err := s.unpack(digest)
+	if err == nil && Digest(content) != digest {
+		err = errors.New("its checksum differs")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	return content, nil
+}
+
+// gitID returns the name that git gives a content.
+func gitID(content []byte) string {
+	h := sha1.New()
+	_, _ = fmt.Fprintf(h, "blob %d\x00", len(content))
+	_, _ = h.Write(content)
+	return hex.EncodeToString(h.Sum(nil))
+}

@@ -1,0 +1,237 @@
+package versions
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/fencepost/fencepost/internal/agents/claims"
+	"github.com/fencepost/fencepost/internal/agents/holders"
+	"github.com/fencepost/fencepost/internal/agents/repo"
+	"github.com/fencepost/fencepost/internal/lease/resolve"
+	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/service"
+	"github.com/fencepost/fencepost/internal/lease/staged"
+	"github.com/fencepost/fencepost/internal/storedir"
+	"github.com/fencepost/fencepost/internal/sys/draft"
+	"github.com/fencepost/fencepost/internal/sys/realpath"
+)
+
+// A choice is a version that is sound, and can be restored.
+type choice struct {
+	Version
+	// owner is the holder whose edit it is, even if a formatter has been over it since, or "".
+	owner  string
+	record record
+}
+
+// A Request is what someone asks to have restored.
+type Request struct {
+	// Paths are from [Store.Locate]. IDs, if there are any, name a version for each.
+	Paths, IDs []string
+	// Caller is who asks, in the store that has the versions.
+	Caller claims.Rival
+	// Tokens are those of leases that are the caller's, whatever their holder.
+	Tokens []service.Token
+	// Override lets it restore any version under another's claim.
+	Override bool
+}
+
+// Restore brings back versions, and returns those that it has. It checks all before it changes any file.
+// Under another's claim it restores only that holder's own version, and otherwise fails with service.ErrHeld.
+func (s Store) Restore(req Request) (restored []Version, _ error) {
+	// A change that no hook has seen yet may be the loss that the caller means.
+	s.LookAtAll(s.Suspect(nil))
+	var choices []choice
+	for _, path := range slices.Compact(slices.Sorted(slices.Values(req.Paths))) {
+		chosen, err := s.choose(path, req.IDs)
+		if err != nil {
+			return nil, err
+		}
+		choices = append(choices, chosen...)
+	}
+	for _, id := range req.IDs {
+		if !slices.ContainsFunc(choices, func(c choice) bool { return c.ID == id }) {
+			return nil, fmt.Errorf("%w of these files has the id %.40q, or it is a second one for a file", ErrNoVersion, id)
+		}
+	}
+	if err := req.checkClaims(choices); err != nil {
+		return nil, err
+	}
+	for _, c := range choices {
+		if err := s.bringBack(c, req.Caller.Holder); err != nil {
+			return restored, err
+		}
+		restored = append(restored, c.Version)
+	}
+	return restored, nil
+}
+
+func (req Request) checkClaims(choices []choice) error {
+	if req.Override {
+		return nil
+	}
+	leases, _, err := req.Caller.Leases.Status(context.Background())
+	if err != nil {
+		return fmt.Errorf("nothing was restored, since the claims cannot be read: %w; %s=1 restores anyway", err, claims.OverrideVariable)
+	}
+	for _, l := range leases {
+		if l.Left <= 0 || slices.Contains(req.Tokens, l.Token) || holders.Includes(req.Caller.Holder, l.Holder) {
+			continue
+		}
+		for _, c := range choices {
+			key, err := resolve.Path(c.Path)
+			if err != nil {
+				return err
+			}
+			isHeld := claims.HasFile(&l, func(held rules.Key) bool {
+				return rules.Covers(held, key) && !claims.IsAround(held, storedir.WorktreeOf(c.record.tree))
+			})
+			if isHeld && !holders.Includes(c.owner, l.Holder) && !req.Caller.Take(&l) {
+				return fmt.Errorf("%.300q is %w by %s, and version %s is not that holder's own; wait for the claim to end, or insist with %s=1",
+					c.Path, service.ErrHeld, service.Who(l.Owner, l.Why), c.ID, claims.OverrideVariable)
+			}
+		}
+	}
+	return nil
+}
+
+// Locate returns the path under which a file's versions are kept. A link stands for its file, unless
+// it has versions of its own.
+func (s Store) Locate(path string) (string, error) {
+	dir, name := filepath.Split(path)
+	if dir, err := realpath.Of(dir); err == nil && name != "" && name != ".." {
+		if last, _, _ := s.lastRecord(filepath.Join(dir, name)); !last.damaged() {
+			return last.path, nil
+		}
+	}
+	return realpath.Of(path)
+}
+
+// choose picks what to restore at a path. For a file, that is the version with one of the
+// ids, or with none the newest that differs both from the file and from git's HEAD. For a directory, it
+// is the last version of each file beneath it, if that is lost.
+func (s Store) choose(path string, ids []string) (choices []choice, err error) {
+	histories, err := s.beneath(path)
+	if err != nil {
+		return nil, err
+	}
+	for _, h := range histories {
+		i, isFile := -1, h.last().path == path || h.last().damaged() && len(histories) == 1
+		switch {
+		case len(ids) > 0:
+			i = slices.IndexFunc(h, func(r record) bool { return r.digest != "" && slices.Contains(ids, r.id()) })
+		case isFile:
+			if i, err = s.newestOther(path, h); err != nil {
+				return nil, err
+			}
+		case len(h) > 1 && h.isLost(len(h)-2):
+			i = len(h) - 2
+		}
+		if i < 0 {
+			continue
+		}
+		if _, err := s.contentOf(h[i]); err != nil {
+			return nil, err
+		}
+		choices = append(choices, choice{h.version(i), h[:i+1].owner(), h[i]})
+	}
+	switch {
+	case len(choices) > 0:
+		return choices, nil
+	case len(ids) > 0:
+		return nil, fmt.Errorf("%w of %q has the id %.80q", ErrNoVersion, path, ids[0])
+	case len(histories) > 0:
+		return nil, fmt.Errorf("%w beneath %q is lost", ErrNoVersion, path)
+	}
+	return nil, fmt.Errorf("there is %w of %q", ErrNoVersion, path)
+}
+
+func (s Store) newestOther(path string, h history) (int, error) {
+	var known []string
+	if now, mode, _ := s.readTarget(path); mode != 0 { // One that cannot be read is not replaced either.
+		known = append(known, Digest(now))
+	}
+	if tree := repo.Around(filepath.Dir(path)); tree.Root != "" {
+		for _, head := range tree.Contents([]repo.Source{{Commit: "HEAD", Name: tree.Name(path)}}, MaxFile) {
+			// git may change the ends of lines as it checks a file out.
+			known = append(known, Digest(head), Digest(bytes.ReplaceAll(head, []byte("\n"), []byte("\r\n"))))
+		}
+	}
+	for i, r := range slices.Backward(h) {
+		if r.damaged() {
+			return -1, fmt.Errorf("the record of a recent version of %q is %w; name an earlier version to restore that", path, ErrDamaged)
+		} else if r.digest != "" && !slices.Contains(known, r.digest) {
+			return i, nil
+		}
+	}
+	return -1, fmt.Errorf("%w of %q differs both from the file and from git's HEAD", ErrNoVersion, path)
+}
+
+// owner returns the author of the last edit that the newest version still has.
+func (h history) owner() string {
+	var byCommand string
+	for _, st := range h.steps() {
+		if st.how == Edit || st.destroys {
+			return st.by
+		}
+		byCommand = cmp.Or(byCommand, st.by)
+	}
+	return byCommand
+}
+
+// bringBack puts a version in its file's place, on behalf of a holder or of "". It replaces nothing that is not saved.
+func (s Store) bringBack(c choice, by string) error {
+	content, err := s.contentOf(c.record)
+	if err != nil {
+		return err
+	}
+	// In a sandbox the store may be read-only, and a hook has saved the file already.
+	if failures := s.Save(s.Suspect(nil), c.Path); len(failures) > 0 && !s.isSaved(c.Path) {
+		return fmt.Errorf("nothing was restored, since %w", failures[0])
+	}
+	if err := put(c.Path, content, c.record.mode); err != nil {
+		return fmt.Errorf("cannot restore %q: %w", c.Path, err)
+	}
+	// If this fails, whoever looks next finds the change.
+	s.Save(func(string) Cause { return Cause{How: Restored, By: by, Named: true, restores: c.record} }, c.Path)
+	return nil
+}
+
+func (s Store) isSaved(path string) bool {
+	now, mode, err := s.readTarget(path)
+	if err != nil || mode == 0 {
+		return err == nil
+	}
+	last, _, _ := s.lastRecord(path)
+	_, err = s.load(last.digest)
+	return err == nil && last.digest == Digest(now)
+}
+
+// put replaces a file or a link. A file keeps its permissions, and a new one gets those of mode.
+func put(path string, content []byte, mode fs.FileMode) error {
+	if dir, err := realpath.Of(filepath.Dir(path)); err != nil || dir != filepath.Dir(path) {
+		return cmp.Or(err, errors.New("a link has taken the place of a directory above it"))
+	}
+	if mode&fs.ModeSymlink == 0 {
+		if info, err := os.Lstat(path); err == nil && info.Mode()&fs.ModeSymlink != 0 {
+			_ = os.Remove(path) // Replace refuses a link that is still there.
+		}
+		return staged.ReplaceOrCreate(path, content, mode)
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return err
+	}
+	link := draft.Name(filepath.Join(filepath.Dir(path), ".fencepost-"))
+	if err := os.Symlink(string(content), link); err != nil {
+		return err
+	}
+	defer func() { _ = os.Remove(link) }()
+	return os.Rename(link, path)
+}

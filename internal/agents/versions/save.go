@@ -1,0 +1,164 @@
+package versions
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/fencepost/fencepost/internal/agents/repo"
+)
+
+// A Cause is what has changed a file since it was last saved. The zero Cause is unknown.
+type Cause struct {
+	How How
+	// By is the id of the holder whose call it was, or "".
+	By string
+	// Seen says that the holder knew all that it replaced, and Named that it asked for a change to this
+	// very file. Nothing is lost in the first case, and in the second nothing of the holder's own.
+	Seen, Named bool
+	// Discards says that the file was saved for a command that discards changes, so that even a
+	// change to an ignored file is a loss.
+	Discards bool
+
+	// presumed says that an edit is merely under way. Its user may have rejected it.
+	presumed bool
+	// restores is the version that a restore has brought back.
+	restores record
+}
+
+// A Blame says what has changed a file. It is asked only about files that have changed.
+type Blame func(path string) Cause
+
+// A sighting is a file's content, on its way into the file's history.
+type sighting struct {
+	record
+	cause Cause
+	stamp string
+	// last is the record that it follows, and size the history's size with that one.
+	last record
+	size int64
+	// losers are the holders whose edits it destroys, with those edits.
+	losers map[string]step
+}
+
+// batchSize bounds the work that a kill can waste.
+const batchSize = 500
+
+// Save makes sure that the present content of each file is its newest version, and leaves notices if
+// that has destroyed an edit. The paths are absolute, with no links in their directories. It goes on
+// after a failure, and returns an error for each file that is not saved.
+func (s Store) Save(blame Blame, paths ...string) (failures []error) {
+	for batch := range slices.Chunk(paths, batchSize) {
+		failures = append(failures, s.saveBatch(blame, batch)...)
+	}
+	return failures
+}
+
+// errOvertaken means that another process has added to a history since it was read.
+var errOvertaken = errors.New("other processes keep changing it")
+
+func (s Store) saveBatch(blame Blame, paths []string) (failures []error) {
+	fail := func(path string, err error) {
+		if err != nil {
+			failures = append(failures, fmt.Errorf("%.300q is not saved: %w", path, err))
+		}
+	}
+	usage, err := s.hold(false, lockPatience)
+	if err != nil {
+		fail(paths[0], err)
+		return failures
+	}
+	var added int64
+	for triesLeft := 10; len(paths) > 0; triesLeft-- {
+		var changed []*sighting
+		for _, path := range paths {
+			seen, bytes, err := s.sight(path)
+			added += blocks(bytes)
+			fail(path, err)
+			if seen != nil {
+				s.attribute(seen, blame(path))
+				changed = append(changed, seen)
+			}
+		}
+		s.judge(changed)
+		paths = nil
+		for _, seen := range changed {
+			if err := s.add(seen); errors.Is(err, errOvertaken) && triesLeft > 0 {
+				paths = append(paths, seen.path)
+			} else {
+				added++
+				fail(seen.path, err)
+			}
+		}
+	}
+	s.account(usage, added)
+	return failures
+}
+
+// sight stores a file's content, and returns nil if that is its newest version already. It reads the
+// history before the file, so that no content can follow a newer one there.
+func (s Store) sight(path string) (_ *sighting, added int64, err error) {
+	seen := &sighting{record: record{path: path, at: time.Now()}, stamp: stampOf(path)}
+	if seen.last, seen.size, err = s.lastRecord(path); err != nil {
+		return nil, 0, err
+	}
+	content, mode, err := s.readTarget(path)
+	if err != nil {
+		return nil, 0, err
+	}
+	if mode != 0 {
+		seen.digest, seen.bytes, seen.mode = Digest(content), int64(len(content)), mode
+		if added, err = s.keep(seen.digest, content); err != nil {
+			return nil, 0, err
+		}
+	}
+	// A missing file is recorded only once it has a history.
+	if seen.digest == seen.last.digest {
+		if seen.digest != "" {
+			_ = os.Chtimes(s.historyPath(path), seen.at, seen.at) // Its age counts from here.
+		}
+		return nil, added, nil
+	}
+	seen.gitID = gitID(content)
+	// A working tree that is removed takes its .git along.
+	if seen.tree = seen.last.tree; mode != 0 {
+		seen.tree = repo.Around(filepath.Dir(path)).Root
+	}
+	return seen, added, nil
+}
+
+func (s Store) attribute(seen *sighting, cause Cause) {
+	if cause.presumed {
+		// An edit seldom leaves a file empty, or as it once was.
+		h, _ := readHistory(s.historyPath(seen.path))
+		if seen.bytes == 0 || slices.ContainsFunc(h, func(r record) bool { return r.digest == seen.digest }) {
+			cause = Cause{}
+		}
+	}
+	seen.cause, seen.how, seen.by = cause, cmp.Or(cause.How, Found), cause.By
+	if cause.How == Restored && cause.restores.digest == seen.digest {
+		seen.by, seen.from = cause.restores.by, cause.restores.id()
+	}
+}
+
+// add appends a sighting to its history.
+func (s Store) add(seen *sighting) error {
+	err := s.change(s.historyPath(seen.path), func(f *os.File, size int64) error {
+		if size != seen.size {
+			return errOvertaken
+		}
+		if err := s.notify(seen); err != nil {
+			return err
+		}
+		_, err := f.WriteString(seen.line().encode())
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return s.watch(seen.by, line{seen.stamp, seen.path})
+}
