@@ -102,7 +102,7 @@ func (a agent) payload(step step, tool string, args object) (event string, p obj
 }
 
 // An answer is what the agent would make of a hook's output.
-type answer struct{ deny, note, warning, arguments string }
+type answer struct{ deny, note, warning, arguments, goOn string }
 
 func (a agent) answerOf(result outcome) answer {
 	a.Helper()
@@ -126,21 +126,25 @@ func (a agent) answerOf(result outcome) answer {
 
 		AgentMessage string `json:"agent_message"`
 		UserMessage  string `json:"user_message"`
+		Followup     string `json:"followup_message"`
 		Context      string `json:"additional_context"`
 	}
 	require.NoError(a, json.Unmarshal([]byte(result.Stdout), &out), result.Stdout)
-	denied := func(verdict, reason string) string { return map[string]string{"deny": reason}[verdict] }
+	given := func(wanted, verdict, reason string) string { return map[string]string{wanted: reason}[verdict] }
+	told := answer{goOn: given("block", out.Decision, out.Reason) + out.Followup}
 	switch inner := out.HookSpecificOutput; a.name {
 	case "gemini":
-		return answer{denied(out.Decision, out.Reason), inner.AdditionalContext, out.SystemMessage, ""}
+		told.deny, told.note, told.warning = given("deny", out.Decision, out.Reason), inner.AdditionalContext, out.SystemMessage
 	case "copilot":
-		return answer{denied(out.PermissionDecision, out.PermissionDecisionReason), out.AdditionalContext, result.Stderr, ""}
+		told.deny, told.note, told.warning = given("deny", out.PermissionDecision, out.PermissionDecisionReason), out.AdditionalContext, result.Stderr
 	case "opencode":
-		return answer{out.Deny, out.Note, out.Warning, ""}
+		told.deny, told.note, told.warning = out.Deny, out.Note, out.Warning
 	case "cursor":
-		return answer{denied(out.Permission, out.AgentMessage), out.Context, out.UserMessage, ""}
+		told.deny, told.note, told.warning = given("deny", out.Permission, out.AgentMessage), out.Context, out.UserMessage
 	default:
 		require.Equal(a, inner.decision != decision{} || inner.UpdatedInput != nil, inner.HookEventName != "")
-		return answer{denied(inner.PermissionDecision, inner.PermissionDecisionReason), inner.AdditionalContext, out.SystemMessage, string(inner.UpdatedInput)}
+		told.deny, told.note = given("deny", inner.PermissionDecision, inner.PermissionDecisionReason), inner.AdditionalContext
+		told.warning, told.arguments = out.SystemMessage, string(inner.UpdatedInput)
 	}
+	return told
 }

@@ -200,7 +200,7 @@ func TestTheModelHearsIfItsClaimWasLostBeforeTheEditLanded(t *testing.T) {
 }
 
 func TestWarnReportsAConflictAndRefusesNothing(t *testing.T) {
-	p := newProject(t)
+	p := newRepository(t)
 	p.must("fencepost claim --file a.txt --ttl 1h --owner ana")
 	a := p.agent("claude")
 	a.flags = "--warn --wait 5m --a-flag-from-a-later-version"

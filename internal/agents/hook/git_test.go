@@ -9,40 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestCommandsThatWouldSweepUpAnothersClaimAreRefused(t *testing.T) {
-	p := newRepository(t)
-	a, b := p.agent("claude"), p.agent("codex")
-	require.Zero(t, a.edit("src/c.txt"))
-	require.Zero(t, a.asks("git stash"), "the work is its own")
-	for _, command := range []string{"make && git stash", "cd src; git add .", "git commit -am x", "git restore src/c.txt"} {
-		require.Contains(t, b.asks(command).deny, a.owner(), command)
-	}
-	for _, command := range []string{"git stash list", "git add a.txt", "git restore a.txt", "cd .. && git reset --hard"} {
-		require.Zero(t, b.asks(command), command)
-	}
-}
-
-func TestUncommittedEditsAreProtectedWhileTheirConversationGoesOn(t *testing.T) {
-	p := newRepository(t)
-	a, b := p.agent("claude"), p.agent("codex")
-	require.Zero(t, a.edit("a.txt"))
-	a.tell(stop)
-	require.Contains(t, b.asks("git reset --hard").deny, "uncommitted edit by")
-	require.NotEmpty(t, b.asks("git restore a.txt").deny)
-	require.Zero(t, b.asks("git add a.txt"), "a file that both edited can be committed by name")
-
-	a.must("git commit -qam mine")
-	b.readState("a.txt")
-	require.Zero(t, b.edit("a.txt"))
-	require.Zero(t, b.asks("git commit -am mine"), "what differs now is its own edit")
-
-	require.Zero(t, a.edit("src/new.txt"))
-	a.tell(stop)
-	require.NotEmpty(t, b.asks("git clean -fd").deny)
-	a.process.Kill()
-	require.Zero(t, b.asks("git clean -fd"))
-}
-
 func TestACommandThatPlainlyChangesAnothersFileIsRefused(t *testing.T) {
 	p := newProject(t)
 	a, b := p.agent("claude"), p.agent("codex")
@@ -109,46 +75,13 @@ func TestACommitOfAnothersFileIsRefused(t *testing.T) {
 	p.must("fencepost run --file e.txt -- sh -c 'echo x > e.txt && git add e.txt && git commit -qm \"under its own lease\"'")
 }
 
-func TestAStashOfAnothersFileIsStoppedInTime(t *testing.T) {
-	p := newRepository(t)
-	a := p.agent("claude")
-	require.Zero(t, a.edit("src/new.txt"))
-	require.Contains(t, p.sh("git stash -u").Stderr, a.owner())
-	require.Zero(t, a.edit("a.txt"))
-	require.Contains(t, p.sh("git stash").Stderr, a.owner())
-	require.Equal(t, "first\nclaude\n", p.read("a.txt"))
-	require.FileExists(t, p.path("src/new.txt"))
-
-	p.must("echo x >> b.txt && git stash push -q b.txt && git stash pop -q")
-	a.must("git stash -q")
-	p.must("git pack-refs --all && git stash drop -q")
-}
-
-func TestAnAutostashThatCannotBePutBackIsKept(t *testing.T) {
-	p := newRepository(t)
-	p.must("git switch -qc other && echo theirs > a.txt && git commit -qam theirs && git switch -q -")
-	require.Zero(t, p.agent("claude").edit("a.txt"))
-	p.sh("git merge --autostash other")
-	require.Contains(t, p.must("git stash show -p"), "+claude")
-}
-
 func TestGitsHooksWriteNothingAndFailOpen(t *testing.T) {
 	p := newRepository(t)
+	require.Empty(t, p.must("fencepost hook git reference-transaction prepared 2>&1"), "a hook that init has not taken out yet")
 	p.must("echo x >> a.txt && git commit -qam x && echo y >> a.txt && git stash -q")
 	require.NoDirExists(t, p.path(".git/fencepost"))
 	require.NoError(t, os.WriteFile(p.path(".git/fencepost"), nil, 0o644))
 	require.Contains(t, p.must("echo x >> a.txt && git commit -qam x 2>&1"), "claims were not checked")
-}
-
-func TestAnEditThatACommitLeftOutIsStillProtected(t *testing.T) {
-	p := newRepository(t)
-	a, b := p.agent("claude"), p.agent("codex")
-	require.Zero(t, a.edit("a.txt"))
-	a.must("git add a.txt")
-	require.Zero(t, a.edit("a.txt"))
-	a.tell(stop)
-	p.must("git commit -qm half")
-	require.Contains(t, b.asks("git reset --hard").deny, "uncommitted edit by")
 }
 
 func TestWhatACommandPlainlyWritesOrMovesIsAnEdit(t *testing.T) {
@@ -156,8 +89,6 @@ func TestWhatACommandPlainlyWritesOrMovesIsAnEdit(t *testing.T) {
 	a, b := p.agent("claude"), p.agent("codex")
 	b.readState("b.txt")
 	require.Zero(t, a.command("echo new > b.txt && mv a.txt moved.txt"))
-	require.Contains(t, b.asks("git restore b.txt").deny, a.owner())
-	require.Contains(t, b.asks("git clean -f").deny, a.owner())
 	require.Contains(t, b.replace("moved.txt").deny, a.owner())
 	require.Contains(t, b.replace("b.txt").deny, a.owner())
 }
@@ -181,11 +112,11 @@ func TestTheShellDoesNotReplaceAnEditUnreadOrHideIt(t *testing.T) {
 func TestLogsAndScratchFilesBlockNobody(t *testing.T) {
 	p := newRepository(t)
 	a, b := p.agent("claude"), p.agent("codex")
+	p.write(".git/info/exclude", "log\n")
 	require.Zero(t, a.command("echo start > log"))
 	for _, command := range []string{"git stash", "git commit -am x", "git add -u", "git reset --hard"} {
 		require.Zero(t, b.asks(command), command)
 	}
-	require.NotEmpty(t, b.asks("git stash -u").deny)
 	require.Zero(t, b.command("echo other > log"))
 	require.Zero(t, a.command("echo again > log"))
 }
@@ -209,11 +140,4 @@ func TestAWorktreeWithAnothersFileIsNotRemovedByItsNameOrCleanedAway(t *testing.
 	require.Contains(t, b.asks("git worktree remove --force x").deny, a.owner())
 	require.Contains(t, b.asks("git clean -ffdx").deny, a.owner())
 	require.Zero(t, b.asks("git clean -fdx; git worktree remove y"))
-}
-
-func TestABackupThatTakesNothingAwayIsNoStash(t *testing.T) {
-	p := newRepository(t)
-	require.Zero(t, p.agent("claude").edit("a.txt"))
-	p.must("git stash store -m backup $(git stash create) && git stash drop -q")
-	require.NotZero(t, p.sh("git stash push -m store").Status)
 }

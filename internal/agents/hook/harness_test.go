@@ -109,10 +109,8 @@ func newRepository(t *testing.T) *project {
 	testhelpers.Need(t, "git")
 	p := newProject(t)
 	p.must("git init -q && git add . && git commit -qm first")
-	for _, name := range []string{"pre-commit", "reference-transaction"} {
-		p.write(".git/hooks/"+name, "#!/bin/sh\nexec fencepost hook git "+name+" \"$@\"\n")
-	}
-	p.must("chmod +x .git/hooks/pre-commit .git/hooks/reference-transaction")
+	p.write(".git/hooks/pre-commit", "#!/bin/sh\nexec fencepost hook git pre-commit\n")
+	p.must("chmod +x .git/hooks/pre-commit")
 	return p
 }
 

@@ -2,6 +2,7 @@ package mcpserver
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -153,6 +154,13 @@ func TestEveryResultMatchesItsExampleAndItsSchema(t *testing.T) {
 	show("alice", "renew", obj{"token": token})
 	show("alice", "release", obj{"token": token})
 
+	section("Saved versions")
+	bob.must("write", obj{"path": "src/b.go", "content": "package c\n", "ifSha256": fmt.Sprintf("%x", sha256.Sum256([]byte("package a\n")))})
+	put(t, filepath.Join(root, "src", "b.go"), "")
+	show("alice", "restore", obj{"path": "src/b.go", "version": "0"})
+	show("alice", "restore", obj{"paths": []string{"../a"}})
+	show("bob", "restore", obj{"path": "src/b.go"})
+
 	section("Invalid")
 	show("bob", "claim", obj{"resource": "src/a.go"})
 	show("bob", "claim", obj{"resource": file("../a")})
@@ -173,6 +181,7 @@ func TestEveryResultMatchesItsExampleAndItsSchema(t *testing.T) {
 		`"expiresAtMs":\d{13}`: `"expiresAtMs":1800000600000`,
 		`"remainingMs":\d{6}`:  `"remainingMs":599000`,
 		`"holderId":"\w+"`:     `"holderId":"5f0c2a9e41d7b386"`,
+		`"id":"\w+"`:           `"id":"3f9a0c41d2e7"`,
 		`for another \d+m\d+s`: `for another 9m59s`,
 		`"at":"[^"]+"`:         `"at":"2027-01-15T08:00:00Z"`,
 		`expired \S+ ago`:      `expired 3s ago`,

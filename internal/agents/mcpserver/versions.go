@@ -26,8 +26,8 @@ func (s *server) rival(c call) claims.Rival {
 // version is not saved, which is no reason to refuse the write.
 func (s *server) saveAround(c call, path string, isConditional bool, write func() error) (note string, _ error) {
 	key, err := resolve.File(path)
-	if err != nil {
-		return "", err
+	if err != nil || !realpath.Within(s.project.root.Label, key.Label) {
+		return "", write() // It refuses a path that has been led elsewhere.
 	}
 	saved, caller := versions.In(c.stores.Choice.Dir), s.rival(c)
 	failures := saved.Save(saved.Suspect(nil), key.Label)

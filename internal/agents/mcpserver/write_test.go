@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -180,7 +181,7 @@ func TestALinkSwappedInAtAnyStepOfAWriteIsRefused(t *testing.T) {
 			testhelpers.Symlink(t, outside, dir)
 		}}
 
-		c := call{stores: service.Project{Stores: []*service.Store{storeOf(t, p)}}}
+		c := call{CallToolRequest: &mcp.CallToolRequest{Params: &mcp.CallToolParamsRaw{}}, stores: service.Project{Stores: []*service.Store{storeOf(t, p)}}}
 		_, err = (&server{project: p}).write(ctx, c, writeArgs{tokenArgs: tokenArgs{Token: &token, Resource: resourceArg{rules.KindFile, "."}}, Path: "dir/a", Content: "new"})
 		require.NoError(t, p.close())
 		if left > 0 { // the write has fewer steps

@@ -93,7 +93,7 @@ func (req Request) checkClaims(choices []choice) error {
 			isHeld := claims.HasFile(&l, func(held rules.Key) bool {
 				return rules.Covers(held, key) && !claims.IsAround(held, storedir.WorktreeOf(c.record.tree))
 			})
-			if isHeld && !holders.Includes(c.owner, l.Holder) && !req.Caller.Take(&l) {
+			if isHeld && !holders.Includes(c.owner, cmp.Or(l.Holder, l.Owner)) && !req.Caller.Take(&l) {
 				return fmt.Errorf("%.300q is %w by %s, and version %s is not that holder's own; wait for the claim to end, or insist with %s=1",
 					c.Path, service.ErrHeld, service.Who(l.Owner, l.Why), c.ID, claims.OverrideVariable)
 			}
