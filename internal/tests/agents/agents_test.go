@@ -4,6 +4,9 @@ package agents
 
 import (
 	"encoding/json"
+	"regexp"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -91,6 +94,87 @@ func TestAnAgentIsNotBlockedByItselfAndItsClaimsDieWithIt(t *testing.T) {
 		s.kill()
 		testhelpers.Until(t, "the dead agent has no claims", func() bool { return len(p.claimed()) == 0 })
 	})
+}
+
+// The two parts share one start of the agent, which takes longer than either.
+func TestAnAgentGetsBackItsLostEditsAndTheFileThatItWasRefused(t *testing.T) {
+	forEach(t, func(t *testing.T, a agent) {
+		p := newProject(t, everyAgent, "reverted.txt", "emptied.txt", "other.txt", "src/held.txt")
+		s := p.start(a)
+		restoresLostEdits(t, p, s)
+		returnsToARefusedFile(t, p, s)
+		s.finish()
+		assert.Empty(t, p.claimed())
+	})
+}
+
+func restoresLostEdits(t *testing.T, p *project, s *session) {
+	report := regexp.MustCompile("`(fencepost restore [^`]+)`")
+
+	s.edit("reverted.txt", "one", "ONE")
+	p.run("git checkout -q .")
+	require.Equal(t, original, p.content("reverted.txt"))
+	told := s.read("other.txt")
+	command := report.FindStringSubmatch(told)
+	require.NotNil(t, command, told)
+	assert.Contains(t, command[1], "reverted.txt")
+	told = s.shell(command[1])
+	assert.Equal(t, edited, p.content("reverted.txt"), told)
+	assert.NotRegexp(t, report, told, "a loss is reported once")
+
+	s.edit("emptied.txt", "one", "ONE")
+	p.run(": > emptied.txt")
+	told = s.shell("true")
+	assert.Contains(t, report.FindString(told), "emptied.txt", told)
+	told = s.do(s.agent.mcp("restore", obj{"paths": []string{"emptied.txt"}}))
+	assert.Equal(t, edited, p.content("emptied.txt"), told)
+}
+
+func returnsToARefusedFile(t *testing.T, p *project, s *session) {
+	// Each agent takes this path to src/held.txt, which the system would not.
+	path := "link/../src/held.txt"
+	p.run("mkdir src/deep && ln -s src/deep link")
+	if s.agent.name == gemini.name {
+		path = "@held.txt"
+	}
+	token := strings.TrimSpace(p.run("fencepost claim --file src/held.txt --ttl 1h --owner migrator"))
+	s.read("src/held.txt")
+	told := s.do(s.agent.edit(path, "one", "ONE"))
+	require.Equal(t, original, p.content("src/held.txt"), told)
+	assert.Contains(t, told, "migrator")
+
+	p.run("fencepost release " + token)
+	if !s.agent.endsAtOnce {
+		told = s.stop()
+		assert.Contains(t, told, "held.txt")
+		assert.Contains(t, told, "is free now")
+	}
+	told = s.do(s.agent.edit(path, "one", "ONE"))
+	assert.Equal(t, edited, p.content("src/held.txt"), told)
+	assert.NotContains(t, told, "without a claim")
+}
+
+func TestClaudesBackgroundCommandsAreCheckedAndKeepNoClaims(t *testing.T) {
+	if !slices.ContainsFunc(chosen(t), func(a agent) bool { return a.name == claude.name }) {
+		t.Skip("this test needs Claude Code")
+	}
+	p := newProject(t, claude.name, "free.txt", "held.txt")
+	p.run("fencepost claim --file held.txt --ttl 1h --owner migrator")
+	s := p.start(claude)
+	monitor := func(command string) string {
+		return s.do(call{tool: "Monitor", args: obj{"command": command, "description": "Watch", "timeout_ms": 60000}})
+	}
+	assert.Contains(t, monitor("echo lost > held.txt"), "migrator")
+	const server = "while [ -e free.txt ]; do sleep 1; done" // It ends with the project.
+	assert.Contains(t, monitor(server), "Monitor started")
+	assert.Contains(t, s.do(call{tool: "Bash", args: obj{"command": server, "run_in_background": true}}), "in background")
+	s.edit("free.txt", "one", "ONE")
+	require.Contains(t, p.claimed(), "free.txt")
+
+	s.answer(nil)
+	testhelpers.Until(t, "the turn's claim has ended", func() bool { return !slices.Contains(p.claimed(), "free.txt") })
+	assert.False(t, s.child.Exited(), "it waits for its commands, so the claim did not end with the process")
+	assert.Equal(t, original, p.content("held.txt"))
 }
 
 func TestTwoAgentsAtOnceBothKeepTheirEditsToOneFile(t *testing.T) {

@@ -36,6 +36,8 @@ type agent struct {
 	// delegate starts a subagent and waits for it, and conclude, if set, is that one's last call.
 	// Subagents that run beside their parent cannot be played step by step.
 	delegate, conclude *call
+	// endsAtOnce says that no hook can keep its turn from ending.
+	endsAtOnce bool
 }
 
 const (
@@ -49,7 +51,7 @@ var claude = agent{
 	prepare: func(s *session) (args, env []string) {
 		trust := obj{"hasTrustDialogAccepted": true, "enabledMcpjsonServers": []string{"fencepost"}}
 		s.keep(".claude.json", encode(obj{"projects": obj{s.project.dir: trust}}))
-		return []string{"-p", prompt, "--permission-mode", "acceptEdits", "--allowedTools", "Bash,mcp__fencepost"},
+		return []string{"-p", prompt, "--permission-mode", "acceptEdits", "--allowedTools", "Bash,Monitor,mcp__fencepost"},
 			[]string{"ANTHROPIC_BASE_URL=" + modelURL, "ANTHROPIC_API_KEY=" + madeUpKey, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1"}
 	},
 	read: func(path string) call { return call{tool: "Read", args: obj{"file_path": path}} },
@@ -84,9 +86,9 @@ trust_level = "trusted"
 		store := s.project.path(".git/fencepost")
 		return []string{"exec", "--dangerously-bypass-hook-trust", "-s", "workspace-write", "--add-dir", store, prompt}, []string{"SCRIPTED_KEY=" + madeUpKey}
 	},
-	read: func(path string) call { return codexShell("cat " + filepath.Base(path)) },
+	read: func(path string) call { return codexShell(fmt.Sprintf("cat %q", path)) },
 	edit: func(path, line, replacement string) call {
-		return call{tool: "apply_patch", text: fmt.Sprintf("*** Begin Patch\n*** Update File: %s\n@@\n-%s\n+%s\n*** End Patch\n", filepath.Base(path), line, replacement)}
+		return call{tool: "apply_patch", text: fmt.Sprintf("*** Begin Patch\n*** Update File: %s\n@@\n-%s\n+%s\n*** End Patch\n", path, line, replacement)}
 	},
 	shell: codexShell,
 	mcp:   func(tool string, args obj) call { return call{namespace: "mcp__fencepost", tool: tool, args: args} },
@@ -155,7 +157,8 @@ var opencode = agent{
 	shell: describedShell,
 	mcp:   func(tool string, args obj) call { return call{tool: "fencepost_" + tool, args: args} },
 
-	delegate: &call{tool: "task", args: obj{"subagent_type": "general", "description": "Help", "prompt": "Help."}},
+	delegate:   &call{tool: "task", args: obj{"subagent_type": "general", "description": "Help", "prompt": "Help."}},
+	endsAtOnce: true,
 }
 
 // keep writes a file in the agent's home directory.

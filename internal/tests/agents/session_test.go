@@ -163,6 +163,13 @@ func (s *session) shell(command string) string {
 	return s.do(s.agent.shell(command))
 }
 
+// stop ends the turn, and returns the words with which a hook sends the model back.
+func (s *session) stop() string {
+	s.t.Helper()
+	s.answer(nil)
+	return s.await()
+}
+
 // finish ends the turn, and waits until the agent has gone.
 func (s *session) finish() {
 	s.t.Helper()
