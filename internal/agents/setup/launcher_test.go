@@ -120,8 +120,8 @@ func TestEveryCommandFindsWhatNpmInstalled(t *testing.T) {
 
 func TestThePluginFindsWhatNpmInstalled(t *testing.T) {
 	t.Parallel()
-	node := testhelpers.Need(t, "node")
 	b := newRepository(t)
+	node := testhelpers.Need(t, "node")
 	b.write("web/package.json", manifest)
 	b.installPackage("web/node_modules", true, thisPlatform)
 	b.must("git worktree add -q ../second")
