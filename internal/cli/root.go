@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fencepost/fencepost/internal/agents/holders"
 	"github.com/fencepost/fencepost/internal/childproc/signals"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/buildinfo"
@@ -43,6 +44,7 @@ type app struct {
 // Main runs the command line args, and returns the exit status.
 func Main(args []string, etcd Etcd) int {
 	a := &app{etcd: etcd, stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, conflictCode: exitHeld}
+	holders.DieWithLauncher()
 	root := a.root()
 	if len(args) > 1 && args[1] == "--version" {
 		args = slices.Concat(args[:1], []string{"version"}, args[2:])

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/fencepost/fencepost/internal/agents/dialect"
 	"github.com/fencepost/fencepost/internal/lease/service"
@@ -19,6 +20,23 @@ const maxAncestors = 128
 
 // launcherVariable has the pid of the npm package's launcher, where that cannot replace itself with this program.
 const launcherVariable = "FENCEPOST_LAUNCHER_PID"
+
+// DieWithLauncher kills this process soon after the npm package's launcher, if that is its parent. Whoever
+// kills the launcher means this program, and a KILL cannot be passed on.
+func DieWithLauncher() {
+	launcher := os.Getenv(launcherVariable)
+	if launcher == "" || launcher != strconv.Itoa(os.Getppid()) {
+		return
+	}
+	go func() {
+		for launcher == strconv.Itoa(os.Getppid()) {
+			time.Sleep(50 * time.Millisecond)
+		}
+		if self, err := os.FindProcess(os.Getpid()); err == nil {
+			_ = self.Kill()
+		}
+	}()
+}
 
 // AgentProcess returns the process that started this one. It looks past shells, which
 // exit when their command does.

@@ -286,3 +286,21 @@ func TestOneServerForTwoConversationsTellsThemApart(t *testing.T) {
 	require.Zero(t, second.hook(before, "mcp__fencepost__claim", file("b.txt")))
 	require.Contains(t, call("", "claim", file("b.txt")), second.holder())
 }
+
+func TestTheNpmLauncherIsNotTheAgentAndTakesItsProgramAlong(t *testing.T) {
+	p := newProject(t)
+	a := p.agent("claude")
+	tool, args := a.editCall("a.txt", false)
+	o := a.order(before, tool, args)
+	// find is no shell, and stays in between as Node does.
+	o.Script = `find . -prune -exec sh -c 'FENCEPOST_LAUNCHER_PID=$PPID exec ` + o.Script + `' \;`
+	a.process.Send(encode(o))
+	require.Zero(t, a.answerOf(a.await()))
+	require.Equal(t, a.holder(), p.leases()[0].Holder)
+
+	waits := func() bool { return strings.Contains(p.must("fencepost status"), "waiter") }
+	p.agent("codex").process.Send(encode(order{Background: true, Script: `echo $$ > pid; FENCEPOST_LAUNCHER_PID=$$ fencepost claim --file a.txt --owner waiter --wait 1m`}))
+	testhelpers.Until(t, "the claim waits", waits)
+	p.must("kill -KILL $(cat pid)")
+	testhelpers.Until(t, "the claim has gone", func() bool { return !waits() })
+}

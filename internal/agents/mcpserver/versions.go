@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/fencepost/fencepost/internal/agents/claims"
 	"github.com/fencepost/fencepost/internal/agents/holders"
@@ -22,30 +24,46 @@ func (s *server) rival(c call) claims.Rival {
 	return claims.Rival{Holder: c.holder, Owner: s.ownerOf(c.CallToolRequest), Leases: c.stores.Current(), Register: holders.In(c.stores.Choice.Dir)}
 }
 
-// saveAround saves a file before and after write replaces it. It returns write's error, and a note if a
-// version is not saved, which is no reason to refuse the write.
-func (s *server) saveAround(c call, path string, isConditional bool, write func() error) (note string, _ error) {
-	key, err := resolve.File(path)
-	if err != nil || !realpath.Within(s.project.root.Label, key.Label) {
-		return "", write() // It refuses a path that has been led elsewhere.
+// A savingReader has a write's content. It saves the file that the write replaces when it is first read,
+// since the store has accepted the path and the token by then.
+type savingReader struct {
+	io.Reader
+	save func()
+}
+
+func (r savingReader) Read(p []byte) (int, error) {
+	r.save()
+	return r.Reader.Read(p)
+}
+
+// writeAndSave saves a file before and after it writes it. A version that is not saved gets a note, and is
+// no reason to refuse the write.
+func (s *server) writeAndSave(ctx context.Context, u tokenCall, write service.Write) (_ service.Written, note string, _ error) {
+	saved, caller := versions.In(u.stores.Choice.Dir), s.rival(u.call)
+	cause := versions.Cause{How: versions.Edit, By: cmp.Or(u.holder, caller.Owner), Named: true, Seen: write.IfSHA256 != ""}
+	var failures []error
+	write.Content = savingReader{write.Content, sync.OnceFunc(func() {
+		key, err := resolve.File(write.Path)
+		if err != nil || !realpath.Within(s.project.root.Label, key.Label) {
+			return // The write is refused.
+		}
+		failures = saved.Save(saved.Suspect(nil), key.Label)
+		if e, hooked := caller.Register.Find(u.holder); hooked {
+			seen, _ := e.Seen(key.Name)
+			cause.Seen = cause.Seen || !seen.Missed && saved.Reformatted(seen.Digest, key.Label)
+		}
+	})}
+	written, err := u.store.Write(ctx, write)
+	if err != nil {
+		return written, "", err
 	}
-	saved, caller := versions.In(c.stores.Choice.Dir), s.rival(c)
-	failures := saved.Save(saved.Suspect(nil), key.Label)
-	cause := versions.Cause{How: versions.Edit, By: cmp.Or(c.holder, caller.Owner), Named: true, Seen: isConditional}
-	if e, hooked := caller.Register.Find(c.holder); hooked {
-		seen, _ := e.Seen(key.Name)
-		cause.Seen = cause.Seen || !seen.Missed && saved.Reformatted(seen.Digest, key.Label)
-	}
-	if err := write(); err != nil {
-		return "", err
-	}
-	failures = append(failures, saved.Save(func(string) versions.Cause { return cause }, key.Label)...)
+	failures = append(failures, saved.Save(func(string) versions.Cause { return cause }, written.Path)...)
 	saved.Tidy()
 	if len(failures) > 0 {
 		warn(failures[0].Error())
 		note = fmt.Sprintf("The file is written, but for restore %v. Tell the user.", failures[0])
 	}
-	return note, nil
+	return written, note, nil
 }
 
 type changesArgs struct {
@@ -99,7 +117,7 @@ type restoreResult struct {
 func (s *server) restore(_ context.Context, c call, args restoreArgs) (restoreResult, error) {
 	const outcome = "Not restored"
 	saved := versions.In(c.stores.Choice.Dir)
-	req := versions.Request{Caller: s.rival(c), Override: claims.IsOverridden()}
+	req := versions.Request{NotInGit: true, Caller: s.rival(c), Override: claims.IsOverridden()}
 	for _, g := range s.ownGrants(c) {
 		req.Tokens = append(req.Tokens, g.token)
 	}

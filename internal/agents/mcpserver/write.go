@@ -64,10 +64,7 @@ func (s *server) write(ctx context.Context, c call, args writeArgs) (writeResult
 	if err = u.store.Covers(ctx, u.token, expected...); err == nil {
 		opts.Token, opts.Path, opts.Content = u.token, path, strings.NewReader(args.Content)
 		var unsaved string
-		unsaved, err = s.saveAround(c, path, args.IfSHA256 != nil, func() (err error) {
-			w, err = u.store.Write(ctx, opts)
-			return err
-		})
+		w, unsaved, err = s.writeAndSave(ctx, u, opts)
 		note = strings.TrimSpace(note + " " + unsaved)
 	}
 	if refused(err) {

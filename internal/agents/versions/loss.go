@@ -133,7 +133,7 @@ func (s Store) confirm(tree string, suspicions []suspicion) {
 	for _, suspect := range suspicions {
 		contents, name := s.reader(), git.tree.Name(suspect.path)
 		head := git.contents[repo.Source{Commit: "HEAD", Name: name}]
-		isScratch := git.ignored[suspect.path] || tree == "" && !realpath.Within(filepath.Dir(filepath.Dir(s.private.Dir)), suspect.path)
+		isScratch := git.ignored[suspect.path] || tree == "" && !realpath.Within(filepath.Dir(s.store()), suspect.path)
 		for _, st := range suspect.steps {
 			if _, known := suspect.losers[st.by]; known || isScratch && st.how != Edit && !suspect.cause.Discards || !suspect.undoes(st, contents, head) {
 				continue

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/fencepost/fencepost/internal/agents/claims"
 	"github.com/fencepost/fencepost/internal/agents/holders"
@@ -41,6 +42,8 @@ type Request struct {
 	Tokens []service.Token
 	// Override lets it restore any version under another's claim.
 	Override bool
+	// NotInGit refuses the files in git's own directory.
+	NotInGit bool
 }
 
 // Restore brings back versions, and returns those that it has. It checks all before it changes any file.
@@ -55,6 +58,12 @@ func (s Store) Restore(req Request) (restored []Version, _ error) {
 			return nil, err
 		}
 		choices = append(choices, chosen...)
+	}
+	isGits := func(c choice) bool {
+		return slices.Contains(strings.Split(strings.ToLower(filepath.ToSlash(c.Path)), "/"), ".git") || storedir.InGitDir(s.store(), c.Path)
+	}
+	if i := slices.IndexFunc(choices, isGits); i >= 0 && req.NotInGit {
+		return nil, service.Invalid(fmt.Errorf("%q is one of git's own files", choices[i].Path))
 	}
 	for _, id := range req.IDs {
 		if !slices.ContainsFunc(choices, func(c choice) bool { return c.ID == id }) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fencepost/fencepost/internal/agents/repo"
+	"github.com/fencepost/fencepost/internal/sys/realpath"
 )
 
 // A Cause is what has changed a file since it was last saved. The zero Cause is unknown.
@@ -52,6 +53,7 @@ const batchSize = 500
 // that has destroyed an edit. The paths are absolute, with no links in their directories. It goes on
 // after a failure, and returns an error for each file that is not saved.
 func (s Store) Save(blame Blame, paths ...string) (failures []error) {
+	paths = slices.DeleteFunc(slices.Clone(paths), func(path string) bool { return realpath.Within(s.private.Dir, path) })
 	for batch := range slices.Chunk(paths, batchSize) {
 		failures = append(failures, s.saveBatch(blame, batch)...)
 	}

@@ -61,6 +61,9 @@ func In(store string) Store {
 	return Store{storedir.PrivateIn(store, dirName), holders.In(store), MaxBytes}
 }
 
+// store returns the directory of the project's store.
+func (s Store) store() string { return filepath.Dir(s.private.Dir) }
+
 func (s Store) path(names ...string) string {
 	return filepath.Join(append([]string{s.private.Dir}, names...)...)
 }
