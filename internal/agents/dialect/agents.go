@@ -46,6 +46,7 @@ func (t backgroundTask) canEdit() bool {
 func readClaude(name string, payload []byte) (Event, error) {
 	var p struct {
 		common
+		Prompt      string           `json:"prompt"`
 		Interrupted bool             `json:"is_interrupt"`
 		Background  []backgroundTask `json:"background_tasks"`
 		// Cursor and Copilot load Claude Code's configuration too, and each adds a key.
@@ -70,6 +71,9 @@ func readClaude(name string, payload []byte) (Event, error) {
 	e, err := e.finish(claudePhases, claudeTools, p.Tool, p.Input)
 	if e.Phase == ToolFailed && p.Interrupted {
 		e.Phase = Interrupt
+	}
+	if e.Phase == Prompt && strings.HasPrefix(p.Prompt, "<task-notification>") {
+		e.Phase = Active // News of a background task, which may come in the middle of a turn.
 	}
 	return e, err
 }

@@ -75,8 +75,8 @@ const (
 	// Active only shows that the conversation goes on.
 	Active Phase = iota
 	Start
-	// Prompt is the user's new prompt. Agents also report as one the notice that a background task
-	// has ended, and Gemini and Copilot the text of [Answer.Continue].
+	// Prompt is the user's new prompt. Gemini and Copilot report the text of [Answer.Continue] as
+	// one too.
 	Prompt
 	BeforeTool
 	AfterTool

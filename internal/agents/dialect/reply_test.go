@@ -69,3 +69,8 @@ func TestASubagentHasNoTurnOfItsOwn(t *testing.T) {
 	require.Equal(t, Active, eventOf(t, copilot(), "userPromptSubmitted", sub).Phase)
 	require.Equal(t, Prompt, eventOf(t, copilot(), "userPromptSubmitted", "").Phase)
 }
+
+func TestNewsOfABackgroundTaskIsNoPrompt(t *testing.T) {
+	require.Equal(t, Active, eventOf(t, claude(), "UserPromptSubmit", `,"prompt":"<task-notification>\n<task-id>1"`).Phase)
+	require.Equal(t, Prompt, eventOf(t, claude(), "UserPromptSubmit", `,"prompt":"Go on."`).Phase)
+}
