@@ -79,7 +79,7 @@ func isInteractive(pid int) bool {
 func isLauncher(program string) bool {
 	return slices.Contains([]string{
 		"sh", "bash", "dash", "ash", "zsh", "ksh", "ksh93", "mksh", "fish", "csh", "tcsh", "nu", "busybox",
-		"cmd", "powershell", "pwsh", "env", "timeout",
+		"cmd", "powershell", "pwsh", "env", "timeout", "git",
 	}, program)
 }
 

@@ -175,6 +175,11 @@ func TestAnEditThatIsBackBeforeItsAuthorsNextHookIsNotReported(t *testing.T) {
 	require.NotEmpty(t, b.command("git stash -q").note)
 	require.Zero(t, b.command("git stash pop -q"))
 	require.Zero(t, a.news())
+	require.Equal(t, a.holder(), p.log("a.txt")[0].By)
+
+	p.write("a.txt", "ruined\n")
+	require.NotEmpty(t, a.news().note)
+	require.Zero(t, a.command("fencepost show "+p.log("a.txt")[1].ID+" | dd of=a.txt"), "as a restore does in a sandbox, where it cannot record itself")
 }
 
 func TestAResumedConversationIsToldAndARejectedEditHidesNoLoss(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -75,7 +74,7 @@ func (j *job) configureHooksIn(tree, dir string) (inConfig bool) {
 	s := placesFor(dir, guard)[0]
 	text, _, _ := readFile(s.path)
 	others, _ := guard.cut(text)
-	calls := callsGuard.MatchString(others) || strings.Contains(text, lefthookMark) && j.lefthookCallsGuard()
+	calls := callsGuard().MatchString(others) || strings.Contains(text, lefthookMark) && j.lefthookCallsGuard()
 	if calls && (s.isRead || isExecutable(s.path)) {
 		return false // The user has seen to it.
 	}
@@ -98,7 +97,7 @@ func (j *job) configureHooksIn(tree, dir string) (inConfig bool) {
 	return false
 }
 
-var callsGuard = regexp.MustCompile(`(?m)^[^#\n]*fencepost.* hook git pre-commit`)
+var callsGuard = lazyRegexp(`(?m)^[^#\n]*fencepost.* hook git pre-commit`)
 
 // placesFor returns the scripts that may have a block, the one to use first. A manager of hooks
 // overwrites its own script whenever it is installed, but most run another that is the user's.

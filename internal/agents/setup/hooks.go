@@ -153,9 +153,12 @@ func (f hookFormat) removeFrom(root node, keep []string) {
 }
 
 // ourCommand matches each command that init writes, or once wrote.
-var ourCommand = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?s)^(true "[^"]*"#; )?(` + ifOnPath + `fencepost|(/bin/sh -c ')?fp_find\(\) .* && "\$fp") hook `)
-})
+var ourCommand = lazyRegexp(`(?s)^(true "[^"]*"#; )?(` + ifOnPath + `fencepost|(/bin/sh -c ')?fp_find\(\) .* && "\$fp") hook `)
+
+// lazyRegexp compiles a pattern when it is first used, so that it does not slow the start of every hook.
+func lazyRegexp(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
+}
 
 func isOurs(h node) bool { return ourCommand().MatchString(h.command()) }
 

@@ -2,7 +2,6 @@ package setup
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -184,9 +183,6 @@ func TestAHookOfTheUsersAfterAToolIsNoticed(t *testing.T) {
 
 func TestPowerShellIsNotUpsetByACommandForSh(t *testing.T) {
 	t.Parallel()
-	if _, err := exec.LookPath("pwsh"); err != nil {
-		t.Skip("this machine has no PowerShell")
-	}
 	b := withPrograms(t, "pwsh")
 	status := func(prefix, command string) string {
 		return b.must(prefix + " pwsh -NoProfile -NonInteractive -Command " + shellWord(command) + " </dev/null; echo $?")

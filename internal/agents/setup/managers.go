@@ -3,7 +3,6 @@ package setup
 import (
 	"cmp"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -80,9 +79,9 @@ func lefthookScript(dir string, b block) script {
 var (
 	lefthookBlock = block{"lefthook", `rc: '"$(git rev-parse --git-path hooks)/` + lefthookFile + `"'` + "\n"}
 
-	yamlKey = regexp.MustCompile(`(?m)^[\w-]+:`)
+	yamlKey = lazyRegexp(`(?m)^[\w-]+:`)
 	// noRoomForRC matches what would make one more key at the end of a YAML file an error.
-	noRoomForRC = regexp.MustCompile(`(?m)^(["']?rc["']? *:|\.\.\.|\{)`)
+	noRoomForRC = lazyRegexp(`(?m)^(["']?rc["']? *:|\.\.\.|\{)`)
 )
 
 func lefthookConfigs(tree string) (paths []string) {
@@ -101,7 +100,7 @@ func (p *Project) lefthookCallsGuard() bool {
 	return !slices.ContainsFunc(p.trees, func(tree string) bool {
 		return !slices.ContainsFunc(lefthookConfigs(tree), func(path string) bool {
 			text, _, _ := readFile(path)
-			return callsGuard.MatchString(text)
+			return callsGuard().MatchString(text)
 		})
 	})
 }
@@ -111,7 +110,7 @@ func lefthookConfig(tree string) string {
 	for _, path := range lefthookConfigs(tree) {
 		text, _, _ := readFile(path)
 		others, _ := lefthookBlock.cut(strings.TrimPrefix(text, byteOrderMark))
-		if strings.HasPrefix(filepath.Ext(path), ".y") && yamlKey.MatchString(others) && !noRoomForRC.MatchString(others) {
+		if strings.HasPrefix(filepath.Ext(path), ".y") && yamlKey().MatchString(others) && !noRoomForRC().MatchString(others) {
 			return path
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -63,9 +62,9 @@ func (s script) replaced(rest string) (from string, ours bool) {
 }
 
 var (
-	endsScript = regexp.MustCompile(`(?m)^(exit|exec +[^\s\d<>])`)
+	endsScript = lazyRegexp(`(?m)^(exit|exec +[^\s\d<>])`)
 	// runsItself matches a script that has another language's interpreter read it again.
-	runsItself = regexp.MustCompile(`(?m)\bexec\b.*[ "]\$0"?( |$)`)
+	runsItself = lazyRegexp(`(?m)\bexec\b.*[ "]\$0"?( |$)`)
 )
 
 // undo also deletes a script that has nothing else in it.
@@ -84,7 +83,7 @@ func (s script) edit(g goal) edit {
 		return s.undo
 	}
 	return func(text string) (string, error) {
-		if start, _, _ := s.find(text); endsScript.MatchString(text[:start]) {
+		if start, _, _ := s.find(text); endsScript().MatchString(text[:start]) {
 			text, _ = s.cut(text) // find has found it whole
 		}
 		return s.put(text, len(shebangOf(text)), "\n")
@@ -203,7 +202,7 @@ func shebangOf(text string) string {
 // isShellScript reports whether only a shell reads a hook. Like git, it takes text that names no
 // interpreter for a shell's.
 func isShellScript(text string) bool {
-	if strings.Contains(text, "\x00") || strings.HasPrefix(text, byteOrderMark) || runsItself.MatchString(text) {
+	if strings.Contains(text, "\x00") || strings.HasPrefix(text, byteOrderMark) || runsItself().MatchString(text) {
 		return false
 	}
 	return shebangOf(text) == "" || slices.ContainsFunc(strings.Fields(shebangOf(text)[2:]), func(word string) bool {

@@ -74,6 +74,8 @@ func (r reader) lacks(content []byte, s step, head []byte) bool {
 	}
 	wrote := r.content(s.digest)
 	switch {
+	case wrote == nil && s.digest != "":
+		return true // It is damaged, and its author should hear of that too.
 	case base != nil && bytes.Equal(base, wrote):
 		return false
 	case s.how != Edit && base != nil && isSameBut(withoutLayout, base, wrote) && s.by != "":
@@ -89,7 +91,8 @@ func (s Store) judge(changed []*sighting) {
 		if seen.cause.Seen || seen.last.digest == "" {
 			continue
 		}
-		h, _ := readHistory(s.historyPath(seen.path)) // Without it, no loss is known.
+		var h history
+		h, seen.err = readHistory(s.historyPath(seen.path))
 		contents := s.reader()
 		steps := slices.DeleteFunc(h.steps(), func(st step) bool {
 			return !seen.canDestroy(st) || !st.isFirst && !seen.undoes(st, contents, nil)
@@ -117,7 +120,8 @@ func (seen *sighting) canDestroy(st step) bool {
 }
 
 func (seen *sighting) undoes(st step, contents reader, head []byte) bool {
-	return contents.lacks(contents.content(seen.digest), st, head) && !contents.lacks(contents.content(seen.last.digest), st, head)
+	return contents.lacks(contents.content(seen.digest), st, head) &&
+		(st.digest == seen.last.digest || !contents.lacks(contents.content(seen.last.digest), st, head))
 }
 
 // A suspicion has the steps that a sighting seems to undo.

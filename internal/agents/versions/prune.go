@@ -77,8 +77,12 @@ func (s Store) prune(patience time.Duration) error {
 	if err != nil {
 		return err
 	}
+	young, err := candidates(histories)
+	if err != nil {
+		return err
+	}
 	sizes := s.sizes(contentDir)
-	kept, total := s.fit(candidates(histories), sizes)
+	kept, total := s.fit(young, sizes)
 
 	remaining := map[string][]candidate{}
 	for _, c := range kept {
@@ -109,11 +113,11 @@ func (s Store) sizes(dir string) map[string]int64 {
 }
 
 // candidates lists the records that are young enough to keep.
-func candidates(histories map[string]history) (list []candidate) {
+func candidates(histories map[string]history) (list []candidate, _ error) {
 	for file, h := range histories {
 		info, err := os.Lstat(file)
 		if err != nil {
-			continue
+			return nil, err
 		}
 		until := info.ModTime()
 		for i, r := range slices.Backward(h) {
@@ -131,7 +135,7 @@ func candidates(histories map[string]history) (list []candidate) {
 			}
 		}
 	}
-	return list
+	return list, nil
 }
 
 // fit drops candidates until the rest leave some room, and returns those with their blocks.

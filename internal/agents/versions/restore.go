@@ -164,7 +164,9 @@ func (s Store) choose(path string, ids []string) (choices []choice, err error) {
 
 func (s Store) newestOther(path string, h history) (int, error) {
 	var known []string
-	if now, mode, _ := s.readTarget(path); mode != 0 { // One that cannot be read is not replaced either.
+	if now, mode, err := s.readTarget(path); err != nil {
+		return -1, fmt.Errorf("nothing was restored, since %q cannot be saved: %w", path, err)
+	} else if mode != 0 {
 		known = append(known, Digest(now))
 	}
 	if tree := repo.Around(filepath.Dir(path)); tree.Root != "" {

@@ -44,6 +44,8 @@ type sighting struct {
 	size int64
 	// losers are the holders whose edits it destroys, with those edits.
 	losers map[string]step
+	// err says why they are not known.
+	err error
 }
 
 // batchSize bounds the work that a kill can waste.
@@ -133,12 +135,20 @@ func (s Store) sight(path string) (_ *sighting, added int64, err error) {
 	return seen, added, nil
 }
 
+// attribute records who has written a sighting's content.
 func (s Store) attribute(seen *sighting, cause Cause) {
-	if cause.presumed {
-		// An edit seldom leaves a file empty, or as it once was.
-		h, _ := readHistory(s.historyPath(seen.path))
-		if seen.bytes == 0 || slices.ContainsFunc(h, func(r record) bool { return r.digest == seen.digest }) {
-			cause = Cause{}
+	if cause.presumed || !cause.Seen && !cause.Discards && cause.How != Restored {
+		h, _ := readHistory(s.historyPath(seen.path)) // judge reports a failure.
+		earlier := len(h) - 1
+		for earlier >= 0 && h[earlier].digest != seen.digest {
+			earlier--
+		}
+		switch {
+		case earlier >= 0 && h.isLost(earlier):
+			// A lost version has come back, as from a stash, or by a restore that could not write to the store.
+			cause.How, cause.restores = Restored, h[earlier]
+		case cause.presumed && (seen.bytes == 0 || earlier >= 0):
+			cause = Cause{} // An edit seldom leaves a file empty, or as it once was.
 		}
 	}
 	seen.cause, seen.how, seen.by = cause, cmp.Or(cause.How, Found), cause.By
@@ -149,6 +159,9 @@ func (s Store) attribute(seen *sighting, cause Cause) {
 
 // add appends a sighting to its history.
 func (s Store) add(seen *sighting) error {
+	if seen.err != nil {
+		return seen.err
+	}
 	err := s.change(s.historyPath(seen.path), func(f *os.File, size int64) error {
 		if size != seen.size {
 			return errOvertaken

@@ -16,6 +16,7 @@ import (
 // change of format from passing that test by way of a fresh sample.
 var samples = map[string]string{
 	"agents register":   "internal/agents/holders/testdata/store-*",
+	"saved versions":    "internal/agents/versions/testdata/store-*",
 	"claim on etcd":     "etcdstore/testdata/claim-*.json",
 	"head on etcd":      "etcdstore/testdata/head-*.json",
 	"success on etcd":   "etcdstore/testdata/success-*.json",
