@@ -258,7 +258,7 @@ func (a *app) changesText(changes []versions.Change) string {
 			line += ", also changed in worktree " + other
 		}
 		if lines = append(lines, termtext.Escape(line)); c.Diff != "" {
-			lines = append(lines, escapeLines(c.Diff))
+			lines = append(lines, escapeLines(strings.TrimSuffix(c.Diff, "\n")))
 		}
 	}
 	return strings.Join(lines, "\n")
