@@ -45,7 +45,7 @@ type app struct {
 func Main(args []string, etcd Etcd) int {
 	a := &app{etcd: etcd, stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, conflictCode: exitHeld}
 	holders.DieWithLauncher()
-	root := a.root()
+	root := a.rootFor(args)
 	if len(args) > 1 && args[1] == "--version" {
 		args = slices.Concat(args[:1], []string{"version"}, args[2:])
 	}
@@ -91,12 +91,23 @@ const (
 )
 
 func (a *app) root() *cobra.Command {
-	cobra.EnableCommandSorting = false
-	root := group("fencepost", "Can the old worker still write?",
-		a.attempt(), a.fence(),
+	return a.rootOf(a.attempt(), a.fence(),
 		a.run(), a.claim(), a.check(), a.renew(), a.write(), a.release(), a.breakLease(), a.status(), a.history(),
 		a.initAgents(), a.doctor(), a.changes(), a.log(), a.show(), a.restore(), a.hook(),
 		a.showStore(), a.version())
+}
+
+// rootFor leaves out the other verbs for a hook, which runs twice for each of an agent's calls.
+func (a *app) rootFor(args []string) *cobra.Command {
+	if len(args) > 1 && args[1] == "hook" {
+		return a.rootOf(a.hook())
+	}
+	return a.root()
+}
+
+func (a *app) rootOf(verbs ...*cobra.Command) *cobra.Command {
+	cobra.EnableCommandSorting = false
+	root := group("fencepost", "Can the old worker still write?", verbs...)
 	root.Long = `Fencepost answers one question: can the old worker still write?
 
 An attempt is retried only after the one before it is proven unable to write.
