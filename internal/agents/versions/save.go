@@ -175,5 +175,8 @@ func (s Store) add(seen *sighting) error {
 	if err != nil {
 		return err
 	}
+	if seen.digest == "" {
+		seen.by = "" // A removal cannot be lost, so its author's hooks need not look at it.
+	}
 	return s.watch(seen.by, line{seen.stamp, seen.path})
 }
