@@ -61,12 +61,19 @@ func (a *app) editsTable(dir string, edits []service.Row) string {
 		return err
 	})
 	slices.SortStableFunc(edits, func(a, b service.Row) int { return strings.Compare(a.Holder, b.Holder) })
+	silent := map[string]bool{}
+	for _, e := range holders.In(dir).All() {
+		silent[e.ID()] = e.IsSilentFor(claims.Silence)
+	}
 	var rows [][]string
 	short, shown := a.pathShortener(), map[[2]string]bool{}
 	for _, row := range edits {
 		path, since := claims.PathOf(row.Label), ""
 		if at, known := granted[row.Token]; known {
 			since = fmt.Sprint(max(0, time.Since(at).Round(time.Second)))
+		}
+		if silent[row.Holder] {
+			since += ", silent"
 		}
 		// A file can be held both directly and by its edit lock.
 		if key := [2]string{row.Holder, path}; !shown[key] {

@@ -147,9 +147,9 @@ func (a *app) restore() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "restore PATH... [--version ID] [flags]", Short: "Bring back a saved version of a file", GroupID: groupAgents,
 		Long: `Bring back each file's newest saved version that differs both from the file and
-from git's HEAD. For a directory, bring back each file in it whose last version
-is lost. What is replaced is saved first, so a restore can be undone. If a
-version is missing or damaged, nothing is changed.
+from git's HEAD. For a directory, bring back the files in it that were lost
+last. What is replaced is saved first, and log then lists it. If a version is
+missing or damaged, nothing is changed.
 
 Under another's claim, only that holder's own version is restored. Otherwise
 exit with 3, unless FENCEPOST_OVERRIDE=1 is set. The JSON lists the restored
@@ -168,24 +168,21 @@ versions, as log does.`,
 		if cmd.Flags().Changed("version") && len(ids) == 0 {
 			return usageError{errors.New("--version is empty")}
 		}
-		byStore := map[string][]string{}
+		var store string
+		req := versions.Request{IDs: ids}
 		for _, arg := range args {
 			if arg == "" {
 				return usageError{errors.New("PATH is empty")}
 			}
-			store, path, err := a.locateVersions(arg)
+			own, path, err := a.locateVersions(arg)
 			if err != nil {
 				return err
+			} else if store != "" && own != store {
+				return usageError{errors.New("the paths are in several projects; restore those of one at a time")}
 			}
-			byStore[store] = append(byStore[store], path)
+			store, req.Paths = own, append(req.Paths, path)
 		}
-		if len(byStore) > 1 {
-			return usageError{errors.New("the paths are in several projects; restore those of one at a time")}
-		}
-		for store, paths := range byStore {
-			return a.restoreIn(store, versions.Request{Paths: paths, IDs: ids})
-		}
-		return nil
+		return a.restoreIn(store, req)
 	})
 }
 

@@ -1,10 +1,10 @@
 package holders
 
 import (
-	"encoding/json"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -30,12 +30,15 @@ type Call struct {
 	Kind Kind `json:"kind"`
 	// By is the holder's id.
 	By string `json:"-"`
+	// Dir is where a command starts.
+	Dir string `json:"dir,omitempty"`
 	// Versions has the versions of some files before the call, by path.
 	Versions map[string]string `json:"stamps,omitempty"`
-	// Named are the files and directories that it is meant to change. Discards, which is sorted, has
-	// the files that were saved because it discards changes.
-	Named    []string `json:"named,omitempty"`
-	Discards []string `json:"discards,omitempty"`
+	// Named are the files and directories that it is meant to change, and Mentioned the other files that
+	// it names. Discards, which is sorted, has the files that were saved because it discards changes.
+	Named     []string `json:"named,omitempty"`
+	Mentioned []string `json:"mentioned,omitempty"`
+	Discards  []string `json:"discards,omitempty"`
 }
 
 func (e Entry) callFile(kind Kind, text string) string {
@@ -46,10 +49,6 @@ func (e Entry) callFile(kind Kind, text string) string {
 func (e Entry) Begin(text string, call Call) error {
 	if call.Kind == Running || isTimeToTrim(text) {
 		trim(filepath.Join(e.dir, callsDir), "", maxOthers) // Not every call is followed by a hook.
-	}
-	if call.Kind == Editing { // This is the hook that has least time, and the encoder is slow to start.
-		named, _ := json.Marshal(call.Named)
-		return e.register.write(e.callFile(call.Kind, text), []byte(`{"kind":"edit","named":`+string(named)+"}\n"))
 	}
 	return e.register.put(e.callFile(call.Kind, text), call)
 }
@@ -93,11 +92,16 @@ func (r Register) Calls() (calls []Call) {
 	return calls
 }
 
-// IsSilentFor reports whether the holder has had no hook for some time, and has no call under way.
+// IsSilentFor reports whether the holder has had no hook for some time, and has no call under way. Only a
+// command can last beyond later hooks: any other call that has had none after it was rejected.
 func (e Entry) IsSilentFor(quiet time.Duration) bool {
+	const clockTick = 20 * time.Millisecond // by which a new file's date may lag
 	return !slices.ContainsFunc(e.everywhere(), func(e Entry) bool {
 		info, err := os.Lstat(filepath.Join(e.dir, holderFile))
-		return err == nil && time.Since(info.ModTime()) < quiet || e.Is(Calling) || len(list(filepath.Join(e.dir, callsDir), "", "")) > 0
+		return err == nil && (time.Since(info.ModTime()) < quiet || e.Is(Calling) ||
+			slices.ContainsFunc(list(filepath.Join(e.dir, callsDir), "", ""), func(call dated) bool {
+				return strings.HasPrefix(filepath.Base(call.path), string(Running)) || info.ModTime().Sub(call.time) < clockTick
+			}))
 	})
 }
 

@@ -10,18 +10,17 @@ import (
 
 	"github.com/fencepost/fencepost/internal/agents/claims"
 	"github.com/fencepost/fencepost/internal/agents/holders"
+	"github.com/fencepost/fencepost/internal/agents/repo"
 	"github.com/fencepost/fencepost/internal/agents/versions"
 	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
-// maxWatched bounds the claimed files that are looked at around each command.
-const maxWatched = 2000
+// maxClaimed bounds the claimed files that are looked at around each command.
+const maxClaimed = 2000
 
-func (c *call) effects() (shellEffects, error) {
-	return readShell(c.Command, absolute(c.Dir, cmp.Or(c.CommandDir, ".")))
-}
+func (c *call) commandDir() string { return absolute(c.Dir, cmp.Or(c.CommandDir, ".")) }
 
 func (c *call) beforeCommand(p *plan) error {
 	// Whatever has changed until now is not this command's doing.
@@ -36,31 +35,26 @@ func (c *call) beforeCommand(p *plan) error {
 		c.Warn(cannotSave(err))
 	}
 	c.unsaved.Store(false)
-	return c.watch(p)
+	return c.begin(p)
 }
 
 // refuseCommand reports whether it has refused a command that is sure to hurt another holder.
 func (c *call) refuseCommand(p *plan) bool {
-	refuseHeld := func(harm string, held []obstacle, advice string) bool {
-		if len(held) == 0 || !c.refuse(harm+": "+describe(held), advice) {
-			return false
-		}
-		for _, o := range held[:min(len(held), mostListed)] {
-			c.warnIf(c.entry(c.home).Want(o.path))
-		}
-		return true
-	}
 	for _, git := range p.git {
 		harm := "take in"
 		if git.Discards {
 			harm = "discard or disturb"
 		}
-		if refuseHeld(fmt.Sprintf("`git %s` would %s the work of others", git.Verb, harm), c.heldInReach(git), gitAdvice) {
+		if held := c.heldInReach(git); len(held) > 0 && c.refuse(fmt.Sprintf("`git %s` would %s the work of others: %s", git.Verb, harm, describe(held)), gitAdvice) {
 			return true
 		}
 	}
 	sure := slices.DeleteFunc(slices.Clone(p.Changes), func(change pathChange) bool { return change.Guess })
-	if refuseHeld("this command would change, move or remove another's file", c.heldChanges(sure), "Nothing was run. "+heldAdvice+" "+overrideAdvice) {
+	held := c.heldChanges(sure)
+	if len(held) > 0 && c.refuse("this command would change, move or remove another's file: "+describe(held), "Nothing was run. "+heldAdvice+" "+overrideAdvice) {
+		for _, o := range held[:min(len(held), mostListed)] {
+			c.warnIf(c.entry(c.home).Want(o.path))
+		}
 		return true
 	}
 	unread := c.overwritten(sure)
@@ -75,7 +69,7 @@ func (c *call) heldChanges(changes []pathChange) (held []obstacle) {
 			continue // The command will say what is wrong with the path.
 		}
 		leases, err := f.store.live()
-		if f.store != c.home { // a failure of the home store is reported by watch
+		if f.store != c.home { // a failure of the home store is reported by begin
 			c.warnIf(err)
 		}
 		for _, l := range leases {
@@ -112,14 +106,15 @@ func (c *call) heldInReach(git *gitReach) []obstacle {
 	return heldAmong(leases, git.tree.Root, git.touched, git.Beneath, c.rival(s).Take)
 }
 
-// watch records the versions of some files before a command runs, so that afterCommand can see
+// begin records the versions of some files before a command runs, so that afterCommand can see
 // which have changed. They are the files that the command names, and all claimed files.
-func (c *call) watch(p *plan) error {
+func (c *call) begin(p *plan) error {
 	leases, err := c.home.live()
-	call := holders.Call{Kind: holders.Running, Versions: map[string]string{}, Discards: p.required}
+	call := holders.Call{Kind: holders.Running, Dir: c.commandDir(), Versions: map[string]string{}}
+	call.Discards = slices.Compact(slices.Sorted(slices.Values(slices.Concat(p.reached, p.suspected))))
 	for _, key := range keysOf(slices.Concat(p.Named, p.Shown)) {
 		if call.Versions[key.Label] = versionOf(key.Label); call.Versions[key.Label] != "" && !slices.Contains(p.Shown, key.Label) {
-			call.Named = append(call.Named, key.Label)
+			call.Mentioned = append(call.Mentioned, key.Label)
 		}
 	}
 	for _, key := range changedKeys(p.shellEffects) {
@@ -127,13 +122,16 @@ func (c *call) watch(p *plan) error {
 		call.Named = append(call.Named, key.Label)
 	}
 	for _, git := range p.git {
-		if git.Verb == "stash" { // The holder knows where its own edits have gone.
-			call.Named = append(call.Named, git.touched[:min(len(git.touched), maxPaths)]...)
+		for _, path := range git.discarded[:min(len(git.discarded), maxPaths)] {
+			// After a stash, the holder knows where its own edits have gone.
+			if git.Verb == "stash" || slices.ContainsFunc(git.Pathspecs, func(spec string) bool { return under(git.tree.Dir, spec) == path }) {
+				call.Named = append(call.Named, path)
+			}
 		}
 	}
 	for _, l := range slices.Backward(leases) {
 		for held := range claims.Files(&l) {
-			if len(call.Versions) < maxWatched {
+			if len(call.Versions) < maxClaimed {
 				call.Versions[held.Label] = versionOf(held.Label)
 			}
 		}
@@ -162,10 +160,11 @@ func changedKeys(effects shellEffects) []rules.Key {
 }
 
 func (c *call) afterCommand() {
-	effects, _ := c.effects() // The hook before the command has warned.
-	meant, named := changedKeys(effects), keysOf(effects.Named)
 	call := c.entry(c.home).Finish(holders.Running, c.Command)
-	var changed []string
+	// The command may have left the agent in another directory. The hook before it has warned of any error.
+	effects, _ := readShell(c.Command, cmp.Or(call.Dir, c.commandDir()))
+	meant, named := changedKeys(effects), keysOf(slices.Concat(effects.Named, effects.Shown))
+	changed := arrivals(call)
 	for _, path := range slices.Sorted(maps.Keys(call.Versions)) {
 		if versionOf(path) == call.Versions[path] {
 			continue
@@ -187,7 +186,7 @@ func (c *call) afterCommand() {
 		return func(path string) versions.Cause {
 			// A script that is part of the command can name a file too.
 			cause := suspect(path)
-			cause.Named = cause.Named || cause.By == call.By && strings.Contains(c.Command, filepath.Base(path))
+			cause.Mentioned = cause.Mentioned || cause.By == call.By && strings.Contains(c.Command, filepath.Base(path))
 			return cause
 		}
 	}
@@ -195,10 +194,28 @@ func (c *call) afterCommand() {
 	c.lookAtAll(blame)
 }
 
+// arrivals lists the uncommitted files in the directories that a command has moved or copied something to.
+func arrivals(call holders.Call) (files []string) {
+	for _, dir := range call.Named {
+		if !isDir(dir) {
+			continue
+		}
+		if tree := repo.Around(dir); tree.Root != "" {
+			uncommitted, _ := tree.Uncommitted(repo.Tracked|repo.Untracked, ":(literal)"+tree.Name(dir)) // The sources are still saved.
+			files = append(files, uncommitted[:min(len(uncommitted), maxPaths)]...)
+		}
+	}
+	return files
+}
+
 // isCommandsChange reports whether a file that changed during a command counts as the holder's
 // own edit, and tells the model if the file is another's. meant says that the command line
 // plainly changes it.
 func (c *call) isCommandsChange(f file, meant bool) bool {
+	// Another's call records its change before it ends, so look at the calls first.
+	if cause := f.store.versions.Suspect(nil)(f.key.Label); !meant && (cause.How == versions.Edit || cause.Named) {
+		return false
+	}
 	if change, ok := f.store.register.LastChange(f.key.Name); ok && change.Version == versionOf(f.key.Label) {
 		return false // An edit tool did it, or another's command.
 	}
@@ -208,8 +225,10 @@ func (c *call) isCommandsChange(f file, meant bool) bool {
 	leases, _ := f.store.live()
 	for _, l := range leases {
 		if claims.HasFile(&l, func(key rules.Key) bool { return rules.Covers(key, f.key) && !c.ignores(&l, key, f.tree) }) {
-			c.note("a file changed while your command ran, and " + heldBy(f.key.Label, &l) +
-				". If your command changed it, tell the user, and leave the file alone.")
+			// A tool such as lint-staged may have put the same content back.
+			if versionOf(f.key.Label) == "" || !f.store.versions.IsSaved(f.key.Label) {
+				c.note("a file changed while your command ran, and " + heldBy(f.key.Label, &l) + ". If your command changed it, tell the user.")
+			}
 			return false
 		}
 	}

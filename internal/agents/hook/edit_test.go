@@ -109,7 +109,7 @@ func TestWithNoKnownReadTheLastEditorDecides(t *testing.T) {
 	require.Zero(t, other.edit("b.txt"))
 	other.tell(end)
 	require.Contains(t, early.replace("a.txt").deny, other.owner())
-	require.Zero(t, p.agent("codex").replace("b.txt"), "that edit was over before this conversation began")
+	require.Empty(t, p.agent("codex").replace("b.txt").deny, "that edit was over before this conversation began")
 }
 
 func TestAnEditWaitsForTheHolderAndThenSeesItsChange(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/fencepost/fencepost/internal/agents/claims"
 	"github.com/fencepost/fencepost/internal/agents/repo"
+	"github.com/fencepost/fencepost/internal/agents/versions"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
 )
 
@@ -18,46 +19,114 @@ import (
 type plan struct {
 	shellEffects
 	git []*gitReach
-	// required are the uncommitted files that it would discard: it is refused unless they are saved.
-	// optional are the other files that it may change.
-	required, optional []string
-	// err says why required may be incomplete.
+	// discards says that it deletes files or discards changes, so that it is refused if the store fails.
+	discards bool
+	// reached are the uncommitted files that it would discard: it is refused unless each is saved.
+	// suspected are those that it may discard, and changed the other files that it may replace.
+	reached, suspected, changed []string
+	// inGit are uncommitted contents that only git's index or a stash has.
+	inGit []versions.Content
+	// doomed are the directories that it would delete, with any store in them.
+	doomed []string
+	// err says why these lists may be incomplete.
 	err error
 }
 
-// maxDiscarded bounds the files that are saved for one command.
-const maxDiscarded = 20000
+// maxDiscarded bounds the files that are saved for one command, and maxOutsideGit those of a directory
+// that is no repository, where nothing says which of them matter.
+const (
+	maxDiscarded  = 20000
+	maxOutsideGit = 2000
+)
 
 // plan reads the call's command. From here until its files are saved, a failure refuses a command
 // that discards changes.
 func (c *call) plan() *plan {
-	effects, err := c.effects()
+	effects, err := readShell(c.Command, c.commandDir())
 	if err != nil && strings.Contains(c.Command, "git") {
 		c.warnIf(fmt.Errorf("not all of this command was checked against claims: %w", err))
 	}
 	p := &plan{shellEffects: effects}
 	p.Override = p.Override || claims.IsOverridden()
-	strict := !p.Override && !c.WarnOnly
+	p.discards = len(p.DeletesUnknown) > 0 || slices.ContainsFunc(p.Git, func(git gitEffect) bool { return git.Discards }) ||
+		slices.ContainsFunc(p.Changes, func(change pathChange) bool { return change.Deletes })
+	if p.discards {
+		c.waiting() // It has no holder to wait for, and may need that time for many files.
+		c.unsaved.Store(!p.Override && !c.WarnOnly)
+	}
 	for _, effect := range p.Git {
-		for _, git := range reachesOf(effect) {
-			p.git = append(p.git, git)
-			if git.Discards {
-				c.waiting()
-				c.unsaved.Store(strict)
-				p.err = cmp.Or(p.err, git.ask())
-				p.required = append(p.required, git.discarded...)
-			}
+		p.addGit(effect)
+	}
+	project := nearestDir(cmp.Or(c.Project, c.Dir))
+	p.addChanges(project)
+	for _, dir := range p.DeletesUnknown {
+		p.suspect(nearestDir(dir), project, true)
+	}
+	if len(p.reached)+len(p.suspected)+len(p.changed)+len(p.inGit) == 0 && p.err == nil {
+		c.unsaved.Store(false)
+	}
+	return p
+}
+
+func (p *plan) addGit(effect gitEffect) {
+	dir, err := realpath.Of(effect.Dir)
+	git := &gitReach{gitEffect: effect, tree: repo.Around(dir)}
+	if err != nil || git.tree.Root == "" {
+		return // Nor will git run there.
+	}
+	git.tree.Dir = nearestDir(dir)
+	if git.Merges {
+		p.changed = append(p.changed, ignoredFiles(git.tree)...)
+	}
+	if p.git = append(p.git, git); !git.Discards {
+		return
+	}
+	p.err = cmp.Or(p.err, git.ask())
+	if git.Guess {
+		p.suspected = append(p.suspected, git.discarded...)
+	} else {
+		p.reached = append(p.reached, git.discarded...)
+	}
+	if git.Unsure {
+		p.suspect(git.tree.Root, "", git.Anywhere)
+	}
+	if git.Verb == "clean" {
+		p.doomed = append(p.doomed, git.touched...)
+	} else if git.Kinds != 0 {
+		// git's settings may send it into submodules, and it does not list a file that it was told to assume unchanged.
+		p.suspected = append(p.suspected, expand(slices.Concat(git.withoutGenerated(git.touched[:git.listed]), git.tree.AssumedUnchanged()))...)
+	}
+	sources := git.tree.Stashed(git.Stashes)
+	if git.Kinds&repo.Staged != 0 || git.Unsure {
+		sources = append(sources, git.tree.OnlyStaged()...)
+	}
+	contents := git.tree.Contents(sources, versions.MaxFile)
+	for _, source := range sources {
+		if content, ok := contents[source]; ok {
+			p.inGit = append(p.inGit, versions.Content{Path: filepath.Join(git.tree.Root, source.Name), Bytes: content})
 		}
 	}
-	if slices.ContainsFunc(p.Changes, func(change pathChange) bool { return change.Deletes }) {
-		c.waiting()
-		c.unsaved.Store(strict)
+}
+
+// suspect adds all uncommitted files of the working tree around dir, or of all of the repository's.
+// Outside git it adds the files of the agent's project.
+func (p *plan) suspect(dir, project string, everywhere bool) {
+	tree := repo.Around(dir)
+	if tree.Root == "" {
+		if realpath.Within(project, dir) {
+			p.suspected = append(p.suspected, filesBeneath(project, maxOutsideGit)...)
+		}
+		return
 	}
-	p.addChanges(cmp.Or(c.Project, c.Dir))
-	slices.Sort(p.required)
-	p.required = slices.Compact(p.required)
-	c.unsaved.Store(strict && (len(p.required) > 0 || p.err != nil))
-	return p
+	roots := []string{tree.Root}
+	if everywhere {
+		roots = append(roots, slices.DeleteFunc(tree.Worktrees(), func(root string) bool { return root == tree.Root })...)
+	}
+	for _, root := range roots {
+		uncommitted, _ := repo.Repo{Root: root}.Uncommitted(repo.Tracked | repo.Untracked) // A working tree may be gone.
+		p.suspected = append(p.suspected, expand(uncommitted)...)
+		p.changed = append(p.changed, ignoredFiles(repo.Repo{Root: root})...)
+	}
 }
 
 // addChanges adds the files that a command changes by other programs than git. In a directory, those
@@ -76,34 +145,37 @@ func (p *plan) addChanges(project string) {
 		}
 		tree := repo.Around(path)
 		switch {
+		case tree.Root == "" && change.Deletes && realpath.Within(project, path):
+			p.suspected = append(p.suspected, filesBeneath(path, maxOutsideGit)...)
 		case !info.IsDir():
-			p.optional = append(p.optional, path)
-		case tree.Root == "" && realpath.Within(project, path):
-			p.optional = append(p.optional, filesBeneath(path)...)
+			p.changed = append(p.changed, path)
+		}
+		if info.IsDir() && change.Deletes {
+			p.doomed = append(p.doomed, path)
 		}
 		if g := (group{tree, change.Deletes}); tree.Root != "" && (info.IsDir() || change.Deletes) {
 			groups[g] = append(groups[g], ":(literal)"+tree.Name(path))
 		}
 	}
-	for g, pathspecs := range groups {
-		if len(pathspecs) > maxPaths {
-			pathspecs, g.deletes = nil, false
-		}
-		// If git cannot read the repository, the files that are named are still saved.
-		uncommitted, _ := g.tree.Uncommitted(repo.Tracked|repo.Untracked, pathspecs...)
-		if g.deletes {
-			p.required = append(p.required, expand(uncommitted)...)
-		} else {
-			p.optional = append(p.optional, expand(uncommitted)...)
-		}
-		// An ignored directory can be made again. An ignored file, such as .env, often cannot.
-		ignored, _ := g.tree.Uncommitted(repo.Ignored, pathspecs...)
-		for _, path := range ignored {
-			if isCheckout := repo.Around(path).Root == path; isCheckout || !isDir(path) {
-				p.optional = append(p.optional, expand([]string{path})...)
+	for g, all := range groups {
+		for pathspecs := range slices.Chunk(all, maxPaths) {
+			// If git cannot read the repository, the files that are named are still saved.
+			uncommitted, _ := g.tree.Uncommitted(repo.Tracked|repo.Untracked, pathspecs...)
+			if g.deletes {
+				p.reached = append(p.reached, expand(uncommitted)...)
+			} else {
+				p.changed = append(p.changed, expand(uncommitted)...)
 			}
+			p.changed = append(p.changed, ignoredFiles(g.tree, pathspecs...)...)
 		}
 	}
+}
+
+// ignoredFiles lists the ignored files that are in no ignored directory. Such a directory can be made again,
+// and a file such as .env often cannot. Of an ignored working tree it lists the uncommitted files.
+func ignoredFiles(tree repo.Repo, pathspecs ...string) []string {
+	ignored, _ := tree.Uncommitted(repo.Ignored, pathspecs...) // They are not required.
+	return expand(slices.DeleteFunc(ignored, func(path string) bool { return isDir(path) && repo.Around(path).Root != path }))
 }
 
 func isDir(path string) bool {
@@ -115,7 +187,7 @@ func isDir(path string) bool {
 func expand(paths []string) (files []string) {
 	for _, path := range paths {
 		if isDir(path) {
-			files = append(files, filesBeneath(path)...)
+			files = append(files, filesBeneath(path, maxDiscarded)...)
 		} else {
 			files = append(files, path)
 		}
@@ -124,12 +196,12 @@ func expand(paths []string) (files []string) {
 }
 
 // filesBeneath lists a directory's files, but of another working tree in it only the uncommitted ones.
-// It stops once they are too many.
-func filesBeneath(dir string) (files []string) {
+// It stops once they are more than most.
+func filesBeneath(dir string, most int) (files []string) {
 	// A directory that cannot be read cannot be emptied either.
 	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		switch {
-		case len(files) > maxDiscarded:
+		case len(files) > most:
 			return fs.SkipAll
 		case err != nil:
 		case !entry.IsDir():
@@ -145,94 +217,4 @@ func filesBeneath(dir string) (files []string) {
 		return nil
 	})
 	return files
-}
-
-// A gitReach is a git command in one working tree.
-type gitReach struct {
-	gitEffect
-	tree repo.Repo
-
-	// ask sets these. touched are the paths that it would change or take in, and discarded the
-	// uncommitted files among them.
-	asked              bool
-	touched, discarded []string
-	err                error
-}
-
-// reachesOf returns a command in each working tree that it may run in.
-func reachesOf(effect gitEffect) (reaches []*gitReach) {
-	dir, err := realpath.Of(effect.Dir)
-	if err != nil {
-		return nil // Nor can the shell go there.
-	}
-	tree := repo.Around(dir)
-	if tree.Dir = nearestDir(dir); tree.Root == "" {
-		return nil
-	}
-	if effect.Anywhere {
-		tree.Dir = tree.Root
-		for _, root := range tree.Worktrees() {
-			if root != tree.Root && isDir(root) {
-				elsewhere := effect
-				elsewhere.Guess = true
-				reaches = append(reaches, &gitReach{gitEffect: elsewhere, tree: repo.Repo{Root: root, Dir: root}})
-			}
-		}
-	}
-	return append(reaches, &gitReach{gitEffect: effect, tree: tree})
-}
-
-// ask finds out from git, once, which files the command reaches.
-func (g *gitReach) ask() error {
-	if g.asked {
-		return g.err
-	}
-	g.asked = true
-	if g.MayBeTarget {
-		if g.commit(g.Pathspecs[0]) != "" {
-			g.Target, g.Pathspecs = g.Pathspecs[0], g.Pathspecs[1:]
-		}
-		g.Kinds |= when(len(g.Pathspecs) > 0, repo.Modified|when(g.Target != "", repo.Staged))
-	}
-	switch {
-	case g.Verb == "clean":
-		g.touched, g.err = g.tree.Cleaned(slices.Concat(g.Flags, []string{"--"}, g.Pathspecs)...)
-	case g.Kinds != 0:
-		g.touched, g.err = g.tree.Uncommitted(g.Kinds, g.Pathspecs...)
-	}
-	if g.discarded = slices.DeleteFunc(slices.Clone(g.touched), isDir); g.Beneath {
-		g.discarded = expand(g.touched)
-	}
-	if target := g.commit(g.Target); target != "" {
-		g.addTarget(target)
-	}
-	return g.err
-}
-
-// addTarget adds the files that differ in the commit that the command goes to. An untracked or ignored
-// file is overwritten if that commit has one of its name.
-func (g *gitReach) addTarget(target string) {
-	compared := slices.Concat([]string{"HEAD", target, "--"}, g.Pathspecs)
-	// Without a first commit these fail, and git has nothing to go back to.
-	differing, _ := g.tree.Differing(compared...)
-	arriving, _ := g.tree.Differing(append([]string{"--diff-filter=A"}, compared...)...)
-	g.touched, g.discarded = append(g.touched, differing...), append(g.discarded, expand(arriving)...)
-	if g.Kinds&repo.Modified == 0 && len(differing) > 0 {
-		changed, _ := g.tree.Uncommitted(repo.Tracked, g.Pathspecs...)
-		g.discarded = append(g.discarded, slices.DeleteFunc(changed, func(path string) bool { return !slices.Contains(differing, path) })...)
-	}
-}
-
-// commit returns the commit that git would take a name for, or "". That may be a remote's branch.
-func (g *gitReach) commit(name string) string {
-	if name == "-" {
-		name = "@{-1}"
-	} else if !isPath(name) {
-		return ""
-	}
-	id, err := g.tree.Git("rev-parse", "--quiet", "--verify", name+"^{commit}")
-	if err != nil && !strings.ContainsAny(name, "*?[") {
-		id, _ = g.tree.Git("for-each-ref", "--count=1", "--format=%(objectname)", "refs/remotes/*/"+name)
-	}
-	return strings.TrimSpace(id)
 }

@@ -44,7 +44,7 @@ func TestGitIsRefusedOnlyIfItWouldTouchAChangedFileThatAnotherHolds(t *testing.T
 	}, []string{
 		`git add a.txt`, `git restore a.txt`, `git stash -- a.txt`, `git stash --staged`, `cd .. && git reset --hard`, `git clean -fdx`, `git switch same`,
 		`git checkout same`, `git checkout -b new same`, `git commit -m -a a.txt`, `git commit -madd`, `git commit -m "git stash; git add -A"`,
-		`git add . ':!src'`, `git add "$file"`, `ls | xargs git add`,
+		`git add . ':!src'`, `git worktree add wt same && cd wt && git stash`, `cd $(mktemp -d) && git add -A`, `git add "$file"`, `ls | xargs git add`,
 		`FENCEPOST_OVERRIDE=1 git stash`, `export FENCEPOST_OVERRIDE=1; rm src/c.txt`, `env FENCEPOST_OVERRIDE=1 git commit -am x`,
 	})
 
@@ -67,11 +67,13 @@ func TestAnothersNewFileIsInTheWayOnlyOfWhatReachesUntrackedFiles(t *testing.T) 
 }
 
 // silence makes it two minutes since the agents' last hooks.
-func (p *project) silence() {
-	files, err := filepath.Glob(p.path(".git/fencepost/agents/holders/*/holder"))
+func (p *project) silence() { p.backdate("holder", 2*time.Minute) }
+
+func (p *project) backdate(pattern string, age time.Duration) {
+	files, err := filepath.Glob(p.path(".git/fencepost/agents/holders/*/" + pattern))
 	require.NoError(p, err)
 	for _, file := range files {
-		require.NoError(p, os.Chtimes(file, time.Time{}, time.Now().Add(-2*time.Minute)))
+		require.NoError(p, os.Chtimes(file, time.Time{}, time.Now().Add(-age)))
 	}
 }
 
@@ -88,7 +90,14 @@ func TestARivalGetsTheFileOfASilentHolderUnlessACallIsUnderWay(t *testing.T) {
 	require.Zero(t, a.hook(after, "Bash", object{"command": "make"}))
 	require.NotEmpty(t, b.edit("a.txt").deny, "it has just been heard")
 
+	tool, args := a.editCall("d.txt", false)
+	require.Zero(t, a.hook(before, tool, args))
 	p.silence()
+	require.NotEmpty(t, b.edit("a.txt").deny, "its edit waits for approval")
+	a.readState("d.txt")
+	p.backdate("calls/*", 3*time.Minute)
+	p.silence()
+	require.Contains(t, p.must("fencepost status"), "s, silent")
 	b.readState("a.txt")
 	require.Empty(t, b.edit("a.txt").deny)
 	require.Zero(t, b.asks("echo x >> b.txt"))
@@ -147,7 +156,9 @@ func TestAFormatterAfterAnAgentsEditIsThatAgentsOwnChange(t *testing.T) {
 	require.Contains(t, rewrite("import x\n").deny, "has changed", "with no such hook, it is a person's")
 	a.readState("a.txt")
 	p.write(".claude/settings.json", `{"hooks":{"PostToolUse":[{"matcher":"Edit","hooks":[{"type":"command","command":"goimports -w ."}]}]}}`)
-	require.Zero(t, rewrite("import x\n"))
+	told := rewrite("import x\n")
+	require.Empty(t, told.deny)
+	require.Contains(t, told.warning, "fencepost restore", "it may have been a person's all the same")
 	p.write("a.txt", "something else\n")
 	require.Contains(t, a.replace("a.txt").deny, "has changed")
 }

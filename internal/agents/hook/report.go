@@ -3,6 +3,7 @@ package hook
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -31,7 +32,7 @@ func (c *call) report() {
 		}
 		losses, err := s.versions.TakeLosses(c.self.ID())
 		c.warnIf(err)
-		c.tellOf(losses)
+		c.tellOf(s, losses)
 		// A claim that was taken is no reason to go on with a turn, but a loss is.
 		if !c.CanContinue() {
 			for _, note := range c.entry(s).TakeNotes() {
@@ -43,41 +44,67 @@ func (c *call) report() {
 	}
 }
 
-// tellOf words the losses of the holder's own edits, and then those of others that it has caused.
-func (c *call) tellOf(losses []versions.Loss) {
-	var own, others []versions.Loss
+// A wording has the headline and the advice for one kind of loss.
+type wording struct{ headline, advice string }
+
+// wordingOf tells apart what only looks like a loss, and what a restore would make worse.
+func (c *call) wordingOf(loss versions.Loss) (w wording) {
+	switch loss.Author {
+	case c.self.ID():
+		w = wording{"uncommitted work of yours was destroyed", "Run that unless the change was meant. If the user may have meant it, ask first."}
+	case "": // It may be a person's work, or as well some program's output.
+		w = wording{"your call removed uncommitted content that no agent is known to have written",
+			"If that was the user's work, and they did not ask for this, bring it back and tell them. Otherwise do nothing."}
+	default:
+		w = wording{"your call destroyed the uncommitted work of others", "Run that unless the user asked for this, and tell the user either way."}
+	}
+	switch {
+	case loss.MovedTo != "":
+		w = wording{"uncommitted work was moved", "That would only make a second copy, so go on with the new path."}
+	case loss.Overtaken:
+		w.advice = "But that would replace newer work in the file. So read the saved version with `fencepost show ID`, and edit in what is still missing."
+	case strings.Contains(c.Command, "stash") && loss.By == c.self.ID():
+		w.advice = "But if it is in your stash, bring it back with `git stash pop` instead, before you end your turn."
+	}
+	return w
+}
+
+// tellOf tells the model and the user of losses, in one message for each kind.
+func (c *call) tellOf(s *store, losses []versions.Loss) {
+	var kinds []wording
+	byKind := map[wording][]versions.Loss{}
 	for _, loss := range losses {
-		if loss.Author == c.self.ID() {
-			own = append(own, loss)
-		} else {
-			others = append(others, loss)
+		w := c.wordingOf(loss)
+		if byKind[w] == nil {
+			kinds = append(kinds, w)
+		}
+		byKind[w] = append(byKind[w], loss)
+	}
+	for _, w := range kinds {
+		clauses := make([]string, len(byKind[w]))
+		for i := range min(len(clauses), mostListed) {
+			clauses[i] = c.describeLoss(byKind[w][i])
+		}
+		what := fmt.Sprintf("%s; `%s` brings the work back", join(clauses), c.restoreCommand(s, byKind[w]))
+		c.answer.Notes = append(c.answer.Notes, fmt.Sprintf("Fencepost: %s: %s. %s %s", w.headline, what, w.advice, quotedIsData))
+		if byKind[w][0].MovedTo == "" {
+			c.Warn("uncommitted work was destroyed: " + what)
 		}
 	}
-	tell := func(losses []versions.Loss, toModel, advice string) {
-		if len(losses) == 0 {
-			return
-		}
-		var clauses []string
-		for _, loss := range losses {
-			clauses = append(clauses, c.describeLoss(loss))
-		}
-		what, command := join(slices.Compact(clauses)), c.restoreCommand(losses)
-		c.answer.Notes = append(c.answer.Notes, fmt.Sprintf("Fencepost: %s: %s. It is saved, and `%s` brings it back. %s %s", toModel, what, command, advice, quotedIsData))
-		c.Warn(fmt.Sprintf("uncommitted work was destroyed: %s; `%s` brings it back", what, command))
-	}
-	tell(own, "uncommitted work of yours was destroyed", "Run that unless the change was meant. If the user may have meant it, ask first.")
-	tell(others, "your call destroyed the uncommitted work of others", "Run that unless the user asked for this, and tell the user either way.")
 }
 
 func (c *call) describeLoss(loss versions.Loss) string {
-	text := quote(c.relative(loss.Path))
+	var facts []string
 	if loss.Author != "" {
-		text += ", as edited by " + quote(holders.OwnerOf(loss.Author))
+		facts = append(facts, "edited by "+quote(holders.OwnerOf(loss.Author)))
+	}
+	if loss.MovedTo != "" {
+		facts = append(facts, "now at "+quote(c.relative(loss.MovedTo)))
 	}
 	if loss.By != "" {
-		text += ", was replaced during a call of " + quote(holders.OwnerOf(loss.By))
+		facts = append(facts, "gone during a call of "+quote(holders.OwnerOf(loss.By)))
 	}
-	return text
+	return fmt.Sprintf("%s (%s)", quote(c.relative(loss.Path)), strings.Join(facts, ", "))
 }
 
 // relative shortens a path in the agent's directory.
@@ -85,39 +112,48 @@ func (c *call) relative(path string) string {
 	if dir := nearestDir(c.Dir); realpath.Within(dir, path) {
 		path, _ = filepath.Rel(dir, path)
 	}
-	if strings.HasPrefix(path, "-") || strings.HasPrefix(path, "~") {
+	if strings.HasPrefix(path, "-") || strings.HasPrefix(path, "~") || path == "fencepost" {
 		path = "./" + path
 	}
 	return filepath.ToSlash(path)
 }
 
 // mostRestored is the most files that a command names. For more, it names their directory.
-const mostRestored = 25
+const mostRestored = 10
 
 // restoreCommand returns the command that undoes the losses. If a file has several, it undoes the last.
-func (c *call) restoreCommand(losses []versions.Loss) string {
+func (c *call) restoreCommand(s *store, losses []versions.Loss) string {
 	var paths, ids []string
-	dir := filepath.Dir(losses[0].Path)
+	dir, known := filepath.Dir(losses[0].Path), map[string]bool{}
 	for _, loss := range slices.Backward(losses) {
 		for !realpath.Within(dir, loss.Path) && dir != filepath.Dir(dir) {
 			dir = filepath.Dir(dir)
 		}
-		if len(paths) <= mostRestored && !slices.Contains(paths, c.relative(loss.Path)) {
-			paths, ids = append(paths, c.relative(loss.Path)), append(ids, loss.Version)
+		if !known[loss.Path] {
+			known[loss.Path], paths, ids = true, append(paths, loss.Path), append(ids, loss.Version)
 		}
 	}
 	slices.Reverse(paths)
 	slices.Reverse(ids)
-	args := append(paths, "--version", strings.Join(ids, ","))
 	if len(paths) > mostRestored {
-		args = []string{c.relative(dir)}
+		if all, err := s.versions.IDForAll(ids); err == nil {
+			paths, ids = []string{dir}, []string{all}
+		}
 	}
+	var args []string
+	for _, path := range paths {
+		args = append(args, c.relative(path))
+	}
+	args = append(args, "--version", strings.Join(ids, ","))
 	if c.Store != "" {
 		args = append(args, "--store", c.home.choice.Dir)
 	}
 	command := "fencepost restore"
-	if program, _ := os.Executable(); strings.Contains(program, "node_modules") {
-		command = "npx " + command
+	// Where npm has installed this program, it is on no PATH, and npx would fetch another if it had gone.
+	program, _ := os.Executable()
+	if _, err := exec.LookPath("fencepost"); err != nil || strings.Contains(program, "node_modules") {
+		command, _ = syntax.Quote(c.relative(program), syntax.LangBash)
+		command += " restore"
 	}
 	for _, arg := range args {
 		quoted, _ := syntax.Quote(arg, syntax.LangBash) // It fails only for a NUL, which no path has.

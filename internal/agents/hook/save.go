@@ -2,12 +2,14 @@ package hook
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/fencepost/fencepost/internal/agents/versions"
+	"github.com/fencepost/fencepost/internal/sys/realpath"
 	"github.com/fencepost/fencepost/internal/termtext"
 )
 
@@ -21,15 +23,29 @@ func (b blamer) in(s *store) versions.Blame {
 	return b(s)
 }
 
-// save saves files in their own stores. The paths have no links in their directories.
-func (c *call) save(blame blamer, paths []string) (failures []error) {
+// save saves files in their own stores, or in the agent's if that lies in a directory which is about to be
+// deleted. The paths have no links in their directories.
+func (c *call) save(blame blamer, paths []string, doomed ...string) (failures []error) {
+	survives := map[*store]bool{}
+	isSafe := func(s *store) bool {
+		if _, known := survives[s]; !known {
+			survives[s] = !slices.ContainsFunc(doomed, func(dir string) bool { return realpath.Within(dir, s.choice.Dir) })
+		}
+		return survives[s]
+	}
 	byStore := map[*store][]string{}
 	for _, path := range paths {
 		dir := filepath.Dir(path)
 		if _, known := c.choices[dir]; !known {
 			dir = nearestDir(dir)
 		}
-		if s, err := c.storeOfFilesIn(dir); err != nil {
+		s, err := c.storeOfFilesIn(dir)
+		if err == nil && !isSafe(s) {
+			if s = c.home; !isSafe(s) {
+				err = errors.New("the command would delete the store too")
+			}
+		}
+		if err != nil {
 			failures = append(failures, fmt.Errorf("%s is not saved: %w", quote(path), err))
 		} else {
 			byStore[s] = append(byStore[s], path)
@@ -42,13 +58,11 @@ func (c *call) save(blame blamer, paths []string) (failures []error) {
 	return failures
 }
 
-// saveEdit saves what an edit tool has written. It has lost nothing, unless it has replaced a
-// whole file unread.
+// saveEdit saves what an edit tool has written. It can lose only what the holder has not read.
 func (c *call) saveEdit(f file) {
-	cause := versions.Cause{How: versions.Edit, By: c.self.ID(), Named: true, Seen: true}
-	if f.whole {
-		seen, _ := c.entry(f.store).Seen(f.key.Name)
-		cause.Seen = !seen.Missed
+	cause := versions.Cause{How: versions.Edit, By: c.self.ID(), Named: true}
+	if seen, _ := c.entry(f.store).Seen(f.key.Name); !seen.Missed {
+		cause.Seen, cause.Read = !f.whole, seen.Digest
 	}
 	c.warnAll(f.store.versions.Save(func(string) versions.Cause { return cause }, f.key.Label))
 }
@@ -63,31 +77,45 @@ func (c *call) lookAtAll(blame blamer) {
 // maxDiscardedBytes bounds what is saved for one command, so that it does not push itself out of the store.
 const maxDiscardedBytes = versions.MaxBytes / 2
 
-// saveFor saves the files that a command puts at risk, and fails if a required one is not saved.
+// saveFor saves the files that a command puts at risk. It fails for a file that a discarding command is
+// sure to reach, and for any other unless that is only too large, of which it warns.
 func (c *call) saveFor(p *plan) error {
-	err := cmp.Or(p.err, checkAmount(p.required))
-	if err == nil {
-		err = cmp.Or(c.save(nil, p.required)...)
-	} else if !c.unsaved.Load() {
-		// The command runs anyway, so save what can be.
-		p.optional = append(p.optional, p.required...)
-	}
+	reached := slices.Compact(slices.Sorted(slices.Values(p.reached)))
+	err := cmp.Or(p.err, checkAmount(reached))
 	if err != nil && c.unsaved.Load() {
 		return err
 	}
-	c.unsaved.Store(false)
-	optional := slices.DeleteFunc(p.optional, func(path string) bool {
-		_, required := slices.BinarySearch(p.required, path)
-		return required && err == nil
-	})
+	var paths []string
 	var total int64
-	optional = slices.DeleteFunc(optional[:min(len(optional), maxDiscarded)], func(path string) bool {
+	known := map[string]bool{}
+	for _, path := range slices.Concat(reached, p.changed, p.suspected) {
+		if known[path] {
+			continue
+		}
 		if size := sizeOf(path); size <= versions.MaxFile {
 			total += size
 		}
-		return total > maxDiscardedBytes
-	})
-	c.warnAll(c.save(nil, optional))
+		if total > maxDiscardedBytes || len(paths) == maxDiscarded {
+			c.Warn("this command may change more files than can be saved, such as " + quote(path))
+			break
+		}
+		known[path], paths = true, append(paths, path)
+	}
+	var failures []error
+	for _, content := range p.inGit {
+		if s, err := c.storeOfFilesIn(nearestDir(filepath.Dir(content.Path))); err != nil {
+			failures = append(failures, err)
+		} else {
+			failures = append(failures, s.versions.SaveEarlier(content))
+		}
+	}
+	for _, failure := range append(failures, c.save(nil, paths, p.doomed...)...) {
+		if p.discards && !errors.Is(failure, versions.ErrTooLarge) {
+			err = cmp.Or(err, failure)
+		} else {
+			c.warnIf(failure)
+		}
+	}
 	return err
 }
 
@@ -101,7 +129,7 @@ func sizeOf(path string) int64 {
 // checkAmount refuses files that cannot all be saved, before any time is spent on them.
 func checkAmount(paths []string) error {
 	if len(paths) > maxDiscarded {
-		return fmt.Errorf("they are more than %d files; `rm -r` removes a directory that git ignores without saving it", maxDiscarded)
+		return fmt.Errorf("they are more than %d files", maxDiscarded)
 	}
 	var total int64
 	for _, path := range paths {

@@ -12,6 +12,8 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/fencepost/fencepost/internal/agents/claims"
+	"github.com/fencepost/fencepost/internal/storedir"
+	"github.com/fencepost/fencepost/internal/sys/realpath"
 )
 
 // The shell*.go files read a command line to see what it would do to other agents' work. They catch
@@ -36,6 +38,8 @@ type shellEffects struct {
 	// Shown are the words given to programs that print a file, such as cat. Named are all
 	// other words and the targets of redirections. Either may be no file at all.
 	Shown, Named []string
+	// DeletesUnknown lists the directories in which it deletes files that only the shell can tell.
+	DeletesUnknown []string
 	// Override says that it sets the variable that lifts refusals.
 	Override bool
 }
@@ -57,13 +61,14 @@ func readShell(command, dir string) (shellEffects, error) {
 type shellReader struct {
 	shellEffects
 	err error
-	// lost says that the shell may have changed to a directory which cannot be told without running
-	// it.
-	lost bool
+	// lost says that the shell has changed to a directory which cannot be told without running it, and
+	// doubtful that it may not be in the one that it seems to be in.
+	lost, doubtful bool
 	// claims says that the command line takes a lease itself.
 	claims bool
-	// unstaged says that it has taken files out of git's index.
-	unstaged bool
+	// gitChanged says that it has run a git command that may change what the next one reaches.
+	// mayUnstage says that this may have taken files out of the index.
+	gitChanged, mayUnstage bool
 }
 
 // script returns the directory in which the command line ends.
@@ -106,6 +111,21 @@ func (r *shellReader) walk(root syntax.Node, dir string, depth int) string {
 				r.walk(node, dir, depth) // Its cd does not last.
 				return false
 			}
+		case *syntax.IfClause, *syntax.CaseClause:
+			if node != root {
+				inside := r.walk(node, dir, depth)
+				r.doubtful, dir = r.doubtful || inside != dir, inside
+				return false
+			}
+		case *syntax.Stmt:
+			// A shell runs the document that it is given.
+			if call, ok := node.Cmd.(*syntax.CallExpr); ok && len(call.Args) > 0 && isShell(program(wordText(call.Args[0]))) {
+				for _, redirect := range node.Redirs {
+					if redirect.Hdoc != nil {
+						r.script(strings.ReplaceAll(wordText(redirect.Hdoc), unknown, "$x"), dir, depth+1)
+					}
+				}
+			}
 		case *syntax.Redirect:
 			if node.Op != syntax.Hdoc && node.Op != syntax.DashHdoc && node.Word != nil {
 				r.Named = addPaths(r.Named, dir, wordText(node.Word))
@@ -135,20 +155,22 @@ func (r *shellReader) call(words []string, dir string, depth int) string {
 	}
 	args := words[1:]
 	r.changesOf(program(words[0]), args, dir)
+	if i := slices.IndexFunc(args, isCommandFlag); i >= 0 && i+1 < len(args) && isShell(program(words[0])) {
+		r.script(strings.ReplaceAll(args[i+1], unknown, "$x"), dir, depth+1)
+		return dir
+	}
 	switch program(words[0]) {
 	case "cd", "pushd", "popd", "set-location":
 		if len(args) > 0 && isPath(args[len(args)-1]) {
-			return under(dir, args[len(args)-1])
+			dir = under(dir, args[len(args)-1])
+			r.doubtful = r.doubtful || storedir.IsMissing(dir)
+			return dir
 		}
 		r.lost = true
 	case "git":
 		r.git(args, dir, depth)
 	case "eval":
-		return r.script(strings.Join(args, " "), dir, depth+1)
-	case "sh", "bash", "dash", "zsh", "ksh", "pwsh", "powershell":
-		if i := slices.IndexFunc(args, isCommandFlag); i >= 0 && i+1 < len(args) {
-			r.script(args[i+1], dir, depth+1)
-		}
+		return r.script(strings.ReplaceAll(strings.Join(args, " "), unknown, "$x"), dir, depth+1)
 	case "cat", "nl", "head", "tail", "less", "more", "bat", "awk", "type", "get-content":
 		r.Shown = addPaths(r.Shown, dir, args...)
 	case "sed":
@@ -161,6 +183,10 @@ func (r *shellReader) call(words []string, dir string, depth int) string {
 		r.Named = addPaths(r.Named, dir, args...)
 	}
 	return dir
+}
+
+func isShell(program string) bool {
+	return slices.Contains([]string{"sh", "bash", "dash", "zsh", "ksh", "pwsh", "powershell"}, program)
 }
 
 func isCommandFlag(arg string) bool {
@@ -184,7 +210,7 @@ func skipWrappers(words []string) []string {
 	}
 	plain := true
 	for i, word := range words {
-		if name := program(word); slices.Contains([]string{"git", "sh", "bash", "dash", "zsh", "ksh"}, name) ||
+		if name := program(word); name == "git" || isShell(name) ||
 			plain && slices.Contains([]string{"rm", "sed", "tee", "mv", "cp"}, name) {
 			if slices.Contains(words[:i], "xargs") {
 				return append(words[i:], unknown)
@@ -247,9 +273,12 @@ func isPath(word string) bool {
 	return word != "" && word[0] != '-' && len(word) < 4096 && !strings.ContainsAny(word, unknown+"\n")
 }
 
-// under leaves "~/" for whoever resolves the path.
+// under returns the path that a word stands for in a directory.
 func under(dir, path string) string {
-	if filepath.IsAbs(path) || strings.HasPrefix(path, "~/") {
+	if home, err := realpath.ExpandHome(path); err == nil {
+		path = home
+	}
+	if filepath.IsAbs(path) {
 		return filepath.Clean(path)
 	}
 	return filepath.Join(dir, path)
@@ -274,7 +303,7 @@ func matches(dir, word string) []string {
 	}
 	// The directory's own name is no pattern.
 	names, _ := fs.Glob(os.DirFS(dir), path.Clean(filepath.ToSlash(word)))
-	if !filepath.IsLocal(word) {
+	if !filepath.IsLocal(word) || word[0] == '~' {
 		names, _ = filepath.Glob(under(dir, word))
 	}
 	for i, name := range names {

@@ -12,9 +12,9 @@ import (
 )
 
 var harmless = []string{
-	`git`, `git status`, `git stash list`, `git stash show -p`, `git stash pop`, `git stash --help`, `git reset HEAD~1`, `git reset --soft main`,
+	`git`, `git status`, `git stash list`, `git stash show -p`, `git stash --help`, `git reset HEAD~1`, `git reset --soft main`,
 	`git checkout -b new`, `git switch -c new`, `git restore --staged .`, `git clean -nd`, `git rebase --continue`,
-	`git add -n .`, `git commit --dry-run -a`, `git pull`, `git merge main`, `git submodule update --init`, `git apply fix.patch`,
+	`git add -n .`, `git commit --dry-run -a`, `git submodule update --init`, `git apply fix.patch`,
 	`echo git stash`, `# git stash`, "cat <<'EOF'\ngit stash $(git stash)\nEOF",
 }
 

@@ -57,8 +57,8 @@ func (r *shellReader) changesOfGit(verb string, l argList, dir string) {
 		r.removes(dir, true, l.words[1])
 		// Like git, match the name against the ends of the working trees' paths.
 		for _, root := range (repo.Repo{Dir: dir}).Worktrees() {
-			if name := l.words[1]; strings.Contains(name, unknown) || strings.HasSuffix(filepath.ToSlash(root), "/"+name) {
-				r.change(dir, root, pathChange{Beneath: true, Deletes: true, Guess: strings.Contains(name, unknown)})
+			if strings.HasSuffix(filepath.ToSlash(root), "/"+l.words[1]) {
+				r.change(dir, root, pathChange{Beneath: true, Deletes: true})
 			}
 		}
 	}
@@ -105,20 +105,15 @@ func (r *shellReader) writes(dir string, words ...string) {
 func isDevice(word string) bool { return strings.HasPrefix(word, "/dev/") }
 
 // removes skips a word that is no file, such as sed's script, and a link, whose file stays as it is.
-// If it cannot tell what is deleted, it guesses at the whole working tree.
 func (r *shellReader) removes(dir string, deletes bool, words ...string) {
 	for _, word := range words {
 		change := pathChange{Beneath: true, Deletes: deletes}
-		switch info, err := os.Lstat(under(dir, word)); {
-		case deletes && (len(r.Changes) >= maxPaths || r.isUnsure(dir, word)):
-			if root := repo.Around(nearestDir(dir)).Root; root != "" {
-				if all := (pathChange{Path: root, Beneath: true, Guess: true}); !slices.Contains(r.Changes, all) {
-					r.Changes = append(r.Changes, all)
-				}
-			}
-		case err != nil:
+		if deletes && (len(r.Changes) >= maxPaths || r.doubtful || r.isUnsure(dir, word)) && !slices.Contains(r.DeletesUnknown, dir) {
+			r.DeletesUnknown = append(r.DeletesUnknown, dir)
+		}
+		if info, err := os.Lstat(under(dir, word)); err != nil {
 			r.guess(dir, word, change)
-		case info.Mode()&os.ModeSymlink == 0:
+		} else if info.Mode()&os.ModeSymlink == 0 || strings.HasSuffix(word, "/") {
 			r.change(dir, word, change)
 		}
 	}
@@ -126,12 +121,14 @@ func (r *shellReader) removes(dir string, deletes bool, words ...string) {
 
 // isUnsure reports whether only the shell can tell which paths a word stands for.
 func (r *shellReader) isUnsure(dir, word string) bool {
-	return strings.Contains(word, unknown) || r.lost && !filepath.IsAbs(word) ||
+	return strings.Contains(word, unknown) || r.lost && !isRooted(word) ||
 		(strings.Contains(word, "{") || strings.Contains(word, "**")) && storedir.IsMissing(under(dir, word))
 }
 
+func isRooted(word string) bool { return filepath.IsAbs(word) || strings.HasPrefix(word, "~/") }
+
 func (r *shellReader) change(dir, word string, change pathChange) {
-	if isPath(word) && len(r.Changes) < maxPaths && (!r.lost || filepath.IsAbs(word)) {
+	if isPath(word) && len(r.Changes) < maxPaths && (!r.lost || isRooted(word)) {
 		change.Path = under(dir, word)
 		r.Changes = append(r.Changes, change)
 		r.guess(dir, word, change)

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/fencepost/fencepost/internal/agents/repo"
+	"github.com/fencepost/fencepost/internal/storedir"
 )
 
 // A gitEffect is a git command that may discard, or take in, changes that are not committed. git itself
@@ -22,17 +23,21 @@ type gitEffect struct {
 	MayBeTarget bool
 	// Flags are those of `git clean`, which says by itself what it would remove.
 	Flags []string
-	// Discards is false for a command that only stages or commits.
+	// Discards is false for a command that only stages, commits or merges.
 	Discards bool
 	// Beneath says that it also goes into the directories that git lists as a whole.
 	Beneath bool
-	// Guess says that it may reach less, so that it is no reason for a refusal. Anywhere says that
-	// it may run in any of the repository's working trees.
-	Guess, Anywhere bool
+	// Merges says that it brings in commits. git refuses by itself if they touch a changed file, but not an ignored one.
+	Merges bool
+	// Stashes are those that it drops, or "all".
+	Stashes []string
+	// Guess says that it may reach less, so that it is no reason for a refusal. Unsure says that it may
+	// reach any uncommitted file, and Anywhere that it may do so in any of the repository's working trees.
+	Guess, Unsure, Anywhere bool
 }
 
-// plainVerbs discard nothing, and are common enough to be worth no search for an alias.
-const plainVerbs = " status diff log show branch fetch push rev-parse ls-files grep blame config remote tag worktree mv init clone "
+// plainVerbs change nothing, and are common enough to be worth no search for an alias.
+const plainVerbs = " status diff log show rev-parse ls-files grep blame "
 
 func (r *shellReader) git(args []string, dir string, depth int) {
 	wasLost := r.lost
@@ -59,22 +64,32 @@ func (r *shellReader) git(args []string, dir string, depth int) {
 		return
 	}
 	r.changesOfGit(verb, line, dir)
-	effect, known := line.effect(verb)
-	if !known && !strings.Contains(plainVerbs, " "+verb+" ") && isPath(verb) {
-		r.alias(verb, args[1:], dir, depth)
-	}
-	// What a plain commit takes in is not known yet if the command line first changes the index.
-	effect.Guess = effect.Guess || effect.Kinds == repo.Staged && r.unstaged
-	r.unstaged = r.unstaged || verb == "reset" || verb == "restore" || verb == "rm" || verb == "stash"
-	if effect.Kinds == 0 && effect.Target == "" && !effect.MayBeTarget {
+	if strings.Contains(plainVerbs, " "+verb+" ") {
 		return
 	}
-	effect.Verb, effect.Dir, effect.Anywhere = verb, dir, r.lost
-	effect.Discards = verb != "add" && verb != "stage" && verb != "commit"
+	effect, known := line.effect(verb)
+	if !known && isPath(verb) {
+		r.alias(verb, args[1:], dir, depth)
+	}
+	// git is asked before any of the command line has run.
+	afterOthers := r.gitChanged
+	r.gitChanged, r.mayUnstage = true, r.mayUnstage || verb == "reset" || verb == "restore" || verb == "rm" || verb == "stash"
+	if effect.Kinds == 0 && effect.Target == "" && !effect.MayBeTarget && effect.Stashes == nil && !effect.Merges {
+		return
+	}
+	effect.Verb, effect.Dir, effect.Anywhere = verb, dir, r.lost || r.doubtful || storedir.IsMissing(dir)
+	effect.Discards = verb != "add" && verb != "stage" && verb != "commit" && !effect.Merges
 	effect.Beneath = effect.Beneath || line.has("--recurse-submodules")
-	if line.has("--pathspec-from-file") || slices.ContainsFunc(effect.Pathspecs, func(spec string) bool { return r.isUnsure(dir, spec) }) {
+	if effect.Anywhere || line.has("--pathspec-from-file") || slices.ContainsFunc(effect.Pathspecs, func(spec string) bool { return r.isUnsure(dir, spec) }) {
 		effect.Pathspecs, effect.MayBeTarget, effect.Guess = nil, false, true
-		effect.Kinds |= repo.Tracked
+	}
+	effect.Unsure = effect.Guess || afterOthers || strings.Contains(effect.Target, unknown)
+	// Git's own hook checks a commit of what the command line has left in the index.
+	effect.Guess = effect.Guess || effect.Kinds == repo.Staged && verb == "commit" && r.mayUnstage
+	for i, spec := range effect.Pathspecs {
+		if isRooted(spec) {
+			effect.Pathspecs[i] = under(dir, spec)
+		}
 	}
 	r.Git = append(r.Git, effect)
 }
@@ -208,8 +223,13 @@ func (l argList) effect(verb string) (e gitEffect, known bool) {
 		e.Kinds, e.Pathspecs = repo.Staged|when(len(all) > 0 || l.has("-a", "--all"), repo.Modified), all
 	case "stash":
 		e.Pathspecs, e.Beneath = l.rest, l.has("-a", "--all")
-		if first == "push" {
+		switch first {
+		case "push":
 			e.Pathspecs = all[1:]
+		case "drop", "pop":
+			e.Stashes = []string{cmp.Or(append(all[1:], "0")...)}
+		case "clear":
+			e.Stashes = []string{"all"}
 		}
 		e.Kinds = when(first == "" || first == "push" || first == "save",
 			repo.Staged|when(!l.has("-S", "--staged"), repo.Modified)|when(l.has("-u", "--include-untracked"), repo.Untracked)|when(e.Beneath, repo.Untracked|repo.Ignored))
@@ -243,6 +263,7 @@ func (l argList) effect(verb string) (e gitEffect, known bool) {
 		}
 	case "pull", "merge", "cherry-pick", "revert", "am":
 		e.Kinds = when(l.has("--autostash", "--abort", "--skip"), repo.Tracked)
+		e.Merges = e.Kinds == 0
 	case "submodule":
 		e.Kinds, e.Beneath, e.Guess = when(forced || first == "foreach", repo.Tracked), true, true
 	case "apply":

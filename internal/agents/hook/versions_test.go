@@ -213,7 +213,10 @@ func TestADiscardIsRefusedUnlessItsFilesAreSavedAndAnEditIsNot(t *testing.T) {
 		told := a.edit("a.txt")
 		require.Empty(t, told.deny)
 		require.NotEmpty(t, told.warning)
-		require.Contains(t, a.asks("git reset --hard").deny, "cannot be saved")
+		for _, command := range []string{"git reset --hard", `rm "$file"`, "find . -delete"} {
+			require.Contains(t, a.asks(command).deny, "cannot be saved", command)
+		}
+		require.Empty(t, a.asks("echo x >> a.txt").deny)
 	}
 	p.write(".git/index", "damaged")
 	require.Contains(t, a.asks("git reset --hard").deny, "cannot be saved")
@@ -248,11 +251,15 @@ func TestRestoreUnderAClaimBringsBackOnlyThatHoldersOwnVersion(t *testing.T) {
 
 func TestManyLostFilesComeBackWithOneCommand(t *testing.T) {
 	p := newRepository(t)
-	p.must("mkdir -p gen/deep && for i in $(seq 30); do echo $i > gen/deep/$i; done && ln -s deep/1 gen/link")
+	p.must("mkdir -p gen/deep && for i in $(seq 30) old; do echo $i > gen/deep/$i; done && ln -s deep/1 gen/link")
 	a := p.agent("claude")
+	require.NotEmpty(t, a.command("rm gen/deep/old").note)
 	a.must(p.commandIn(a.command("git clean -fd").note))
 	require.Equal(t, "30\n1\n", p.read("gen/deep/30")+p.read("gen/link"))
 	require.Equal(t, "deep/1", p.must("readlink gen/link"))
+	require.NoFileExists(t, p.path("gen/deep/old"))
+	p.must("fencepost restore gen")
+	require.FileExists(t, p.path("gen/deep/old"))
 }
 
 func TestChangesSaysWhoHasWhichUncommittedEditsInEveryWorktree(t *testing.T) {
@@ -280,4 +287,124 @@ func TestChangesSaysWhoHasWhichUncommittedEditsInEveryWorktree(t *testing.T) {
 	b.must("git add new.txt && git commit -qm x new.txt")
 	require.Equal(t, []string{"claude a.txt 1--- a/a.txt\n+++ b/a.txt\n@@ -1 +1,3 @@\n first\n+claude\n+claude\n"}, rows("--diff --holder "+a.holder()))
 	require.Empty(t, p.must("git for-each-ref refs/fencepost refs/stash; git fsck --unreachable --no-reflogs"), "nothing goes into git")
+}
+
+func TestADiscardIsSeenThroughWhatComesBeforeIt(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ person, command, file string }{
+		{"echo work > a.txt; git add .", "git restore --staged . && git restore .", "a.txt"},
+		{"echo work > n; git add .", "git reset -q && git clean -fq", "n"},
+		{"echo work > n", "git add -A && git reset -q --hard", "n"},
+		{"git switch -qc o; echo x > n; git add .; git commit -qm x; git switch -q -; echo work > n", "git reset -q --hard $(git rev-parse o)", "n"},
+		{"echo work > a.txt", "cd ~/src/.. && rm ~/a.txt", "a.txt"},
+		{"echo work > a.txt", "if [ -d build ]; then cd build; fi; rm a.txt", "a.txt"},
+		{"echo work > a.txt", "bash <<'EOF'\ngit checkout .\nEOF", "a.txt"},
+		{"echo work > src/n; ln -s src link", "rm -rf link/; true", "src/n"},
+		{"git init -q lib; echo work > lib/n", "rm -rf lib", "lib/n"},
+		{"git worktree add -q ../tree; echo work > ../tree/n", `w=../tree; rm "$w/n"`, "../tree/n"},
+		{"rm -rf .git; echo work > a.txt", "find . -name a.txt -delete", "a.txt"},
+		{"echo work > a.txt; git add .; echo first > a.txt", "git reset -q --hard", "a.txt"},
+		{"echo work > n; git stash -qu", "git stash drop -q", "n"},
+		{"echo work > a.txt; git stash -q; echo more > b.txt; git stash -q", "git stash clear", "a.txt"},
+		{"git update-index --assume-unchanged a.txt; echo work > a.txt", "git checkout -- a.txt", "a.txt"},
+	} {
+		t.Run(c.command, func(t *testing.T) {
+			p := newRepository(t)
+			p.env = append(p.env, "HOME="+p.dir)
+			p.must(c.person)
+			p.agent("claude").command(c.command)
+			require.NotEqual(t, "work", p.must("cat "+c.file+"; true"))
+			p.must("fencepost restore " + c.file)
+			require.Equal(t, "work\n", p.read(c.file))
+		})
+	}
+}
+
+func TestACommandThatWouldDeleteTheStoreWithTheWorkIsRefused(t *testing.T) {
+	p := newRepository(t)
+	p.write("a.txt", "work\n")
+	require.Contains(t, p.agent("claude").asks("rm -rf .git a.txt").deny, "would delete the store too")
+}
+
+func TestWhatACommandWritesElsewhereIsSaved(t *testing.T) {
+	p := newRepository(t)
+	a := p.agent("claude")
+	const command = "cd src && echo mine > n && chmod 600 n"
+	require.Zero(t, a.asks(command))
+	a.must(command)
+	moved := a
+	moved.cwd = p.path("src")
+	require.Zero(t, moved.hook(after, "Bash", object{"command": command}))
+	require.Len(t, p.log("src/n"), 1)
+	require.Zero(t, a.command("mv src lib"))
+	require.Len(t, p.log("lib/n"), 1)
+	require.Zero(t, a.command("chmod 700 lib/n"))
+	p.must("git clean -fdq")
+	a.must(p.commandIn(a.news().note))
+	require.Regexp(t, "^-rwx------.*\nmine$", p.must("ls -l lib/n; cat lib/n"))
+}
+
+func TestACommandThatOnlyRunsMeanwhileNeitherCausesNorExcusesALoss(t *testing.T) {
+	p := newRepository(t)
+	a := p.agent("claude")
+	during := func(command, person string) answer {
+		require.Zero(t, a.asks(command))
+		p.must(person)
+		return a.hook(after, "Bash", object{"command": command})
+	}
+	p.write("b.txt", "a person's\n")
+	require.Zero(t, a.command(`rm -f "$unset"`))
+	require.Zero(t, during("make", "echo reworded > b.txt"))
+	require.Zero(t, a.edit("a.txt"))
+	require.Contains(t, during("wc -l a.txt", "git checkout a.txt").note, "work of yours")
+
+	b := p.agent("codex")
+	tool, args := b.editCall("src/c.txt", false)
+	require.Zero(t, b.hook(before, tool, args))
+	require.Zero(t, during("ls", "echo an edit that has not been reported yet >> src/c.txt"))
+}
+
+func TestAWholeWriteOverAnUnreadEditOfAnAgentThatHasGoneIsALoss(t *testing.T) {
+	p := newRepository(t)
+	a := p.agent("claude")
+	require.Zero(t, a.edit("a.txt"))
+	a.tell(end)
+	require.Contains(t, p.agent("gemini").replace("a.txt").note, a.owner())
+}
+
+func TestAnEditThatGitHasThroughAFilterIsCommitted(t *testing.T) {
+	p := newRepository(t)
+	p.must(`git config filter.x.clean 'tr a-z b-za' && git config filter.x.smudge 'tr b-za a-z' && echo 'n filter=x' > .git/info/attributes && git switch -qc other`)
+	a := p.agent("claude")
+	require.Zero(t, a.edit("n"))
+	require.Zero(t, a.command("git add n && git commit -qm x && git switch -q -"))
+	require.NoFileExists(t, p.path("n"))
+}
+
+func TestNobodyIsToldToRestoreWhatWasMovedOrOverNewerWork(t *testing.T) {
+	p := newRepository(t)
+	a, b := p.agent("claude"), p.agent("gemini")
+	require.Zero(t, a.edit("a.txt"))
+	require.Zero(t, a.edit("src/c.txt"))
+	a.tell(stop)
+	moved := b.command("git mv src lib")
+	require.Contains(t, moved.note, `now at "lib/c.txt"`)
+	require.Empty(t, moved.warning)
+	p.must("git checkout a.txt")
+	b.readState("a.txt")
+	require.Zero(t, b.edit("a.txt"))
+	told := a.news().note
+	require.Contains(t, told, "was moved")
+	require.Contains(t, told, "would replace newer work")
+	require.NotContains(t, told, "Run that")
+}
+
+func TestCleaningAwayWhatToolsHaveInstalledIsNeitherSavedNorRefused(t *testing.T) {
+	p := newRepository(t)
+	p.write(".git/info/exclude", "node_modules/\nnotes/\n")
+	p.write("node_modules/tool", "")
+	p.write("notes/idea", "mine\n")
+	require.NoError(t, os.Truncate(p.path("node_modules/tool"), versions.MaxFile+1))
+	require.NotContains(t, p.agent("claude").command("git clean -fdxq").warning, "node_modules")
+	p.must("fencepost restore notes/idea")
 }

@@ -49,8 +49,9 @@ func (s *server) writeAndSave(ctx context.Context, u tokenCall, write service.Wr
 		}
 		failures = saved.Save(saved.Suspect(nil), key.Label)
 		if e, hooked := caller.Register.Find(u.holder); hooked {
-			seen, _ := e.Seen(key.Name)
-			cause.Seen = cause.Seen || !seen.Missed && saved.Reformatted(seen.Digest, key.Label)
+			if seen, _ := e.Seen(key.Name); !seen.Missed {
+				cause.Read = seen.Digest
+			}
 		}
 	})}
 	written, err := u.store.Write(ctx, write)
@@ -105,7 +106,7 @@ func (s *server) changes(_ context.Context, c call, args changesArgs) (changesRe
 
 type restoreArgs struct {
 	callerArgs
-	Path    string   `json:"path,omitempty" jsonschema:"The file's path from the project root. For a directory, each file in it whose last version is lost."`
+	Path    string   `json:"path,omitempty" jsonschema:"The file's path from the project root. For a directory, the files in it that were lost last."`
 	Paths   []string `json:"paths,omitempty" jsonschema:"Several such paths, in place of path."`
 	Version string   `json:"version,omitempty" jsonschema:"Optional: the id of the version, as a message has given it. For several files, one for each, with commas between them."`
 }

@@ -35,8 +35,41 @@ func (r Repo) Branches() []string {
 	return strings.Fields(out)
 }
 
-// A Source is a file in a commit. Name is as from [Repo.Name].
+// A Source is a file in a commit, or with the commit ":0" in the index. Name is as from [Repo.Name].
 type Source struct{ Commit, Name string }
+
+// OnlyStaged lists the files that the index has in a state which neither HEAD nor the working tree has.
+func (r Repo) OnlyStaged() (sources []Source) {
+	out, _ := r.Git("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
+	for entry := range strings.SplitSeq(out, "\x00") {
+		if len(entry) > len("XY ") && kindOf(entry[0], entry[1]) == Tracked {
+			sources = append(sources, Source{":0", entry[len("XY "):]})
+		}
+	}
+	return sources
+}
+
+// Stashed lists the files in the stashes with these numbers or names, oldest first. Any other word stands for all.
+func (r Repo) Stashed(names []string) (sources []Source) {
+	if len(names) == 0 {
+		return nil
+	}
+	list, _ := r.Git("log", "--walk-reflogs", "--no-show-signature", "--format=%H", "refs/stash", "--")
+	stashes := strings.Fields(list)
+	if n, err := strconv.Atoi(strings.TrimSuffix(strings.TrimPrefix(names[0], "stash@{"), "}")); err == nil && n >= 0 && n < len(stashes) {
+		stashes = stashes[n : n+1]
+	}
+	for _, stash := range slices.Backward(stashes) {
+		tracked, _ := r.Differing(stash+"^1", stash, "--")
+		untracked, _ := r.Git("ls-tree", "-r", "--full-tree", "--name-only", "-z", stash+"^3") // Most have none.
+		for commit, paths := range map[string][]string{stash: tracked, stash + "^3": r.paths(untracked)} {
+			for _, path := range paths {
+				sources = append(sources, Source{commit, r.Name(path)})
+			}
+		}
+	}
+	return sources
+}
 
 // Contents returns the content of each source that exists and has at most limit bytes. Equal contents share their memory.
 func (r Repo) Contents(sources []Source, limit int64) map[Source][]byte {

@@ -134,8 +134,38 @@ func (r Repo) Cleaned(args ...string) (paths []string, err error) {
 	return paths, err
 }
 
+// AssumedUnchanged lists the files whose changes git has been told to overlook.
+func (r Repo) AssumedUnchanged() (paths []string) {
+	out, _ := Repo{Root: r.Root}.Git("ls-files", "-v", "-z")
+	for entry := range strings.SplitSeq(out, "\x00") {
+		if name, ok := strings.CutPrefix(entry, "h "); ok {
+			paths = append(paths, filepath.Join(r.Root, name))
+		}
+	}
+	return paths
+}
+
+// FilteredAmong returns those of the paths whose content git stores through a filter, as for LFS.
+func (r Repo) FilteredAmong(paths []string) map[string]bool {
+	out, _ := r.gitWith(strings.Join(paths, "\x00"), "check-attr", "-z", "--stdin", "filter")
+	filtered := map[string]bool{}
+	for fields := range slices.Chunk(strings.Split(out, "\x00"), 3) {
+		filtered[fields[0]] = len(fields) == 3 && fields[2] != "unspecified"
+	}
+	return filtered
+}
+
+// StoredID returns the id under which git would store a file's content, or "".
+func (r Repo) StoredID(path string, content []byte) string {
+	id, _ := r.gitWith(string(content), "hash-object", "--stdin", "--path", r.Name(path))
+	return strings.TrimSpace(id)
+}
+
 // IgnoredAmong returns those of the paths that git ignores.
 func (r Repo) IgnoredAmong(paths []string) map[string]bool {
+	if len(paths) == 0 {
+		return nil
+	}
 	out, _ := r.gitWith(strings.Join(paths, "\x00"), "check-ignore", "-z", "--stdin") // It fails if there are none.
 	ignored := map[string]bool{}
 	for path := range strings.SplitSeq(out, "\x00") {

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/fencepost/fencepost/internal/lease/staged"
 )
 
 const (
@@ -86,7 +88,32 @@ func (l launcher) inSh(args string) string {
 	if len(l) == 0 {
 		return ifOnPath + program + " " + args
 	}
-	return l.search(program) + ` && "$fp" ` + args
+	return l.search(program) + ` || { fp=$(git rev-parse --git-common-dir 2>/dev/null)/` + spareProgram + `; [ -x "$fp" ]; } && "$fp" ` + args
+}
+
+// spareProgram, in git's directory, is the hooks' last resort. Without it they would silently stop
+// whenever node_modules is removed, as by `git clean -x` or a failed `npm ci`.
+const spareProgram = "fencepost-spare/fencepost"
+
+// keepSpare copies this program there if it is npm's, or removes the copy.
+func (j *job) keepSpare() error {
+	spare := filepath.Join(j.gitDir, spareProgram)
+	self, err := os.Executable()
+	switch {
+	case j.gitDir == "" || j.dryRun:
+		return nil
+	case j.mode == removed || len(j.launcher) == 0:
+		_ = os.Remove(spare)
+		_ = os.Remove(filepath.Dir(spare))
+		return nil
+	case err != nil || !strings.Contains(filepath.ToSlash(self), "/node_modules/"):
+		return err
+	}
+	content, err := os.ReadFile(self)
+	if err != nil {
+		return err
+	}
+	return staged.ReplaceOrCreate(spare, content, 0o755)
 }
 
 // inAnyShell is inSh for a shell of the user's choice, such as zsh or fish.

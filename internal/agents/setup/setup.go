@@ -130,6 +130,7 @@ func (p *Project) Apply(opts Options) (Report, error) {
 	}
 	if len(staying) == 0 {
 		j.configureGit()
+		j.skipOn(Git, filepath.Join(j.gitDir, spareProgram), j.keepSpare())
 	}
 	if m != removed {
 		j.addSteps(chosen)

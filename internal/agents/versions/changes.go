@@ -36,7 +36,8 @@ func (s Store) Changes(holder string, withDiff bool) ([]Change, error) {
 	}
 	byTree := map[string][]history{}
 	for _, h := range all {
-		if last := h.last(); !last.damaged() {
+		// A file in no project is a scratch file, or a setting, and nothing to commit.
+		if last := h.last(); !last.damaged() && (last.tree != "" || s.isInProject(last.path)) {
 			byTree[last.tree] = append(byTree[last.tree], h)
 		}
 	}

@@ -39,6 +39,8 @@ func TestMain(m *testing.M) {
 func endangered(t *testing.T) project {
 	p := projectIn(t, testhelpers.TempDir(t))
 	p.edit("old", "expired")
+	require.NoError(t, os.Remove(p.file("old")))
+	require.Empty(t, p.Save(byAuthor, p.file("old")))
 	require.NoError(t, os.Chtimes(p.historyPath(p.file("old")), time.Time{}, time.Now().Add(-2*MaxAge)))
 	p.edit("a", "an edit")
 	p.write("a", "ruined")

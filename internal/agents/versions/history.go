@@ -206,7 +206,7 @@ func (s Store) Show(id string) ([]byte, error) {
 			return s.contentOf(h[i])
 		}
 	}
-	return nil, cmp.Or(err, fmt.Errorf("%w has the id %.40q", ErrNoVersion, id))
+	return nil, cmp.Or(err, fmt.Errorf("%w has the id %.40q; `fencepost log` has the ids, of 12 characters each", ErrNoVersion, id))
 }
 
 func (s Store) contentOf(r record) ([]byte, error) {

@@ -7,7 +7,6 @@ import (
 
 	"github.com/fencepost/fencepost/internal/agents/repo"
 	"github.com/fencepost/fencepost/internal/storedir"
-	"github.com/fencepost/fencepost/internal/sys/realpath"
 )
 
 // A step is one change in a file's history.
@@ -78,7 +77,7 @@ func (r reader) lacks(content []byte, s step, head []byte) bool {
 		return true // It is damaged, and its author should hear of that too.
 	case base != nil && bytes.Equal(base, wrote):
 		return false
-	case s.how != Edit && base != nil && isSameBut(withoutLayout, base, wrote) && s.by != "":
+	case s.how != Edit && base != nil && isSameBut(withoutLayout, base, wrote) && !s.isFirst:
 		return false // A formatter's change is no edit.
 	}
 	return isUndone(base, wrote, content)
@@ -88,13 +87,17 @@ func (r reader) lacks(content []byte, s step, head []byte) bool {
 func (s Store) judge(changed []*sighting) {
 	suspects := map[string][]suspicion{}
 	for _, seen := range changed {
-		if seen.cause.Seen || seen.last.digest == "" {
+		if seen.cause.Seen || seen.last.digest == "" || seen.last.digest == seen.cause.Read {
 			continue
 		}
 		var h history
 		h, seen.err = readHistory(s.historyPath(seen.path))
 		contents := s.reader()
-		steps := slices.DeleteFunc(h.steps(), func(st step) bool {
+		steps := h.steps()
+		if read := slices.IndexFunc(steps, func(st step) bool { return st.digest == seen.cause.Read }); read >= 0 {
+			steps = steps[:read]
+		}
+		steps = slices.DeleteFunc(steps, func(st step) bool {
 			return !seen.canDestroy(st) || !st.isFirst && !seen.undoes(st, contents, nil)
 		})
 		if len(steps) > 0 {
@@ -110,8 +113,8 @@ func (s Store) judge(changed []*sighting) {
 func (seen *sighting) canDestroy(st step) bool {
 	switch cause := seen.cause; {
 	case st.by == "":
-		// A person may do what they like to their own work, and so may an edit that they asked for.
-		return cause.How == Command
+		// A person may do what they like to their own work, also while some command runs.
+		return cause.Discards || cause.Named && cause.By != "" && cause.How != Restored && seen.digest != ""
 	case st.destroys && (st.bytes == 0 || cause.How == Restored):
 		return false
 	default:
@@ -137,14 +140,18 @@ func (s Store) confirm(tree string, suspicions []suspicion) {
 	for _, suspect := range suspicions {
 		contents, name := s.reader(), git.tree.Name(suspect.path)
 		head := git.contents[repo.Source{Commit: "HEAD", Name: name}]
-		isScratch := git.ignored[suspect.path] || tree == "" && !realpath.Within(filepath.Dir(s.store()), suspect.path)
+		isScratch := git.ignored[suspect.path] || tree == "" && !s.isInProject(suspect.path)
 		for _, st := range suspect.steps {
 			if _, known := suspect.losers[st.by]; known || isScratch && st.how != Edit && !suspect.cause.Discards || !suspect.undoes(st, contents, head) {
 				continue
 			}
+			stored := ""
+			if git.filtered[suspect.path] {
+				stored = git.tree.StoredID(suspect.path, contents.content(suspect.last.digest))
+			}
 			isCommitted := slices.ContainsFunc(git.commitsSince(st), func(commit string) bool {
 				content, ok := git.contents[repo.Source{Commit: commit, Name: name}]
-				return ok && !contents.lacks(content, st, head)
+				return ok && (stored != "" && stored == gitID(content) || stored == "" && !contents.lacks(content, st, head))
 			})
 			if !isCommitted {
 				if suspect.losers == nil {
@@ -158,11 +165,11 @@ func (s Store) confirm(tree string, suspicions []suspicion) {
 
 // A commitRecord is what git has of some files.
 type commitRecord struct {
-	tree     repo.Repo
-	visits   []repo.Visit
-	branches []string
-	contents map[repo.Source][]byte
-	ignored  map[string]bool
+	tree              repo.Repo
+	visits            []repo.Visit
+	branches          []string
+	contents          map[repo.Source][]byte
+	ignored, filtered map[string]bool
 }
 
 func (s Store) committed(tree string, suspicions []suspicion) commitRecord {
@@ -185,7 +192,7 @@ func (s Store) committed(tree string, suspicions []suspicion) commitRecord {
 			sources = append(sources, repo.Source{Commit: commit, Name: c.tree.Name(suspect.path)})
 		}
 	}
-	c.contents, c.ignored = c.tree.Contents(sources, MaxFile), c.tree.IgnoredAmong(paths)
+	c.contents, c.ignored, c.filtered = c.tree.Contents(sources, MaxFile), c.tree.IgnoredAmong(paths), c.tree.FilteredAmong(paths)
 	return c
 }
 

@@ -18,6 +18,10 @@ type Loss struct {
 	Version string
 	// Author wrote the edit, and By's call destroyed it. Each is a holder's id, or "" if unknown.
 	Author, By string
+	// MovedTo is where that call has put the file's content, if it has only moved it.
+	MovedTo string
+	// Overtaken says that an edit or a restore has changed the file since, which a restore would undo.
+	Overtaken bool
 }
 
 func (s Store) noticePath(holder string) string {
@@ -28,6 +32,9 @@ func (s Store) noticePath(holder string) string {
 func (s Store) notify(seen *sighting) (failure error) {
 	for _, author := range slices.Sorted(maps.Keys(seen.losers)) {
 		st := seen.losers[author]
+		if author == "" && len(seen.losers) > 1 {
+			continue // The notice of an agent's edit names the same version.
+		}
 		for _, reader := range slices.Compact([]string{author, seen.cause.By}) {
 			if conversationOf(reader) != "" {
 				notice := line{reader, seen.path, seen.last.id(), author, seen.cause.By, st.base, st.digest}
@@ -64,6 +71,7 @@ func (s Store) TakeLosses(holder string) (losses []Loss, err error) {
 		return cmp.Or(err, f.Truncate(int64(len(rest))))
 	})
 	known := map[Loss]bool{}
+	written := map[string]map[string]string{"": nil}
 	for _, l := range own {
 		loss, contents := Loss{Path: l[1], Version: l[2], Author: l[3], By: l[4]}, s.reader()
 		if loss.Author == l[0] {
@@ -71,10 +79,61 @@ func (s Store) TakeLosses(holder string) (losses []Loss, err error) {
 		}
 		now, _, _ := s.readTarget(loss.Path)
 		if !known[loss] && (l[5] == "" && Digest(now) != l[6] || isUndone(contents.content(l[5]), contents.content(l[6]), now)) {
-			losses, known[loss] = append(losses, loss), true
+			known[loss] = true
+			h, _ := readHistory(s.historyPath(loss.Path)) // Without it, the loss is told with fewer facts.
+			if i := h.index(loss.Version); i >= 0 {
+				loss.Overtaken = slices.ContainsFunc(h[i+1:], func(r record) bool { return r.how == Edit || r.how == Restored })
+				if _, listed := written[loss.By]; !listed && now == nil {
+					written[loss.By] = s.lastWritten(loss.By)
+				}
+				if now == nil && h[i].bytes > 0 {
+					loss.MovedTo = written[loss.By][h[i].digest]
+				}
+			}
+			losses = append(losses, loss)
 		}
 	}
 	return losses, err
+}
+
+// lastWritten returns the files that a holder's commands have lately written, and that are still as they left them, by their digests.
+func (s Store) lastWritten(holder string) map[string]string {
+	const most = 500
+	lines, _ := readLines(s.watchPath(holder))
+	paths := map[string]string{}
+	for _, l := range latest(lines[max(0, len(lines)-most):]) {
+		if last, _, _ := s.lastRecord(l[1]); last.how == Command && last.digest != "" && stampOf(l[1]) == l[0] {
+			paths[last.digest] = last.path
+		}
+	}
+	return paths
+}
+
+// setPrefix starts an id that stands for several versions.
+const setPrefix = "all-"
+
+// IDForAll returns one id that stands for several versions in a Request, for as long as notices are kept.
+func (s Store) IDForAll(ids []string) (string, error) {
+	id := setPrefix + nameOf(strings.Join(ids, ","))[:12]
+	return id, s.appendLines(s.path(noticeDir, nameOf(id)), ids)
+}
+
+// expandIDs returns the versions that some ids stand for.
+func (s Store) expandIDs(ids []string) map[string]bool {
+	all := map[string]bool{}
+	for _, id := range ids {
+		members := line{id}
+		if strings.HasPrefix(id, setPrefix) {
+			// One that cannot be read stays as it is, and is the id of no version.
+			if lines, _ := readLines(s.path(noticeDir, nameOf(id))); len(lines) > 0 && lines[0] != nil {
+				members = lines[0]
+			}
+		}
+		for _, member := range members {
+			all[member] = true
+		}
+	}
+	return all
 }
 
 // isRunning reports whether the process in a holder's id still exists.

@@ -77,12 +77,13 @@ func (s Store) prune(patience time.Duration) error {
 	if err != nil {
 		return err
 	}
-	young, err := candidates(histories)
+	inGit := committedIDs{"": {}}
+	young, err := s.candidates(histories, inGit)
 	if err != nil {
 		return err
 	}
 	sizes := s.sizes(contentDir)
-	kept, total := s.fit(young, sizes)
+	kept, total := s.fit(young, sizes, inGit)
 
 	remaining := map[string][]candidate{}
 	for _, c := range kept {
@@ -112,14 +113,28 @@ func (s Store) sizes(dir string) map[string]int64 {
 	return sizes
 }
 
-// candidates lists the records that are young enough to keep.
-func candidates(histories map[string]history) (list []candidate, _ error) {
+// committedIDs has, for each working tree that was asked about, the contents that git has.
+type committedIDs map[string]map[string]bool
+
+func (ids committedIDs) has(r record) bool {
+	if ids[r.tree] == nil {
+		ids[r.tree] = repo.Repo{Root: r.tree}.CommittedSince(time.Now().Add(-2 * MaxAge))
+	}
+	return r.digest != "" && ids[r.tree][r.gitID]
+}
+
+// candidates lists the records that are young enough to keep. An agent's edit does not age while it
+// is in its file and nowhere else.
+func (s Store) candidates(histories map[string]history, inGit committedIDs) (list []candidate, _ error) {
 	for file, h := range histories {
 		info, err := os.Lstat(file)
 		if err != nil {
 			return nil, err
 		}
 		until := info.ModTime()
+		if last := h.last(); time.Since(until) > MaxAge && last.digest != "" && h.owner() != "" && s.IsSaved(last.path) && !inGit.has(last) {
+			until = time.Now()
+		}
 		for i, r := range slices.Backward(h) {
 			if time.Since(until) > MaxAge {
 				break
@@ -139,7 +154,7 @@ func candidates(histories map[string]history) (list []candidate, _ error) {
 }
 
 // fit drops candidates until the rest leave some room, and returns those with their blocks.
-func (s Store) fit(list []candidate, sizes map[string]int64) (_ []candidate, total int64) {
+func (s Store) fit(list []candidate, sizes map[string]int64, inGit committedIDs) (_ []candidate, total int64) {
 	// A content takes its blocks once, and a history at least one.
 	users := map[string]int{}
 	count := func(c candidate, n int) {
@@ -159,12 +174,8 @@ func (s Store) fit(list []candidate, sizes map[string]int64) (_ []candidate, tot
 	if total <= goal {
 		return list, total
 	}
-	inGit := map[string]map[string]bool{"": {}}
 	for i, c := range list {
-		if inGit[c.tree] == nil {
-			inGit[c.tree] = repo.Repo{Root: c.tree}.CommittedSince(time.Now().Add(-2 * MaxAge))
-		}
-		if c.digest != "" && inGit[c.tree][c.gitID] {
+		if inGit.has(c.record) {
 			list[i].worth = committed
 		}
 	}

@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/fencepost/fencepost/internal/agents/claims"
 	"github.com/fencepost/fencepost/internal/agents/holders"
@@ -30,7 +32,12 @@ type choice struct {
 	// owner is the holder whose edit it is, even if a formatter has been over it since, or "".
 	owner  string
 	record record
+	// replaced is when the file last changed.
+	replaced time.Time
 }
+
+// oneMishap is how far apart two losses can be noticed, and still count as one.
+const oneMishap = 10 * time.Second
 
 // A Request is what someone asks to have restored.
 type Request struct {
@@ -52,8 +59,9 @@ func (s Store) Restore(req Request) (restored []Version, _ error) {
 	// A change that no hook has seen yet may be the loss that the caller means.
 	s.LookAtAll(s.Suspect(nil))
 	var choices []choice
+	ids := s.expandIDs(req.IDs)
 	for _, path := range slices.Compact(slices.Sorted(slices.Values(req.Paths))) {
-		chosen, err := s.choose(path, req.IDs)
+		chosen, err := s.choose(path, ids)
 		if err != nil {
 			return nil, err
 		}
@@ -65,10 +73,11 @@ func (s Store) Restore(req Request) (restored []Version, _ error) {
 	if i := slices.IndexFunc(choices, isGits); i >= 0 && req.NotInGit {
 		return nil, service.Invalid(fmt.Errorf("%q is one of git's own files", choices[i].Path))
 	}
-	for _, id := range req.IDs {
-		if !slices.ContainsFunc(choices, func(c choice) bool { return c.ID == id }) {
-			return nil, fmt.Errorf("%w of these files has the id %.40q, or it is a second one for a file", ErrNoVersion, id)
-		}
+	for _, c := range choices {
+		delete(ids, c.ID)
+	}
+	for id := range ids {
+		return nil, fmt.Errorf("%w of these files has the id %.40q, or it is a second one for a file", ErrNoVersion, id)
 	}
 	if err := req.checkClaims(choices); err != nil {
 		return nil, err
@@ -125,8 +134,8 @@ func (s Store) Locate(path string) (string, error) {
 
 // choose picks what to restore at a path. For a file, that is the version with one of the
 // ids, or with none the newest that differs both from the file and from git's HEAD. For a directory, it
-// is the last version of each file beneath it, if that is lost.
-func (s Store) choose(path string, ids []string) (choices []choice, err error) {
+// is the last version of each file beneath it, if that was lost in the latest mishap there.
+func (s Store) choose(path string, ids map[string]bool) (choices []choice, err error) {
 	histories, err := s.beneath(path)
 	if err != nil {
 		return nil, err
@@ -135,7 +144,7 @@ func (s Store) choose(path string, ids []string) (choices []choice, err error) {
 		i, isFile := -1, h.last().path == path || h.last().damaged() && len(histories) == 1
 		switch {
 		case len(ids) > 0:
-			i = slices.IndexFunc(h, func(r record) bool { return r.digest != "" && slices.Contains(ids, r.id()) })
+			i = slices.IndexFunc(h, func(r record) bool { return r.digest != "" && ids[r.id()] })
 		case isFile:
 			if i, err = s.newestOther(path, h); err != nil {
 				return nil, err
@@ -149,13 +158,17 @@ func (s Store) choose(path string, ids []string) (choices []choice, err error) {
 		if _, err := s.contentOf(h[i]); err != nil {
 			return nil, err
 		}
-		choices = append(choices, choice{h.version(i), h[:i+1].owner(), h[i]})
+		choices = append(choices, choice{h.version(i), h[:i+1].owner(), h[i], h.last().at})
+	}
+	if len(ids) == 0 && len(choices) > 1 {
+		last := slices.MaxFunc(choices, func(a, b choice) int { return a.replaced.Compare(b.replaced) }).replaced
+		choices = slices.DeleteFunc(choices, func(c choice) bool { return last.Sub(c.replaced) > oneMishap })
 	}
 	switch {
 	case len(choices) > 0:
 		return choices, nil
 	case len(ids) > 0:
-		return nil, fmt.Errorf("%w of %q has the id %.80q", ErrNoVersion, path, ids[0])
+		return nil, fmt.Errorf("%w of %q has the id %.80q", ErrNoVersion, path, slices.Sorted(maps.Keys(ids))[0])
 	case len(histories) > 0:
 		return nil, fmt.Errorf("%w beneath %q is lost", ErrNoVersion, path)
 	}
@@ -204,7 +217,7 @@ func (s Store) bringBack(c choice, by string) error {
 		return err
 	}
 	// In a sandbox the store may be read-only, and a hook has saved the file already.
-	if failures := s.Save(s.Suspect(nil), c.Path); len(failures) > 0 && !s.isSaved(c.Path) {
+	if failures := s.Save(s.Suspect(nil), c.Path); len(failures) > 0 && !s.IsSaved(c.Path) {
 		return fmt.Errorf("nothing was restored, since %w", failures[0])
 	}
 	if err := put(c.Path, content, c.record.mode); err != nil {
@@ -215,7 +228,8 @@ func (s Store) bringBack(c choice, by string) error {
 	return nil
 }
 
-func (s Store) isSaved(path string) bool {
+// IsSaved reports whether a file is as its newest version, and that is sound. A missing file needs none.
+func (s Store) IsSaved(path string) bool {
 	now, mode, err := s.readTarget(path)
 	if err != nil || mode == 0 {
 		return err == nil

@@ -21,6 +21,10 @@ type Cause struct {
 	// Seen says that the holder knew all that it replaced, and Named that it asked for a change to this
 	// very file. Nothing is lost in the first case, and in the second nothing of the holder's own.
 	Seen, Named bool
+	// Read is the digest of the version that the holder had last read, or "". Nothing up to that one is lost.
+	Read string
+	// Mentioned counts as Named, unless the file is now empty or as it once was.
+	Mentioned bool
 	// Discards says that the file was saved for a command that discards changes, so that even a
 	// change to an ignored file is a loss.
 	Discards bool
@@ -60,6 +64,46 @@ func (s Store) Save(blame Blame, paths ...string) (failures []error) {
 		failures = append(failures, s.saveBatch(blame, batch)...)
 	}
 	return failures
+}
+
+// A Content is what a file would have, where only git's index or a stash has that.
+type Content struct {
+	Path  string
+	Bytes []byte
+}
+
+// SaveEarlier makes a content the version before the file's present one, unless it is a version already.
+func (s Store) SaveEarlier(c Content) error {
+	if err := cmp.Or(s.Save(s.Suspect(nil), c.Path)...); err != nil && !errors.Is(err, ErrTooLarge) {
+		return err
+	}
+	usage, err := s.hold(false, lockPatience)
+	if err != nil {
+		return err
+	}
+	earlier := record{
+		path: c.Path, tree: repo.Around(filepath.Dir(c.Path)).Root, at: time.Now(), how: Found,
+		digest: Digest(c.Bytes), gitID: gitID(c.Bytes), bytes: int64(len(c.Bytes)), mode: 0o600,
+	}
+	added, err := s.keep(earlier.digest, c.Bytes)
+	defer s.account(usage, blocks(added)+1)
+	if err != nil {
+		return err
+	}
+	return s.change(s.historyPath(c.Path), func(f *os.File, _ int64) error {
+		h, err := readHistory(f.Name())
+		if err != nil || slices.ContainsFunc(h, func(r record) bool { return r.digest == earlier.digest }) {
+			return err
+		}
+		// The present version comes again, as if restored, so that its steps stay the file's.
+		present := h.last()
+		if present.digest != "" {
+			present.from = present.id()
+		}
+		present.path, present.tree, present.at, present.destroys = c.Path, earlier.tree, time.Now(), false
+		_, err = f.Write(encodeLines([]line{earlier.line(), present.line()}))
+		return err
+	})
 }
 
 // errOvertaken means that another process has added to a history since it was read.
@@ -121,7 +165,7 @@ func (s Store) sight(path string) (_ *sighting, added int64, err error) {
 		}
 	}
 	// A missing file is recorded only once it has a history.
-	if seen.digest == seen.last.digest {
+	if seen.digest == seen.last.digest && seen.mode == seen.last.mode {
 		if seen.digest != "" {
 			_ = os.Chtimes(s.historyPath(path), seen.at, seen.at) // Its age counts from here.
 		}
@@ -137,17 +181,19 @@ func (s Store) sight(path string) (_ *sighting, added int64, err error) {
 
 // attribute records who has written a sighting's content.
 func (s Store) attribute(seen *sighting, cause Cause) {
-	if cause.presumed || !cause.Seen && !cause.Discards && cause.How != Restored {
+	if cause.presumed || !cause.Discards && cause.How != Restored && cause.How != Edit {
 		h, _ := readHistory(s.historyPath(seen.path)) // judge reports a failure.
 		earlier := len(h) - 1
 		for earlier >= 0 && h[earlier].digest != seen.digest {
 			earlier--
 		}
+		isSetBack := seen.bytes == 0 || earlier >= 0
+		cause.Named = cause.Named || cause.Mentioned && !isSetBack
 		switch {
 		case earlier >= 0 && h.isLost(earlier):
 			// A lost version has come back, as from a stash, or by a restore that could not write to the store.
 			cause.How, cause.restores = Restored, h[earlier]
-		case cause.presumed && (seen.bytes == 0 || earlier >= 0):
+		case cause.presumed && isSetBack:
 			cause = Cause{} // An edit seldom leaves a file empty, or as it once was.
 		}
 	}
@@ -178,5 +224,5 @@ func (s Store) add(seen *sighting) error {
 	if seen.digest == "" {
 		seen.by = "" // A removal cannot be lost, so its author's hooks need not look at it.
 	}
-	return s.watch(seen.by, line{seen.stamp, seen.path})
+	return s.appendLines(s.watchPath(seen.by), line{seen.stamp, seen.path})
 }

@@ -20,6 +20,7 @@ import (
 
 	"github.com/fencepost/fencepost/internal/agents/holders"
 	"github.com/fencepost/fencepost/internal/storedir"
+	"github.com/fencepost/fencepost/internal/sys/realpath"
 )
 
 // The limits.
@@ -63,6 +64,9 @@ func In(store string) Store {
 
 // store returns the directory of the project's store.
 func (s Store) store() string { return filepath.Dir(s.private.Dir) }
+
+// isInProject reports whether a file outside git belongs to the store's project.
+func (s Store) isInProject(path string) bool { return realpath.Within(filepath.Dir(s.store()), path) }
 
 func (s Store) path(names ...string) string {
 	return filepath.Join(append([]string{s.private.Dir}, names...)...)

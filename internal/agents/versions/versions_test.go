@@ -249,21 +249,25 @@ func TestAVersionIsKeptFor14DaysAfterItLeftItsFile(t *testing.T) {
 	}
 	p.edit("forgotten", "x")
 	p.edit("saved again", "y")
+	p.edit("still uncommitted", "z")
+	require.NoError(t, os.Remove(p.file("forgotten")))
+	require.Empty(t, p.Save(byAuthor, p.file("forgotten")))
 	long := time.Now().Add(-MaxAge - time.Hour)
 	h, err := readHistory(p.historyPath(p.file("a")))
 	require.NoError(t, err)
 	h[0].at, h[1].at = long, long
 	require.NoError(t, p.rewrite(p.historyPath(p.file("a")), []line{h[0].line(), h[1].line(), h[2].line()}))
-	for _, name := range []string{"forgotten", "saved again"} {
+	for _, name := range []string{"forgotten", "saved again", "still uncommitted"} {
 		require.NoError(t, os.Chtimes(p.historyPath(p.file(name)), long, long))
 	}
 	require.Empty(t, p.Save(byAuthor, p.file("saved again")))
+	p.write("saved again", "about to be seen")
 	testhelpers.Until(t, "the store is pruned", func() bool { p.Tidy(); return p.contents("forgotten") == nil })
 	require.Equal(t, []string{"present", "just replaced"}, p.contents("a"))
-	require.Len(t, p.sizes(contentDir), 3)
+	require.Len(t, p.sizes(contentDir), 4)
 	watched, err := readLines(p.watchPath(author))
 	require.NoError(t, err)
-	require.Len(t, watched, 2)
+	require.Len(t, watched, 3)
 }
 
 func TestAnEditIsUndoneByItsLossAndNotByAFormatter(t *testing.T) {
@@ -309,4 +313,20 @@ func TestTheFirstFormatStillReads(t *testing.T) {
 	notices, err := readLines(s.noticePath(author))
 	require.NoError(t, err)
 	require.Equal(t, line{author, list[1].Path, list[1].ID, author, "", "", Digest(content)}, notices[0])
+}
+
+func TestRestoringADirectoryUndoesOnlyItsLatestMishap(t *testing.T) {
+	p := newProject(t)
+	for _, name := range []string{"earlier", "a", "b"} {
+		p.edit(name, name)
+		require.NoError(t, os.Remove(p.file(name)))
+	}
+	require.Empty(t, p.LookAtAll(p.Suspect(nil)))
+	h, err := readHistory(p.historyPath(p.file("earlier")))
+	require.NoError(t, err)
+	h[1].at = time.Now().Add(-time.Minute)
+	require.NoError(t, p.rewrite(p.historyPath(p.file("earlier")), []line{h[0].line(), h[1].line()}))
+	require.NoError(t, p.restore("."))
+	require.Equal(t, "ab", p.read("a")+p.read("b"))
+	require.NoFileExists(t, p.file("earlier"))
 }

@@ -3,7 +3,6 @@ package versions
 import (
 	"errors"
 	"io/fs"
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -29,10 +28,6 @@ func conversationOf(holder string) string {
 
 func (s Store) watchPath(holder string) string {
 	return s.path(watchDir, nameOf(conversationOf(holder)))
-}
-
-func (s Store) watch(holder string, stamps ...line) error {
-	return s.appendLines(s.watchPath(holder), stamps...)
 }
 
 // watchLists returns the paths of all lists.
@@ -62,50 +57,46 @@ func latest(lines []line) []line {
 }
 
 // LookAtAll saves each file that has versions and has changed since the last.
-func (s Store) LookAtAll(blame Blame) []error {
+func (s Store) LookAtAll(blame Blame) (failures []error) {
 	lists, err := s.watchLists()
 	if err != nil {
 		return []error{err}
 	}
-	return s.look(blame, "", lists...)
+	for _, list := range lists {
+		failures = append(failures, s.look(blame, list)...)
+	}
+	return failures
 }
 
 // LookAt is LookAtAll for the files that one holder has written.
-func (s Store) LookAt(blame Blame, holder string) []error {
-	return s.look(blame, holder, s.watchPath(holder))
-}
+func (s Store) LookAt(blame Blame, holder string) []error { return s.look(blame, s.watchPath(holder)) }
 
-// look saves the files whose present stamp none of the lists has, and adds that to the holder's.
-func (s Store) look(blame Blame, holder string, lists ...string) (failures []error) {
-	stamps, changed := map[string]string{}, map[string]bool{}
-	for _, list := range lists {
-		lines, err := readLines(list)
-		if err != nil {
-			return []error{err}
-		}
-		for _, l := range latest(lines) {
-			stamp, path := l[0], l[1]
-			if stamps[path] == "" {
-				stamps[path], changed[path] = stampOf(path), true
-			}
-			if stamp == stamps[path] {
-				delete(changed, path)
-			}
+// look saves the files whose stamps differ from a list's, and then brings the list up to date.
+func (s Store) look(blame Blame, list string) (failures []error) {
+	lines, err := readLines(list)
+	if err != nil {
+		return []error{err}
+	}
+	var changed []line
+	for _, l := range latest(lines) {
+		if stamp := stampOf(l[1]); stamp != l[0] {
+			changed = append(changed, line{stamp, l[1]})
 		}
 	}
-	for batch := range slices.Chunk(slices.Sorted(maps.Keys(changed)), batchSize) {
-		failed := s.Save(blame, batch...)
+	for batch := range slices.Chunk(changed, batchSize) {
+		paths := make([]string, len(batch))
+		for i, l := range batch {
+			paths[i] = l[1]
+		}
+		failed := s.Save(blame, paths...)
 		failures = append(failures, failed...)
 		// Say only once that a file has grown too large. Any other failure may pass.
 		if slices.ContainsFunc(failed, func(err error) bool { return !errors.Is(err, ErrTooLarge) }) {
 			continue
 		}
-		var lines []line
-		for _, path := range batch {
-			lines = append(lines, line{stamps[path], path})
-		}
 		if usage, err := s.hold(false, lockPatience); err == nil {
-			_ = s.watch(holder, lines...) // Without it, the files are only read again.
+			// A file that has changed again since may have a later line, which this must not hide.
+			_ = s.appendLines(list, slices.DeleteFunc(batch, func(l line) bool { return stampOf(l[1]) != l[0] })...) // Without it, the files are only read again.
 			_ = usage.Close()
 		}
 	}
@@ -128,12 +119,13 @@ func (s Store) Suspect(own *holders.Call) Blame {
 		for _, call := range calls {
 			named := slices.ContainsFunc(call.Named, func(named string) bool { return realpath.Within(named, path) })
 			_, discards := slices.BinarySearch(call.Discards, path)
+			mentioned := slices.Contains(call.Mentioned, path)
 			switch {
 			case call.Kind == holders.Editing && named:
 				return Cause{How: Edit, By: call.By, Seen: true, presumed: true}
 			case call.Kind != holders.Running:
-			case named || discards:
-				return Cause{How: Command, By: call.By, Named: named, Discards: discards}
+			case named || discards || mentioned:
+				return Cause{How: Command, By: call.By, Named: named, Discards: discards, Mentioned: mentioned}
 			case !slices.Contains(commands, call.By):
 				commands = append(commands, call.By)
 			}

@@ -138,6 +138,7 @@ func TestInitFromNpmNeedsNothingOnThePath(t *testing.T) {
 
 	elsewhere := filepath.Join(testhelpers.TempDir(t), "node_modules")
 	require.NoError(t, os.RemoveAll(b.path(home)))
+	assert.Contains(t, agent.script("exec <payload; "+settings.Hooks["PreToolUse"][0].Hooks[0].Command).ok(), `"deny"`, "the hooks outlast node_modules")
 	require.NoError(t, os.MkdirAll(elsewhere+"/.bin", 0o755))
 	testhelpers.Symlink(t, b.bin, elsewhere+"/.bin/fencepost")
 	assert.Contains(t, b.with("PATH="+elsewhere+"/.bin:"+bare).problems(1), "the agents will not find fencepost and")
