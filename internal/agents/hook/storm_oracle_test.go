@@ -366,7 +366,8 @@ func (s *storm) fault(what, path, detail string) { s.faultIn(s.scene, what, path
 // faultIn notes a fault with the last changes of its file, and lets the storm go on.
 func (s *storm) faultIn(scene, what, path, detail string) {
 	title, changes := what+", in: "+scene, s.history[path]
-	s.faults[title] = append(s.faults[title], fmt.Sprintf("%s\n%s\n%s:\n  %s", s.doing, detail, path, strings.Join(changes[max(0, len(changes)-6):], "\n  ")))
+	s.faults[title] = append(s.faults[title], fmt.Sprintf("%s\n%s\n%s:\n  %s\n%s", s.doing, detail, path,
+		strings.Join(changes[max(0, len(changes)-6):], "\n  "), s.sh("fencepost log "+quoted(path)+" | head -7").Stdout))
 }
 
 func (s *storm) reportFaults() {

@@ -182,7 +182,8 @@ func (s *storm) commitAll(tree, then string) {
 		}
 	}
 	s.count(nil, "commits everything")
-	s.plays(nil, tree, script+"git add -A; git commit -qnm all --allow-empty\n"+then)
+	s.plays(nil, tree, script+"git add -A; git commit -qnm all --allow-empty")
+	s.plays(nil, tree, then)
 }
 
 // giveUpConflict has someone begin to resolve a conflict, and another run a command that ends it.
