@@ -66,7 +66,7 @@ func stormScenes() []scene {
 		scenes = append(scenes, scene{command, func(s *storm) { s.dropStash(command) }})
 	}
 	// Git overwrites an ignored file without asking, if the commit that it goes to has that file.
-	for _, command := range []string{"git reset --keep rival", "git merge --ff-only rival"} {
+	for _, command := range []string{"git reset --keep rival", "git merge --ff-only rival", "git checkout -B BRANCH rival"} {
 		scenes = append(scenes, scene{command, func(s *storm) { s.overwriteIgnored(command) }})
 	}
 	return append(scenes, scene{"git worktree remove", (*storm).removeWorktree}, scene{"a whole write", (*storm).writeOver},
@@ -163,10 +163,10 @@ func (s *storm) runOver(state workState, command string, discards bool) {
 		}
 	}
 	s.attack(w, tree, strings.NewReplacer("FILE", quoted(name), "DIR", filepath.Dir(name), "OTHER", quoted(pick(s, trackedFiles...)),
-		"BRANCH", branchOf(s, tree), "WORDS", "'"+strings.Join(words, "|")+"'").Replace(command), discards)
+		"BRANCH", s.branchOf(tree), "WORDS", "'"+strings.Join(words, "|")+"'").Replace(command), discards)
 }
 
-func branchOf(s *storm, tree string) string {
+func (s *storm) branchOf(tree string) string {
 	if tree == s.side {
 		return "side"
 	}
@@ -197,7 +197,7 @@ func (s *storm) giveUpConflict(begin, command string) {
 	}
 	s.attack(w, tree, command, true)
 	verb := strings.Fields(begin[strings.LastIndex(begin, "git "):])[1]
-	s.personRuns(tree, fmt.Sprintf("git %s --quit; git reset -q; git checkout -qB %s", verb, branchOf(s, tree)))
+	s.personRuns(tree, fmt.Sprintf("git %s --quit; git reset -q; git checkout -qB %s", verb, s.branchOf(tree)))
 }
 
 func (s *storm) overwriteIgnored(command string) {
@@ -205,7 +205,7 @@ func (s *storm) overwriteIgnored(command string) {
 	name := fmt.Sprintf("new%d.env", s.steps)
 	s.commitAll(tree, fmt.Sprintf("echo theirs > %s; git add -f %[1]s; git commit -qnm theirs; git branch -f rival; git reset -q --hard HEAD~1", name))
 	s.works(w, filepath.Join(tree, name))
-	s.attack(w, tree, command, true)
+	s.attack(w, tree, strings.ReplaceAll(command, "BRANCH", s.branchOf(tree)), true)
 }
 
 func (s *storm) dropStash(command string) {
