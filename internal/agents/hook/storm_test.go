@@ -24,7 +24,7 @@ import (
 
 func TestAStormOfAgentsAndAPersonLosesNoWork(t *testing.T) {
 	full := testhelpers.Full() || os.Getenv("CI") != ""
-	steps, seed := 100, uint64(1)
+	steps, seed := 200, uint64(1)
 	if full {
 		steps = 2000
 	}
