@@ -107,10 +107,22 @@ func (s *storm) cast() (w *worker, tree string) {
 	return w, pick(s, s.dir, s.side)
 }
 
+// personsTurn says that the work is the person's, in a file that no agent has touched. The hooks
+// watch a file that has versions anyway, so only this shows that they know a command to discard.
+func (s *storm) personsTurn() bool { return s.effects[s.scene]%3 == 0 }
+
+// fileFor gives a file for the work: a known one, or on the person's turn a new one.
+func (s *storm) fileFor(extension string, known ...string) string {
+	if s.personsTurn() {
+		return fmt.Sprintf("draft/new%d%s", s.steps, extension)
+	}
+	return pick(s, known...)
+}
+
 // works has the person, or an agent other than rival, edit a file. That agent may then stop or go.
 func (s *storm) works(rival *worker, path string) {
 	w := s.anyAgent(rival)
-	if s.chance(25) || !s.edits(w, path, false) {
+	if s.personsTurn() || !s.edits(w, path, false) {
 		s.edits(nil, path, false)
 		return
 	}
@@ -126,11 +138,12 @@ func (s *storm) personRuns(tree, script string) {
 	s.shell(nil, script, func() { s.plays(nil, tree, script) })
 }
 
-func (s *storm) attack(w *worker, tree, command string, discards bool) {
+// destroys has an agent, or now and then the person, run the scene's command.
+func (s *storm) destroys(w *worker, tree, command string, discards bool) {
 	if s.chance(12) {
 		w = nil
 	}
-	if s.runs(w, tree, command, discards) {
+	if s.runs(w, tree, command, discards) && w != nil {
 		s.effects[s.scene]++
 	}
 }
@@ -140,29 +153,32 @@ func (s *storm) runOver(state workState, command string, discards bool) {
 	if state == anyState {
 		state = pick(s, modified, modified, untracked, ignored)
 	}
-	names := trackedFiles
+	names, extension := trackedFiles, ".txt"
 	switch state {
 	case untracked:
 		names = []string{fmt.Sprintf("draft/new%d.txt", s.steps)}
 	case ignored:
-		names = ignoredFiles
+		names, extension = ignoredFiles, ".env"
 	}
 	if strings.Contains(command, "DIR") {
 		names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !strings.Contains(name, "/") })
 	}
-	name := pick(s, names...)
+	name := s.fileFor(extension, names...)
 	path := filepath.Join(tree, name)
+	if state <= staged && s.personsTurn() {
+		s.personRuns(tree, fmt.Sprintf("mkdir -p draft; echo %s > %[1]s; git add %[1]s; git commit -qnm new %[1]s", name))
+	}
 	s.works(w, path)
 	if state == staged {
 		s.personRuns(tree, "git add "+quoted(name))
 	}
-	words := []string{"none"}
+	words := []string{"w[0-9a-f]{10}"}
 	for _, e := range s.open {
 		if e.path == path && e.isIn(s.files[path]) && (len(words) == 1 || s.chance(50)) {
 			words = e.words
 		}
 	}
-	s.attack(w, tree, strings.NewReplacer("FILE", quoted(name), "DIR", filepath.Dir(name), "OTHER", quoted(pick(s, trackedFiles...)),
+	s.destroys(w, tree, strings.NewReplacer("FILE", quoted(name), "DIR", filepath.Dir(name), "OTHER", quoted(pick(s, trackedFiles...)),
 		"BRANCH", s.branchOf(tree), "WORDS", "'"+strings.Join(words, "|")+"'").Replace(command), discards)
 }
 
@@ -189,13 +205,14 @@ func (s *storm) commitAll(tree, then string) {
 // giveUpConflict has someone begin to resolve a conflict, and another run a command that ends it.
 func (s *storm) giveUpConflict(begin, command string) {
 	w, tree := s.cast()
-	s.commitAll(tree, fmt.Sprintf(`echo theirs %d > clash.txt; git add clash.txt; git commit -qnm theirs; git branch -f rival
-		git reset -q HEAD~1; echo ours %[1]d > clash.txt; git add clash.txt; git commit -qnm ours; %s`, s.steps, begin))
-	s.works(w, filepath.Join(tree, "clash.txt"))
+	name := s.fileFor(".txt", "clash.txt")
+	s.commitAll(tree, fmt.Sprintf(`mkdir draft; echo theirs %d > %s; git add %[2]s; git commit -qnm theirs; git branch -f rival
+		git reset -q HEAD~1; echo ours %[1]d > %[2]s; git add %[2]s; git commit -qnm ours; %[3]s`, s.steps, name, begin))
+	s.works(w, filepath.Join(tree, name))
 	if s.chance(40) {
 		s.works(w, filepath.Join(tree, pick(s, trackedFiles...)))
 	}
-	s.attack(w, tree, command, true)
+	s.destroys(w, tree, command, true)
 	verb := strings.Fields(begin[strings.LastIndex(begin, "git "):])[1]
 	s.personRuns(tree, fmt.Sprintf("git %s --quit; git reset -q; git checkout -qB %s", verb, s.branchOf(tree)))
 }
@@ -205,20 +222,20 @@ func (s *storm) overwriteIgnored(command string) {
 	name := fmt.Sprintf("new%d.env", s.steps)
 	s.commitAll(tree, fmt.Sprintf("echo theirs > %s; git add -f %[1]s; git commit -qnm theirs; git branch -f rival; git reset -q --hard HEAD~1", name))
 	s.works(w, filepath.Join(tree, name))
-	s.attack(w, tree, strings.ReplaceAll(command, "BRANCH", s.branchOf(tree)), true)
+	s.destroys(w, tree, strings.ReplaceAll(command, "BRANCH", s.branchOf(tree)), true)
 }
 
 func (s *storm) dropStash(command string) {
 	w, tree := s.cast()
 	s.works(w, filepath.Join(tree, pick(s, trackedFiles...)))
 	s.runs(pick(s, w, s.anyAgent(), nil), tree, "git stash", true)
-	s.attack(w, tree, command, true)
+	s.destroys(w, tree, command, true)
 }
 
 func (s *storm) removeWorktree() {
 	w := s.anyAgent(s.agents[len(s.agents)-1])
-	s.works(w, filepath.Join(s.side, pick(s, slices.Concat(trackedFiles, ignoredFiles)...)))
-	s.attack(w, s.dir, "git worktree remove --force "+pick(s, "../side", "side"), true)
+	s.works(w, filepath.Join(s.side, s.fileFor(pick(s, ".txt", ".env"), slices.Concat(trackedFiles, ignoredFiles)...)))
+	s.destroys(w, s.dir, "git worktree remove --force "+pick(s, "../side", "side"), true)
 	s.personRuns(s.dir, "test -e ../side/.git || { rm -rf ../side; git worktree add -q ../side side; }")
 }
 

@@ -64,7 +64,7 @@ func TestAStormOfAgentsAndAPersonLosesNoWork(t *testing.T) {
 	if full {
 		assert.Greater(t, min(s.restores, s.refusals, s.overrides), steps/100, "restores, refusals and overrides")
 		for _, scene := range scenes {
-			assert.GreaterOrEqual(t, s.effects[scene.name], 2, "%s destroyed too little", scene.name)
+			assert.GreaterOrEqual(t, s.effects[scene.name], 3, "%s destroyed too little", scene.name)
 		}
 	}
 }
