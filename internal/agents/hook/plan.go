@@ -96,14 +96,26 @@ func (p *plan) addGit(effect gitEffect) {
 		// git's settings may send it into submodules, and it does not list a file that it was told to assume unchanged.
 		p.suspected = append(p.suspected, expand(slices.Concat(git.withoutGenerated(git.touched[:git.listed]), git.tree.AssumedUnchanged()))...)
 	}
-	sources := git.tree.Stashed(git.Stashes)
+	p.addCopies(git)
+}
+
+// addCopies adds what a git command discards of the index, or of the stashes.
+func (p *plan) addCopies(git *gitReach) {
+	var copies []repo.Copy
+	if git.Stash != "" {
+		copies = git.tree.Stashed(git.Stash)
+	}
 	if git.Kinds&repo.Staged != 0 || git.Unsure {
-		sources = append(sources, git.tree.OnlyStaged()...)
+		copies = append(copies, git.tree.OnlyStaged()...)
+	}
+	var sources []repo.Source
+	for _, copied := range copies {
+		sources = append(sources, copied.Source)
 	}
 	contents := git.tree.Contents(sources, versions.MaxFile)
-	for _, source := range sources {
-		if content, ok := contents[source]; ok {
-			p.inGit = append(p.inGit, versions.Content{Path: filepath.Join(git.tree.Root, source.Name), Bytes: content})
+	for _, copied := range copies {
+		if content, ok := contents[copied.Source]; ok {
+			p.inGit = append(p.inGit, versions.Content{Path: copied.Path, Bytes: content})
 		}
 	}
 }

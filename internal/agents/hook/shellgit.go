@@ -29,8 +29,8 @@ type gitEffect struct {
 	Beneath bool
 	// Merges says that it brings in commits. git refuses by itself if they touch a changed file, but not an ignored one.
 	Merges bool
-	// Stashes are those that it drops, or "all".
-	Stashes []string
+	// Stash is the one that it drops, "all", or "".
+	Stash string
 	// Guess says that it may reach less, so that it is no reason for a refusal. Unsure says that it may
 	// reach any uncommitted file, and Anywhere that it may do so in any of the repository's working trees.
 	Guess, Unsure, Anywhere bool
@@ -74,7 +74,7 @@ func (r *shellReader) git(args []string, dir string, depth int) {
 	// git is asked before any of the command line has run.
 	afterOthers := r.gitChanged
 	r.gitChanged, r.mayUnstage = true, r.mayUnstage || verb == "reset" || verb == "restore" || verb == "rm" || verb == "stash"
-	if effect.Kinds == 0 && effect.Target == "" && !effect.MayBeTarget && effect.Stashes == nil && !effect.Merges {
+	if effect.Kinds == 0 && effect.Target == "" && !effect.MayBeTarget && effect.Stash == "" && !effect.Merges {
 		return
 	}
 	effect.Verb, effect.Dir, effect.Anywhere = verb, dir, r.lost || r.doubtful || storedir.IsMissing(dir)
@@ -227,9 +227,9 @@ func (l argList) effect(verb string) (e gitEffect, known bool) {
 		case "push":
 			e.Pathspecs = all[1:]
 		case "drop", "pop":
-			e.Stashes = []string{cmp.Or(append(all[1:], "0")...)}
+			e.Stash = cmp.Or(cmp.Or(all[1:]...), "0")
 		case "clear":
-			e.Stashes = []string{"all"}
+			e.Stash = "all"
 		}
 		e.Kinds = when(first == "" || first == "push" || first == "save",
 			repo.Staged|when(!l.has("-S", "--staged"), repo.Modified)|when(l.has("-u", "--include-untracked"), repo.Untracked)|when(e.Beneath, repo.Untracked|repo.Ignored))

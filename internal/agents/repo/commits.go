@@ -1,6 +1,7 @@
 package repo
 
 import (
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -38,41 +39,57 @@ func (r Repo) Branches() []string {
 // A Source is a file in a commit, or with the commit ":0" in the index. Name is as from [Repo.Name].
 type Source struct{ Commit, Name string }
 
+// A Copy is a source that is no commit's, with the path of the file that it is a copy of.
+type Copy struct {
+	Source
+	Path string
+}
+
 // OnlyStaged lists the files that the index has in a state which neither HEAD nor the working tree has.
-func (r Repo) OnlyStaged() (sources []Source) {
+func (r Repo) OnlyStaged() (copies []Copy) {
 	out, _ := r.Git("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
 	for entry := range strings.SplitSeq(out, "\x00") {
 		if len(entry) > len("XY ") && kindOf(entry[0], entry[1]) == Tracked {
-			sources = append(sources, Source{":0", entry[len("XY "):]})
+			name := entry[len("XY "):]
+			copies = append(copies, Copy{Source{":0", name}, filepath.Join(r.Root, name)})
 		}
 	}
-	return sources
+	return copies
 }
 
-// Stashed lists the files in the stashes with these numbers or names, oldest first. Any other word stands for all.
-func (r Repo) Stashed(names []string) (sources []Source) {
-	if len(names) == 0 {
-		return nil
-	}
-	list, _ := r.Git("log", "--walk-reflogs", "--no-show-signature", "--format=%H", "refs/stash", "--")
-	stashes := strings.Fields(list)
-	if n, err := strconv.Atoi(strings.TrimSuffix(strings.TrimPrefix(names[0], "stash@{"), "}")); err == nil && n >= 0 && n < len(stashes) {
+// Stashed lists the files in the stash with a number or a name, or for any other word in all, oldest first.
+// A stash belongs to the working tree that has its branch, or else to this one.
+func (r Repo) Stashed(name string) (copies []Copy) {
+	list, _ := r.Git("log", "--walk-reflogs", "--no-show-signature", "--format=%H %s", "refs/stash", "--")
+	stashes := slices.Collect(strings.Lines(list))
+	if n, err := strconv.Atoi(strings.TrimSuffix(strings.TrimPrefix(name, "stash@{"), "}")); err == nil && n >= 0 && n < len(stashes) {
 		stashes = stashes[n : n+1]
 	}
-	for _, stash := range slices.Backward(stashes) {
+	for _, line := range slices.Backward(stashes) {
+		// As in "ID WIP on BRANCH: SUBJECT".
+		start, _, _ := strings.Cut(line, ":")
+		words := strings.Fields(start)
+		stash := words[0]
+		root, _ := r.Git("for-each-ref", "--count=1", "--format=%(worktreepath)", "refs/heads/"+words[len(words)-1])
+		if root = filepath.FromSlash(strings.TrimSuffix(root, "\n")); root == "" || Around(root).Root != root {
+			root = r.Root
+		}
 		tracked, _ := r.Differing(stash+"^1", stash, "--")
 		untracked, _ := r.Git("ls-tree", "-r", "--full-tree", "--name-only", "-z", stash+"^3") // Most have none.
 		for commit, paths := range map[string][]string{stash: tracked, stash + "^3": r.paths(untracked)} {
 			for _, path := range paths {
-				sources = append(sources, Source{commit, r.Name(path)})
+				copies = append(copies, Copy{Source{commit, r.Name(path)}, filepath.Join(root, r.Name(path))})
 			}
 		}
 	}
-	return sources
+	return copies
 }
 
 // Contents returns the content of each source that exists and has at most limit bytes. Equal contents share their memory.
 func (r Repo) Contents(sources []Source, limit int64) map[Source][]byte {
+	if len(sources) == 0 {
+		return nil
+	}
 	// git reads one source a line.
 	sources = slices.DeleteFunc(slices.Clone(sources), func(s Source) bool { return strings.ContainsAny(s.Name, "\r\n") })
 	var asked, wanted strings.Builder
