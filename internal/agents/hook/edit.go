@@ -218,7 +218,7 @@ func pathInTheWay(keys []rules.Key, files []file) string {
 func (c *call) afterEdit() error {
 	var failure error
 	for _, f := range c.edited() {
-		c.saveEdit(f)
+		defer c.saveEdit(f)()
 		c.entry(c.home).Got(f.key.Label)
 		leases, err := f.store.live()
 		if err != nil {

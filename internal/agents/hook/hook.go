@@ -96,26 +96,33 @@ func failure(err error) string {
 	return fmt.Sprintf("fencepost: claims were not checked for this call: %.1000s; see `fencepost doctor`", termtext.Escape(err.Error()))
 }
 
-// bounded turns a panic, or work that takes too long, into an error. work calls waiting
-// when it begins to wait for another holder.
-func bounded[T any](o Options, work func(waiting func()) (T, error)) (none T, _ error) {
-	type outcome struct {
-		value T
-		err   error
-	}
-	done := make(chan outcome, 1)
-	limit := time.Now().Add(o.Patience)
-	timer := time.NewTimer(o.Patience)
-	defer timer.Stop()
+type outcome[T any] struct {
+	value T
+	err   error
+}
+
+// inBackground runs work in a goroutine, and turns a panic into an error.
+func inBackground[T any](work func() (T, error)) <-chan outcome[T] {
+	done := make(chan outcome[T], 1)
 	go func() {
 		defer func() {
 			if cause := recover(); cause != nil {
-				done <- outcome{err: fmt.Errorf("internal error: %v", cause)}
+				done <- outcome[T]{err: fmt.Errorf("internal error: %v", cause)}
 			}
 		}()
-		value, err := work(func() { timer.Reset(time.Until(limit) + o.Wait) })
-		done <- outcome{value, err}
+		value, err := work()
+		done <- outcome[T]{value, err}
 	}()
+	return done
+}
+
+// bounded turns a panic, or work that takes too long, into an error. work calls waiting
+// when it begins to wait for another holder.
+func bounded[T any](o Options, work func(waiting func()) (T, error)) (none T, _ error) {
+	limit := time.Now().Add(o.Patience)
+	timer := time.NewTimer(o.Patience)
+	defer timer.Stop()
+	done := inBackground(func() (T, error) { return work(func() { timer.Reset(time.Until(limit) + o.Wait) }) })
 	select {
 	case result := <-done:
 		return result.value, result.err

@@ -37,7 +37,7 @@ func (c *call) afterMCP() error {
 		return nil
 	}
 	f.whole = true
-	c.saveEdit(f)
+	defer c.saveEdit(f)()
 	return c.wrote(f)
 }
 

@@ -58,13 +58,20 @@ func (c *call) save(blame blamer, paths []string, doomed ...string) (failures []
 	return failures
 }
 
-// saveEdit saves what an edit tool has written. It can lose only what the holder has not read.
-func (c *call) saveEdit(f file) {
+// saveEdit starts to save what an edit tool has written, beside the rest of the hook's work. The edit
+// can lose only what the holder has not read.
+func (c *call) saveEdit(f file) (wait func()) {
 	cause := versions.Cause{How: versions.Edit, By: c.self.ID(), Named: true}
 	if seen, _ := c.entry(f.store).Seen(f.key.Name); !seen.Missed {
 		cause.Seen, cause.Read = !f.whole, seen.Digest
 	}
-	c.warnAll(f.store.versions.Save(func(string) versions.Cause { return cause }, f.key.Label))
+	done := inBackground(func() ([]error, error) {
+		return f.store.versions.Save(func(string) versions.Cause { return cause }, f.key.Label), nil
+	})
+	return func() {
+		result := <-done
+		c.warnAll(append(result.value, result.err))
+	}
 }
 
 // lookAtAll saves each changed file that has versions, in the holder's stores.

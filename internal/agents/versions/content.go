@@ -2,16 +2,15 @@ package versions
 
 import (
 	"bytes"
-	"compress/gzip"
 	"crypto/sha1"
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
-	"sync"
 	"syscall"
+
+	"github.com/golang/snappy"
 
 	"github.com/fencepost/fencepost/internal/storedir"
 )
@@ -48,24 +47,13 @@ func (s Store) readTarget(path string) ([]byte, fs.FileMode, error) {
 // ownerRead is added to each file's mode, so that none is 0.
 const ownerRead = 0o400
 
-// compressors are costly to make.
-var compressors = sync.Pool{New: func() any {
-	w, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed) // The level is valid.
-	return w
-}}
-
 // keep stores a content unless a sound copy is there, and returns the bytes that it has added.
 func (s Store) keep(digest string, content []byte) (added int64, _ error) {
 	if stored, err := s.unpack(digest); err == nil && bytes.Equal(stored, content) {
 		return 0, nil
 	}
-	var packed bytes.Buffer
-	w := compressors.Get().(*gzip.Writer)
-	defer compressors.Put(w)
-	w.Reset(&packed)
-	_, _ = w.Write(content) // A buffer takes all.
-	_ = w.Close()
-	return int64(packed.Len()), s.replace(s.path(contentDir, digest), packed.Bytes())
+	packed := snappy.Encode(nil, content)
+	return int64(len(packed)), s.replace(s.path(contentDir, digest), packed)
 }
 
 func (s Store) unpack(digest string) ([]byte, error) {
@@ -73,11 +61,10 @@ func (s Store) unpack(digest string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	r, err := gzip.NewReader(bytes.NewReader(packed))
-	if err != nil {
-		return nil, err
+	if size, err := snappy.DecodedLen(packed); err != nil || size > MaxFile {
+		return nil, snappy.ErrCorrupt
 	}
-	return io.ReadAll(io.LimitReader(r, MaxFile+1))
+	return snappy.Decode([]byte{}, packed) // Even an empty content is not nil.
 }
 
 // load returns a content only if it is what was saved.

@@ -83,11 +83,15 @@ func (s Store) historyPath(path string) string { return s.path(historyDir, nameO
 
 func readHistory(file string) (history, error) {
 	lines, err := readLines(file)
+	return historyOf(lines), err
+}
+
+func historyOf(lines []line) history {
 	h := make(history, len(lines))
 	for i, l := range lines {
 		h[i] = recordOf(l)
 	}
-	return h, err
+	return h
 }
 
 // last returns the newest record that is sound, or the zero record.
@@ -103,26 +107,37 @@ func (h history) last() record {
 // isLost reports whether something replaced the version at an index unseen.
 func (h history) isLost(i int) bool { return i+1 < len(h) && h[i+1].destroys }
 
-// tailBytes is more than all but the longest paths need for a line.
-const tailBytes = 4096
+// lastBytes is more than all but the longest paths need for a line, and recentBytes is enough for the steps that are looked at.
+const (
+	lastBytes   = 4 << 10
+	recentBytes = 24 << 10
+)
+
+// recent returns the records in the last bytes of a file's history, or more if those have none, and the history's size.
+func (s Store) recent(path string, bytes int64) (history, int64, error) {
+	f, size, err := storedir.OpenRegular(s.historyPath(path), os.O_RDONLY)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, 0, nil
+	} else if err != nil {
+		return nil, 0, err
+	}
+	defer func() { _ = f.Close() }()
+	for offset := max(0, size-bytes); ; offset = 0 {
+		tail, err := readFrom(f, offset, size)
+		// The first line may be a part of one. It then counts as damaged, and so tells nothing of what came before.
+		if h := historyOf(decodeLines(tail)); err != nil || len(h) > 1 || offset == 0 {
+			return h, size, err
+		}
+	}
+}
 
 // lastRecord returns the record at the end of a file's history, or the zero record, and the history's size.
 func (s Store) lastRecord(path string) (record, int64, error) {
-	f, size, err := storedir.OpenRegular(s.historyPath(path), os.O_RDONLY)
-	if errors.Is(err, fs.ErrNotExist) {
-		return record{}, 0, nil
-	} else if err != nil {
-		return record{}, 0, err
+	h, size, err := s.recent(path, lastBytes)
+	if len(h) == 0 {
+		return record{}, size, err
 	}
-	defer func() { _ = f.Close() }()
-	for offset := max(0, size-tailBytes); ; offset = 0 {
-		tail, err := readFrom(f, offset, size)
-		lines := decodeLines(tail)
-		// The first line of a tail may be a part of one.
-		if err != nil || len(lines) > 1 || offset == 0 {
-			return recordOf(append([]line{nil}, lines...)[len(lines)]), size, err
-		}
-	}
+	return h[len(h)-1], size, err
 }
 
 // histories returns the histories whose names have a prefix, by the paths of their own files.

@@ -90,10 +90,8 @@ func (s Store) judge(changed []*sighting) {
 		if seen.cause.Seen || seen.last.digest == "" || seen.last.digest == seen.cause.Read {
 			continue
 		}
-		var h history
-		h, seen.err = readHistory(s.historyPath(seen.path))
 		contents := s.reader()
-		steps := h.steps()
+		steps := s.pastOf(seen).steps()
 		if read := slices.IndexFunc(steps, func(st step) bool { return st.digest == seen.cause.Read }); read >= 0 {
 			steps = steps[:read]
 		}

@@ -48,8 +48,9 @@ type sighting struct {
 	size int64
 	// losers are the holders whose edits it destroys, with those edits.
 	losers map[string]step
-	// err says why they are not known.
-	err error
+	// past has the records before it, once they are needed, and err says why they could not be read.
+	past history
+	err  error
 }
 
 // batchSize bounds the work that a kill can waste.
@@ -179,10 +180,17 @@ func (s Store) sight(path string) (_ *sighting, added int64, err error) {
 	return seen, added, nil
 }
 
+func (s Store) pastOf(seen *sighting) history {
+	if seen.past == nil && seen.err == nil {
+		seen.past, _, seen.err = s.recent(seen.path, recentBytes)
+	}
+	return seen.past
+}
+
 // attribute records who has written a sighting's content.
 func (s Store) attribute(seen *sighting, cause Cause) {
 	if cause.presumed || !cause.Discards && cause.How != Restored && cause.How != Edit {
-		h, _ := readHistory(s.historyPath(seen.path)) // judge reports a failure.
+		h := s.pastOf(seen)
 		earlier := len(h) - 1
 		for earlier >= 0 && h[earlier].digest != seen.digest {
 			earlier--

@@ -113,7 +113,7 @@ func TestADamagedVersionIsReportedAndNeverRestored(t *testing.T) {
 	flip := func(path string) {
 		data, err := os.ReadFile(path)
 		require.NoError(t, err)
-		data[len(data)-12] ^= 1
+		data[len(data)-3] ^= 1
 		require.NoError(t, os.WriteFile(path, data, 0o600))
 	}
 	content := func(p project, text string) string { return p.path(contentDir, Digest([]byte(text))) }
