@@ -161,6 +161,9 @@ func changedKeys(effects shellEffects) []rules.Key {
 
 func (c *call) afterCommand() {
 	call := c.entry(c.home).Finish(holders.Running, c.Command)
+	if len(call.Discards) > 0 {
+		c.waiting() // for the time that many files take
+	}
 	// The command may have left the agent in another directory. The hook before it has warned of any error.
 	effects, _ := readShell(c.Command, cmp.Or(call.Dir, c.commandDir()))
 	meant, named := changedKeys(effects), keysOf(slices.Concat(effects.Named, effects.Shown))

@@ -128,6 +128,14 @@ func TestARefusedAgentIsSentBackOnceIfItsFileIsFree(t *testing.T) {
 			require.Contains(p, told.goOn, `"a.txt" is free now`)
 		}
 		a.tell(stop)
+
+		if a.name == "claude" {
+			a.flags = "--wait 0s"
+			require.Zero(p, holder.edit("a.txt"))
+			require.NotEmpty(p, a.asks("rm a.txt").deny)
+			holder.tell(stop)
+			a.tell(stop, object{"stop_hook_active": true})
+		}
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/fencepost/fencepost/internal/agents/versions"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
@@ -33,4 +34,14 @@ func TestAWriteThatGitDiscardsIsListedAndRestored(t *testing.T) {
 	require.Contains(t, bob.call("restore", obj{"path": "a"}).text, `held by "alice"`)
 	alice.must("restore", obj{"path": "a"})
 	require.Equal(t, "a person's\n", contentOf(t, filepath.Join(root, "a")))
+}
+
+func TestRestoreLeavesGitsOwnFilesAlone(t *testing.T) {
+	root := newProject(t)
+	saved, config := versions.In(filepath.Join(root, ".git", "fencepost")), filepath.Join(root, ".git", "config")
+	put(t, config, "earlier")
+	require.Empty(t, saved.Save(saved.Suspect(nil), config))
+	put(t, config, "now")
+	require.Contains(t, startAgent(t, root, "alice").call("restore", obj{"path": ".git/config"}).text, "git's own files")
+	require.Equal(t, "now", contentOf(t, config))
 }
