@@ -85,6 +85,7 @@ func TestARivalGetsTheFileOfASilentHolderUnlessACallIsUnderWay(t *testing.T) {
 		require.Zero(t, a.edit(name))
 	}
 	require.Zero(t, a.asks("make"))
+	p.backdate("calls/*", 3*time.Minute)
 	p.silence()
 	require.NotEmpty(t, b.edit("a.txt").deny, "its command still runs")
 	require.Zero(t, a.hook(after, "Bash", object{"command": "make"}))

@@ -181,7 +181,9 @@ func TestALinkSwappedInAtAnyStepOfAWriteIsRefused(t *testing.T) {
 			testhelpers.Symlink(t, outside, dir)
 		}}
 
-		c := call{CallToolRequest: &mcp.CallToolRequest{Params: &mcp.CallToolParamsRaw{}}, stores: service.Project{Stores: []*service.Store{storeOf(t, p)}}}
+		stores, err := p.stores()
+		require.NoError(t, err)
+		c := call{CallToolRequest: &mcp.CallToolRequest{Params: &mcp.CallToolParamsRaw{}}, stores: stores}
 		_, err = (&server{project: p}).write(ctx, c, writeArgs{tokenArgs: tokenArgs{Token: &token, Resource: resourceArg{rules.KindFile, "."}}, Path: "dir/a", Content: "new"})
 		require.NoError(t, p.close())
 		if left > 0 { // the write has fewer steps
