@@ -134,13 +134,3 @@ func ignored(root string, paths []string) func(path string) bool {
 	}
 	return func(path string) bool { return set[path] }
 }
-
-// treeAround returns the top of the working tree that dir is in, or "".
-func treeAround(dir string) string {
-	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if exists(filepath.Join(dir, ".git")) {
-			return dir
-		}
-	}
-	return ""
-}

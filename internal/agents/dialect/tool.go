@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/fencepost/fencepost/internal/agents/repo"
 )
 
 // A Tool is what a call does, so far as it concerns claims. It is zero for most tools.
@@ -130,7 +132,7 @@ func (args arguments) leaveCall(dir string) Tool {
 	if args.Action != "remove" || !args.Discard {
 		return Tool{}
 	}
-	return Tool{Command: "git worktree remove --force .", CommandDir: treeAround(dir)}
+	return Tool{Command: "git worktree remove --force .", CommandDir: repo.Around(dir).Root}
 }
 
 // readArguments accepts an object, an object's text in a string, or a bare patch in a string.

@@ -3,9 +3,7 @@ package hook
 import (
 	"cmp"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -76,7 +74,7 @@ func (p *plan) addGit(effect gitEffect) {
 	}
 	git.tree.Dir = nearestDir(dir)
 	if git.Merges {
-		p.changed = append(p.changed, ignoredFiles(git.tree)...)
+		p.changed = append(p.changed, ignoredSettings(git.tree)...)
 	}
 	if p.git = append(p.git, git); !git.Discards {
 		return
@@ -137,7 +135,7 @@ func (p *plan) suspect(dir, project string, everywhere bool) {
 	for _, root := range roots {
 		uncommitted, _ := repo.Repo{Root: root}.Uncommitted(repo.Tracked | repo.Untracked) // A working tree may be gone.
 		p.suspected = append(p.suspected, expand(uncommitted)...)
-		p.changed = append(p.changed, ignoredFiles(repo.Repo{Root: root})...)
+		p.changed = append(p.changed, ignoredSettings(repo.Repo{Root: root})...)
 	}
 }
 
@@ -181,52 +179,4 @@ func (p *plan) addChanges(project string) {
 			p.changed = append(p.changed, ignoredFiles(g.tree, pathspecs...)...)
 		}
 	}
-}
-
-// ignoredFiles lists the ignored files that are in no ignored directory. Such a directory can be made again,
-// and a file such as .env often cannot. Of an ignored working tree it lists the uncommitted files.
-func ignoredFiles(tree repo.Repo, pathspecs ...string) []string {
-	ignored, _ := tree.Uncommitted(repo.Ignored, pathspecs...) // They are not required.
-	return expand(slices.DeleteFunc(ignored, func(path string) bool { return isDir(path) && repo.Around(path).Root != path }))
-}
-
-func isDir(path string) bool {
-	info, err := os.Lstat(path)
-	return err == nil && info.IsDir()
-}
-
-// expand puts their files in the place of directories.
-func expand(paths []string) (files []string) {
-	for _, path := range paths {
-		if isDir(path) {
-			files = append(files, filesBeneath(path, maxDiscarded)...)
-		} else {
-			files = append(files, path)
-		}
-	}
-	return files
-}
-
-// filesBeneath lists a directory's files, but of another working tree in it only the uncommitted ones.
-// It stops once they are more than most.
-func filesBeneath(dir string, most int) (files []string) {
-	// A directory that cannot be read cannot be emptied either.
-	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		switch {
-		case len(files) > most:
-			return fs.SkipAll
-		case err != nil:
-		case !entry.IsDir():
-			files = append(files, path)
-		case entry.Name() == ".git" || entry.Name() == ".fencepost":
-			return fs.SkipDir
-		case repo.Around(path).Root == path:
-			if uncommitted, err := (repo.Repo{Root: path}).Uncommitted(repo.Tracked | repo.Untracked); err == nil {
-				files = append(files, expand(uncommitted)...)
-				return fs.SkipDir
-			}
-		}
-		return nil
-	})
-	return files
 }

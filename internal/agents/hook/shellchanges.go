@@ -39,6 +39,10 @@ func (r *shellReader) changesOf(program string, args []string, dir string) {
 		r.removes(dir, true, unknown)
 	case program == "sed" && isInPlace(args):
 		r.removes(dir, false, l.operands()...)
+	case program == "truncate", program == "shred", program == "perl" && isInPlace(args):
+		for _, path := range addPaths(nil, dir, args...) {
+			r.Changes = append(r.Changes, pathChange{Path: path, Guess: true}) // Some of its words are no files.
+		}
 	case program == "tee":
 		r.writes(dir, l.operands()...)
 	case program == "mv", program == "cp":

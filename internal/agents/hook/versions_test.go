@@ -300,6 +300,7 @@ func TestADiscardIsSeenThroughWhatComesBeforeIt(t *testing.T) {
 		{"echo work > a.txt", "if [ -d build ]; then cd build; fi; rm a.txt", "a.txt"},
 		{"echo work > a.txt", "bash <<'EOF'\ngit checkout .\nEOF", "a.txt"},
 		{"echo work > src/n; ln -s src link", "rm -rf link/; true", "src/n"},
+		{"echo work > a.txt", "truncate -s 0 a.txt", "a.txt"},
 		{"git init -q lib; echo work > lib/n", "rm -rf lib", "lib/n"},
 		{"git worktree add -q ../tree; echo work > ../tree/n", `w=../tree; rm "$w/n"`, "../tree/n"},
 		{"rm -rf .git; echo work > a.txt", "find . -name a.txt -delete", "a.txt"},
@@ -407,4 +408,16 @@ func TestCleaningAwayWhatToolsHaveInstalledIsNeitherSavedNorRefused(t *testing.T
 	require.NoError(t, os.Truncate(p.path("node_modules/tool"), versions.MaxFile+1))
 	require.NotContains(t, p.agent("claude").command("git clean -fdxq").warning, "node_modules")
 	p.must("fencepost restore notes/idea")
+}
+
+func TestWhatABuildLeavesIsNotSavedForACommandThatOnlyMightReachIt(t *testing.T) {
+	p := newRepository(t)
+	p.write(".git/info/exclude", "*.o\n*.db\n*.log\n.env\n")
+	for name, content := range map[string]string{"a.o": "\x00", "big.db": "", "dev.log": "up\n", ".env": "key\n"} {
+		p.write(name, content)
+	}
+	require.NoError(t, os.Truncate(p.path("big.db"), versions.MaxFile+1))
+	require.Zero(t, p.agent("claude").asks(`git pull; rm -f "$file"`))
+	require.Len(t, p.log(""), 1)
+	require.Len(t, p.log(".env"), 1)
 }
