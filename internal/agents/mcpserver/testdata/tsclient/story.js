@@ -18,7 +18,7 @@ async function start(name) {
   await client.connect(new StdioClientTransport({ command, args: ['--root', root] }));
   // From here on, the client checks each result against its tool's output schema.
   const { tools } = await client.listTools();
-  assert.deepEqual(tools.map((tool) => tool.name).sort(), ['assert', 'claim', 'history', 'release', 'renew', 'status', 'write']);
+  assert.deepEqual(tools.map((tool) => tool.name).sort(), ['assert', 'changes', 'claim', 'history', 'release', 'renew', 'restore', 'status', 'write']);
 
   const call = (name, args, options) => client.callTool({ name, arguments: args }, undefined, options);
   return {
