@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"runtime"
 	"syscall"
+	"time"
 
 	"github.com/golang/snappy"
 
@@ -49,11 +51,18 @@ const ownerRead = 0o400
 
 // keep stores a content unless a sound copy is there, and returns the bytes that it has added.
 func (s Store) keep(digest string, content []byte) (added int64, _ error) {
-	if stored, err := s.unpack(digest); err == nil && bytes.Equal(stored, content) {
-		return 0, nil
+	// Rivals may store the same content. Windows then refuses to read it while it is being renamed, and
+	// to replace it while it is being read.
+	for pause := time.Millisecond; ; pause *= 2 {
+		if stored, err := s.unpack(digest); err == nil && bytes.Equal(stored, content) {
+			return 0, nil
+		}
+		packed := snappy.Encode(nil, content)
+		if err := s.replace(s.path(contentDir, digest), packed); err == nil || runtime.GOOS != "windows" || pause > time.Second/2 {
+			return int64(len(packed)), err
+		}
+		time.Sleep(pause)
 	}
-	packed := snappy.Encode(nil, content)
-	return int64(len(packed)), s.replace(s.path(contentDir, digest), packed)
 }
 
 func (s Store) unpack(digest string) ([]byte, error) {
