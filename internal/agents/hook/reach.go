@@ -68,7 +68,12 @@ func (g *gitReach) addTarget(target string) {
 	g.touched, g.discarded = append(g.touched, differing...), append(g.discarded, expand(arriving)...)
 	if g.Kinds&repo.Modified == 0 && len(differing) > 0 {
 		changed, _ := g.tree.Uncommitted(repo.Tracked, g.Pathspecs...)
-		g.discarded = append(g.discarded, slices.DeleteFunc(changed, func(path string) bool { return !slices.Contains(differing, path) })...)
+		slices.Sort(differing)
+		for _, path := range changed {
+			if _, differs := slices.BinarySearch(differing, path); differs {
+				g.discarded = append(g.discarded, path)
+			}
+		}
 	}
 }
 

@@ -82,7 +82,7 @@ func (c *call) tellOf(s *store, losses []versions.Loss) {
 	}
 	for _, w := range kinds {
 		clauses := make([]string, len(byKind[w]))
-		for i := range min(len(clauses), mostListed) {
+		for i := range min(len(clauses), mostListed) { // join only counts the others.
 			clauses[i] = c.describeLoss(byKind[w][i])
 		}
 		what := fmt.Sprintf("%s; `%s` brings the work back", join(clauses), c.restoreCommand(s, byKind[w]))

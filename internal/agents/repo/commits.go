@@ -47,13 +47,11 @@ type Copy struct {
 
 // OnlyStaged lists the files that the index has in a state which neither HEAD nor the working tree has.
 func (r Repo) OnlyStaged() (copies []Copy) {
-	out, _ := r.Git("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
-	for entry := range strings.SplitSeq(out, "\x00") {
-		if len(entry) > len("XY ") && kindOf(entry[0], entry[1]) == Tracked {
-			name := entry[len("XY "):]
+	_ = r.status(Staged, nil, func(name string, all Kind) {
+		if all == Staged|Modified {
 			copies = append(copies, Copy{Source{":0", name}, filepath.Join(r.Root, name)})
 		}
-	}
+	})
 	return copies
 }
 

@@ -88,6 +88,12 @@ const (
 // Uncommitted lists the paths of some kinds that match one of the pathspecs, or all of them.
 // A submodule, another repository within this one, or an ignored directory is listed as a whole.
 func (r Repo) Uncommitted(kinds Kind, pathspecs ...string) (paths []string, err error) {
+	err = r.status(kinds, pathspecs, func(name string, _ Kind) { paths = append(paths, filepath.Join(r.Root, name)) })
+	return paths, err
+}
+
+// status calls found with git's name for each path that Uncommitted lists, and all the kinds that it is of.
+func (r Repo) status(kinds Kind, pathspecs []string, found func(name string, all Kind)) error {
 	args := []string{"status", "--porcelain", "-z", "--no-renames", "--untracked-files=no"}
 	if kinds&(Untracked|Ignored) != 0 {
 		args = append(args, "--untracked-files=all")
@@ -98,10 +104,10 @@ func (r Repo) Uncommitted(kinds Kind, pathspecs ...string) (paths []string, err 
 	out, err := r.Git(slices.Concat(args, []string{"--"}, pathspecs)...)
 	for entry := range strings.SplitSeq(out, "\x00") {
 		if len(entry) > len("XY ") && kindOf(entry[0], entry[1])&kinds != 0 {
-			paths = append(paths, filepath.Join(r.Root, entry[len("XY "):]))
+			found(entry[len("XY "):], kindOf(entry[0], entry[1]))
 		}
 	}
-	return paths, err
+	return err
 }
 
 func kindOf(index, tree byte) (kind Kind) {
