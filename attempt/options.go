@@ -30,6 +30,7 @@ const (
 const (
 	defaultBackoff                 = time.Second
 	leastLogLimit, defaultLogLimit = 1 << 10, 64 << 20
+	defaultKeep                    = 100
 	maxOnceKey                     = 256
 )
 
@@ -72,6 +73,13 @@ type Options struct {
 	// [Store.GC] has removed that attempt. A run remembers its newest 10,000 keys. If what it
 	// remembers is damaged, the error matches [ErrUnresolved]. A key has up to 256 bytes of UTF-8.
 	OnceKey string
+	// Keep is how many of its newest attempts the run keeps, this one included. Each start removes older
+	// ones, but none that is open, has a workspace left, or was stored by a release without this option. The
+	// run still remembers its epoch, its once keys and its last success. Zero means 100.
+	Keep int
+	// Every, unless it is zero, records how often a success is due. The run is overdue a tenth of that
+	// time later. It starts nothing.
+	Every time.Duration
 	// Retries is how many more attempts may follow one that fails or times out, each after
 	// proof. See [Store.Run] for what is never retried.
 	Retries int
@@ -169,6 +177,10 @@ func (o Options) check() error {
 	switch {
 	case o.Timeout < 0 && o.Timeout != None:
 		return fmt.Errorf("the timeout is %v", o.Timeout)
+	case o.Keep < 0:
+		return fmt.Errorf("the number of attempts to keep is %d", o.Keep)
+	case o.Every < 0:
+		return fmt.Errorf("a success is to be due every %v", o.Every)
 	case o.Retries < 0:
 		return fmt.Errorf("the number of retries is %d", o.Retries)
 	case len(o.OnceKey) > maxOnceKey || !utf8.ValidString(o.OnceKey):

@@ -147,6 +147,9 @@ type Report struct {
 	// Log is the path of the copy that Options.Log keeps. See [Store.Logs].
 	Log string `json:"log,omitempty"`
 
+	// Usage is nil unless the keeper saw the end of the attempt's processes.
+	Usage *Usage `json:"usage,omitempty"`
+
 	// Publication is nil unless the attempt had Options.Publish.
 	Publication *Publication `json:"publication,omitempty"`
 
@@ -156,6 +159,14 @@ type Report struct {
 	Alive *bool `json:"alive,omitempty"`
 	// Skipped says that Options.Once started nothing, and this is the earlier attempt.
 	Skipped bool `json:"-"`
+}
+
+// Usage is what all of an attempt's processes have used.
+type Usage struct {
+	// CPUMs is their time on a processor, in milliseconds.
+	CPUMs int64 `json:"cpuMs"`
+	// PeakBytes is the most memory that they had.
+	PeakBytes int64 `json:"peakBytes"`
 }
 
 // A Workspace is an attempt's private directory.
@@ -220,6 +231,7 @@ func export(r report.Report) Report {
 		RunID: r.RunID, Epoch: r.Epoch, State: State(r.State), ExitCode: r.ExitCode, Proof: Proof(r.Proof), Cause: Cause(r.Cause),
 		Reason: r.Reason, StartedAt: r.About.StartedAt, EndedAt: r.EndedAt, Command: r.About.Command, Dir: r.About.Dir,
 		Host: r.About.Host, OnceKey: r.About.OnceKey, Publication: (*Publication)(r.Publication), Alive: r.Alive, Skipped: r.Skipped,
+		Usage: (*Usage)(r.Usage),
 	}
 	if setup := r.Setup(); setup != nil {
 		exported.Fence = new(setup.Fence)

@@ -38,6 +38,8 @@ type Spec struct {
 	Once    bool
 	OnceKey string
 	Expire  time.Duration
+	Keep    int
+	Every   time.Duration
 	// LogLimit is 0 if no log is kept.
 	LogLimit                       int64
 	InWorkspace                    bool
@@ -104,6 +106,9 @@ func startNextEpoch(starting, running context.Context, l ledger.Ledger, runID st
 	if err == nil && spec.retry != nil {
 		err = spec.retry.check(starting, l, run, last, spec.OnceKey)
 	}
+	if err == nil {
+		spec.tidy(starting, l, run, last)
+	}
 	if err == nil && journal.VolumeIsFull(l.Journal().Store()) { // The attempt could not even be recorded as aborted.
 		err = explainNoRoom(l.Journal(), syscall.ENOSPC)
 	}
@@ -157,7 +162,7 @@ func (s Spec) about() *journal.About {
 	clock := bootclock.System()
 	about := &journal.About{
 		StartedAt: time.Now().UTC(), Uptime: clock.Now(), Boot: clock.Boot,
-		OnceKey: s.OnceKey, Log: s.LogLimit > 0, Grace: &s.Command.Grace, Strict: s.Recovery.Strict, Covers: s.servers,
+		OnceKey: s.OnceKey, Log: s.LogLimit > 0, Grace: &s.Command.Grace, Strict: s.Recovery.Strict, Covers: s.servers, Keep: s.Keep, Every: s.Every,
 		MayLeaveWork: len(s.servers) > 0 && s.Command.Linger != keeper.ByKind,
 	}
 	room := longestCommand

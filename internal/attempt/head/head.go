@@ -52,6 +52,7 @@ type Verdict struct {
 	GivenUp  []drain.Connection `json:"givenUp,omitempty"`
 	Accepted bool               `json:"accepted,omitempty"`
 	EndedAt  time.Time          `json:"endedAt,omitzero"`
+	Usage    *journal.Usage     `json:"usage,omitempty"`
 	// At is when the verdict was sent.
 	At time.Time `json:"at"`
 }

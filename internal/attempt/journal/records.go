@@ -48,6 +48,14 @@ type About struct {
 	Covers []Cover `json:"covers,omitempty"`
 	// MayLeaveWork says that a success stays one even if the covers have to stop work that it left.
 	MayLeaveWork bool `json:"mayLeaveWork,omitempty"`
+	// Keep is how many attempts the run was to keep. An attempt without it is from a release that
+	// removed nothing unasked, and so is left to gc.
+	Keep int `json:"keep,omitempty"`
+	// Every is how often a success of the run is due, or 0.
+	Every time.Duration `json:"everyNs,omitempty,string"`
+	// Chore names what an attempt that runs no command has kept the run to itself for, such as "revert".
+	// It is no try of the job.
+	Chore string `json:"chore,omitempty"`
 }
 
 // Identity records the attempt's fence. The controller races to write it against any reconciler
@@ -93,6 +101,12 @@ type Exit struct {
 	At time.Time `json:"at,omitzero"`
 	// Cause is the keeper's reason why OwnAccord is not set.
 	Cause string `json:"cause,omitempty"`
+}
+
+// Usage is what an attempt's tree has used.
+type Usage struct {
+	CPUMs     int64 `json:"cpuMs"`
+	PeakBytes int64 `json:"peakBytes"`
 }
 
 // A Leftover is a process that outlived its command. Pid is 0 if it stands for several, or for

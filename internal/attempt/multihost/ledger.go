@@ -177,14 +177,14 @@ func unsent(r report.Report) report.Report {
 func verdictOf(r report.Report) head.Verdict {
 	return head.Verdict{
 		State: string(r.State), Proof: string(r.Proof), ExitCode: r.ExitCode, Cause: string(r.Cause),
-		Reason: r.Reason, Stopped: r.Stopped, GivenUp: r.GivenUp, Accepted: r.Accepted, EndedAt: r.EndedAt,
+		Reason: r.Reason, Stopped: r.Stopped, GivenUp: r.GivenUp, Accepted: r.Accepted, EndedAt: r.EndedAt, Usage: r.Usage,
 	}
 }
 
 func withVerdict(r report.Report, v *head.Verdict) report.Report {
 	r.Verdict = verdict.Verdict{State: verdict.State(v.State), Proof: verdict.Proof(v.Proof), Cause: verdict.Cause(v.Cause), ExitCode: v.ExitCode}
 	r.Reason, r.Stopped, r.EndedAt, r.Failure = v.Reason, v.Stopped, v.EndedAt, nil
-	r.Connections, r.GivenUp, r.Accepted = nil, v.GivenUp, v.Accepted
+	r.Connections, r.GivenUp, r.Accepted, r.Usage = nil, v.GivenUp, v.Accepted, v.Usage
 	return r
 }
 

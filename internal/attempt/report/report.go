@@ -42,6 +42,7 @@ type Report struct {
 	Processes            []proctree.Process
 	Workspace            *journal.Disposal
 	Publication          *Publication
+	Usage                *journal.Usage
 	Alive                *bool
 	Skipped              bool
 	Connections, GivenUp []drain.Connection
