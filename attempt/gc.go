@@ -2,9 +2,11 @@ package attempt
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/attempt/collect"
+	"github.com/fencepost/fencepost/internal/attempt/control"
 )
 
 // GCOptions adjust [Store.GC].
@@ -15,6 +17,8 @@ type GCOptions struct {
 	OlderThan time.Duration
 	// Purge also deletes quarantined and retained workspaces, and all in them, where there is a proof.
 	Purge bool
+	// Forget also removes whole, as [Store.Forget] does, each run whose last attempt is that old.
+	Forget bool
 	// RunIDs limits the collection to these runs. Empty means all.
 	RunIDs []string
 	// DryRun changes nothing, and reports what would be done.
@@ -29,6 +33,8 @@ type GCReport struct {
 	Purged []GCEntry `json:"purged"`
 	// Kept lists the attempts that are old enough, and need an operator.
 	Kept []GCEntry `json:"kept"`
+	// Forgotten lists the ids of the runs that GCOptions.Forget has removed whole.
+	Forgotten []string `json:"forgotten,omitempty"`
 }
 
 // A GCEntry names an attempt that [Store.GC] dealt with.
@@ -52,10 +58,16 @@ func (s *Store) GC(ctx context.Context, opts GCOptions) (GCReport, error) {
 		Purge: opts.Purge, DryRun: opts.DryRun, RunIDs: opts.RunIDs,
 	})
 	l, err := s.use(ctx)
-	if err == nil {
-		err = l.Collect(ctx, c)
+	if err != nil {
+		return GCReport{Removed: []GCEntry{}, Purged: []GCEntry{}, Kept: []GCEntry{}}, err
 	}
-	return GCReport{exportEntries(c.Removed), exportEntries(c.Purged), exportEntries(c.Kept)}, err
+	if opts.Forget {
+		err = control.ForgetOld(ctx, l, Options{}.recovery(), c)
+	}
+	if err = errors.Join(err, l.Collect(ctx, c)); !opts.DryRun {
+		err = errors.Join(err, l.Journal().EmptyTrash(), l.Journal().Unschedule())
+	}
+	return GCReport{exportEntries(c.Removed), exportEntries(c.Purged), exportEntries(c.Kept), c.Forgotten}, err
 }
 
 func exportEntries(entries []collect.Entry) []GCEntry {

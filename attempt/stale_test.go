@@ -104,7 +104,7 @@ func TestAControllerThatWasAbortedTakesNoHold(t *testing.T) {
 func TestAControllerThatPreparesGetsASecondAndNoMore(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
-	_, prepared, err := f.journal.Run("job").Take(1)
+	_, prepared, err := f.journal.Run("job").Open().Take(1)
 	require.NoError(t, err)
 	defer prepared()
 	began := time.Now()
@@ -155,12 +155,13 @@ func TestAGeneratedIDIsForgottenOnlyIfItsEpochCannotRunAgain(t *testing.T) {
 	once, retried := f.mustRun("", "").RunID, f.mustRun("", "").RunID
 	f.mustRun(retried, "")
 	f.history("auto-abcd", 1)
-	assert.ElementsMatch(t, []GCEntry{{RunID: once, Epoch: 1}, {RunID: retried, Epoch: 1}}, f.collect(false).Removed)
+	assert.ElementsMatch(t, []GCEntry{{RunID: once, Epoch: 1}, {RunID: retried, Epoch: 1}, {RunID: retried, Epoch: 2}}, f.collect(false).Removed)
 
-	_, err := f.try(once, "")
-	assert.ErrorIs(t, err, ErrInvalidInput)
-	f.requireOvertaken(once, 2)
-	assert.Equal(t, 3, f.mustRun(retried, "").Epoch)
+	for id, next := range map[string]int{once: 2, retried: 3} {
+		_, err := f.try(id, "")
+		assert.ErrorIs(t, err, ErrInvalidInput)
+		f.requireOvertaken(id, next)
+	}
 }
 
 func TestOnceSkipsOnlyARecordedSuccess(t *testing.T) {

@@ -42,6 +42,26 @@ func (f onWarning) Write(line []byte) (int, error) {
 }
 
 var attemptPromises = map[string]func(*site){
+	"a run keeps its newest attempts of all hosts, and is forgotten whole": func(s *site) {
+		s.ann.mustRun(attempt.Options{Keep: 2, OnceKey: "first"})
+		for _, h := range []host{s.ann, s.bob, s.ann, s.bob} {
+			_, _ = h.run("exit 1", attempt.Options{Keep: 2})
+		}
+		require.Equal(s, []int{4, 5}, s.ann.epochs())
+		require.True(s, s.bob.mustRun(attempt.Options{OnceKey: "first"}).Skipped)
+		success, err := s.bob.LastSuccess(ctx, "job")
+		require.NoError(s, err)
+		require.Equal(s, 1, success.Epoch)
+
+		require.NoError(s, s.ann.Forget(ctx, "job"))
+		left, err := s.client.Get(ctx, "/"+s.prefix+"/", clientv3.WithPrefix())
+		require.NoError(s, err)
+		for _, kv := range left.Kvs {
+			require.NotContains(s, string(kv.Key), "job")
+		}
+		require.NoError(s, s.bob.Forget(ctx, "job"))
+		require.Equal(s, 1, s.bob.mustRun(attempt.Options{OnceKey: "first"}).Epoch)
+	},
 	"of two hosts that prepare one epoch with one key, one runs": func(s *site) {
 		s.ann.beforeNext(func() { s.bob.mustRun(today) })
 		require.True(s, s.ann.mustRun(today).Skipped)

@@ -20,7 +20,7 @@ import (
 
 func (a *app) attempt() *cobra.Command {
 	cmd := group("attempt", "Run a command, and retry it only after proof",
-		a.attemptRun(), a.attemptRecover(), a.attemptList(), a.attemptLogs(), a.attemptAbandon(), a.attemptGC())
+		a.attemptRun(), a.attemptRecover(), a.attemptList(), a.attemptLogs(), a.attemptRevert(), a.attemptAbandon(), a.attemptForget(), a.attemptGC())
 	cmd.GroupID, cmd.Example = groupAttempts, "  fencepost attempt run --run-id build -- make"
 	return cmd
 }
@@ -212,12 +212,13 @@ gone for good.`,
 
 func (a *app) attemptGC() *cobra.Command {
 	var olderThan time.Duration
-	var purge, dryRun bool
+	var purge, forget, dryRun bool
 	cmd := &cobra.Command{
 		Use: "gc [ID...] [flags]", Short: "Remove settled attempts",
 		Long: `Remove old settled attempts, with their logs, from the given runs or from all.
 Each named run keeps its latest attempt, its last success and its newest 10,000
-once keys.
+once keys. With --forget, a run whose last attempt is that old goes whole, as by
+"attempt forget". Each start already removes its run's attempts beyond --keep.
 
 An attempt with a quarantined or retained workspace stays unless --purge is
 given. A purge follows no link and crosses no mount. The report lists as "kept"
@@ -226,13 +227,14 @@ the attempts that need your attention.`,
 	}
 	durationFlag(cmd, &olderThan, "older-than", 7*day, "remove what was settled at least this long ago")
 	cmd.Flags().BoolVar(&purge, "purge", false, "delete quarantined and retained workspaces, where there is a proof")
+	cmd.Flags().BoolVar(&forget, "forget", false, "also remove old runs whole, with their once keys")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "change nothing, and say what would be done")
 	return a.verb(cmd, func(ids []string) error {
 		store, err := a.attempts(a.storeToRead())
 		if err != nil {
 			return err
 		}
-		opts := attempt.GCOptions{Purge: purge, RunIDs: ids, DryRun: dryRun}
+		opts := attempt.GCOptions{Purge: purge, Forget: forget, RunIDs: ids, DryRun: dryRun}
 		if cmd.Flags().Changed("older-than") {
 			opts.OlderThan = exactly(olderThan)
 		}
@@ -241,6 +243,9 @@ the attempts that need your attention.`,
 			return err
 		}
 		text := fmt.Sprintf("attempts removed: %d; workspaces purged: %d", len(done.Removed), len(done.Purged))
+		if forget {
+			text += fmt.Sprintf("; runs forgotten: %d", len(done.Forgotten))
+		}
 		if dryRun {
 			text = describeDryRun(done)
 		}
@@ -259,6 +264,9 @@ func describeDryRun(plan attempt.GCReport) string {
 	}
 	for _, entry := range plan.Removed {
 		text += escapedLine(fmt.Sprintf("would remove run %s epoch %d", entry.RunID, entry.Epoch), "")
+	}
+	for _, id := range plan.Forgotten {
+		text += escapedLine("would forget run "+id, "")
 	}
 	return text
 }

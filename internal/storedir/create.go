@@ -42,7 +42,7 @@ func holdsOtherFiles(dir string) bool {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		switch entry.Name() {
-		case "log", "live", "attempts", "workspaces", "trees", "inits", "agents", "versions", "writes", servedDir:
+		case "log", "live", "attempts", "workspaces", "generated", "forgotten", "trees", "inits", "agents", "versions", "writes", servedDir:
 		default:
 			return true
 		}

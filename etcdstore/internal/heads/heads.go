@@ -167,6 +167,18 @@ func (s Store) Remove(ctx context.Context, e head.Entry) error {
 	return err
 }
 
+// Forget implements [head.Store].
+func (s Store) Forget(ctx context.Context, e head.Entry) (forgotten bool, err error) {
+	var deletions []clientv3.Op
+	for _, area := range []string{headArea, renewalArea, earlierArea, "once", "success", "refused"} {
+		key := s.cluster.Key(area, e.RunID)
+		deletions = append(deletions, clientv3.OpDelete(key), clientv3.OpDelete(key+"/", clientv3.WithPrefix()))
+	}
+	answer, _, err := s.cluster.Commit(ctx, s.unchanged(e), deletions, clientv3.OpGet(s.key(e)))
+	// A transaction that had to be sent twice finds the head gone.
+	return err == nil && (answer.Succeeded || len(answer.Responses[0].GetResponseRange().Kvs) == 0), err
+}
+
 // ID implements [head.Store].
 func (s Store) ID(ctx context.Context) (string, error) { return s.cluster.ID(ctx) }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"time"
@@ -24,6 +25,11 @@ type Options struct {
 	RunIDs        []string
 	// FreeFullVolumes lets a purge go past the cutoff where a volume is full.
 	FreeFullVolumes bool
+	// Unasked marks the clean-up that a start does by itself. That settles nothing, forgets no once key,
+	// and leaves what a release stored that had no such clean-up.
+	Unasked bool
+	// Through, unless it is 0, takes the place of Cutoff: epochs up to it are due, a bounded number at a time.
+	Through int
 }
 
 // An Entry names an attempt that was dealt with, as attempt.GCEntry does.
@@ -37,6 +43,7 @@ type Entry struct {
 type Collector struct {
 	Options
 	Removed, Purged, Kept []Entry
+	Forgotten             []string
 	// removed keeps an attempt that leaves both a journal and etcd from being listed twice.
 	removed map[Entry]bool
 }
@@ -47,6 +54,48 @@ func New(opts Options) *Collector { return &Collector{Options: opts, removed: ma
 // HasRemoved reports whether an attempt is listed as removed.
 func (c *Collector) HasRemoved(runID string, epoch int) bool {
 	return c.removed[Entry{RunID: runID, Epoch: epoch}]
+}
+
+func (c *Collector) listRemoved(runID string, epoch int) {
+	if entry := (Entry{RunID: runID, Epoch: epoch}); !c.removed[entry] {
+		c.Removed, c.removed[entry] = append(c.Removed, entry), true
+	}
+}
+
+// IsDue reports whether a settled attempt may go, as far as its epoch, its release and the time of its verdict say.
+func (c *Collector) IsDue(r report.Report, settled time.Time) bool {
+	switch {
+	case c.Unasked && r.About.Keep == 0 && (r.Records.Proof == nil || r.Records.Proof.Nonce != journal.NoFence):
+		return false
+	case c.Through > 0:
+		return r.Epoch <= c.Through
+	}
+	return !settled.After(c.Cutoff)
+}
+
+// These bound the attempts that one start removes, and those that it reads in vain.
+const mostTrimmed, mostInVain = 128, 16
+
+// Sample returns the stored epochs to look at, in order. With Through those are a bounded number: the newest
+// that are due, until goes has been false for several, and a few older ones at random, whose workspaces may
+// have gone since.
+func (c *Collector) Sample(epochs []int, goes func(epoch int) bool) (sample []int) {
+	if c.Through == 0 {
+		return epochs
+	}
+	due, _ := slices.BinarySearch(epochs, c.Through+1)
+	for inVain := 0; due > 0 && len(sample) < mostTrimmed && inVain < mostInVain; due-- {
+		if goes(epochs[due-1]) {
+			sample = append(sample, epochs[due-1])
+		} else {
+			inVain++
+		}
+	}
+	for range min(due, mostInVain/4) {
+		sample = append(sample, epochs[rand.N(due)])
+	}
+	slices.Sort(sample)
+	return slices.Compact(sample)
 }
 
 // A Spare is given the epochs of a run that are due for removal, and returns those that may really go.
@@ -75,8 +124,10 @@ func (c *Collector) run(ctx context.Context, run journal.Run, spare Spare) error
 	if err != nil {
 		return err
 	}
-	// The last attempt stays, since the next epoch follows it. A generated id has no next epoch.
-	wholeRun := journal.IsGenerated(run.ID) && latest <= 1
+	epochs = c.Sample(epochs, func(epoch int) bool {
+		removable, _ := c.clear(report.Read(run.Attempt(epoch))) // A failure shows if it is picked at random.
+		return removable
+	})
 	var doomed []int
 	var attempts []report.Report
 	var failures error
@@ -85,7 +136,7 @@ func (c *Collector) run(ctx context.Context, run journal.Run, spare Spare) error
 			break
 		}
 		r := report.Read(run.Attempt(epoch))
-		if r.State == verdict.Open && epoch < latest && !c.DryRun {
+		if r.State == verdict.Open && epoch < latest && !c.DryRun && !c.Unasked {
 			// Recovery settles only the latest attempt, so settle this one, whose controller was
 			// overtaken and died.
 			reconcile.Try(context.Background(), r.Attempt, reconcile.Options{Strict: true, Shared: spare != nil})
@@ -93,11 +144,16 @@ func (c *Collector) run(ctx context.Context, run journal.Run, spare Spare) error
 		}
 		removable, err := c.clear(r)
 		attempts, failures = append(attempts, r), errors.Join(failures, err)
-		if removable && (epoch < latest || wholeRun) {
+		if removable && (epoch < latest || journal.IsGenerated(run.ID) && len(doomed) == len(attempts)-1) {
 			doomed = append(doomed, epoch)
 		} else if removable && c.Purge || c.FreeFullVolumes && epoch == latest && r.Settled() {
 			failures = errors.Join(failures, c.purgeLog(r.Attempt))
 		}
+	}
+	// The last attempt stays, since the next epoch follows it. A generated id has no next epoch once all its attempts are due.
+	wholeRun := journal.IsGenerated(run.ID) && c.Through == 0 && (latest == 0 || slices.Contains(doomed, latest))
+	if c.Through > 0 && len(doomed) > 0 && attempts[len(attempts)-1].Epoch < latest-1 {
+		attempts = append(attempts, report.Read(run.Attempt(latest-1))) // If it has succeeded, no earlier success need be remembered as the last.
 	}
 	if spare != nil && len(doomed) > 0 {
 		if doomed, err = spare(ctx, run, doomed, wholeRun); err != nil {
@@ -121,9 +177,7 @@ func (c *Collector) Remove(ctx context.Context, run journal.Run, memory journal.
 			}
 		}
 		for _, epoch := range epochs {
-			if entry := (Entry{RunID: run.ID, Epoch: epoch}); !c.removed[entry] {
-				c.Removed, c.removed[entry] = append(c.Removed, entry), true
-			}
+			c.listRemoved(run.ID, epoch)
 		}
 		return nil
 	}
@@ -151,6 +205,8 @@ func (c *Collector) Remove(ctx context.Context, run journal.Run, memory journal.
 	}
 	if err != nil {
 		return err
+	} else if c.Unasked {
+		return remove(doomed)
 	}
 	return errors.Join(remove(doomed), memory.Prune(ctx))
 }

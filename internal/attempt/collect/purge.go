@@ -78,7 +78,7 @@ func (c *Collector) clear(r report.Report) (removable bool, err error) {
 // isDue reports whether a settled attempt is old enough, or must go early because its workspace is on a
 // full volume. If the command exited with 0, the workspace may hold a result, and never goes early.
 func (c *Collector) isDue(r report.Report) bool {
-	if !r.Records.SettledAt().After(c.Cutoff) {
+	if c.IsDue(r, r.Records.SettledAt()) {
 		return true
 	}
 	failed := r.ExitCode == nil || *r.ExitCode != 0

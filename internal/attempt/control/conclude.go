@@ -78,6 +78,9 @@ func (c *controller) conclude(running context.Context, status int, err error) (r
 		c.keeper.Dismiss()
 		c.keeper = nil
 	}
+	if c.awaitTrim != nil {
+		c.awaitTrim()
+	}
 	r := report.Read(c.attempt) // Read before the release, after which gc may remove the records.
 	if c.ordered && c.spec.Publish != "" {
 		defer c.attempt.AnnounceController()()

@@ -48,6 +48,8 @@ type controller struct {
 	// draining says that the keeper has outlived the tree, to wait for servers. signalledInDrain says
 	// that a signal has ended our own wait for those.
 	draining, signalledInDrain bool
+	// awaitTrim is set while old attempts are being removed.
+	awaitTrim func()
 	// stop has the keeper stop the command.
 	stop context.CancelCauseFunc
 
@@ -118,6 +120,9 @@ func startEpoch(starting, running context.Context, l ledger.Ledger, turn ledger.
 
 // letGo frees all that the controller still has.
 func (c *controller) letGo() {
+	if c.awaitTrim != nil {
+		c.awaitTrim()
+	}
 	if c.keeper != nil && !c.ordered {
 		c.keeper.Dismiss()
 	} else if c.draining {
@@ -139,9 +144,13 @@ func (c *controller) takeEpoch(run journal.Run) (prepared func(), err error) {
 		}
 		c.setup.Publish.DespiteLeftovers = c.spec.Command.Linger == 0
 	}
+	// The directory is opened before the turn is checked. If the run is forgotten and begun again after
+	// that, the epoch is not taken in the new run, where the one before it may still be at work.
+	dir := run.Open()
+	defer dir.Close()
 	epoch, err := c.turn.Epoch()
 	if err == nil {
-		c.attempt, prepared, err = run.Take(epoch)
+		c.attempt, prepared, err = dir.Take(epoch)
 	}
 	if errors.Is(err, journal.ErrTaken) {
 		return nil, ledger.ErrOvertaken
@@ -155,11 +164,7 @@ func (c *controller) takeEpoch(run journal.Run) (prepared func(), err error) {
 func (c *controller) prepare(ctx context.Context, prepared func()) error {
 	a, spec, command := c.attempt, c.spec, c.spec.Command
 	command.Files = c.streams.Files
-	c.setup.Marks = command.NewMarks().StoredIn(a.Dir).WithRoster(a.RosterPath())
-	c.setup.Controller, c.setup.WorkspaceRoot, c.setup.About = proctree.Self(), spec.WorkspaceRoot, spec.about()
-	if user := spec.otherUser(); user != nil {
-		c.setup.User = &user.UID
-	}
+	c.describe()
 
 	// The keeper starts up while we wait for the disk. It does nothing without an order.
 	role, shared := c.turn.Keeper()
@@ -176,6 +181,7 @@ func (c *controller) prepare(ctx context.Context, prepared func()) error {
 	if err != nil {
 		return err
 	}
+	c.startTrimming(ctx)
 	if spec.LogLimit > 0 {
 		if err := a.CreateLog(); err != nil {
 			return fmt.Errorf("create the log: %w", err)
@@ -195,6 +201,15 @@ func (c *controller) prepare(ctx context.Context, prepared func()) error {
 		return err
 	}
 	return spec.retry.outputs.CutBack()
+}
+
+// describe fills in the setup, but for the fence.
+func (c *controller) describe() {
+	c.setup.Marks = c.spec.Command.NewMarks().StoredIn(c.attempt.Dir).WithRoster(c.attempt.RosterPath())
+	c.setup.Controller, c.setup.WorkspaceRoot, c.setup.About = proctree.Self(), c.spec.WorkspaceRoot, c.spec.about()
+	if user := c.spec.otherUser(); user != nil {
+		c.setup.User = &user.UID
+	}
 }
 
 // holdNewFence creates the fence, records it, and takes a hold on it. From then on no later epoch

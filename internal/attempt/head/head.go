@@ -140,6 +140,8 @@ type Store interface {
 	Void(ctx context.Context, runID, nonce string) (Entry, error)
 	// Remove deletes an entry, unless it has changed.
 	Remove(ctx context.Context, e Entry) error
+	// Forget deletes all that is stored of the run whose head is e, unless that has changed.
+	Forget(ctx context.Context, e Entry) (forgotten bool, err error)
 
 	// Memory returns what is remembered of a run's successes.
 	Memory(runID string) journal.Memory

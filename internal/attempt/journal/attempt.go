@@ -85,6 +85,17 @@ func (r Records) Setup() *Setup {
 	return nil
 }
 
+// NoFence stands for the nonce of an attempt that was aborted before it had a fence.
+const NoFence = "none"
+
+// Nonce returns that of the attempt's fence, or NoFence.
+func (r Records) Nonce() string {
+	if setup := r.Setup(); setup != nil {
+		return setup.Fence.Nonce()
+	}
+	return NoFence
+}
+
 // TreeDrained reports whether the keeper saw the end of the whole tree.
 func (r Records) TreeDrained() bool { return r.Drained != nil || r.Exit != nil && r.Exit.Drained }
 
@@ -133,6 +144,10 @@ func (a Attempt) Read() (Records, error) {
 		return r, a.lost(Identity{})
 	case r.Workspace == nil && (r.Drained != nil || r.Exit != nil && r.Exit.Status != nil):
 		return r, a.lost(Workspace{})
+	case r.Proof != nil && r.Proof.Nonce != "" && r.Proof.Nonce != r.Nonce():
+		// Its writer was frozen while the run was forgotten, and begun again.
+		r.Proof = nil
+		return r, &RecordError{filepath.Join(a.Dir, Proof{}.name()), errors.New("it is about an earlier attempt with the same name")}
 	}
 	return r, nil
 }

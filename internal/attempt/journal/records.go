@@ -126,6 +126,8 @@ type Proof struct {
 	ExitCode  *int      `json:"exitCode,omitempty"`
 	Workspace *Disposal `json:"workspace,omitempty"`
 	At        time.Time `json:"at"`
+	// Nonce is that of the fence which the proof is about, or NoFence. Older records have none.
+	Nonce string `json:"nonce,omitempty"`
 	// Cause is why the attempt was interrupted. Older records have it only if the controller knew.
 	Cause string `json:"cause,omitempty"`
 	// Output is set while the state is Publishing, and Publication once that is decided.

@@ -143,6 +143,9 @@ func (d Directory) Collect(ctx context.Context, c *collect.Collector) error {
 	return errors.Join(err, c.Journal(ctx, runs, nil))
 }
 
+// Forget implements [Ledger].
+func (Directory) Forget(_ context.Context, own journal.Attempt) error { return own.Forget() }
+
 // List implements [History]. A run that cannot be listed is one unresolved report, with epoch 0.
 func (d Directory) List(ctx context.Context, runIDs ...string) (reports []report.Report, err error) {
 	runs, err := RunsIn(d.journal, runIDs)
@@ -215,7 +218,14 @@ func (t directoryTurn) FindKey(ctx context.Context, key Key) (report.Report, err
 	return FindKey(ctx, t.ledger, t.run, t.last, key)
 }
 
-func (t directoryTurn) Epoch() (int, error) { return t.last.Epoch + 1, nil }
+func (t directoryTurn) Epoch() (int, error) {
+	if t.last.Epoch > 0 { // The run may have been forgotten since, and begun again.
+		if now := report.Read(t.run.Attempt(t.last.Epoch)); now.Gone() || now.State == verdict.Open || now.Settled() && now.Records.Nonce() != t.last.Records.Nonce() {
+			return 0, journal.ErrTaken
+		}
+	}
+	return t.last.Epoch + 1, nil
+}
 
 func (directoryTurn) Keeper() (keeper.Role[keep.Task], keep.Shared) { return keep.Local, keep.Shared{} }
 

@@ -35,6 +35,8 @@ type Ledger interface {
 	Abandon(ctx context.Context, run journal.Run, last report.Report, why string) (report.Report, error)
 	// Collect removes old attempts.
 	Collect(ctx context.Context, c *collect.Collector) error
+	// Forget removes the whole run of an attempt, which is its last, and whose fence the caller holds.
+	Forget(ctx context.Context, own journal.Attempt) error
 	// Supports returns an error unless this kind of ledger can honour these options of an attempt.
 	Supports(expire time.Duration, publishes bool) error
 	// Journal is where this host keeps its attempts.
@@ -45,7 +47,7 @@ type Ledger interface {
 type Turn interface {
 	// FindKey returns the attempt that succeeded with a once key, or an empty report.
 	FindKey(ctx context.Context, key Key) (report.Report, error)
-	// Epoch returns the number of the new attempt.
+	// Epoch returns the number of the new attempt, or journal.ErrTaken if the turn is over.
 	Epoch() (int, error)
 	// Keeper returns the role of the attempt's keeper, and what that keeper needs to reach the ledger.
 	Keeper() (keeper.Role[keep.Task], keep.Shared)

@@ -223,6 +223,20 @@ func (l *Ledger) Collect(ctx context.Context, c *collect.Collector) error {
 	return err
 }
 
+// Forget implements [ledger.Ledger]. The store goes first: a head whose records were gone would be open for ever.
+func (l *Ledger) Forget(ctx context.Context, own journal.Attempt) error {
+	e, err := l.heads.Read(ctx, own.RunID)
+	if err != nil {
+		return err
+	} else if !e.Open() || !isEntry(report.Read(own), e) {
+		return ledger.ErrOvertaken
+	}
+	if forgotten, err := l.heads.Forget(ctx, e); err != nil || !forgotten {
+		return cmp.Or(err, ledger.ErrOvertaken)
+	}
+	return own.Forget()
+}
+
 // spareHead is the [collect.Spare] that keeps the head attempt's records in the journal. While that
 // attempt is open only they can settle it, and afterwards they have the run's last log. It also
 // keeps the records of later epochs, which a restore may have made the store forget.
@@ -237,21 +251,44 @@ func (l *Ledger) spareHead(ctx context.Context, run journal.Run, doomed []int, w
 // collectEntries removes the old entries of one run. Its head stays, since the next epoch follows
 // that, unless its id was generated.
 func (l *Ledger) collectEntries(ctx context.Context, c *collect.Collector, run journal.Run, entries []head.Entry) error {
-	wholeRun := journal.IsGenerated(run.ID) && entries[len(entries)-1].Epoch == 1
-	attempts, byEpoch := l.reportsOf(entries), map[int]head.Entry{}
-	var doomed []int
-	for i, e := range entries {
-		switch workspace := attempts[i].Workspace; {
-		case e.Damage != nil:
+	byEpoch := map[int]head.Entry{}
+	var epochs []int
+	for _, e := range entries {
+		if e.Damage != nil {
 			c.Kept = append(c.Kept, collect.Entry{RunID: run.ID, Epoch: e.Epoch, Reason: e.Damage.Error()})
-		case e.Verdict == nil || e.Verdict.At.After(c.Cutoff) || !e.Earlier && !wholeRun:
-		case workspace != nil && workspace.State == report.WorkspaceQuarantined && !c.HasRemoved(run.ID, e.Epoch):
-			// The entry stays, since List is how an operator finds that workspace.
-		default:
-			doomed, byEpoch[e.Epoch] = append(doomed, e.Epoch), e
+		} else {
+			epochs, byEpoch[e.Epoch] = append(epochs, e.Epoch), e
 		}
 	}
-	return c.Remove(ctx, run, l.Memory(run), attempts, doomed, wholeRun, func(epochs []int) error {
+	goes := func(epoch int) bool {
+		e := byEpoch[epoch]
+		if e.Verdict == nil || !c.IsDue(report.Report{Epoch: epoch, About: e.About}, e.Verdict.At) {
+			return false
+		}
+		// An entry with a workspace stays, since List is how an operator finds that.
+		workspace := l.reportOf(e).Workspace
+		return workspace == nil || workspace.State != report.WorkspaceQuarantined || c.HasRemoved(run.ID, epoch)
+	}
+	doomed := slices.DeleteFunc(slices.Clone(c.Sample(epochs, goes)), func(epoch int) bool { return !goes(epoch) })
+	wholeRun := journal.IsGenerated(run.ID) && len(doomed) == len(entries)
+	if !wholeRun {
+		doomed = slices.DeleteFunc(doomed, func(epoch int) bool { return !byEpoch[epoch].Earlier })
+	}
+	if len(doomed) == 0 && c.Unasked {
+		return nil
+	}
+	// Only the verdicts matter here, so this host's records are not read.
+	var attempts []report.Report
+	for _, epoch := range epochs {
+		if e := byEpoch[epoch]; e.Verdict != nil {
+			attempts = append(attempts, withVerdict(report.Report{RunID: run.ID, Epoch: epoch, About: e.About}, e.Verdict))
+		}
+	}
+	return c.Remove(ctx, run, l.Memory(run), attempts, doomed, wholeRun, func(epochs []int) (err error) {
+		if wholeRun {
+			_, err = l.heads.Forget(ctx, entries[len(entries)-1])
+			return err
+		}
 		for _, epoch := range epochs {
 			if err := l.heads.Remove(ctx, byEpoch[epoch]); err != nil {
 				return err

@@ -1,6 +1,10 @@
 package publish
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/fencepost/fencepost/internal/pin"
+)
 
 // No attempt runs on Windows, so nothing calls these.
 
@@ -33,3 +37,12 @@ func (Publication) WasStaged() bool { return false }
 
 // DropPrevious is not supported.
 func (Publication) DropPrevious() error { return errors.ErrUnsupported }
+
+// DropOutput is not supported.
+func (Publication) DropOutput(pin.ID, string) error { return errors.ErrUnsupported }
+
+// HasOnlyResults is false.
+func (Publication) HasOnlyResults() bool { return false }
+
+// Revert is not supported.
+func (Publication) Revert() error { return errors.ErrUnsupported }

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/fencepost/fencepost/attemptworkspace"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attempt/publish"
 	"github.com/fencepost/fencepost/internal/attempt/report"
@@ -82,7 +81,7 @@ func replaceProof(r report.Report, how Options) error {
 	if err != nil {
 		return err
 	}
-	final := proofOf(verdict.Decide(verdict.Observation{Records: r.Records, Publication: outcome}))
+	final := proofOf(verdict.Decide(verdict.Observation{Records: r.Records, Publication: outcome}), r.Records)
 	final.At, final.Publication = r.Records.Proof.At, outcome
 	if final.Workspace, err = disposeOfWorkspace(r.Records); err != nil {
 		return err
@@ -214,12 +213,5 @@ func dropResult(older report.Report, workspace string, newest report.Report) err
 	if err := publicationOf(older).DropPrevious(); err != nil {
 		return err
 	}
-	disposal, err := attemptworkspace.Dispose(record.Ref)
-	if err != nil || disposal.State == attemptworkspace.Quarantined { // The command's other files stay.
-		return err
-	}
-	if err := older.Attempt.Publish(journal.Purged{}); !errors.Is(err, journal.ErrTaken) {
-		return err
-	}
-	return nil
+	return disposeLate(older)
 }

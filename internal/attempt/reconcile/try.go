@@ -156,7 +156,7 @@ func record(r report.Report, seen verdict.Observation, how Options) report.Repor
 		}
 	}
 	v := verdict.Decide(seen)
-	proof := proofOf(v)
+	proof := proofOf(v, r.Records)
 	var err error
 	switch {
 	case v.State == verdict.Publishing:
@@ -189,8 +189,8 @@ func record(r report.Report, seen verdict.Observation, how Options) report.Repor
 	return r
 }
 
-func proofOf(v verdict.Verdict) journal.Proof {
-	proof := journal.Proof{State: string(v.State), Basis: string(v.Proof), ExitCode: v.ExitCode}
+func proofOf(v verdict.Verdict, records journal.Records) journal.Proof {
+	proof := journal.Proof{State: string(v.State), Basis: string(v.Proof), ExitCode: v.ExitCode, Nonce: records.Nonce()}
 	if v.State == verdict.Interrupted {
 		proof.Cause = string(v.Cause)
 	}

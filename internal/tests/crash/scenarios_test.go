@@ -87,6 +87,17 @@ var scenarios = []scenario{
 		w.crash(opUnlink, "/.proof-*", w.job(untidy)...)
 		return purgeArgs
 	}},
+	{name: "a start that removes old attempts", changes: "write sync link rename unlink rmdir", exclusive: true, converge: convergeTrim, prepare: func(w *world) []string {
+		w.must(w.runArgs(tidy, "--run-id", runID, "--once-key", "first")...)
+		w.must(w.job(untidy)...)
+		w.must(w.job(tidy)...)
+		return w.runArgs(tidy, "--run-id", runID, "--keep", "1")
+	}},
+	{name: "forget", changes: "mkdir sync rename unlink rmdir", exclusive: true, converge: convergeForget, prepare: func(w *world) []string {
+		w.must(w.runArgs(tidy, "--run-id", runID, "--once-key", "first")...)
+		w.must(w.job(tidy)...)
+		return []string{"attempt", "forget", runID}
+	}},
 	{name: "fence create", changes: "create write sync link unlink print", exclusive: true, converge: convergeCreate,
 		prepare: func(w *world) []string { return w.createArgs() }},
 	{name: "fence hold", changes: "send exec", exclusive: true, converge: convergeFence, prepare: func(w *world) []string {
@@ -145,6 +156,37 @@ func convergeAttempts(w *world, _ result) {
 		return slices.Contains([]string{"head", "success", "once"}, filepath.Base(path))
 	})
 	require.Equal(t, []string{w.attempt(last).Dir}, left)
+}
+
+// convergeTrim requires that the run still knows its key, that its quarantined workspace is whole, and that
+// the next start finishes the removal.
+func convergeTrim(w *world, _ result) {
+	w.must("attempt", "recover", "--wait", "50s", "--json")
+	before := w.ran(runID)
+	w.must(w.runArgs(tidy, "--run-id", runID, "--once-key", "first")...)
+	require.Equal(w.t, before, w.ran(runID), "a once key is forgotten")
+	w.must(w.runArgs(tidy, "--run-id", runID, "--keep", "1")...)
+	ran, stored := w.ran(runID), w.list()
+	require.IsIncreasing(w.t, ran, "an epoch repeats")
+	require.Len(w.t, stored, 2)
+	require.Equal(w.t, []int{2, ran[len(ran)-1]}, []int{stored[0].Epoch, stored[1].Epoch})
+	left, err := os.ReadDir(stored[0].Workspace.Path)
+	require.NoError(w.t, err)
+	require.NotEmpty(w.t, left)
+	trash, _ := filepath.Glob(filepath.Join(w.store, "attempts", runID, ".gone-*"))
+	require.Empty(w.t, trash)
+}
+
+// convergeForget requires that the run is either whole or gone, and that forgetting it again leaves nothing.
+func convergeForget(w *world, faulted result) {
+	if stored := w.list(); len(stored) > 0 {
+		require.NotZero(w.t, faulted.status)
+		require.True(w.t, stored[0].Succeeded() && stored[1].Succeeded(), "%+v", stored)
+		w.must("attempt", "forget", runID)
+	}
+	w.must(gcArgs...)
+	left, _ := filepath.Glob(filepath.Join(w.store, "attempts", "*", "*"))
+	require.Empty(w.t, left)
 }
 
 // list reads the store as `attempt list` does.

@@ -1,0 +1,151 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/fencepost/fencepost/internal/attempt/collect"
+	"github.com/fencepost/fencepost/internal/attempt/journal"
+	"github.com/fencepost/fencepost/internal/attempt/ledger"
+	"github.com/fencepost/fencepost/internal/attempt/publish"
+	"github.com/fencepost/fencepost/internal/attempt/reconcile"
+	"github.com/fencepost/fencepost/internal/attempt/report"
+	"github.com/fencepost/fencepost/internal/storedir"
+)
+
+// A chore changes a run in a way that no try may overlap. So it takes the run's next epoch and holds a fence
+// like any attempt, but runs no command. Rivals find the run held, and if it dies, its attempt is aborted.
+type chore struct {
+	name string
+	// check is called before an epoch is taken, with the report of the last attempt, which is settled.
+	check func(last report.Report) error
+	// do is called while the run is held. If removesRun, its success leaves no attempt to settle.
+	do         func(own journal.Attempt) error
+	removesRun bool
+}
+
+func (job chore) run(ctx context.Context, l ledger.Ledger, run journal.Run, how reconcile.Options) error {
+	const mostTries = 100
+	for range mostTries {
+		if err := job.try(ctx, l, run, how); !errors.Is(err, ledger.ErrOvertaken) {
+			return err
+		}
+	}
+	return fmt.Errorf("run %s is %w: other attempts keep starting", run.ID, report.ErrHeld)
+}
+
+func (job chore) try(ctx context.Context, l ledger.Ledger, run journal.Run, how reconcile.Options) error {
+	last, turn, err := l.Recover(ctx, run, how)
+	if err == nil {
+		err = job.check(last)
+	}
+	if err != nil {
+		return err
+	}
+	// A chore takes nothing from the settings of the run's tries.
+	spec := Spec{Recovery: how, Keep: max(last.About.Keep, 1), Every: last.About.Every, WorkspaceRoot: l.Journal().Workspaces()}
+	spec.Command.Args = []string{"fencepost", "attempt", job.name, run.ID}
+	c := &controller{spec: spec, ledger: l, turn: turn}
+	prepared, err := c.takeEpoch(run)
+	if err != nil {
+		return err
+	}
+	c.describe()
+	c.setup.About.Chore = job.name
+	err = c.holdNewFence()
+	prepared()
+	if err == nil {
+		err = turn.Begin(ctx, c.setup, 0)
+	}
+	if err != nil {
+		_, err = c.conclude(ctx, 1, err)
+		return err
+	}
+	if err = job.do(c.attempt); err == nil && job.removesRun {
+		c.release(false)
+	} else if r, _ := c.conclude(ctx, 1, context.Canceled); err == nil && r.Err() != nil {
+		return fmt.Errorf("the %s is done, but %w", job.name, r.Err())
+	}
+	return err
+}
+
+// Revert swaps a run's result with the one that it last replaced, and returns the report of the attempt that keeps the other.
+func Revert(ctx context.Context, l ledger.Ledger, run journal.Run, how reconcile.Options) (keeper report.Report, _ error) {
+	if err := l.Supports(0, true); err != nil {
+		return keeper, err
+	}
+	find := func(report.Report) error {
+		attempts, err := l.List(ctx, run.ID)
+		for _, r := range slices.Backward(attempts) {
+			if r.Publication != nil && r.Publication.Previous != "" && !r.IsCopy() {
+				keeper = r
+				return nil
+			}
+		}
+		return cmp.Or[error](err, report.NotFound(fmt.Sprintf("run %s keeps no replaced result in %s, so there is nothing to go back to", run.ID, l)))
+	}
+	return keeper, chore{name: "revert", check: find, do: func(journal.Attempt) error {
+		return publish.Publication{Workspace: keeper.Workspace.Path, Path: keeper.Publication.Path}.Revert()
+	}}.run(ctx, l, run, how)
+}
+
+// Forget removes a settled run whole, and adds its attempts to what c lists as removed. It fails unless
+// c can clear all of the run's workspaces.
+func Forget(ctx context.Context, l ledger.Ledger, run journal.Run, how reconcile.Options, c *collect.Collector) error {
+	if last, err := l.At(ctx, run, 0); err != nil {
+		return err
+	} else if last.State == "" && storedir.IsMissing(run.Dir()) {
+		return cmp.Or[error](l.Journal().EmptyTrash(), report.NotFound(fmt.Sprintf("run %s has no attempt in %s", run.ID, l)))
+	} else if last.State == "" {
+		l = ledger.DirectoryOf(l.Journal()) // Another host has forgotten it, and this one still has its own records.
+	}
+	var attempts []report.Report
+	err := chore{name: "forget", removesRun: true, check: func(last report.Report) (err error) {
+		if !c.IsOldEnough(last) {
+			return collect.ErrInUse
+		}
+		if attempts, err = l.List(ctx, run.ID); err == nil {
+			err = c.ClearRun(run)
+		}
+		if err == nil && c.DryRun {
+			return errDryRun
+		}
+		return err
+	}, do: func(own journal.Attempt) error { return l.Forget(ctx, own) }}.run(ctx, l, run, how)
+	if err != nil && !errors.Is(err, errDryRun) {
+		return err
+	}
+	c.Forgot(run.ID, attempts)
+	if c.DryRun {
+		return nil
+	}
+	return l.Journal().EmptyTrash()
+}
+
+var errDryRun = errors.New("nothing is to be changed")
+
+// ForgetOld is Forget for each of c's runs whose last attempt is settled and old enough. It lists as kept
+// those that cannot go.
+func ForgetOld(ctx context.Context, l ledger.Ledger, how reconcile.Options, c *collect.Collector) error {
+	attempts, err := l.List(ctx, c.RunIDs...)
+	for i, last := range attempts {
+		if i+1 < len(attempts) && attempts[i+1].RunID == last.RunID || !last.Settled() || !c.IsOldEnough(last) {
+			continue
+		}
+		run, runErr := ledger.RunIn(l.Journal(), last.RunID)
+		if runErr == nil {
+			runErr = Forget(ctx, l, run, how, c)
+		}
+		switch {
+		case errors.Is(runErr, collect.ErrInUse), errors.Is(runErr, report.ErrHeld):
+		case errors.Is(runErr, collect.ErrKept), errors.Is(runErr, report.ErrUnresolved):
+			c.Kept = append(c.Kept, collect.Entry{RunID: last.RunID, Epoch: last.Epoch, Reason: runErr.Error()})
+		default:
+			err = errors.Join(err, runErr)
+		}
+	}
+	return err
+}
