@@ -135,6 +135,26 @@ func (s *Store) shareTree(ctx context.Context, c *claim) error {
 	return err
 }
 
+// EvictTree implements [service.Remote].
+func (s *Store) EvictTree(ctx context.Context, token rules.Token, tree proctree.Marks) error {
+	answer, err := s.cluster.Read(ctx, s.treeKey(tree.Boot, token))
+	if err != nil || len(answer.Kvs) == 0 {
+		return err
+	}
+	n, err := decodeTree(answer.Kvs[0])
+	if err != nil || n.Marks.ID != tree.ID {
+		return err
+	}
+	if answer, err = s.cluster.Read(ctx, n.Claim, clientv3.WithPrefix()); err != nil {
+		return err
+	}
+	c, err := leaseAmong(answer.Kvs)
+	if c != nil && c.token() == token {
+		_, _, err = s.evict(ctx, c)
+	}
+	return err
+}
+
 // sharesTrees is false where a tree cannot outlive its keeper, or where there is no boot id to tell
 // this host's trees from those of others.
 func sharesTrees() bool { return !proctree.EndsWithKeeper && bootclock.System().Boot != "" }

@@ -271,10 +271,12 @@ func (c *claimant) conclude(k *keeper.Keeper, o keeper.Outcome, loop *renewloop.
 	return nil
 }
 
-// record writes the tree's record in the first of the store's directories that takes it. It sends
-// the file on a channel, because the caller may have given up on a store that hangs.
+// record writes the tree's record in the first of the store's directories that takes it, having swept
+// up after some killed runs. It sends the file on a channel, because the caller may have given up on a
+// store that hangs.
 func (c *claimant) record(own service.Lease, marks proctree.Marks, recorded chan<- trees.File) error {
 	dirs, err := c.store.TreeDirs(context.Background())
+	c.store.SweepTrees(context.Background(), dirs)
 	for _, dir := range dirs {
 		file := trees.File{Store: dir, Token: own.Token}
 		if err = file.Write(own.Scope, marks); err == nil {

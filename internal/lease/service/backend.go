@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 )
 
@@ -67,6 +68,9 @@ type Remote interface {
 	// Evict removes a tied lease of another process, for a caller who knows that all
 	// of its work has stopped.
 	Evict(ctx context.Context, token rules.Token) error
+	// EvictTree is Evict for a caller who knows that one tree is gone. It does nothing unless the store
+	// itself says that the lease is that tree's, since a restored store gives tokens out again.
+	EvictTree(ctx context.Context, token rules.Token, tree proctree.Marks) error
 	// NeverCompacted reports whether the store still has every write that was ever made to it.
 	NeverCompacted(ctx context.Context) (bool, error)
 }

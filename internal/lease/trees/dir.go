@@ -170,6 +170,7 @@ func WithRoster(marks proctree.Marks, path string) proctree.Marks {
 func Remove(path string) error {
 	_ = os.Remove(path + waiverSuffix)
 	_ = os.Remove(path + serversSuffix)
+	_ = os.Remove(path + serversSuffix + draftSuffix)
 	if !proctree.FollowsDescendants {
 		_ = os.Remove(path + rosterSuffix) // without a record it means nothing
 	}
