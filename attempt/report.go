@@ -147,7 +147,7 @@ type Report struct {
 	// Log is the path of the copy that Options.Log keeps. See [Store.Logs].
 	Log string `json:"log,omitempty"`
 
-	// Usage is nil unless the keeper saw the end of the attempt's processes.
+	// Usage is nil until the command has ended, and stays so if it never started or its keeper was killed.
 	Usage *Usage `json:"usage,omitempty"`
 
 	// Publication is nil unless the attempt had Options.Publish.
@@ -161,11 +161,18 @@ type Report struct {
 	Skipped bool `json:"-"`
 }
 
-// Usage is what all of an attempt's processes have used.
+// Usage is what all of an attempt's processes have used: the command, its orphans and background
+// work, and Options.Verify. Work in a server or a container is not theirs. On macOS it covers only
+// the command and the processes that were waited for, and PeakBytes is that of the largest.
 type Usage struct {
 	// CPUMs is their time on a processor, in milliseconds.
 	CPUMs int64 `json:"cpuMs"`
-	// PeakBytes is the most memory that they had.
+	// PeakBytes is the most resident memory that they are known to have had at one time. It is the
+	// greater of the peak of the largest process, and the highest sum over all of them, in which
+	// a shared page is divided among its users. That sum is sampled: often at first, then each second,
+	// and less often if the tree is very large. So a brief peak of several processes can be missed.
+	// The keeper's memory, swap and unmapped file cache do not count. For a command that is smaller than
+	// its keeper and ends before the first sample, it is the size of the pages that it faulted in.
 	PeakBytes int64 `json:"peakBytes"`
 }
 

@@ -72,6 +72,12 @@ type Aftermath struct {
 	// InitWasKilled says that the tree is empty because its namespace was ended, and not because
 	// each process had finished.
 	InitWasKilled bool
+
+	// Reaped is the usage of every process that has been waited for, the command included.
+	Reaped Usage
+	// Touched is the size of the pages that the command faulted in. It stands in for the peak of one
+	// that was too small and too brief to be measured.
+	Touched int64
 }
 
 // Remains are the processes that a command has left running, but for the helpers that

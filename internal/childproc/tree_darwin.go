@@ -28,3 +28,14 @@ func (t *Tree) hasEnded() bool {
 }
 
 func (*Namespace) start(Command) (*Tree, error) { return nil, confine.CheckIsolation() }
+
+// Meter does nothing: on macOS the usage is that of the processes that were waited for.
+func (*Tree) Meter() {}
+
+// Usage returns what the tree has used so far.
+func (t *Tree) Usage() Usage { return t.Aftermath().Reaped }
+
+// notePeak takes the memory of a process that has been reaped, which macOS gives in bytes.
+func (a *Aftermath) notePeak(used *syscall.Rusage, _ bool) {
+	a.Reaped.PeakBytes = max(a.Reaped.PeakBytes, used.Maxrss)
+}

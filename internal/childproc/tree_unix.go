@@ -36,6 +36,7 @@ type Tree struct {
 
 	mu          sync.Mutex
 	aftermath   Aftermath
+	seen        Usage             //nolint:unused,nolintlint // by Meter, which only Linux has
 	helperSince map[int]time.Time // see isKnownHelper
 }
 
@@ -65,7 +66,11 @@ func (t *Tree) reap(suspended func(bool)) {
 			options |= syscall.WNOHANG
 		}
 		var status syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &status, options, nil)
+		var used syscall.Rusage
+		pid, err := syscall.Wait4(-1, &status, options, &used)
+		if pid > 0 && (status.Exited() || status.Signaled()) {
+			t.noteUsage(&used, pid == t.command.Pid)
+		}
 		switch {
 		case errors.Is(err, syscall.ECHILD):
 			t.follower.NoteChildless()
@@ -91,6 +96,14 @@ func (t *Tree) reap(suspended func(bool)) {
 			suspended(status.Stopped())
 		}
 	}
+}
+
+// noteUsage takes what a process that has ended has used, with all those that it waited for.
+func (t *Tree) noteUsage(used *syscall.Rusage, isCommand bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.aftermath.Reaped.CPU += time.Duration(used.Utime.Nano() + used.Stime.Nano())
+	t.aftermath.notePeak(used, isCommand)
 }
 
 // noteLeftover takes the status of a process that has outlived the command. It is no failure

@@ -221,3 +221,9 @@ func (*Tree) StopWork(time.Duration, func([]proctree.Process)) bool { return fal
 
 // IsHelper is false: no daemon is known here.
 func IsHelper(proctree.Process) bool { return false }
+
+// Meter does nothing. Only attempts are measured, and Windows has none.
+func (*Tree) Meter() {}
+
+// Usage is empty, for the same reason.
+func (*Tree) Usage() Usage { return Usage{} }

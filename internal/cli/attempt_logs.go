@@ -39,12 +39,17 @@ there is no such log.`,
 		if err != nil {
 			return err
 		}
-		if f, ok := a.stdout.(*os.File); !ok || !term.IsTerminal(int(f.Fd())) {
-			return store.Logs(context.Background(), args[0], childproc.BlockingWriter(a.stdout), opts)
-		}
-		screen := &escaper{to: childproc.BlockingWriter(a.stdout)}
-		return errors.Join(store.Logs(context.Background(), args[0], screen, opts), screen.flush())
+		return printLog(a.stdout, func(w io.Writer) error { return store.Logs(context.Background(), args[0], w, opts) })
 	})
+}
+
+// printLog has copyLog write a log to a stream: byte for byte, unless that is a terminal.
+func printLog(stream io.Writer, copyLog func(io.Writer) error) error {
+	if f, ok := stream.(*os.File); !ok || !term.IsTerminal(int(f.Fd())) {
+		return copyLog(childproc.BlockingWriter(stream))
+	}
+	screen := &escaper{to: childproc.BlockingWriter(stream)}
+	return errors.Join(copyLog(screen), screen.flush())
 }
 
 // An escaper spells out control characters, but for newlines and tabs.

@@ -56,7 +56,7 @@ later, a success exits with 1. A wrapper that is killed or fails early leaves
 the old file, so check its startedAt.`,
 		Example: `  fencepost attempt run --run-id build -- make
   fencepost attempt run --run-id build --wait 5m -- make
-  fencepost attempt run --run-id backup --once-key "$(date +%F)" --retries 3 --log -- ./backup`,
+  fencepost attempt run --run-id backup --once-key "$(date +%F)" --retries 3 --quiet -- ./backup`,
 	}
 	cmd.Flags().StringVar(&runID, "run-id", "", "the run's `ID` (default: a fresh one)")
 	recoveryFlags(cmd, &opts)
@@ -71,7 +71,8 @@ the old file, so check its startedAt.`,
 	job := newJobFlags(cmd, &opts)
 	publishFlag(cmd, &opts)
 	cmd.Flags().StringVar(&opts.Verify, "verify", "", "publish only if this shell `COMMAND` accepts $FENCEPOST_OUTPUT, whatever its size")
-	return a.wrapper(cmd, nil, func(_ []string, command keeper.Command) error {
+	var q quiet
+	a.wrapper(cmd, nil, func(_ []string, command keeper.Command) error {
 		report, err := a.prepareJob(job, runID)
 		if err != nil {
 			return err
@@ -105,9 +106,15 @@ the old file, so check its startedAt.`,
 			opts.Linger = exactly(given)
 		}
 		opts.OnStart = onLastStart(opts.Retries, command.Started)
+		q.silence(program, &opts)
 		r, err := store.Run(context.Background(), runID, program, opts)
-		return a.writeReport(report, r, a.explainRun(r, err, opts))
+		outcome := a.explainRun(r, err, opts)
+		if _, unexplained := errors.AsType[exitStatus](outcome); unexplained && q.on {
+			a.Warn(err.Error()) // The log may be empty, and cron mails no status.
+		}
+		return a.writeReport(report, r, outcome)
 	})
+	return a.quietFlag(cmd, &q, &opts)
 }
 
 // explainRun tells the user what the exit status cannot, and returns that status.
@@ -194,7 +201,7 @@ func (a *app) prepareJob(job *jobFlags, runID string) (*reportFile, error) {
 	opts.Backoff = exactly(opts.Backoff)
 	switch {
 	case opts.LogLimit != 0 && !opts.Log:
-		return nil, usageError{errors.New("--log-limit needs --log")}
+		return nil, usageError{errors.New("--log-limit needs --log or --quiet")}
 	case opts.OnceKey != "" && runID == "":
 		return nil, usageError{errors.New("--once-key needs --run-id, since each call would otherwise start a new run")}
 	case opts.Once && runID == "":

@@ -90,6 +90,8 @@ type Outcome struct {
 	// Checked says that Plan.Check was due, and CheckErr is why it has not passed.
 	Checked  bool
 	CheckErr error
+	// Usage is what the tree has used so far, with that of Plan.Check.
+	Usage childproc.Usage
 }
 
 // ErrNoOutput is the CheckErr of a command that did not create Plan.Output.
@@ -102,6 +104,9 @@ type supervisor struct {
 	tree *childproc.Tree
 	// timeout is nil once it has been acted on.
 	timeout <-chan struct{}
+
+	// usedBefore is the usage of the command's tree, once the check's has taken its place.
+	usedBefore childproc.Usage
 
 	stopped     error // see Outcome.Err
 	unstoppable bool
@@ -174,6 +179,9 @@ func (s *supervisor) complete(o Outcome) Outcome {
 	o.Err, o.Unstoppable, o.StoppedFromOutside = s.stopped, s.unstoppable, proctree.StoppedFromOutside()
 	// A tree that empties just now may have written output that has not been delivered.
 	o.Empty, o.ProvenEmpty = s.tree.IsEmpty(), s.tree.IsProvenEmpty() && (s.plan.Log == nil || s.logClosed)
+	if s.plan.Leftovers == StopAll {
+		o.Usage = s.usedBefore.Plus(s.tree.Usage())
+	}
 	return o
 }
 
@@ -232,6 +240,9 @@ func (s *supervisor) start(p childproc.Program, streams childproc.Streams) (err 
 			<-tree.Empty()
 			_ = k.setKernelTimer(-1)
 		}()
+	}
+	if s.plan.Leftovers == StopAll {
+		tree.Meter()
 	}
 	s.tree = tree
 	k.tree.Store(tree)
@@ -357,6 +368,7 @@ func (s *supervisor) startCheck() error {
 	}
 	defer func() { _ = null.Close() }()
 	defer reexec.ReleasePipe(k.Streams[stderr])
+	used := s.tree.Usage()
 	k.Marks.RemoveCgroup() // Some kernels kill a process that starts in a group which was once killed.
 	if k.Marks.Isolated {
 		if k.namespace, err = childproc.NewNamespace(k.Marks, k.credential); err != nil {
@@ -365,7 +377,10 @@ func (s *supervisor) startCheck() error {
 	}
 	p := k.settings.Program
 	p.Path, p.Args, p.OwnGroup = "/bin/sh", []string{"sh", "-c", s.plan.Check}, true
-	return s.start(p, childproc.Streams{null, k.Streams[stderr], k.Streams[stderr]})
+	if err = s.start(p, childproc.Streams{null, k.Streams[stderr], k.Streams[stderr]}); err == nil {
+		s.usedBefore = used
+	}
+	return err
 }
 
 // deliverOutput waits for the Log's readers to take what the tree has written, and returns the

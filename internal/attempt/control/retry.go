@@ -49,9 +49,13 @@ func Run(ctx context.Context, l ledger.Ledger, runID string, spec Spec, retries 
 	// Whatever holds the run from now on is a rival that began after us.
 	spec.Recovery = spec.Recovery.WithoutKill()
 	why := err
-	for n := 1; n <= retries.Count; n++ {
+	for n := 1; ; n++ {
 		failure, began := errors.AsType[*Failure](err)
 		if !began || !failure.mayRetry || ctx.Err() != nil {
+			break
+		}
+		if n > retries.Count {
+			listener.Warn(fmt.Sprintf("gave up on run %s after %d tries", r.RunID, n))
 			break
 		}
 		outputs.NoteEnd()

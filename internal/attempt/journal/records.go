@@ -101,9 +101,11 @@ type Exit struct {
 	At time.Time `json:"at,omitzero"`
 	// Cause is the keeper's reason why OwnAccord is not set.
 	Cause string `json:"cause,omitempty"`
+	// Usage is the tree's until now. A Drained record has a later one.
+	Usage *Usage `json:"usage,omitempty"`
 }
 
-// Usage is what an attempt's tree has used.
+// Usage is what an attempt's tree has used. Package attempt says how that is measured.
 type Usage struct {
 	CPUMs     int64 `json:"cpuMs"`
 	PeakBytes int64 `json:"peakBytes"`
@@ -117,7 +119,9 @@ type Leftover struct {
 }
 
 // Drained is the keeper's word that no process of the tree is left. It says nothing of servers.
-type Drained struct{}
+type Drained struct {
+	Usage *Usage `json:"usage,omitempty"`
+}
 
 // Proof settles an attempt.
 type Proof struct {

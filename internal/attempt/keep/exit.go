@@ -16,7 +16,7 @@ import (
 func (t Task) exitRecord(o keeper.Outcome, at time.Time) journal.Exit {
 	exit := journal.Exit{
 		Status: &o.Status, Drained: o.ProvenEmpty, Stopped: forRecord(o.Leftovers), At: at.UTC(),
-		OutputCut: o.OutputCut, Verified: o.Checked && o.CheckErr == nil,
+		OutputCut: o.OutputCut, Verified: o.Checked && o.CheckErr == nil, Usage: usageOf(o),
 	}
 	if t.Output != "" {
 		exit.LeftoverFailure = o.LeftoverFailure
@@ -37,6 +37,14 @@ func (t Task) exitRecord(o keeper.Outcome, at time.Time) journal.Exit {
 		return t.EndedByItself(exit)
 	}
 	return exit
+}
+
+// usageOf returns nil if no command was started.
+func usageOf(o keeper.Outcome) *journal.Usage {
+	if !o.Started {
+		return nil
+	}
+	return &journal.Usage{CPUMs: o.Usage.CPU.Milliseconds(), PeakBytes: o.Usage.PeakBytes}
 }
 
 // EndedByItself completes the record for a command that nothing had told to exit. It sets ToConfirm or

@@ -126,7 +126,7 @@ func RunHeld(k *keeper.Keeper, t Task, share *os.File) (status int, err error) {
 		k.Warn(fmt.Sprintf("cannot record the command's exit: %v; the attempt may count as interrupted", exitErr))
 	}
 	if o.ProvenEmpty && (!exit.Drained || exitErr != nil) {
-		if err := a.Publish(journal.Drained{}); err != nil {
+		if err := a.Publish(journal.Drained{Usage: usageOf(o)}); err != nil {
 			k.Warn(fmt.Sprintf("cannot record that the command's processes are gone: %v; recovery will scan for them", err))
 		}
 	}

@@ -88,6 +88,11 @@ func Of(a journal.Attempt, records journal.Records, err error) Report {
 		r.Workspace = &journal.Disposal{State: WorkspacePresent, Path: records.Workspace.Ref.Path()}
 	}
 	r.Stopped = records.Stopped()
+	if records.Drained != nil {
+		r.Usage = records.Drained.Usage
+	} else if records.Exit != nil {
+		r.Usage = records.Exit.Usage
+	}
 	if c := records.Connections; c != nil && r.State == verdict.Open {
 		r.Connections, r.GivenUp = c.Open, c.GivenUp
 	} else if c != nil {

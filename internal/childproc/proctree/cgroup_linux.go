@@ -236,6 +236,16 @@ func (m Marks) CgroupIsEmpty() bool {
 	return err == nil && !populated
 }
 
+// CgroupCPU returns the processor time of all that has run in the tree's control group, or 0.
+func (m Marks) CgroupCPU() time.Duration {
+	var microseconds int64
+	if path, err := m.cgroupPath(); err == nil {
+		stat, _ := procfs.ReadFile(path + "/cpu.stat")
+		_, _ = fmt.Sscanf(string(stat), "usage_usec %d", &microseconds)
+	}
+	return time.Duration(microseconds) * time.Microsecond
+}
+
 // unseenInCgroup is for a scan that has found nothing. If the kernel says that the control group
 // has processes all the same, it returns one entry with no pid to represent them. Otherwise it
 // removes the group.

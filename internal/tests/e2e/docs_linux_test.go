@@ -34,6 +34,7 @@ var variable = []struct {
 	{regexp.MustCompile(`\b\d{16}\b`), "TOKEN"},
 	{regexp.MustCompile(`"(expiresAtMs|remainingMs)":\d+`), `"$1":NUMBER`},
 	{regexp.MustCompile(`"commit":"[^"]*",`), ""}, // only a build in a checkout has it
+	{regexp.MustCompile(`,"usage":\{"cpuMs":\d+,"peakBytes":\d+\}`), ""},
 	{regexp.MustCompile(`fencepost/\d+`), "fencepost/PID"},
 	{regexp.MustCompile(`\b\d+m[\d.]+s\b`), "TIME"},
 	{regexp.MustCompile(` +`), " "},
