@@ -3,29 +3,69 @@ package attempt
 import (
 	"context"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/fencepost/fencepost/internal/attempt/ledger"
+	"github.com/fencepost/fencepost/internal/attempt/report"
+	"github.com/fencepost/fencepost/internal/attempt/verdict"
 )
 
 // List reports the stored attempts of the runs that are named, or of all, sorted by run
 // id and then by epoch. It touches no fence: for an open attempt it looks for processes,
 // and sets Alive. One whose records are damaged is listed as unresolved, which is no error.
 func (s *Store) List(ctx context.Context, runIDs ...string) ([]Report, error) {
+	return s.ListWhere(ctx, Filter{}, runIDs...)
+}
+
+// A Filter chooses among attempts. Its zero value takes all.
+type Filter struct {
+	// Since, unless it is zero, leaves out the attempts that had ended before it.
+	Since time.Time
+	// Failed takes only the tries that are settled or unresolved, and did not succeed.
+	Failed bool
+	// Last, unless it is 0, takes of each run only that many of the newest that the other fields take.
+	Last int
+
+	_ [0]func() // keeps == away, so that any field can be added
+}
+
+func (f Filter) takes(r report.Report) bool {
+	ended := r.EndedAt
+	if r.Records.Proof != nil && ended.IsZero() || r.Records.Abandoned != nil {
+		ended = r.Records.SettledAt()
+	}
+	if r.Settled() && !ended.IsZero() && ended.Before(f.Since) {
+		return false
+	}
+	return !f.Failed || r.State != verdict.Open && !r.Succeeded() && r.About.Chore == ""
+}
+
+// ListWhere is [Store.List] for the attempts that a filter takes.
+func (s *Store) ListWhere(ctx context.Context, filter Filter, runIDs ...string) ([]Report, error) {
 	l, err := s.use(ctx)
 	if err != nil {
 		return nil, err
+	} else if filter.Last < 0 {
+		return nil, fmt.Errorf("%w: the filter's Last is %d", ErrInvalidInput, filter.Last)
 	}
 	stored, err := l.List(ctx, runIDs...)
 	if err != nil {
 		return nil, err
 	}
-	reports := make([]Report, len(stored))
-	for i, r := range stored {
+	reports, taken := []Report{}, map[string]int{}
+	for _, r := range slices.Backward(stored) {
 		if err := ctx.Err(); err != nil {
 			return nil, err
+		} else if filter.Last > 0 && taken[r.RunID] == filter.Last {
+			continue
 		}
-		reports[i] = export(ledger.Observe(ctx, l, r))
+		if r = ledger.Observe(ctx, l, r); filter.takes(r) {
+			reports = append(reports, export(r))
+			taken[r.RunID]++
+		}
 	}
+	slices.Reverse(reports)
 	return reports, nil
 }
 

@@ -16,6 +16,8 @@ import (
 
 func (a *app) attemptList() *cobra.Command {
 	var metrics bool
+	var filter attempt.Filter
+	var since time.Duration
 	cmd := &cobra.Command{
 		Use: "list [ID...] [flags]", Short: "Show the stored attempts",
 		Long: `Show what is on record, and whether an open attempt has a process left. No fence
@@ -42,35 +44,39 @@ not known is left out.
   log                 the log's path
   alive               from list: whether a process of an open attempt was seen
 
---metrics prints these gauges, with the prefix fencepost_run_ and the label
-"run". If a run cannot be read at all, it prints nothing and exits with 1.
+The table says "failed" for an attempt that finished with another status than 0.
 
-  last_success_timestamp_seconds  0 if there was none; it outlasts gc
-  last_duration_seconds           of the last attempt with a known end
-  last_exit_code                  1 in place of a 0 that was no success
-  last_start_timestamp_seconds, epoch, alive
-  state                           1 where the label "state" is the last
-                                  attempt's, else 0`,
+--metrics prints what "fencepost jobs --metrics" does. It adds the runs with
+generated ids, for which it has only the gauges of the last attempt.`,
 		Example: `  fencepost attempt list build --json
+  fencepost attempt list --failed --since 7d
   fencepost attempt list --metrics`,
-		Args: func(*cobra.Command, []string) error {
+		Args: func(cmd *cobra.Command, _ []string) error {
 			if metrics && a.json {
 				return errors.New("give --metrics or --json, not both")
+			} else if metrics && (filter.Failed || filter.Last > 0 || cmd.Flags().Changed("since")) {
+				return errors.New("--metrics takes none of --last, --since and --failed")
 			}
 			return nil
 		},
 	}
 	cmd.Flags().BoolVar(&metrics, "metrics", false, "print each run's state, last success and last duration for Prometheus")
+	cmd.Flags().Var(positive{&filter.Last, "N"}, "last", "show only the newest N of each run")
+	durationFlag(cmd, &since, "since", 0, "leave out what ended longer ago than this")
+	cmd.Flags().BoolVar(&filter.Failed, "failed", false, "show only the tries that did not succeed")
 	return a.verb(cmd, func(ids []string) error {
 		store, err := a.attempts(a.storeToRead())
 		if err != nil {
 			return err
 		}
-		reports, err := store.List(context.Background(), ids...)
+		if cmd.Flags().Changed("since") {
+			filter.Since = time.Now().Add(-since)
+		}
+		reports, err := store.ListWhere(context.Background(), filter, ids...)
 		switch {
 		case err != nil:
 		case metrics:
-			err = a.printMetrics(store, reports, ids)
+			err = a.printListMetrics(store, reports, ids)
 		default:
 			a.reportAttempts(reports, a.historyTable(reports))
 		}
@@ -154,7 +160,11 @@ func reportRow(r attempt.Report) []string {
 	case r.Publication != nil && r.Publication.Published:
 		note = "published to " + r.Publication.Path
 	}
-	return []string{r.RunID, strconv.Itoa(r.Epoch), string(r.State), exit, string(r.Proof), workspace, note}
+	state := string(r.State)
+	if r.State == attempt.StateFinished && !r.Succeeded() {
+		state = "failed"
+	}
+	return []string{r.RunID, strconv.Itoa(r.Epoch), state, exit, string(r.Proof), workspace, note}
 }
 
 // durationOf is not ok for an attempt that crashed, whose end is only when that was found out.

@@ -3,26 +3,20 @@ package cli
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/fencepost/fencepost/attempt"
+	"github.com/fencepost/fencepost/internal/attempt/health"
+	"github.com/fencepost/fencepost/internal/attempt/journal"
 )
-
-// A runRecord is what the store has of one run.
-type runRecord struct {
-	// attempts has the newest first.
-	attempts    []attempt.Report
-	lastSuccess attempt.Report
-}
 
 // A gauge has at most one value for each run.
 type gauge struct {
 	name, help string
-	value      func(runRecord) (_ float64, ok bool)
+	value      func(attempt.JobStatus) (_ float64, ok bool)
 }
 
 var gauges = []gauge{
@@ -45,62 +39,91 @@ var listedStates = []attempt.State{
 	attempt.StateOpen, attempt.StateFinished, attempt.StateInterrupted, attempt.StateAborted, attempt.StateAbandoned, attempt.StateUnresolved,
 }
 
-// printMetrics prints nothing if a run cannot be read, since its gauges would say that it has
-// never succeeded. A run that is named has its last success even if it has never run.
-func (a *app) printMetrics(store *attempt.Store, reports []attempt.Report, named []string) (err error) {
-	runs := map[string]runRecord{}
-	for _, id := range named {
-		runs[id] = runRecord{}
-	}
-	for _, r := range slices.Backward(reports) {
-		if r.State == attempt.StateOpen && r.Fence != nil && !exists(r.Fence.Path()) {
-			r.State = attempt.StateUnresolved // No recovery can settle it, but none records that.
-		}
-		runs[r.RunID] = runRecord{attempts: append(runs[r.RunID].attempts, r)}
-	}
-	for id, run := range runs {
-		if len(run.attempts) > 0 && run.attempts[0].Succeeded() {
-			run.lastSuccess = run.attempts[0]
-		} else if run.lastSuccess, err = store.LastSuccess(context.Background(), id); err != nil {
-			return err
-		}
-		runs[id] = run
-	}
-	a.print(metricsText(runs))
-	return nil
+// jobGauges are those that only a run which `jobs` shows has.
+var jobGauges = []gauge{
+	{"fencepost_run_healthy", "Whether the run is ok or running.", func(j attempt.JobStatus) (float64, bool) { return oneIf(!j.Health.NeedsAttention()), true }},
+	{"fencepost_run_refused_starts", "How many starts were refused since the last success.", func(j attempt.JobStatus) (float64, bool) { return float64(j.RefusedStarts), true }},
+	{"fencepost_run_overdue_timestamp_seconds", "When the run is overdue without another success.", func(j attempt.JobStatus) (float64, bool) {
+		return unixSeconds(j.OverdueAt), !j.OverdueAt.IsZero()
+	}},
+	{"fencepost_run_disk_bytes", "The room that the run's records, logs and workspaces take.", func(j attempt.JobStatus) (float64, bool) { return float64(j.DiskBytes), true }},
+	{"fencepost_run_last_peak_bytes", "The most memory that the last attempt had.", ofUsage(func(u attempt.Usage) float64 { return float64(u.PeakBytes) })},
+	{"fencepost_run_last_cpu_seconds", "The processor time of the last attempt.", ofUsage(func(u attempt.Usage) float64 { return float64(u.CPUMs) / 1000 })},
 }
 
-// metricsText is in Prometheus's text format. No character of a run id needs escaping there.
-func metricsText(runs map[string]runRecord) string {
-	ids := slices.Sorted(maps.Keys(runs))
+// printListMetrics adds to the jobs those runs among the reports that have generated ids.
+func (a *app) printListMetrics(store *attempt.Store, reports []attempt.Report, named []string) error {
+	jobs, err := store.Jobs(context.Background(), named...)
+	if err != nil {
+		return err
+	}
+	var generated []string
+	for _, r := range reports {
+		if len(named) == 0 && journal.IsGenerated(r.RunID) {
+			generated = append(generated, r.RunID)
+		}
+	}
+	var others []attempt.JobStatus
+	if len(generated) > 0 {
+		if others, err = store.Jobs(context.Background(), generated...); err != nil {
+			return err
+		}
+	}
+	return a.printMetrics(jobs, others)
+}
+
+// printMetrics prints Prometheus's text format, in which no character of a run id needs escaping. It prints
+// nothing if a run cannot be read, since its gauges would say that it has never succeeded.
+func (a *app) printMetrics(jobs, others []attempt.JobStatus) error {
+	byID := func(jobs []attempt.JobStatus) []attempt.JobStatus {
+		return slices.SortedFunc(slices.Values(jobs), func(a, b attempt.JobStatus) int { return strings.Compare(a.RunID, b.RunID) })
+	}
+	all := byID(slices.Concat(jobs, others))
+	jobs = byID(jobs)
+	for _, j := range all {
+		if j.Err != nil {
+			return j.Err
+		}
+	}
 	var out strings.Builder
 	heading := func(name, help string) { fmt.Fprintf(&out, "# HELP %s %s\n# TYPE %[1]s gauge\n", name, help) }
-	for _, g := range gauges {
-		heading(g.name, g.help)
-		for _, id := range ids {
-			if value, ok := g.value(runs[id]); ok {
-				fmt.Fprintf(&out, "%s{run=%q} %s\n", g.name, id, strconv.FormatFloat(value, 'f', -1, 64))
+	write := func(gauges []gauge, jobs []attempt.JobStatus) {
+		for _, g := range gauges {
+			heading(g.name, g.help)
+			for _, j := range jobs {
+				if value, ok := g.value(j); ok {
+					fmt.Fprintf(&out, "%s{run=%q} %s\n", g.name, j.RunID, strconv.FormatFloat(value, 'f', -1, 64))
+				}
 			}
 		}
 	}
+	write(gauges, all)
 	heading("fencepost_run_state", "1 for the state of the last attempt, and 0 for each other.")
-	for _, id := range ids {
+	for _, j := range all {
 		for _, state := range listedStates {
-			if attempts := runs[id].attempts; len(attempts) > 0 {
-				fmt.Fprintf(&out, "fencepost_run_state{run=%q,state=%q} %v\n", id, state, oneIf(attempts[0].State == state))
+			if j.LastTry != nil {
+				fmt.Fprintf(&out, "fencepost_run_state{run=%q,state=%q} %v\n", j.RunID, state, oneIf(j.LastTry.State == state))
 			}
 		}
 	}
-	return out.String()
+	write(jobGauges, jobs)
+	heading("fencepost_run_health", "1 for the run's health, and 0 for each other.")
+	for _, j := range jobs {
+		for _, each := range health.WorstFirst {
+			fmt.Fprintf(&out, "fencepost_run_health{run=%q,health=%q} %v\n", j.RunID, each, oneIf(j.Health == attempt.Health(each)))
+		}
+	}
+	a.print(out.String())
+	return nil
 }
 
 // lastSuccess is 0, and not absent, for a run without one. Otherwise an alert on its age
 // would stay silent for a job that has never worked.
-func lastSuccess(run runRecord) (float64, bool) {
-	if run.lastSuccess.Epoch == 0 {
+func lastSuccess(j attempt.JobStatus) (float64, bool) {
+	if j.LastSuccess == nil {
 		return 0, true
 	}
-	return unixSeconds(run.lastSuccess.EndedAt), !run.lastSuccess.EndedAt.IsZero()
+	return unixSeconds(j.LastSuccess.EndedAt), !j.LastSuccess.EndedAt.IsZero()
 }
 
 // lastExitCode is not 0 for a command that exited with 0 at its timeout, or whose output was refused.
@@ -115,22 +138,29 @@ func lastExitCode(r attempt.Report) (float64, bool) {
 	return float64(*r.ExitCode), true
 }
 
-func lastDuration(run runRecord) (float64, bool) {
-	for _, r := range run.attempts {
-		if d, ok := durationOf(r); ok {
-			return float64(d.Milliseconds()) / 1000, true
-		}
+func lastDuration(j attempt.JobStatus) (float64, bool) {
+	if j.LastDurationMs == nil {
+		return 0, false
 	}
-	return 0, false
+	return float64(*j.LastDurationMs) / 1000, true
 }
 
-func ofLast(value func(attempt.Report) (float64, bool)) func(runRecord) (float64, bool) {
-	return func(run runRecord) (float64, bool) {
-		if len(run.attempts) == 0 {
+func ofLast(value func(attempt.Report) (float64, bool)) func(attempt.JobStatus) (float64, bool) {
+	return func(j attempt.JobStatus) (float64, bool) {
+		if j.LastTry == nil {
 			return 0, false
 		}
-		return value(run.attempts[0])
+		return value(*j.LastTry)
 	}
+}
+
+func ofUsage(value func(attempt.Usage) float64) func(attempt.JobStatus) (float64, bool) {
+	return ofLast(func(r attempt.Report) (float64, bool) {
+		if r.Usage == nil {
+			return 0, false
+		}
+		return value(*r.Usage), true
+	})
 }
 
 func unixSeconds(t time.Time) float64 { return float64(t.UnixMilli()) / 1000 }

@@ -32,7 +32,7 @@ type Etcd struct {
 }
 
 // etcdVerbs work on etcd. The others use no store, or refuse its URL as they look for one.
-var etcdVerbs = []string{"attempt", "run", "claim", "check", "renew", "release", "break", "status", "store", "doctor"}
+var etcdVerbs = []string{"attempt", "jobs", "run", "claim", "check", "renew", "release", "break", "status", "store", "doctor"}
 
 // routeStore sets a.url if the verb is to use etcd. In fencepost it then returns only an
 // error, or the status of the other program.

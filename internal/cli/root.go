@@ -91,7 +91,7 @@ const (
 )
 
 func (a *app) root() *cobra.Command {
-	return a.rootOf(a.attempt(), a.fence(),
+	return a.rootOf(a.attempt(), a.jobs(), a.fence(),
 		a.run(), a.claim(), a.check(), a.renew(), a.write(), a.release(), a.breakLease(), a.status(), a.history(),
 		a.initAgents(), a.doctor(), a.changes(), a.log(), a.show(), a.restore(), a.hook(),
 		a.showStore(), a.version())
@@ -116,7 +116,7 @@ A lease comes with a token, which is refused once the lease has ended.
 Exit status:
   0    success
   1    an error, bad usage included
-  3    held, stale or fenced
+  3    held, stale or fenced, or a job needs attention (jobs --check)
   4    a lease was lost while its command ran, or an attempt on etcd expired
        or was abandoned
   5    an attempt is unresolved

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -17,6 +18,7 @@ import (
 
 const (
 	successFormat = "attempt-success/1"
+	startsFormat  = "attempt-starts/1"
 	// mostAtOnce keeps a transaction within etcd's limits on its operations and its size.
 	mostAtOnce = 16
 )
@@ -29,6 +31,7 @@ func (s Store) Memory(runID string) journal.Memory { return memory{s.cluster, ru
 //	ROOT:once/RUN/KEY        a success with that once key
 //	ROOT:once/RUN            the epoch up to which none of those is missing
 //	ROOT:success/RUN/EPOCH   the last success that gc has removed
+//	ROOT:starts/RUN          its first start, and those that were refused
 type memory struct {
 	cluster cluster.Cluster
 	runID   string
@@ -100,6 +103,63 @@ func (m memory) Last(ctx context.Context) (*journal.Success, error) {
 func (m memory) KeepLast(ctx context.Context, s journal.Success) error {
 	key := fmt.Sprintf("%s%010d", m.lasts(), s.Epoch)
 	return m.commit(ctx, putSuccess(key, s), clientv3.OpDelete(m.lasts(), clientv3.WithRange(key)))
+}
+
+type storedStarts struct {
+	Format string `json:"format"`
+	journal.Starts
+}
+
+func (m memory) starts() string { return m.cluster.Key("starts", m.runID) }
+
+func (m memory) Starts(ctx context.Context) (journal.Starts, error) {
+	s, _, err := m.readStarts(ctx)
+	return s, err
+}
+
+// readStarts takes a damaged value for none, so that the next change replaces it.
+func (m memory) readStarts(ctx context.Context) (_ journal.Starts, revision int64, err error) {
+	answer, err := m.cluster.Read(ctx, m.starts())
+	if err != nil || len(answer.Kvs) == 0 {
+		return journal.Starts{}, 0, err
+	}
+	var s storedStarts
+	if json.Unmarshal(answer.Kvs[0].Value, &s) != nil || s.Format != startsFormat {
+		s = storedStarts{}
+	}
+	return s.Starts, answer.Kvs[0].ModRevision, nil
+}
+
+func (m memory) ChangeStarts(ctx context.Context, change func(journal.Starts) journal.Starts) error {
+	for {
+		old, revision, err := m.readStarts(ctx)
+		next := change(old)
+		if err != nil || next == old {
+			return err
+		}
+		value, _ := json.Marshal(storedStarts{startsFormat, next}) // It has only numbers, texts and dates of today.
+		unchanged := clientv3.Compare(clientv3.ModRevision(m.starts()), "=", revision)
+		answer, unsure, err := m.cluster.Commit(ctx, []clientv3.Cmp{unchanged}, []clientv3.Op{clientv3.OpPut(m.starts(), string(value))})
+		if err != nil || unsure || answer.Succeeded {
+			return err
+		}
+	}
+}
+
+// RunIDs implements [head.Store].
+func (s Store) RunIDs(ctx context.Context) (ids []string, err error) {
+	for _, area := range []string{headArea, "starts"} {
+		prefix := s.cluster.Key(area) + "/"
+		answer, err := s.cluster.Read(ctx, prefix, clientv3.WithPrefix(), clientv3.WithKeysOnly())
+		if err != nil {
+			return nil, err
+		}
+		for _, kv := range answer.Kvs {
+			ids = append(ids, strings.TrimPrefix(string(kv.Key), prefix)) // No character of a run id is escaped.
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids), nil
 }
 
 // read returns the last success that it finds, or nil.

@@ -41,6 +41,8 @@ type controller struct {
 	streams *streams.Streams
 	keeper  *keeper.Wrapper[keep.Task]
 	task    keep.Task
+	// presence tells `fencepost jobs` that somebody will see the attempt to its end.
+	presence journal.Presence
 	// ordered says that the keeper has been told to start the command.
 	ordered bool
 	// unseen says that the keeper died, and the tree was not seen to end.
@@ -132,6 +134,7 @@ func (c *controller) letGo() {
 		_ = c.hold.Release()
 	}
 	c.streams.Finish()
+	c.presence.End()
 	c.stop(nil)
 }
 
@@ -157,6 +160,7 @@ func (c *controller) takeEpoch(run journal.Run) (prepared func(), err error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("start run %s epoch %d: %w", run.ID, epoch, err)
 	}
+	c.presence = c.attempt.Attend()
 	return prepared, nil
 }
 
@@ -181,6 +185,7 @@ func (c *controller) prepare(ctx context.Context, prepared func()) error {
 	if err != nil {
 		return err
 	}
+	c.noteStart(ctx)
 	c.startTrimming(ctx)
 	if spec.LogLimit > 0 {
 		if err := a.CreateLog(); err != nil {

@@ -54,6 +54,8 @@ type Spec struct {
 	triesLeft int
 	// servers are those that the covers have reached, just before this try.
 	servers []journal.Cover
+	// followsSuccess says that the run's last attempt has succeeded.
+	followsSuccess bool
 }
 
 // Start recovers a run's last attempt, and starts the next. It returns once the command runs, or
@@ -62,6 +64,16 @@ type Spec struct {
 // The end of starting calls the start off. The end of running stops the command at any time.
 // Without a Job, the report and the error are those that [Job.Wait] would have returned.
 func Start(starting, running context.Context, l ledger.Ledger, runID string, spec Spec) (Job, report.Report, error) {
+	job, r, err := start(starting, running, l, runID, spec)
+	if _, began := errors.AsType[*Failure](err); err != nil && !began && !errors.Is(starting.Err(), context.Canceled) {
+		noteRefusal(starting, l, runID, r, err)
+	} else if r.Skipped {
+		noteSkip(starting, l, runID)
+	}
+	return job, r, err
+}
+
+func start(starting, running context.Context, l ledger.Ledger, runID string, spec Spec) (Job, report.Report, error) {
 	spec.Recovery.Until = time.Now().Add(spec.Wait)
 	if err := spec.choosePaths(l.Journal()); err != nil {
 		return nil, report.Report{RunID: runID}, err
@@ -118,6 +130,7 @@ func startNextEpoch(starting, running context.Context, l ledger.Ledger, runID st
 	if err = cmp.Or(starting.Err(), err); err != nil {
 		return nil, report.Report{RunID: id}, err
 	}
+	spec.followsSuccess = last.Succeeded()
 	return startEpoch(starting, running, l, turn, run, spec)
 }
 

@@ -51,6 +51,11 @@ type Memory interface {
 	// Last returns the latest success that KeepLast was given, or nil.
 	Last(ctx context.Context) (*Success, error)
 	KeepLast(ctx context.Context, success Success) error
+
+	// Starts returns the zero value if nothing is remembered.
+	Starts(ctx context.Context) (Starts, error)
+	// ChangeStarts replaces that in one step. It calls change again if a rival was first.
+	ChangeStarts(ctx context.Context, change func(Starts) Starts) error
 }
 
 // Outdated returns the names of the successes whose keys are not among the newest [KeptKeys].
@@ -80,6 +85,7 @@ func Outdated(byName map[string]Success) (names []string) {
 //	once/HASH        a note of a success, named for its key, and again for its key and its path
 //	once/through/N   an empty file
 //	success/EPOCH    a note of the last success that gc has removed
+//	starts/NAME      the run's [Starts]
 func (r Run) Memory() Memory {
 	return memory{r, filepath.Join(r.dir, "once"), filepath.Join(r.dir, "once", "through"), filepath.Join(r.dir, "success")}
 }

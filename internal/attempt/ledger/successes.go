@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"iter"
 	"math"
 	"slices"
 
@@ -84,30 +85,63 @@ func FindKey(ctx context.Context, h History, run journal.Run, last report.Report
 // LastSuccess reports the latest attempt of a run that succeeded, even if gc has removed it.
 func LastSuccess(ctx context.Context, h History, run journal.Run) (report.Report, error) {
 	last := report.Report{RunID: run.ID}
-	stored, err := between(ctx, h, run, 0, math.MaxInt)
-	if err != nil {
-		return last, err
-	}
-	removed, err := h.Memory(run).Last(ctx)
-	if err != nil {
-		return last, err
-	}
-	for _, r := range stored {
-		if r.Succeeded() {
+	for r, err := range Backward(ctx, h, run) {
+		if err != nil {
+			return last, err
+		} else if r.Succeeded() {
 			last = r
+			break
 		}
 	}
-	if removed != nil && removed.Epoch > last.Epoch {
-		return report.OfSuccess(run.ID, *removed), nil
-	}
-	return last, nil
+	return OrRemembered(ctx, h, run, last)
 }
+
+// OrRemembered returns the success that the run remembers, if that is later than the stored one. Call it
+// after reading the attempts, because gc writes to the memory before it removes one.
+func OrRemembered(ctx context.Context, h History, run journal.Run, stored report.Report) (report.Report, error) {
+	removed, err := h.Memory(run).Last(ctx)
+	if removed != nil && removed.Epoch > stored.Epoch {
+		return report.OfSuccess(run.ID, *removed), err
+	}
+	return stored, err
+}
+
+// Backward yields a run's stored attempts, the newest first, and reads few more than are asked for.
+// An error is the last thing that it yields.
+func Backward(ctx context.Context, h History, run journal.Run) iter.Seq2[report.Report, error] {
+	return func(yield func(report.Report, error) bool) {
+		last, err := h.At(ctx, run, 0)
+		before := last.Epoch
+		if last.State == "" || before == 0 { // The last one is lost or damaged, or there is none.
+			before = math.MaxInt
+		}
+		if (err != nil || last.State != "") && !yield(last, err) || err != nil {
+			return
+		}
+		for ; before != math.MaxInt && before > max(last.Epoch-few, 1); before-- {
+			if r, err := h.At(ctx, run, before-1); (err != nil || r.State != "") && !yield(r, err) || err != nil {
+				return
+			}
+		}
+		rest, err := between(ctx, h, run, 0, before)
+		if err != nil {
+			yield(report.Report{}, err)
+			return
+		}
+		for _, r := range slices.Backward(rest) {
+			if !yield(r, nil) {
+				return
+			}
+		}
+	}
+}
+
+// few is up to how many attempts it is cheaper to ask for each epoch than to list a long history.
+const few = 16
 
 // between reports, in order, the stored attempts that lie between two epochs, and any whose
 // epoch cannot be read.
 func between(ctx context.Context, h History, run journal.Run, after, before int) (reports []report.Report, err error) {
-	// Up to this many, it is cheaper to ask for each epoch than to list a long history.
-	const few = 16
 	if before-after > few {
 		reports, err = h.List(ctx, run.ID)
 		for _, r := range reports {

@@ -49,6 +49,26 @@ var attemptsOnEtcd = map[string]func(t *testing.T, ann, bob *box){
 	"a fencepost inside the job uses the store that the flag named": func(t *testing.T, ann, _ *box) {
 		require.Regexp(t, "^etcd://", ann.script(`url=$FENCEPOST_STORE; unset FENCEPOST_STORE; fencepost `+runJobOnEtcd+` --store "$url" -- fencepost store`).ok())
 	},
+	"jobs shows every host's runs, and their refused starts": func(t *testing.T, ann, bob *box) {
+		bob.run("jobs --check").exits(3, "no job has run")
+		w := ann.startWorker(runJobOnEtcd + " --")
+		bob.run(runJobOnEtcd + " -- true").exits(3)
+		require.Equal(t, 1, ann.requireHealth("running").RefusedStarts)
+		require.Equal(t, 1, bob.requireHealth("held").RefusedStarts)
+		w.Send("0")
+		ann.finish(w.Child).ok()
+		require.Zero(t, bob.requireHealth("ok").RefusedStarts)
+
+		w = ann.startWorker(runJobOnEtcd + " --expire 1m --")
+		bob.requireHealth("running")
+		w.Send("7")
+		ann.finish(w.Child).exits(7)
+		bob.requireHealth("failed")
+		require.Contains(t, bob.followAdvice().ok(), "failed")
+
+		ann.with("DOCKER_HOST=unix://"+ann.path("none")).run("attempt run --run-id new --cover docker -- true").exits(1, "nothing was started")
+		require.Regexp(t, `(?s)new +failed .*was refused`, bob.run("jobs").ok())
+	},
 	"each prefix has its own local directory": func(t *testing.T, ann, _ *box) {
 		ann.run(runJobOnEtcd + " -- true").ok()
 		require.Equal(t, "1", ann.script(`FENCEPOST_STORE+=/other fencepost `+runJobOnEtcd+` -- printenv FENCEPOST_EPOCH`).ok())
