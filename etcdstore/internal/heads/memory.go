@@ -31,7 +31,7 @@ func (s Store) Memory(runID string) journal.Memory { return memory{s.cluster, ru
 //	ROOT:once/RUN/KEY        a success with that once key
 //	ROOT:once/RUN            the epoch up to which none of those is missing
 //	ROOT:success/RUN/EPOCH   the last success that gc has removed
-//	ROOT:starts/RUN          its first start, and those that were refused
+//	ROOT:refused/RUN         its first start, and those that were refused
 type memory struct {
 	cluster cluster.Cluster
 	runID   string
@@ -110,7 +110,7 @@ type storedStarts struct {
 	journal.Starts
 }
 
-func (m memory) starts() string { return m.cluster.Key("starts", m.runID) }
+func (m memory) starts() string { return m.cluster.Key("refused", m.runID) }
 
 func (m memory) Starts(ctx context.Context) (journal.Starts, error) {
 	s, _, err := m.readStarts(ctx)
@@ -148,7 +148,7 @@ func (m memory) ChangeStarts(ctx context.Context, change func(journal.Starts) jo
 
 // RunIDs implements [head.Store].
 func (s Store) RunIDs(ctx context.Context) (ids []string, err error) {
-	for _, area := range []string{headArea, "starts"} {
+	for _, area := range []string{headArea, "refused"} {
 		prefix := s.cluster.Key(area) + "/"
 		answer, err := s.cluster.Read(ctx, prefix, clientv3.WithPrefix(), clientv3.WithKeysOnly())
 		if err != nil {

@@ -82,6 +82,7 @@ func startEpoch(starting, running context.Context, l ledger.Ledger, turn ledger.
 	if err != nil {
 		return nil, report.Report{RunID: run.ID}, err
 	}
+	c.presence = c.attempt.Attend()
 	if err := c.prepare(starting, prepared); err != nil {
 		r, err := c.conclude(running, 1, err)
 		return nil, r, err
@@ -160,7 +161,6 @@ func (c *controller) takeEpoch(run journal.Run) (prepared func(), err error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("start run %s epoch %d: %w", run.ID, epoch, err)
 	}
-	c.presence = c.attempt.Attend()
 	return prepared, nil
 }
 
