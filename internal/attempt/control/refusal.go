@@ -73,7 +73,7 @@ func noteRefusal(ctx context.Context, l ledger.Ledger, runID string, obstacle re
 		}
 	}
 	_ = l.Memory(run).ChangeStarts(ctx, func(s journal.Starts) journal.Starts {
-		if s.Success != success.Epoch {
+		if s.Success < success.Epoch {
 			s.Refused, s.Success = 0, success.Epoch
 		}
 		s.Refused, s.Last = s.Refused+1, refusal
