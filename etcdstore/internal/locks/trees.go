@@ -175,11 +175,22 @@ func (s *Store) importTrees(ctx context.Context, dirs []string) error {
 		files, _ := trees.List(dir) // The takeover reports one that cannot be read.
 		for _, file := range files {
 			if record, err := file.Read(); err == nil && record.Marks.BootIsOver() {
-				_, _, _ = s.cluster.Commit(ctx, nil, []clientv3.Op{clientv3.OpDelete(s.treeKey(record.Marks.Boot, file.Token))})
+				s.dropOldTree(ctx, s.treeKey(record.Marks.Boot, file.Token))
 			}
 		}
 	}
 	return nil
+}
+
+// dropOldTree deletes the key of a tree from an earlier boot. While its claim stands, EvictTree needs it.
+func (s *Store) dropOldTree(ctx context.Context, key string) {
+	answer, err := s.cluster.Read(ctx, key)
+	if err != nil || len(answer.Kvs) == 0 {
+		return
+	}
+	if n, err := decodeTree(answer.Kvs[0]); err == nil {
+		_, _, _ = s.cluster.Commit(ctx, []clientv3.Cmp{clientv3.Compare(clientv3.CreateRevision(n.Claim), "=", 0)}, []clientv3.Op{clientv3.OpDelete(key)})
+	}
 }
 
 func (s *Store) importTree(ctx context.Context, kv *mvccpb.KeyValue, dirs []string) error {

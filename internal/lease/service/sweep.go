@@ -79,6 +79,9 @@ func (s *Store) sweep(ctx context.Context, file trees.File, evict bool) {
 	if alive, err := file.Survivors(record); err != nil || len(alive) > 0 {
 		return
 	}
+	if record.Marks.BootIsOver() && !record.Marks.EndedByReboot(file.Store) {
+		return // That boot may be another machine's, which shares this directory and still needs the record.
+	}
 	if evict && s.Remote().EvictTree(ctx, file.Token, record.Marks) != nil || record.Marks.RemoveTempDir() != nil {
 		return
 	}

@@ -11,6 +11,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
+	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/lease/trees"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
@@ -95,4 +98,21 @@ func TestOnEtcdTheKeysOfKilledRunsGoByThemselvesButForTheNewest(t *testing.T) {
 	require.Equal(t, 17, records)
 	b.run("run --lock dead4 --lock k --wait 1m -- true").exits(0, "half done")
 	require.False(t, testhelpers.Alive(pid))
+}
+
+func TestARecordFromAnotherBootGoesOnlyIfThatWasThisMachines(t *testing.T) {
+	b := newBox(t)
+	b.run("run --lock other -- true").ok()
+	ours, theirs := proctree.NewMarks(), proctree.NewMarks()
+	ours.Boot, theirs.Boot, theirs.Machine = anotherBoot, anotherBoot, "another"
+	if !ours.EndedByReboot(b.dir) {
+		t.Skip("nothing proves a reboot here")
+	}
+	scope := rules.Scope{Keys: []rules.Key{{Kind: rules.KindLock, Name: "k", Label: "k"}}}
+	require.NoError(t, trees.File{Store: b.path("store"), Token: 1}.Write(scope, ours))
+	require.NoError(t, trees.File{Store: b.path("store"), Token: 2}.Write(scope, theirs))
+	for range 3 {
+		b.run("run --lock other -- true").ok()
+	}
+	require.Equal(t, []string{"2"}, b.names("store/trees/*"))
 }
