@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,7 +11,6 @@ import (
 
 	"github.com/fencepost/fencepost/attempt"
 	"github.com/fencepost/fencepost/internal/attempt/health"
-	"github.com/fencepost/fencepost/internal/attempt/journal"
 )
 
 // A gauge has at most one value for each run.
@@ -57,15 +57,16 @@ func (a *app) printListMetrics(store *attempt.Store, reports []attempt.Report, n
 	if err != nil {
 		return err
 	}
-	var generated []string
+	generated := map[string]bool{}
 	for _, r := range reports {
-		if len(named) == 0 && journal.IsGenerated(r.RunID) {
-			generated = append(generated, r.RunID)
-		}
+		generated[r.RunID] = true
+	}
+	for _, j := range jobs {
+		delete(generated, j.RunID)
 	}
 	var others []attempt.JobStatus
 	if len(generated) > 0 {
-		if others, err = store.Jobs(context.Background(), generated...); err != nil {
+		if others, err = store.Jobs(context.Background(), slices.Collect(maps.Keys(generated))...); err != nil {
 			return err
 		}
 	}

@@ -53,6 +53,7 @@ func TestJobsCheckPassesNothingThatHasNeverRun(t *testing.T) {
 	b.run("attempt run -- false").exits(1)
 	b.run("attempt run --run-id other -- true").ok()
 	require.NotContains(t, b.run("jobs --check").ok(), "auto-")
+	require.Contains(t, b.run("attempt list --metrics").ok(), `fencepost_run_epoch{run="auto-`)
 	b.run("jobs other job --check").exits(3)
 	b.write("store/attempts/job", "")
 	require.Regexp(t, `\njob +unresolved (?s:.*)\nother +ok `, b.run("jobs").ok())
