@@ -153,7 +153,7 @@ func convergeAttempts(w *world, _ result) {
 		left = append(left, paths...)
 	}
 	left = slices.DeleteFunc(left, func(path string) bool {
-		return slices.Contains([]string{"head", "success", "once"}, filepath.Base(path))
+		return slices.Contains([]string{"head", "success", "once", "starts"}, filepath.Base(path))
 	})
 	require.Equal(t, []string{w.attempt(last).Dir}, left)
 }
