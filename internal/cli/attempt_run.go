@@ -159,7 +159,11 @@ func (a *app) warnOfRemains(r attempt.Report, opts attempt.Options) {
 	if err := r.Err(); err != nil {
 		a.Warn(fmt.Sprintf("%v; `fencepost attempt recover %s%s` or the next attempt tries again", err, r.RunID, coverFlags(r)))
 	} else if r.Workspace != nil && r.Workspace.State == attempt.WorkspaceQuarantined {
-		a.Warn(fmt.Sprintf("kept the workspace %s, because %s; `fencepost attempt gc --purge` deletes old ones", r.Workspace.Path, r.Workspace.Reason))
+		until := "`fencepost attempt gc --purge` deletes old ones"
+		if r.Publication != nil && !r.Publication.Published {
+			until = "the next try deletes the output in it"
+		}
+		a.Warn(fmt.Sprintf("kept the workspace %s, because %s; %s", r.Workspace.Path, r.Workspace.Reason, until))
 	}
 }
 

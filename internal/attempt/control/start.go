@@ -108,7 +108,7 @@ func startNextEpoch(starting, running context.Context, l ledger.Ledger, runID st
 	case last.Epoch == 0 && journal.IsGenerated(runID):
 		return nil, last, fmt.Errorf("%w: run id %s was generated, and has no attempt left to follow; choose an id of your own", report.ErrInvalidInput, id)
 	}
-	done, err := spec.findDone(starting, turn, last)
+	done, err := spec.findDone(starting, l, run, turn, last)
 	if err == nil && done.Succeeded() {
 		done.Skipped = true
 		job := &attached{ledger: l, run: run, first: done}
@@ -119,7 +119,7 @@ func startNextEpoch(starting, running context.Context, l ledger.Ledger, runID st
 		err = spec.retry.check(starting, l, run, last, spec.OnceKey)
 	}
 	if err == nil {
-		spec.tidy(starting, l, run, last)
+		spec.tidy(run, last)
 	}
 	if err == nil && journal.VolumeIsFull(l.Journal().Store()) { // The attempt could not even be recorded as aborted.
 		err = explainNoRoom(l.Journal(), syscall.ENOSPC)
@@ -144,7 +144,12 @@ func recoverUnlessSignalled(ctx context.Context, l ledger.Ledger, run journal.Ru
 
 // findDone returns the earlier success that makes a new attempt needless under Once or OnceKey. If
 // there is none, the report that it returns has not succeeded.
-func (s Spec) findDone(ctx context.Context, turn ledger.Turn, last report.Report) (report.Report, error) {
+func (s Spec) findDone(ctx context.Context, l ledger.Ledger, run journal.Run, turn ledger.Turn, last report.Report) (_ report.Report, err error) {
+	for s.Once && last.About.Chore != "" && last.Epoch > 1 { // A revert is no try of the job.
+		if last, err = l.At(ctx, run, last.Epoch-1); err != nil {
+			return report.Report{}, err
+		}
+	}
 	key := ledger.Key{OnceKey: s.OnceKey, Published: s.Publish}
 	if (s.Once || s.OnceKey != "") && key.DoneBy(last) {
 		return last, nil

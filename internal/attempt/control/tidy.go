@@ -17,7 +17,7 @@ import (
 // only warns, and a later start takes it again.
 
 // tidy deletes the outputs that the run's earlier tries did not publish, since the next needs their room.
-func (s Spec) tidy(_ context.Context, _ ledger.Ledger, run journal.Run, last report.Report) {
+func (s Spec) tidy(run journal.Run, last report.Report) {
 	var err error
 	if s.Publish != "" {
 		err = reconcile.DropUnpublished(run, s.WorkspaceRoot, s.Publish)
