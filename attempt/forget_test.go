@@ -117,6 +117,13 @@ func TestRevertSwapsTheResultWithTheOneThatItReplaced(t *testing.T) {
 		_, err := f.Revert(t.Context(), "job")
 		require.ErrorIs(t, err, fs.ErrNotExist)
 		f.with("job", script, opts)
+		for range 2 {
+			_, err = f.Revert(t.Context(), "job")
+			require.NoError(t, err)
+		}
+		again, err := f.Run(t.Context(), "job", f.sh(script), Options{Publish: opts.Publish, Once: true})
+		require.NoError(t, err)
+		require.True(t, again.Skipped, "a revert hides the last try")
 		f.with("job", "exit 1", opts)
 		for _, want := range []string{"1\n2\n", "2\n1\n"} {
 			p, err := f.Revert(t.Context(), "job")

@@ -98,6 +98,16 @@ var scenarios = []scenario{
 		w.must(w.job(tidy)...)
 		return []string{"attempt", "forget", runID}
 	}},
+	{name: "a start that deletes an output", changes: "sync unlink rmdir", exclusive: true, converge: convergeResults, prepare: func(w *world) []string {
+		w.twoResults()
+		r, _ := w.try(nil, w.publishOwn(makesDir+"; exit 1")...)
+		require.Equal(w.t, 1, r.status, "%s", r)
+		return w.runArgs(tidy, "--run-id", runID)
+	}},
+	{name: "revert", changes: "sync rename", exclusive: true, converge: convergeResults, prepare: func(w *world) []string {
+		w.twoResults()
+		return []string{"attempt", "revert", runID}
+	}},
 	{name: "fence create", changes: "create write sync link unlink print", exclusive: true, converge: convergeCreate,
 		prepare: func(w *world) []string { return w.createArgs() }},
 	{name: "fence hold", changes: "send exec", exclusive: true, converge: convergeFence, prepare: func(w *world) []string {
@@ -187,6 +197,29 @@ func convergeForget(w *world, faulted result) {
 	w.must(gcArgs...)
 	left, _ := filepath.Glob(filepath.Join(w.store, "attempts", "*", "*"))
 	require.Empty(w.t, left)
+}
+
+// publishOwn is a job that publishes to a path which the rules of publishing do not watch.
+func (w *world) publishOwn(script string) []string {
+	return w.runArgs(script, "--run-id", runID, "--publish", filepath.Join(w.dir, "own"))
+}
+
+func (w *world) twoResults() {
+	w.must(w.publishOwn(makesDir)...)
+	w.must(w.publishOwn(makesDir)...)
+}
+
+// convergeResults requires that both of twoResults are whole, and that the next publication leaves one workspace.
+func convergeResults(w *world, _ result) {
+	w.must("attempt", "recover", "--wait", "50s", "--json")
+	p := w.list()[1].Publication
+	now, nowWhole := resultAt(p.Path)
+	other, otherWhole := resultAt(p.Previous)
+	require.True(w.t, nowWhole && otherWhole)
+	require.ElementsMatch(w.t, []int{1, 2}, []int{now, other})
+	w.must(w.publishOwn(makesDir)...)
+	left, _ := filepath.Glob(filepath.Join(w.journal.Workspaces(), "*", "*"))
+	require.Len(w.t, left, 1)
 }
 
 // list reads the store as `attempt list` does.

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"os"
-	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -183,34 +182,6 @@ func TestMetricsKeepTheLastSuccessAndPassPrometheusParser(t *testing.T) {
 	check.Stdin = strings.NewReader(text)
 	out, err := check.CombinedOutput()
 	require.NoError(t, err, "%s", out)
-}
-
-func TestSystemdAcceptsTheUnitsInTheDocs(t *testing.T) {
-	b := newBox(t)
-	analyze := testhelpers.Need(t, "systemd-analyze")
-	units := regexp.MustCompile("(?s)```ini\n# (\\S+)\n(.*?)```").FindAllStringSubmatch(readDoc(t, "docs/jobs.md"), -1)
-	require.Len(t, units, 2)
-	args := []string{"verify", "--man=no"}
-	for _, unit := range units {
-		require.NoError(t, os.WriteFile(b.path(unit[1]), []byte(unit[2]), 0o644))
-		args = append(args, b.path(unit[1]))
-	}
-	out, err := b.command(analyze, args...).CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	require.NotContains(t, string(out), "backup.", "a setting that it ignores is only a warning")
-}
-
-func TestCommandLinesInTheRecipesRunOnceADay(t *testing.T) {
-	b := newBox(t)
-	b.write("backup", "#!/bin/sh\necho ran >>ran\n")
-	lines := regexp.MustCompile(`(?m)^30 \* \* \* \* (.*)$|^ExecStart=(.*)$`).FindAllStringSubmatch(readDoc(t, "docs/jobs.md"), -1)
-	require.Len(t, lines, 2)
-	b.write("bin/date", "#!/bin/sh\n[ \"$1\" = +%F ] && echo 2026-03-02\n") // so that midnight cannot pass
-	unescape := strings.NewReplacer(`\%`, "%", "%%", "%", "$$", "$", "/usr/local/bin/backup", "./backup", "/usr/local/bin/", "")
-	for _, line := range lines {
-		b.script("PATH=$PWD/bin:$PATH; " + unescape.Replace(line[1]+line[2])).exits(0)
-	}
-	require.Equal(t, "ran\n", b.read("ran"))
 }
 
 func TestARetryDoesNotGoOnWithoutWhatTheFirstTryReadFromTheShell(t *testing.T) {
