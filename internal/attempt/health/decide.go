@@ -156,10 +156,9 @@ func decideStranded(f Facts, late bool) Finding {
 }
 
 func whyFailed(try report.Report) string {
-	switch {
-	case try.State == verdict.Finished:
+	if try.State == verdict.Finished {
 		return fmt.Sprintf("its last try exited with %d", *try.ExitCode)
-	case try.State == verdict.Aborted:
+	} else if try.State == verdict.Aborted {
 		return "its last try ended before its command started"
 	}
 	why := "its last try was " + string(try.State)
