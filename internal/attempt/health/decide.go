@@ -158,7 +158,8 @@ func decideStranded(f Facts, late bool) Finding {
 func whyFailed(try report.Report) string {
 	if try.State == verdict.Finished {
 		return fmt.Sprintf("its last try exited with %d", *try.ExitCode)
-	} else if try.State == verdict.Aborted {
+	}
+	if try.State == verdict.Aborted {
 		return "its last try ended before its command started"
 	}
 	why := "its last try was " + string(try.State)

@@ -121,7 +121,7 @@ func TestAHangingJobIsOverdueFromAFirstStartThatGCHasRemoved(t *testing.T) {
 	due := b.requireHealth("failed").OverdueAt
 	w := b.startWorker("attempt run --run-id job --every 1ms --")
 	require.Contains(t, b.run("attempt gc --older-than 0s").ok(), "removed: 1")
-	require.Equal(t, due[:19], b.requireHealth("overdue").OverdueAt[:19])
+	require.Equal(t, due, b.requireHealth("overdue").OverdueAt)
 	b.followAdvice().exits(0)
 	b.finish(w.Child)
 	b.requireHealth("failed")
