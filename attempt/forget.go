@@ -13,6 +13,7 @@ import (
 // of the ids has epoch 1, and skips nothing.
 //
 // Each run is first recovered, so one that is not settled fails with [ErrHeld] or [ErrUnresolved]. One
+// that another call is using fails with [ErrHeld] too; on macOS, so does any while the store is in use. One
 // that has no attempt fails with [io/fs.ErrNotExist]. One that has other files in a workspace is not
 // forgotten until a [Store.GC] with Purge has deleted those. An error in one run does not stop the others.
 //

@@ -3,17 +3,19 @@
 package attempt
 
 import (
+	"context"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/fencepost/fencepost/internal/attempt/journal"
-	"github.com/fencepost/fencepost/internal/attempt/ledger"
 )
 
 func TestAForgottenRunLeavesOnlyWhatItPublishedAndStartsAgain(t *testing.T) {
@@ -63,27 +65,64 @@ func TestARunThatIsHeldOrHasAQuarantinedWorkspaceIsNotForgotten(t *testing.T) {
 	require.NoDirExists(t, untidy.Workspace.Path)
 }
 
-func TestWhoeverSleptWhileARunWasForgottenCannotActOnItsSuccessor(t *testing.T) {
+func TestARunIsNotForgottenWhileAnotherCallIsUsingIt(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
-	f.mustRun("job", "true")
-	run := f.journal.Run("job")
-	_, turn, err := ledger.DirectoryOf(f.journal).Recover(t.Context(), run, Options{}.recovery())
-	require.NoError(t, err)
-	opened := run.Open()
-	defer opened.Close()
-	old, err := run.Attempt(1).Read()
-	require.NoError(t, err)
-
+	paused, ended := make(chan struct{}, 1), make(chan struct{})
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() {
+		defer close(ended)
+		_, _ = f.Run(ctx, "job", f.sh("exit 1"), Options{Retries: 1, Backoff: time.Hour, Warn: func(string) { paused <- struct{}{} }})
+	}()
+	<-paused
+	f.mustRun("other", "true")
+	require.ErrorIs(t, f.Forget(t.Context(), "job"), ErrHeld)
+	if runtime.GOOS == "linux" {
+		require.NoError(t, f.Forget(t.Context(), "other"))
+	}
+	cancel()
+	<-ended
 	require.NoError(t, f.Forget(t.Context(), "job"))
-	successor := f.orphan("job", 1, nil)
-	successor.holder(t)
-	_, err = turn.Epoch()
-	require.ErrorIs(t, err, journal.ErrTaken)
-	_, _, err = opened.Take(2)
-	require.ErrorIs(t, err, journal.ErrTaken)
-	require.NoError(t, successor.Publish(*old.Proof))
-	require.Equal(t, StateUnresolved, f.recover("job", Options{}).State)
+}
+
+func TestNoCallActsOnARunThatIsBeingForgotten(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.history("job", 2)
+	f.orphan("job", 3, nil)
+	job, err := f.Attach(t.Context(), "job")
+	require.NoError(t, err)
+	var use journal.Use
+	require.NoError(t, use.BeginAlone(f.journal.Run("job")))
+	defer use.End()
+	var calls sync.WaitGroup
+	for name, call := range map[string]func() error{
+		"Run":     func() error { _, err := f.try("job", "true"); return err },
+		"Recover": func() error { _, err := f.Recover(t.Context(), "job", Options{}); return err },
+		"Abandon": func() error { _, err := f.Abandon(t.Context(), "job", "why"); return err },
+		"Revert":  func() error { _, err := f.Revert(t.Context(), "job"); return err },
+		"GC":      func() error { _, err := f.GC(t.Context(), GCOptions{OlderThan: None}); return err },
+		"Forget":  func() error { return f.Forget(t.Context(), "job") },
+		"Stop":    func() error { return job.Stop(t.Context()) },
+	} {
+		calls.Go(func() { assert.ErrorIs(t, call(), journal.ErrInUse, name) })
+	}
+	calls.Wait()
+	require.Equal(t, []int{1, 2, 3}, f.storedEpochs("job"))
+}
+
+func TestARunRemembersHowManyAttemptsItKeepsAndWhenItIsDue(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.with("job", "true", Options{Keep: 2, Every: time.Hour})
+	f.take("job", 2) // Its controller dies before it has recorded anything.
+	for _, c := range []struct{ given, want time.Duration }{{0, time.Hour}, {None, 0}, {0, 0}} {
+		f.with("job", "true", Options{Every: c.given})
+		jobs, err := f.Jobs(t.Context())
+		require.NoError(t, err)
+		require.Equal(t, c.want.Milliseconds(), jobs[0].EveryMs)
+	}
+	require.Equal(t, []int{4, 5}, f.storedEpochs("job"))
 }
 
 func TestNoTwoTriesOverlapWhileTheirRunIsForgottenAgainAndAgain(t *testing.T) {
@@ -136,5 +175,8 @@ func TestRevertSwapsTheResultWithTheOneThatItReplaced(t *testing.T) {
 		require.ErrorIs(t, err, ErrHeld)
 		require.NoError(t, job.Stop(t.Context()))
 		require.Equal(t, "2\n", read(opts.Publish))
+		f.with("job", script, Options{Publish: opts.Publish + "2"})
+		_, err = f.Revert(t.Context(), "job")
+		require.ErrorIs(t, err, fs.ErrNotExist, "an earlier path is reverted")
 	}
 }

@@ -52,7 +52,7 @@ type JobStatus struct {
 	LastSuccess *Report `json:"lastSuccess,omitempty"`
 	// LastDurationMs is that of the last try with a known end, or nil.
 	LastDurationMs *int64 `json:"lastDurationMs,omitempty"`
-	// EveryMs is the last try's Options.Every. Without that, it and OverdueAt are zero.
+	// EveryMs is the run's Options.Every. Without that, it and OverdueAt are zero.
 	EveryMs   int64     `json:"everyMs,omitempty"`
 	OverdueAt time.Time `json:"overdueAt,omitzero"`
 	// RefusedStarts counts the starts since the last success that began no attempt.

@@ -109,9 +109,7 @@ func (f *fixture) collect(purge bool) GCReport {
 
 func (f *fixture) take(id string, epoch int) journal.Attempt {
 	f.t.Helper()
-	run := f.journal.Run(id).Open()
-	defer run.Close()
-	a, prepared, err := run.Take(epoch)
+	a, prepared, err := f.journal.Run(id).Take(epoch)
 	require.NoError(f.t, err)
 	prepared()
 	require.NoError(f.t, f.journal.Run(id).Secure(epoch))

@@ -30,7 +30,6 @@ const (
 const (
 	defaultBackoff                 = time.Second
 	leastLogLimit, defaultLogLimit = 1 << 10, 64 << 20
-	defaultKeep                    = 100
 	maxOnceKey                     = 256
 )
 
@@ -75,10 +74,11 @@ type Options struct {
 	OnceKey string
 	// Keep is how many of its newest attempts the run keeps, this one included. Each start removes older
 	// ones, but none that is open, has a workspace left, or was stored by a release without this option. The
-	// run still remembers its epoch, its once keys and its last success. Zero means 100.
+	// run still remembers its epoch, its once keys and its last success. Zero means the number
+	// that its last attempt had, and at first 100.
 	Keep int
-	// Every, unless it is zero, records how often a success is due. The run is overdue a tenth of that
-	// time later. It starts nothing.
+	// Every records how often a success is due. The run is overdue a tenth of that time later. It starts
+	// nothing. Zero means the time that its last attempt had, and [None] that it is never due.
 	Every time.Duration
 	// Retries is how many more attempts may follow one that fails or times out, each after
 	// proof. See [Store.Run] for what is never retried.
@@ -179,7 +179,7 @@ func (o Options) check() error {
 		return fmt.Errorf("the timeout is %v", o.Timeout)
 	case o.Keep < 0:
 		return fmt.Errorf("the number of attempts to keep is %d", o.Keep)
-	case o.Every < 0:
+	case o.Every < 0 && o.Every != None:
 		return fmt.Errorf("a success is to be due every %v", o.Every)
 	case o.Retries < 0:
 		return fmt.Errorf("the number of retries is %d", o.Retries)

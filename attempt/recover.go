@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attempt/ledger"
 	"github.com/fencepost/fencepost/internal/attempt/reconcile"
 	"github.com/fencepost/fencepost/internal/attempt/report"
@@ -30,8 +31,18 @@ func (s *Store) Recover(ctx context.Context, runID string, opts Options) (Report
 	if err = cmp.Or(err, opts.checkRecovery()); err != nil {
 		return Report{RunID: runID}, err
 	}
-	last, _, err := l.Recover(ctx, run, opts.recovery())
+	last, err := recoverRun(ctx, l, run, opts.recovery())
 	return export(last), err
+}
+
+func recoverRun(ctx context.Context, l ledger.Ledger, run journal.Run, how reconcile.Options) (report.Report, error) {
+	var use journal.Use
+	defer use.End()
+	if err := ledger.Using(use.Begin, run); err != nil {
+		return report.Report{RunID: run.ID}, err
+	}
+	last, _, err := l.Recover(ctx, run, how)
+	return last, err
 }
 
 // RecoverAll is [Store.Recover] for several runs side by side. With no ids it takes every run whose
@@ -65,7 +76,7 @@ func (s *Store) RecoverAll(ctx context.Context, opts Options, runIDs ...string) 
 	recoveries.SetLimit(32)
 	for i, run := range runs {
 		recoveries.Go(func() error {
-			if reports[i], _, errs[i] = l.Recover(ctx, run, how); reports[i].State == "" {
+			if reports[i], errs[i] = recoverRun(ctx, l, run, how); reports[i].State == "" {
 				return errs[i] // Without this run, the other reports would pass for all that there is.
 			}
 			return nil
@@ -95,6 +106,11 @@ func (s *Store) Abandon(ctx context.Context, runID, why string) (Report, error) 
 		return Report{}, fmt.Errorf("%w: give a reason, in at most %d bytes of UTF-8", ErrInvalidInput, maxWhy)
 	}
 	// The decision must go on record even if something has changed the store's modes.
+	var use journal.Use
+	defer use.End()
+	if err := ledger.Using(use.Begin, run); err != nil {
+		return Report{}, err
+	}
 	pin.MakePrivate(run.Dir())
 	if latest, err := run.Latest(); err == nil {
 		pin.MakePrivate(run.Attempt(latest).Dir)

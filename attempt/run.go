@@ -77,7 +77,7 @@ func (s *Store) prepare(ctx context.Context, cmd *exec.Cmd, opts Options) (l led
 	}
 	spec = control.Spec{
 		Streams:  streams.Spec{Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr, ExtraFiles: cmd.ExtraFiles},
-		Recovery: opts.recovery(), Wait: opts.Wait, Once: opts.Once, OnceKey: opts.OnceKey, Keep: cmp.Or(opts.Keep, defaultKeep), Every: opts.Every, Expire: opts.Expire,
+		Recovery: opts.recovery(), Wait: opts.Wait, Once: opts.Once, OnceKey: opts.OnceKey, Keep: opts.Keep, Every: opts.Every, Expire: opts.Expire,
 		InWorkspace: opts.InWorkspace, WorkspaceRoot: opts.WorkspaceRoot, Publish: opts.Publish, Verify: opts.Verify, OnStart: opts.started,
 	}
 	if opts.Log {

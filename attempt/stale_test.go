@@ -104,7 +104,7 @@ func TestAControllerThatWasAbortedTakesNoHold(t *testing.T) {
 func TestAControllerThatPreparesGetsASecondAndNoMore(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
-	_, prepared, err := f.journal.Run("job").Open().Take(1)
+	_, prepared, err := f.journal.Run("job").Take(1)
 	require.NoError(t, err)
 	defer prepared()
 	began := time.Now()

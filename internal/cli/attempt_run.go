@@ -102,6 +102,9 @@ the old file, so check its startedAt.`,
 		}
 		opts.Timeout, opts.Grace, opts.Signals = command.Timeout, exactly(command.Grace), command.Signals
 		opts.StopSignal, opts.Drain = command.StopSignal, command.Drain
+		if cmd.Flags().Changed("every") {
+			opts.Every = exactly(opts.Every)
+		}
 		if given := linger(); given != keeper.ByKind {
 			opts.Linger = exactly(given)
 		}
@@ -189,8 +192,8 @@ func newJobFlags(cmd *cobra.Command, opts *attempt.Options) *jobFlags {
 	job := &jobFlags{opts: opts}
 	flags := cmd.Flags()
 	flags.StringVar(&opts.OnceKey, "once-key", "", "start nothing if an attempt with this `TEXT` as its key has finished with 0")
-	flags.Var(positive{&opts.Keep, "N"}, "keep", "keep the run's newest N attempts, and remove older ones (default: 100)")
-	durationFlag(cmd, &opts.Every, "every", 0, `how often a success is due; "jobs" shows the run as overdue a tenth of this later`)
+	flags.Var(positive{&opts.Keep, "N"}, "keep", "keep the run's newest N attempts, and remove older ones (default: as last time, at first 100)")
+	durationFlag(cmd, &opts.Every, "every", 0, `how often a success is due; "jobs" shows the run as overdue a tenth of this later (default: as last time; 0 is never)`)
 	flags.IntVar(&opts.Retries, "retries", 0, "try up to `N` more times after a failure or a timeout, each time after proof")
 	durationFlag(cmd, &opts.Backoff, "backoff", time.Second, "the pause before the first retry; it doubles each time")
 	flags.BoolVar(&opts.Log, "log", false, `also copy the command's output to the attempt, for "attempt logs"`)

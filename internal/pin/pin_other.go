@@ -16,5 +16,8 @@ func MakePrivate(string) {}
 // Delete is not supported.
 func Delete(string, *ID) error { return errors.ErrUnsupported }
 
+// RemoveTree is not supported.
+func RemoveTree(int, string, *ID) error { return errors.ErrUnsupported }
+
 // SetOwner is not supported.
 func SetOwner(string, ID, int) error { return errors.ErrUnsupported }

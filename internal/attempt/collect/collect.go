@@ -116,6 +116,11 @@ func (c *Collector) Journal(ctx context.Context, runs []journal.Run, spare Spare
 }
 
 func (c *Collector) run(ctx context.Context, run journal.Run, spare Spare) error {
+	var use journal.Use
+	defer use.End()
+	if err := use.Begin(run); err != nil {
+		return err
+	}
 	latest, err := run.Latest()
 	if err != nil {
 		return err

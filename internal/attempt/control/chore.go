@@ -20,6 +20,7 @@ import (
 // like any attempt, but runs no command. Rivals find the run held, and if it dies, its attempt is aborted.
 type chore struct {
 	name string
+	use  *journal.Use
 	// check is called before an epoch is taken, with the report of the last attempt, which is settled.
 	check func(last report.Report) error
 	// do is called while the run is held. If removesRun, its success leaves no attempt to settle.
@@ -45,8 +46,8 @@ func (job chore) try(ctx context.Context, l ledger.Ledger, run journal.Run, how 
 	if err != nil {
 		return err
 	}
-	// A chore takes nothing from the settings of the run's tries.
-	spec := Spec{Recovery: how, Keep: max(last.About.Keep, 1), Every: last.About.Every, WorkspaceRoot: l.Journal().Workspaces()}
+	spec := Spec{Recovery: how, WorkspaceRoot: l.Journal().Workspaces(), use: job.use}
+	spec.inherit(ctx, l, run, last)
 	spec.Command.Args = []string{"fencepost", "attempt", job.name, run.ID}
 	c := &controller{spec: spec, ledger: l, turn: turn}
 	prepared, err := c.takeEpoch(run)
@@ -54,7 +55,7 @@ func (job chore) try(ctx context.Context, l ledger.Ledger, run journal.Run, how 
 		return err
 	}
 	c.describe()
-	c.setup.About.Chore = job.name
+	c.setup.About.Chore, c.setup.About.LastTry = job.name, cmp.Or(last.About.LastTry, last.Epoch)
 	err = c.holdNewFence()
 	prepared()
 	if err == nil {
@@ -77,33 +78,49 @@ func Revert(ctx context.Context, l ledger.Ledger, run journal.Run, how reconcile
 	if err := l.Supports(0, true); err != nil {
 		return keeper, err
 	}
+	var use journal.Use
+	defer use.End()
+	if err := ledger.Using(use.Begin, run); err != nil {
+		return keeper, err
+	}
 	find := func(report.Report) error {
 		attempts, err := l.List(ctx, run.ID)
+		newest, _ := ledger.LastSuccess(ctx, l, run) // Its attempt may be gone, if it replaced nothing.
 		for _, r := range slices.Backward(attempts) {
-			if r.Publication != nil && r.Publication.Previous != "" && !r.IsCopy() {
-				keeper = r
-				return nil
+			if r.Publication == nil || !r.Publication.Published {
+				continue
+			} else if r.Publication.Previous == "" || r.IsCopy() || newest.Epoch > r.Epoch && newest.Publication != nil {
+				break // What an earlier attempt keeps was at another path.
 			}
+			keeper = r
+			return nil
 		}
-		return cmp.Or[error](err, report.NotFound(fmt.Sprintf("run %s keeps no replaced result in %s, so there is nothing to go back to", run.ID, l)))
+		return cmp.Or[error](err, report.NotFound(fmt.Sprintf("run %s keeps no result that its last publication replaced in %s, so there is nothing to go back to", run.ID, l)))
 	}
-	return keeper, chore{name: "revert", check: find, do: func(journal.Attempt) error {
+	err := chore{name: "revert", use: &use, check: find, do: func(journal.Attempt) error {
 		return publish.Publication{Workspace: keeper.Workspace.Path, Path: keeper.Publication.Path}.Revert()
 	}}.run(ctx, l, run, how)
+	return keeper, err
 }
 
 // Forget removes a settled run whole, and adds its attempts to what c lists as removed. It fails unless
 // c can clear all of the run's workspaces.
 func Forget(ctx context.Context, l ledger.Ledger, run journal.Run, how reconcile.Options, c *collect.Collector) error {
+	var use journal.Use
+	defer use.End()
+	if err := ledger.Using(use.BeginAlone, run); err != nil {
+		return err
+	}
 	if last, err := l.At(ctx, run, 0); err != nil {
 		return err
+	} else if starts, _ := l.Memory(run).Starts(ctx); starts.Refused > 0 { // The ledger has something to forget, if only that.
 	} else if last.State == "" && storedir.IsMissing(run.Dir()) {
 		return cmp.Or[error](l.Journal().EmptyTrash(), report.NotFound(fmt.Sprintf("run %s has no attempt in %s", run.ID, l)))
 	} else if last.State == "" {
 		l = ledger.DirectoryOf(l.Journal()) // Another host has forgotten it, and this one still has its own records.
 	}
 	var attempts []report.Report
-	err := chore{name: "forget", removesRun: true, check: func(last report.Report) (err error) {
+	err := chore{name: "forget", use: &use, removesRun: true, check: func(last report.Report) (err error) {
 		if !c.IsOldEnough(last) {
 			return collect.ErrInUse
 		}

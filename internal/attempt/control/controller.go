@@ -148,13 +148,16 @@ func (c *controller) takeEpoch(run journal.Run) (prepared func(), err error) {
 		}
 		c.setup.Publish.DespiteLeftovers = c.spec.Command.Linger == 0
 	}
-	// The directory is opened before the turn is checked. If the run is forgotten and begun again after
-	// that, the epoch is not taken in the new run, where the one before it may still be at work.
-	dir := run.Open()
-	defer dir.Close()
+	if !c.spec.use.HasBegun() { // There was no journal to lock.
+		if err := run.Create(); err != nil {
+			return nil, fmt.Errorf("start run %s: %w", run.ID, err)
+		} else if err := ledger.Using(c.spec.use.Begin, run); err != nil {
+			return nil, err
+		}
+	}
 	epoch, err := c.turn.Epoch()
 	if err == nil {
-		c.attempt, prepared, err = dir.Take(epoch)
+		c.attempt, prepared, err = run.Take(epoch)
 	}
 	if errors.Is(err, journal.ErrTaken) {
 		return nil, ledger.ErrOvertaken

@@ -204,6 +204,11 @@ func (j *attached) settle(ctx context.Context, how reconcile.Options) (report.Re
 	if r := j.settled.Load(); r != nil {
 		return *r, nil
 	}
+	var use journal.Use
+	defer use.End()
+	if err := ledger.Using(use.Begin, j.run); err != nil {
+		return report.Report{RunID: j.run.ID}, err
+	}
 	how.Strict, how.Covers = j.first.About.Strict, j.covers
 	r, err := j.ledger.Settle(ctx, j.run, j.first.Epoch, how)
 	if err == nil {

@@ -34,6 +34,8 @@ type retry struct {
 // Run starts an attempt and waits for it, and does so again after a failure that may be retried.
 // Each try begins with recovery, as any attempt does.
 func Run(ctx context.Context, l ledger.Ledger, runID string, spec Spec, retries Retries) (report.Report, error) {
+	spec.use = new(journal.Use)
+	defer spec.use.End()
 	if retries.Count == 0 {
 		return runOnce(ctx, l, runID, spec)
 	}
@@ -92,7 +94,7 @@ func Run(ctx context.Context, l ledger.Ledger, runID string, spec Spec, retries 
 }
 
 func runOnce(ctx context.Context, l ledger.Ledger, runID string, spec Spec) (report.Report, error) {
-	job, r, err := Start(ctx, ctx, l, runID, spec)
+	job, r, err := startAndNote(ctx, ctx, l, runID, spec)
 	if err != nil {
 		return r, err
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/fencepost/fencepost/internal/attempt/reconcile"
 	"github.com/fencepost/fencepost/internal/attempt/report"
 	"github.com/fencepost/fencepost/internal/attempt/streams"
+	"github.com/fencepost/fencepost/internal/attempt/verdict"
 	"github.com/fencepost/fencepost/internal/keeper"
 	"github.com/fencepost/fencepost/internal/redact"
 	"github.com/fencepost/fencepost/internal/sys/bootclock"
@@ -52,6 +53,8 @@ type Spec struct {
 	retry *retry
 	// triesLeft is how many more Run may make after this one.
 	triesLeft int
+	// use lasts from before the run is first read, until the last try is settled.
+	use *journal.Use
 	// servers are those that the covers have reached, just before this try.
 	servers []journal.Cover
 	// followsSuccess says that the run's last attempt has succeeded.
@@ -64,6 +67,18 @@ type Spec struct {
 // The end of starting calls the start off. The end of running stops the command at any time.
 // Without a Job, the report and the error are those that [Job.Wait] would have returned.
 func Start(starting, running context.Context, l ledger.Ledger, runID string, spec Spec) (Job, report.Report, error) {
+	spec.use = new(journal.Use)
+	job, r, err := startAndNote(starting, running, l, runID, spec)
+	if c, running := job.(*controller); running {
+		go func() { <-c.done; spec.use.End() }()
+	} else {
+		spec.use.End()
+	}
+	return job, r, err
+}
+
+// startAndNote is Start for a caller that ends spec.use.
+func startAndNote(starting, running context.Context, l ledger.Ledger, runID string, spec Spec) (Job, report.Report, error) {
 	job, r, err := start(starting, running, l, runID, spec)
 	if _, began := errors.AsType[*Failure](err); err != nil && !began && !errors.Is(starting.Err(), context.Canceled) {
 		noteRefusal(starting, l, runID, r, err)
@@ -96,6 +111,9 @@ func startNextEpoch(starting, running context.Context, l ledger.Ledger, runID st
 	run, err := ledger.RunIn(l.Journal(), id)
 	if err == nil {
 		err = checkPaths(run, spec.WorkspaceRoot)
+	}
+	if err == nil && runID != "" {
+		err = ledger.Using(spec.use.Begin, run)
 	}
 	if err != nil {
 		return nil, report.Report{RunID: runID}, err
@@ -131,6 +149,7 @@ func startNextEpoch(starting, running context.Context, l ledger.Ledger, runID st
 		return nil, report.Report{RunID: id}, err
 	}
 	spec.followsSuccess = last.Succeeded()
+	spec.inherit(starting, l, run, last)
 	return startEpoch(starting, running, l, turn, run, spec)
 }
 
@@ -144,10 +163,12 @@ func recoverUnlessSignalled(ctx context.Context, l ledger.Ledger, run journal.Ru
 
 // findDone returns the earlier success that makes a new attempt needless under Once or OnceKey. If
 // there is none, the report that it returns has not succeeded.
-func (s Spec) findDone(ctx context.Context, l ledger.Ledger, run journal.Run, turn ledger.Turn, last report.Report) (_ report.Report, err error) {
-	for s.Once && last.About.Chore != "" && last.Epoch > 1 { // A revert is no try of the job.
-		if last, err = l.At(ctx, run, last.Epoch-1); err != nil {
+func (s Spec) findDone(ctx context.Context, l ledger.Ledger, run journal.Run, turn ledger.Turn, last report.Report) (report.Report, error) {
+	if s.Once && last.About.Chore != "" { // That was no try of the job.
+		if success, err := ledger.LastSuccess(ctx, l, run); err != nil {
 			return report.Report{}, err
+		} else if success.Epoch == last.About.LastTry {
+			last = success
 		}
 	}
 	key := ledger.Key{OnceKey: s.OnceKey, Published: s.Publish}
@@ -165,6 +186,17 @@ func (s Spec) findDone(ctx context.Context, l ledger.Ledger, run journal.Run, tu
 	}
 	return done, nil
 }
+
+// inherit takes Keep and Every from the run's last attempt where they are not given, so that a try by hand
+// neither deletes a long history nor ends the watch for a late job.
+func (s *Spec) inherit(ctx context.Context, l ledger.Ledger, run journal.Run, last report.Report) {
+	for last.State == verdict.Aborted && last.Setup() == nil && last.Epoch > 1 { // It died before it could say.
+		last, _ = l.At(ctx, run, last.Epoch-1)
+	}
+	s.Keep, s.Every = cmp.Or(s.Keep, last.About.Keep, defaultKeep), max(cmp.Or(s.Every, last.About.Every), 0)
+}
+
+const defaultKeep = 100
 
 // explainNoRoom words a failure to set room aside for an attempt.
 func explainNoRoom(j journal.Journal, cause error) error {

@@ -173,32 +173,13 @@ func keepHighest(dir string) error {
 	return err
 }
 
-// An OpenRun is a run with its directory as it was when it was opened, if it had one.
-type OpenRun struct {
-	Run
-	root *os.Root
-}
-
-// Open opens the run's directory. Take reports why that cannot be done.
-func (r Run) Open() OpenRun {
-	root, _ := os.OpenRoot(r.dir)
-	return OpenRun{r, root}
-}
-
-// Close closes the directory.
-func (r OpenRun) Close() {
-	if r.root != nil {
-		_ = r.root.Close()
-	}
-}
-
 // Take makes the directory of a new attempt, or returns ErrTaken. The caller must
 // Secure it before it records anything there. Until the caller calls prepared,
 // AwaitController holds reconcilers back.
 //
 // gc frees the names of old epochs, so a caller that was frozen can take one of
 // those. It must compare its epoch with Latest before it starts any work.
-func (r OpenRun) Take(epoch int) (a Attempt, prepared func(), err error) {
+func (r Run) Take(epoch int) (a Attempt, prepared func(), err error) {
 	if epoch > attemptid.MaxEpoch {
 		return Attempt{}, nil, fmt.Errorf("run %s has used all %d epochs; use another run id", r.ID, attemptid.MaxEpoch)
 	}
@@ -220,12 +201,8 @@ func (r OpenRun) Take(epoch int) (a Attempt, prepared func(), err error) {
 	return a, prepared, nil
 }
 
-func (r OpenRun) take(a Attempt) (err error) {
-	if r.root != nil {
-		err = r.root.Mkdir(strconv.Itoa(a.Epoch), 0o700)
-	} else {
-		err = os.Mkdir(a.Dir, 0o700)
-	}
+func (r Run) take(a Attempt) error {
+	err := os.Mkdir(a.Dir, 0o700)
 	if err == nil {
 		err = os.Mkdir(a.fenceDir(), 0o700)
 	}

@@ -29,7 +29,7 @@ func newRun(t *testing.T, n int) Run {
 
 func take(t *testing.T, run Run, epoch int) Attempt {
 	t.Helper()
-	a, prepared, err := run.Open().Take(epoch)
+	a, prepared, err := run.Take(epoch)
 	require.NoError(t, err)
 	prepared()
 	require.NoError(t, run.Secure(epoch))
@@ -82,7 +82,7 @@ func TestOneRivalTakesEachEpoch(t *testing.T) {
 	assert.Zero(t, latest(t, run))
 	for epoch := 1; epoch <= 5; epoch++ {
 		assert.Equal(t, 1, winners(t, func(int) error {
-			_, prepared, err := run.Open().Take(epoch)
+			_, prepared, err := run.Take(epoch)
 			if err != nil {
 				return err
 			}
@@ -180,7 +180,7 @@ func TestARunThatWasCollectedHasNoNextEpoch(t *testing.T) {
 	require.NoError(t, run.RemoveIfEmpty())
 	require.DirExists(t, run.Attempt(1).Dir)
 	require.NoError(t, errors.Join(run.Remove([]int{1}, 1), run.RemoveIfEmpty()))
-	_, _, err := run.Open().Take(2)
+	_, _, err := run.Take(2)
 	assert.ErrorIs(t, err, ErrTaken)
 	assert.NoDirExists(t, run.dir)
 }
@@ -188,7 +188,7 @@ func TestARunThatWasCollectedHasNoNextEpoch(t *testing.T) {
 func TestEpochsEndAtTheLimit(t *testing.T) {
 	run := newRun(t, 1)
 	last := take(t, run, attemptid.MaxEpoch)
-	_, _, err := run.Open().Take(last.Epoch + 1)
+	_, _, err := run.Take(last.Epoch + 1)
 	assert.ErrorContains(t, err, "use another run id")
 }
 
@@ -198,7 +198,7 @@ func TestNothingIsWrittenWhereOthersCanWrite(t *testing.T) {
 	for dir, write := range map[string]func() error{
 		a.Dir:   func() error { return a.Publish(Identity{}) },
 		run.dir: func() error { return a.Abandon(Abandoned{}) },
-		journal: func() error { _, _, err := (Journal{journal}).Run("other").Open().Take(1); return err },
+		journal: func() error { _, _, err := (Journal{journal}).Run("other").Take(1); return err },
 	} {
 		require.NoError(t, os.Chmod(dir, 0o777))
 		assert.ErrorContains(t, write(), "other users can write")

@@ -54,8 +54,9 @@ type About struct {
 	// Every is how often a success of the run is due, or 0.
 	Every time.Duration `json:"everyNs,omitempty,string"`
 	// Chore names what an attempt that runs no command has kept the run to itself for, such as "revert".
-	// It is no try of the job.
-	Chore string `json:"chore,omitempty"`
+	// It is no try of the job, and LastTry is the epoch of the last attempt that was.
+	Chore   string `json:"chore,omitempty"`
+	LastTry int    `json:"lastTry,omitempty"`
 }
 
 // Identity records the attempt's fence. The controller races to write it against any reconciler

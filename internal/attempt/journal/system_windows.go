@@ -1,5 +1,10 @@
 package journal
 
+import (
+	"errors"
+	"os"
+)
+
 // AnnounceController has nobody to tell: no attempt runs on Windows.
 func (Attempt) AnnounceController() (done func()) { return func() {} }
 
@@ -8,3 +13,5 @@ func (Attempt) AwaitController() {}
 
 // VolumeIsFull is false, since no attempt runs on Windows.
 func VolumeIsFull(string) bool { return false }
+
+func lockRun(*os.File, string, bool) error { return errors.ErrUnsupported }

@@ -218,14 +218,7 @@ func (t directoryTurn) FindKey(ctx context.Context, key Key) (report.Report, err
 	return FindKey(ctx, t.ledger, t.run, t.last, key)
 }
 
-func (t directoryTurn) Epoch() (int, error) {
-	if t.last.Epoch > 0 { // The run may have been forgotten since, and begun again.
-		if now := report.Read(t.run.Attempt(t.last.Epoch)); now.Gone() || now.State == verdict.Open || now.Settled() && now.Records.Nonce() != t.last.Records.Nonce() {
-			return 0, journal.ErrTaken
-		}
-	}
-	return t.last.Epoch + 1, nil
-}
+func (t directoryTurn) Epoch() (int, error) { return t.last.Epoch + 1, nil }
 
 func (directoryTurn) Keeper() (keeper.Role[keep.Task], keep.Shared) { return keep.Local, keep.Shared{} }
 

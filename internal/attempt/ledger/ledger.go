@@ -60,6 +60,16 @@ type Turn interface {
 	Record(ctx context.Context, r report.Report) (report.Report, error)
 }
 
+// Using begins a use of a run, which whoever may write to it needs. If it cannot, the run is held or unresolved.
+func Using(begin func(journal.Run) error, run journal.Run) error {
+	if err := begin(run); errors.Is(err, journal.ErrInUse) {
+		return fmt.Errorf("run %s is %w: %w", run.ID, report.ErrHeld, err)
+	} else if err != nil {
+		return report.Report{RunID: run.ID}.Unresolved(err).Err()
+	}
+	return nil
+}
+
 // ErrOvertaken means that a rival got ahead of an attempt before its command started.
 var ErrOvertaken = errors.New("a rival overtook this attempt")
 

@@ -73,7 +73,7 @@ func TestAReconcilerDoesNotReportAFreedEpochThatWasTakenAgain(t *testing.T) {
 	w.must(w.job(tidy)...)
 	r, _ := w.try(during(opStat, "/purged", func() {
 		w.overtake()
-		_, prepared, err := w.journal.Run(runID).Open().Take(1)
+		_, prepared, err := w.journal.Run(runID).Take(1)
 		require.NoError(t, err)
 		prepared()
 	}), recoverArgs...)

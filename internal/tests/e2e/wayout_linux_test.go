@@ -30,7 +30,6 @@ func TestAJobThatFillsItsStoresVolumeSettlesAndAPurgeFreesIt(t *testing.T) {
 		"inodes":          {"", inodes, "finished"},
 		"both":            {"", bytes + "; " + inodes, "finished"},
 		"its log":         {"--log", "cat /dev/zero", "interrupted"},
-		"its output":      {"--publish volume/out", `cat /dev/zero >$FENCEPOST_OUTPUT`, "finished"},
 		"and publishes":   {"--publish volume/out", `echo whole >$FENCEPOST_OUTPUT; ` + bytes + "; true", "finished"},
 		"and goes on":     {"--linger 0", bytes + `; while :; do echo more; done >>$FENCEPOST_WORKSPACE/big &`, "finished"},
 		"and is orphaned": {"", bytes + "; (" + inodes + `); kill -9 $(cut -d' ' -f4 /proc/$PPID/stat) $PPID`, "interrupted"},
@@ -52,6 +51,16 @@ func TestAJobThatFillsItsStoresVolumeSettlesAndAPurgeFreesIt(t *testing.T) {
 			require.Contains(t, b.read("verdict"), `"epoch":1,"state":"`+job.want+`"`)
 		})
 	}
+}
+
+func TestAnOutputThatFillsTheVolumeIsGoneBeforeTheNextTry(t *testing.T) {
+	b := newBox(t)
+	b.in("volume")
+	r := b.with("FENCEPOST_STORE=volume/store").inContainer(`mount -t tmpfs -o size=1m,mode=700 none volume || exit 9
+		night() { fencepost attempt run --run-id job --publish volume/out -- sh -c "$1"' >$FENCEPOST_OUTPUT' 2>/dev/null; }
+		night 'cat /dev/zero' && exit 8
+		night 'echo whole' && cat volume/out`)
+	require.Equal(t, "whole", r.ok())
 }
 
 func TestAbandonWorksOnAFullVolume(t *testing.T) {
@@ -202,7 +211,6 @@ func TestAPlainPurgeFreesThePublishedVolumeAndKeepsTheOldResult(t *testing.T) {
 		night() { fencepost attempt run --run-id job --publish backups/db -- sh -c "$1"' >$FENCEPOST_OUTPUT' 2>/dev/null; }
 		fencepost attempt run --run-id a --workspace-root backups/own -- sh -c 'echo result >$FENCEPOST_WORKSPACE/result' 2>/dev/null
 		night 'echo monday'; night 'echo tuesday'; night 'cat /dev/zero'
-		night 'seq 9999' && exit 8
 		fencepost attempt gc --purge >/dev/null && cat backups/own/*/result backups/.fencepost-*/*/*/kept && night 'seq 9999'`)
 	require.Equal(t, "result\nmonday", r.ok())
 }

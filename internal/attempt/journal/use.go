@@ -1,0 +1,59 @@
+package journal
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"time"
+)
+
+// A run that is forgotten can begin again, with the same paths and epochs. A process that had stalled
+// meanwhile would then act on the new run by what it knew of the old. So whoever may write to a run has
+// a Use of it, and a run is forgotten only under a sole one. Uses are locks on the journal's directory, so
+// they need no room, and end with their process.
+
+// ErrInUse means that a Use could not begin because of another.
+var ErrInUse = errors.New("another command is using it, such as a try, a retry in its pause, gc or forget")
+
+// A Use is a claim to write to a run. Its zero value has not begun.
+type Use struct{ dir *os.File }
+
+// Begin does nothing if u has begun already, or if there is no journal yet. It waits a moment for a sole Use to end.
+func (u *Use) Begin(r Run) error { return u.begin(r, false) }
+
+// BeginAlone is Begin for a Use beside which there is no other.
+func (u *Use) BeginAlone(r Run) error { return u.begin(r, true) }
+
+// HasBegun reports whether u holds its lock.
+func (u *Use) HasBegun() bool { return u.dir != nil }
+
+func (u *Use) begin(r Run, alone bool) (err error) {
+	const patience = 2 * time.Second
+	for start := time.Now(); !u.HasBegun(); time.Sleep(rand.N(10 * time.Millisecond)) {
+		if u.dir, err = os.Open(r.Journal().dir); errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		// Where the lock cannot be had at all, nobody can forget the run, so it needs none.
+		if err = lockRun(u.dir, r.ID, alone); err == nil || !alone && !errors.Is(err, ErrInUse) {
+			return nil
+		}
+		if u.End(); !errors.Is(err, ErrInUse) {
+			return fmt.Errorf("lock %s: %w", r.Journal().dir, err)
+		} else if time.Since(start) > patience {
+			return err
+		}
+	}
+	return nil
+}
+
+// End may be called more than once.
+func (u *Use) End() {
+	if u.dir != nil {
+		_ = u.dir.Close()
+	}
+	u.dir = nil
+}

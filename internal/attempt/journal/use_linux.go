@@ -1,0 +1,27 @@
+package journal
+
+import (
+	"hash/fnv"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// lockRun returns ErrInUse if another Use is in the way. A directory takes only shared locks. So a run has
+// one byte that each user locks, and a second that a sole user locks too. Each locks first and then looks
+// for the others, so that of two who come at once, at least one sees the other.
+func lockRun(journal *os.File, runID string, alone bool) error {
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(runID))
+	first := 1<<62 | int64(hash.Sum64()>>4)<<1 // Lower bytes are for the keepers' locks.
+	mine, theirs := unix.Flock_t{Type: unix.F_RDLCK, Start: first, Len: 1}, unix.Flock_t{Type: unix.F_WRLCK, Start: first + 1, Len: 1}
+	if alone {
+		mine.Len, theirs.Start = 2, first
+	}
+	if err := unix.FcntlFlock(journal.Fd(), unix.F_OFD_SETLK, &mine); err != nil {
+		return err
+	} else if err := unix.FcntlFlock(journal.Fd(), unix.F_OFD_GETLK, &theirs); err != nil || theirs.Type == unix.F_UNLCK {
+		return err
+	}
+	return ErrInUse
+}
