@@ -72,7 +72,7 @@ func TestARunIsNotForgottenWhileAnotherCallIsUsingIt(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() {
 		defer close(ended)
-		_, _ = f.Run(ctx, "job", f.sh("exit 1"), Options{Retries: 1, Backoff: time.Hour, Warn: func(string) { paused <- struct{}{} }})
+		_, _ = f.Run(ctx, "job", f.sh("exit 1"), Options{Retries: 1, Backoff: time.Hour, Logger: beforeRetry(func() { paused <- struct{}{} })})
 	}()
 	<-paused
 	f.mustRun("other", "true")
