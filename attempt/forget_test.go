@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -101,14 +102,48 @@ func TestNoCallActsOnARunThatIsBeingForgotten(t *testing.T) {
 		"Recover": func() error { _, err := f.Recover(t.Context(), "job", Options{}); return err },
 		"Abandon": func() error { _, err := f.Abandon(t.Context(), "job", "why"); return err },
 		"Revert":  func() error { _, err := f.Revert(t.Context(), "job"); return err },
-		"GC":      func() error { _, err := f.GC(t.Context(), GCOptions{OlderThan: None}); return err },
 		"Forget":  func() error { return f.Forget(t.Context(), "job") },
 		"Stop":    func() error { return job.Stop(t.Context()) },
 	} {
 		calls.Go(func() { assert.ErrorIs(t, call(), journal.ErrInUse, name) })
 	}
+	calls.Go(func() {
+		_, err := f.GC(t.Context(), GCOptions{OlderThan: None})
+		assert.NoError(t, err)
+	})
+	waited := make(chan error)
+	go func() {
+		_, err := f.Run(t.Context(), "job", f.sh("true"), Options{Wait: Forever})
+		waited <- err
+	}()
 	calls.Wait()
 	require.Equal(t, []int{1, 2, 3}, f.storedEpochs("job"))
+	jobs, err := f.Jobs(t.Context())
+	require.NoError(t, err)
+	require.Zero(t, jobs[0].RefusedStarts)
+	use.End()
+	require.NoError(t, <-waited)
+}
+
+func TestAHandleLeavesTheSuccessorOfAForgottenRunAlone(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	first, err := f.Start(t.Context(), "job", f.sh("exec sleep 60"), Options{})
+	require.NoError(t, err)
+	old, err := f.Attach(t.Context(), "job")
+	require.NoError(t, err)
+	require.NoError(t, first.Stop(t.Context()))
+	require.NoError(t, f.Forget(t.Context(), "job"))
+
+	next, err := f.Start(t.Context(), "job", f.sh(`until [ -e "$0.go" ]; do sleep 0.01; done`), Options{})
+	require.NoError(t, err)
+	require.ErrorIs(t, old.Signal(syscall.SIGKILL), ErrUnresolved)
+	require.ErrorIs(t, old.Stop(t.Context()), ErrUnresolved)
+	require.NoError(t, os.WriteFile(f.dir+".go", nil, 0o600))
+	_, err = next.Wait(t.Context())
+	require.NoError(t, err)
+	_, err = old.Wait(t.Context())
+	require.ErrorIs(t, err, ErrUnresolved)
 }
 
 func TestARunRemembersHowManyAttemptsItKeepsAndWhenItIsDue(t *testing.T) {

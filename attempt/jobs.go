@@ -40,7 +40,7 @@ type JobStatus struct {
 	RunID  string `json:"runId"`
 	Health Health `json:"health"`
 	// Reason says why the run needs attention, and Next has the words of the command to run then. The
-	// library leaves out its --store.
+	// library leaves out fencepost's --store.
 	Reason string   `json:"reason,omitempty"`
 	Next   []string `json:"next,omitempty"`
 	// LogTail has the last lines that a try which needs attention has logged on this host, with passwords
@@ -57,6 +57,8 @@ type JobStatus struct {
 	OverdueAt time.Time `json:"overdueAt,omitzero"`
 	// RefusedStarts counts the starts since the last success that began no attempt.
 	RefusedStarts int `json:"refusedStarts"`
+	// RevertedAt is when [Store.Revert] last began its work. It is zero if a try has succeeded since.
+	RevertedAt time.Time `json:"revertedAt,omitzero"`
 	// DiskBytes is the room that the run's records, logs and workspaces take on this host.
 	DiskBytes int64 `json:"diskBytes"`
 
@@ -79,8 +81,8 @@ func (s *Store) Jobs(ctx context.Context, runIDs ...string) ([]JobStatus, error)
 	jobs := make([]JobStatus, len(runs))
 	for i, r := range runs {
 		j := JobStatus{
-			RunID: r.ID, Health: Health(r.Health), Reason: r.Reason, Next: nextCommand(r), LogTail: r.LogTail, Err: r.Err,
-			EveryMs: r.Every.Milliseconds(), OverdueAt: r.OverdueAt(), RefusedStarts: r.Refused(), DiskBytes: r.DiskBytes,
+			RunID: r.ID, Health: Health(r.Health), Reason: r.Reason, Next: nextCommand(r, l.Journal().Store()), LogTail: r.LogTail, Err: r.Err,
+			EveryMs: r.Every.Milliseconds(), OverdueAt: r.OverdueAt(), RefusedStarts: r.Refused(), RevertedAt: r.RevertedAt, DiskBytes: r.DiskBytes,
 		}
 		if r.Try.State != "" {
 			j.LastTry = new(export(r.Try))
@@ -96,7 +98,7 @@ func (s *Store) Jobs(ctx context.Context, runIDs ...string) ([]JobStatus, error)
 	return jobs, nil
 }
 
-func nextCommand(r health.Run) []string {
+func nextCommand(r health.Run, store string) []string {
 	verb := func(words ...string) []string { return append([]string{"fencepost", "attempt"}, words...) }
 	recovery := verb("recover", r.ID)
 	for _, c := range r.Try.About.Covers {
@@ -119,6 +121,8 @@ func nextCommand(r health.Run) []string {
 		return verb("abandon", r.ID, "--why", "nothing of it runs")
 	case health.Purge:
 		return verb("gc", "--purge")
+	case health.MakeRoom:
+		return []string{"df", "-h", store}
 	default:
 		return nil
 	}

@@ -127,7 +127,7 @@ type Report struct {
 	// to be stopped. Their work may be incomplete, even if the command finished with 0.
 	Stopped []Process `json:"stopped,omitempty"`
 	// Reason says why the attempt is held, unresolved or abandoned, did not publish, or
-	// has the cause [CauseLeftovers].
+	// has the cause [CauseLeftovers] or [CauseIO]. It also marks the attempt of a [Store.Revert].
 	Reason string `json:"reason,omitempty"`
 
 	// StartedAt and the fields from here to Log are zero if they are not on record, as for

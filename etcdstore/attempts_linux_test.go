@@ -62,6 +62,31 @@ var attemptPromises = map[string]func(*site){
 		require.NoError(s, s.bob.Forget(ctx, "job"))
 		require.Equal(s, 1, s.bob.mustRun(attempt.Options{OnceKey: "first"}).Epoch)
 	},
+	"a start or a gc that stalls across a forget brings back no once key": func(s *site) {
+		forget := func() { require.NoError(s, s.ann.Forget(ctx, "job")) }
+		for _, stall := range []func(){
+			func() { s.bob.beforeNext(func() { s.bob.beforeNext(forget) }); s.bob.collect(everything) }, // Its first transaction reads.
+			func() { s.bob.beforeNext(forget); _, _ = s.bob.run("", attempt.Options{OnceKey: "other"}) },
+		} {
+			s.ann.mustRun(today)
+			s.ann.mustRun(plain)
+			stall()
+			s.ann.mustRun(plain)
+			require.False(s, s.ann.mustRun(today).Skipped)
+			forget()
+		}
+	},
+	"a host that was refused for a forgotten run can forget it too": func(s *site) {
+		s.ann.mustRun(plain)
+		s.bob.mustRun(plain)
+		require.NoError(s, s.ann.Forget(ctx, "job"))
+		_, err := s.bob.run("true", plain)
+		require.ErrorIs(s, err, attempt.ErrUnresolved)
+		require.NoError(s, s.bob.Forget(ctx, "job"))
+		jobs, err := s.bob.Jobs(ctx)
+		require.NoError(s, err)
+		require.Empty(s, jobs)
+	},
 	"of two hosts that prepare one epoch with one key, one runs": func(s *site) {
 		s.ann.beforeNext(func() { s.bob.mustRun(today) })
 		require.True(s, s.ann.mustRun(today).Skipped)

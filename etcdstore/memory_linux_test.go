@@ -98,6 +98,21 @@ var memoryPromises = map[string]func(*site){
 			Host: "web-1", OnceKey: "2026-03-02",
 		}, s.ann.mustRun(keyed("2026-03-02")))
 	},
+	"starts as version 1 stored them are read, and a run that has only those is forgotten": func(s *site) {
+		sample, err := os.ReadFile("testdata/starts-1.json")
+		require.NoError(s, err)
+		s.put(":refused/job", string(sample))
+		starts, err := s.heads().Memory("job").Starts(ctx)
+		require.NoError(s, err)
+		first := time.Date(2026, 3, 2, 2, 30, 0, 0, time.UTC)
+		last := journal.Refusal{Kind: journal.RefusedHeld, At: first.Add(time.Hour), After: 5, By: 5, Reason: "run job epoch 5 is held"}
+		require.Equal(s, journal.Starts{First: first, Refused: 2, Success: 4, Last: last}, starts)
+
+		require.NoError(s, s.ann.Forget(ctx, "job"))
+		jobs, err := s.bob.Jobs(ctx)
+		require.NoError(s, err)
+		require.Empty(s, jobs)
+	},
 	"a head as version 2 stored it is read with its renewal": func(s *site) {
 		sample, err := os.ReadFile("testdata/head-2.json")
 		require.NoError(s, err)

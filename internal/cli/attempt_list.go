@@ -40,7 +40,7 @@ not known is left out.
   givenUp             [{peer, command, why}]: those that were not seen to end
   covers              the names that --cover gave
   reason              why it is held, unresolved, abandoned or unpublished,
-                      or failed for its leftovers
+                      or failed for its leftovers or its log
   log                 the log's path
   alive               from list: whether a process of an open attempt was seen
 

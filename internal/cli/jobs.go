@@ -45,6 +45,7 @@ out.
   next                  the words of the command to run next
   lastTry, lastSuccess  as in "attempt list --json"
   refusedStarts         since the last success
+  revertedAt            if it was reverted since the last success
   diskBytes             its records, logs and workspaces on this host
 
 --metrics prints these gauges, with the prefix fencepost_run_ and the label
@@ -101,7 +102,7 @@ func (a *app) printJobs(ids []string, metrics bool) ([]attempt.JobStatus, error)
 	// The variable may have been set for this command alone.
 	needsStore := a.url != "" || a.cwd != "" || a.chosen.Rule == storedir.ByFlag || a.chosen.Rule == storedir.ByVariable
 	for i, j := range jobs {
-		if needsStore && j.Next != nil {
+		if needsStore && j.Next != nil && j.Next[0] == "fencepost" {
 			jobs[i].Next = append(j.Next, "--store", cmp.Or(a.url, a.chosen.Dir))
 		}
 	}

@@ -25,7 +25,8 @@ func jobsTable(jobs []attempt.JobStatus, now time.Time, columns int) string {
 		widest = max(widest, len(line))
 	}
 	// A name is never cut. One that leaves no room for the rest gets a line of its own.
-	nameWidth, troubled := len("JOB"), 0
+	nameWidth := len("JOB")
+	var troubled []string
 	for _, j := range jobs {
 		if columns == 0 || len(j.RunID)+2+widest <= columns {
 			nameWidth = max(nameWidth, len(j.RunID))
@@ -37,13 +38,20 @@ func jobsTable(jobs []attempt.JobStatus, now time.Time, columns int) string {
 		if len(name) > nameWidth {
 			out, name = append(out, name), ""
 		}
-		out = append(append(out, fmt.Sprintf("%-*s  %s", nameWidth, name, lines[i+1])), jobDetails(j, columns)...)
+		out = append(append(out, fmt.Sprintf("%-*s  %s", nameWidth, name, lines[i+1])), jobDetails(j, now, columns)...)
 		if j.Health.NeedsAttention() {
-			troubled++
+			troubled = append(troubled, j.RunID)
 		}
 	}
 	if columns > 0 && len(out) > 20 { // The worst may have left the screen.
-		out = append(out, fmt.Sprintf("jobs that need attention, listed first: %d of %d", troubled, len(jobs)))
+		const mostNamed = 10
+		out = append(out, fmt.Sprintf("jobs that need attention, listed first: %d of %d", len(troubled), len(jobs)))
+		if len(troubled) > mostNamed {
+			troubled = append(troubled[:mostNamed], "...")
+		}
+		for _, line := range wrapWords(strings.Join(troubled, " "), columns) {
+			out = append(out, strings.TrimSpace(line))
+		}
 	}
 	return strings.Join(out, "\n")
 }
@@ -55,7 +63,9 @@ func jobRow(j attempt.JobStatus, now time.Time) []string {
 	}
 	if r := j.LastTry; r != nil {
 		try = describeTry(j, now)
-		if d, ok := durationOf(*r); ok {
+		if d, ok := durationOf(*r); ok && d < time.Second {
+			took = "<1s"
+		} else if ok {
 			took = strings.NewReplacer(" min", "m", " days", "d", " ", "").Replace(span(d))
 		}
 		if r.Usage != nil {
@@ -71,6 +81,8 @@ func describeTry(j attempt.JobStatus, now time.Time) string {
 	switch {
 	case r.State == attempt.StateOpen && !r.StartedAt.IsZero() && (j.Health == attempt.HealthRunning || j.Health == attempt.HealthOverdue || r.Alive != nil && *r.Alive):
 		return "running for " + span(now.Sub(r.StartedAt))
+	case j.Health == attempt.HealthFailed && r.Succeeded():
+		return "start refused"
 	case r.Publication != nil && r.Publication.Published:
 		outcome = "published"
 	case r.State == attempt.StateFinished:
@@ -83,10 +95,13 @@ func describeTry(j attempt.JobStatus, now time.Time) string {
 }
 
 // jobDetails returns the lines below a job's own.
-func jobDetails(j attempt.JobStatus, columns int) (lines []string) {
+func jobDetails(j attempt.JobStatus, now time.Time, columns int) (lines []string) {
 	lines = wrapWords(termtext.Escape(termtext.Cut(j.Reason)), columns)
 	if j.RefusedStarts > 0 {
 		lines = append(lines, fmt.Sprintf("  refused starts: %d", j.RefusedStarts))
+	}
+	if !j.RevertedAt.IsZero() {
+		lines = append(lines, "  last revert: "+ago(j.RevertedAt, now))
 	}
 	for _, line := range j.LogTail {
 		text := []rune("  | " + termtext.Escape(strings.ReplaceAll(line, "\t", " ")))

@@ -28,6 +28,7 @@ func TestTheTableOfJobsFitsATerminalAndCutsNoName(t *testing.T) {
 	for _, line := range strings.Split(text, "\n") {
 		require.LessOrEqual(t, len(line), 80, line)
 	}
+	require.Contains(t, text, "4 of 4\nx xxxxx "+jobs[2].RunID+"\n")
 	for _, j := range jobs {
 		require.Regexp(t, `\n`+j.RunID+`\s+unresolved +119 min ago +119 min ago, unpublished +119m +999 MB +1.0 MB\n`, text)
 	}

@@ -6,6 +6,7 @@
 package heads
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/url"
@@ -124,7 +125,7 @@ func (s Store) Swap(ctx context.Context, old head.Entry, next head.Record) (_ he
 	case err != nil:
 		return head.Entry{}, false, err
 	case answer.Succeeded:
-		return head.Entry{RunID: old.RunID, Record: next, Revision: answer.Header.Revision, Stored: value}, true, nil
+		return head.Entry{RunID: old.RunID, Record: next, Revision: answer.Header.Revision, Created: cmp.Or(old.Created, answer.Header.Revision), Stored: value}, true, nil
 	}
 	now, err := s.headAfter(ctx, old.RunID, answer)
 	return now, false, err
@@ -282,5 +283,5 @@ func (s Store) decode(kv *mvccpb.KeyValue) head.Entry {
 	if err != nil {
 		err = fmt.Errorf("the key %q in etcd: %w", kv.Key, err)
 	}
-	return head.Entry{RunID: runID, Record: record, Revision: kv.ModRevision, Stored: string(kv.Value), Earlier: area == earlierArea, Damage: err}
+	return head.Entry{RunID: runID, Record: record, Revision: kv.ModRevision, Created: kv.CreateRevision, Stored: string(kv.Value), Earlier: area == earlierArea, Damage: err}
 }

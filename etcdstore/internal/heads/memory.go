@@ -13,6 +13,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/fencepost/fencepost/etcdstore/internal/cluster"
+	"github.com/fencepost/fencepost/internal/attempt/head"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 )
 
@@ -24,7 +25,13 @@ const (
 )
 
 // Memory implements [head.Store].
-func (s Store) Memory(runID string) journal.Memory { return memory{s.cluster, runID} }
+func (s Store) Memory(runID string) journal.Memory { return memory{cluster: s.cluster, runID: runID} }
+
+// MemoryOf implements [head.Store].
+func (s Store) MemoryOf(e head.Entry) journal.Memory {
+	sameRun := clientv3.Compare(clientv3.CreateRevision(s.cluster.Key(headArea, e.RunID)), "=", e.Created)
+	return memory{s.cluster, e.RunID, []clientv3.Cmp{sameRun}}
+}
 
 // A memory is kept in these keys. No attempt on etcd publishes, so a once key has no path.
 //
@@ -35,6 +42,8 @@ func (s Store) Memory(runID string) journal.Memory { return memory{s.cluster, ru
 type memory struct {
 	cluster cluster.Cluster
 	runID   string
+	// conditions must hold, or a success is not written.
+	conditions []clientv3.Cmp
 }
 
 type storedSuccess struct {
@@ -174,7 +183,7 @@ func (m memory) read(ctx context.Context, key string, opts ...clientv3.OpOption)
 // commit runs the operations in order, in as many transactions as that takes.
 func (m memory) commit(ctx context.Context, ops ...clientv3.Op) error {
 	for some := range slices.Chunk(ops, mostAtOnce) {
-		if _, _, err := m.cluster.Commit(ctx, nil, some); err != nil {
+		if _, _, err := m.cluster.Commit(ctx, m.conditions, some); err != nil {
 			return err
 		}
 	}

@@ -118,7 +118,9 @@ func (c *Collector) Journal(ctx context.Context, runs []journal.Run, spare Spare
 func (c *Collector) run(ctx context.Context, run journal.Run, spare Spare) error {
 	var use journal.Use
 	defer use.End()
-	if err := use.Begin(run); err != nil {
+	if err := use.Begin(run); errors.Is(err, journal.ErrInUse) { // It is being forgotten.
+		return nil
+	} else if err != nil {
 		return err
 	}
 	latest, err := run.Latest()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/attempt/journal"
@@ -71,7 +72,7 @@ func (c *Collector) ClearRun(run journal.Run) error {
 
 // Forgot lists a run as forgotten, and its attempts as removed.
 func (c *Collector) Forgot(runID string, attempts []report.Report) {
-	c.Forgotten = append(c.Forgotten, runID)
+	c.Forgotten = slices.Compact(append(c.Forgotten, runID))
 	for _, r := range attempts {
 		c.listRemoved(runID, r.Epoch)
 	}

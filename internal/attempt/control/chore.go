@@ -97,7 +97,7 @@ func Revert(ctx context.Context, l ledger.Ledger, run journal.Run, how reconcile
 		}
 		return cmp.Or[error](err, report.NotFound(fmt.Sprintf("run %s keeps no result that its last publication replaced in %s, so there is nothing to go back to", run.ID, l)))
 	}
-	err := chore{name: "revert", use: &use, check: find, do: func(journal.Attempt) error {
+	err := chore{name: journal.ChoreRevert, use: &use, check: find, do: func(journal.Attempt) error {
 		return publish.Publication{Workspace: keeper.Workspace.Path, Path: keeper.Publication.Path}.Revert()
 	}}.run(ctx, l, run, how)
 	return keeper, err
@@ -111,16 +111,25 @@ func Forget(ctx context.Context, l ledger.Ledger, run journal.Run, how reconcile
 	if err := ledger.Using(use.BeginAlone, run); err != nil {
 		return err
 	}
-	if last, err := l.At(ctx, run, 0); err != nil {
-		return err
-	} else if starts, _ := l.Memory(run).Starts(ctx); starts.Refused > 0 { // The ledger has something to forget, if only that.
-	} else if last.State == "" && storedir.IsMissing(run.Dir()) {
-		return cmp.Or[error](l.Journal().EmptyTrash(), report.NotFound(fmt.Sprintf("run %s has no attempt in %s", run.ID, l)))
-	} else if last.State == "" {
-		l = ledger.DirectoryOf(l.Journal()) // Another host has forgotten it, and this one still has its own records.
+	last, err := l.At(ctx, run, 0)
+	onlyHere := err == nil && last.State == "" && !storedir.IsMissing(run.Dir())
+	if onlyHere { // It was only ever refused, or another host has forgotten it and this one still has its own records.
+		err = forget(ctx, ledger.DirectoryOf(l.Journal()), run, &use, how, c)
 	}
+	if starts, _ := l.Memory(run).Starts(ctx); err == nil && (last.State != "" || starts.Refused > 0) {
+		err = forget(ctx, l, run, &use, how, c)
+	} else if err == nil && !onlyHere {
+		err = report.NotFound(fmt.Sprintf("run %s has no attempt in %s", run.ID, l))
+	}
+	if use.End(); c.DryRun { // The run may begin again while its files are deleted.
+		return err
+	}
+	return cmp.Or(l.Journal().EmptyTrash(), err)
+}
+
+func forget(ctx context.Context, l ledger.Ledger, run journal.Run, use *journal.Use, how reconcile.Options, c *collect.Collector) error {
 	var attempts []report.Report
-	err := chore{name: "forget", use: &use, removesRun: true, check: func(last report.Report) (err error) {
+	err := chore{name: journal.ChoreForget, use: use, removesRun: true, check: func(last report.Report) (err error) {
 		if !c.IsOldEnough(last) {
 			return collect.ErrInUse
 		}
@@ -136,10 +145,7 @@ func Forget(ctx context.Context, l ledger.Ledger, run journal.Run, how reconcile
 		return err
 	}
 	c.Forgot(run.ID, attempts)
-	if c.DryRun {
-		return nil
-	}
-	return l.Journal().EmptyTrash()
+	return nil
 }
 
 var errDryRun = errors.New("nothing is to be changed")

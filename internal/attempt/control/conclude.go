@@ -222,7 +222,7 @@ func (c *controller) isAnothers(r report.Report) bool {
 
 func (c *controller) replaced() report.Report {
 	r := report.Report{RunID: c.attempt.RunID, Epoch: c.attempt.Epoch, Records: journal.Records{Identity: &journal.Identity{Setup: &c.setup}}}
-	return r.Unresolved(errors.New("its records are gone, and another attempt has taken its epoch"))
+	return r.Unresolved(errReplaced)
 }
 
 // superseded reports whether the run has gone on to a later epoch.

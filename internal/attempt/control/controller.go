@@ -148,7 +148,8 @@ func (c *controller) takeEpoch(run journal.Run) (prepared func(), err error) {
 		}
 		c.setup.Publish.DespiteLeftovers = c.spec.Command.Linger == 0
 	}
-	if !c.spec.use.HasBegun() { // There was no journal to lock.
+	late := !c.spec.use.HasBegun() // There was no journal to lock, or no id yet.
+	if late {
 		if err := run.Create(); err != nil {
 			return nil, fmt.Errorf("start run %s: %w", run.ID, err)
 		} else if err := ledger.Using(c.spec.use.Begin, run); err != nil {
@@ -156,7 +157,9 @@ func (c *controller) takeEpoch(run journal.Run) (prepared func(), err error) {
 		}
 	}
 	epoch, err := c.turn.Epoch()
-	if err == nil {
+	if late && epoch > 1 { // What was read without the lock may be of a run that has been forgotten since.
+		return nil, ledger.ErrOvertaken
+	} else if err == nil {
 		c.attempt, prepared, err = run.Take(epoch)
 	}
 	if errors.Is(err, journal.ErrTaken) {

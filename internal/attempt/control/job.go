@@ -47,7 +47,7 @@ func (c *controller) Report() report.Report {
 		return c.first
 	}
 	if errors.Is(c.err, keeper.ErrDetached) || c.leftDraining() {
-		return report.Read(c.attempt).WithAlive()
+		return unlessReplaced(c.first, report.Read(c.attempt)).WithAlive()
 	}
 	return c.final
 }
@@ -117,10 +117,28 @@ func Attach(ctx context.Context, l ledger.Ledger, run journal.Run, covers []cove
 		return nil, err
 	}
 	job := &attached{ledger: l, run: run, first: r, covers: covers}
-	if r.Settled() { // Keep the verdict before gc can remove it. If this fails, Wait tries again.
-		_, _ = job.settle(ctx, reconcile.Options{})
+	// Keep a verdict before gc can remove it, and wait until an attempt that is just beginning can be told
+	// from others. If this fails, Wait tries again.
+	if unknown := r.State == verdict.Open && !isKnown(r); r.Settled() || unknown {
+		if now, _ := job.settle(ctx, reconcile.Options{}); unknown && isKnown(now) {
+			job.first, _ = ledger.Find(ctx, l, run, r.Epoch)
+		}
 	}
 	return job, nil
+}
+
+// isKnown reports whether r has what tells its attempt from any other with that epoch.
+func isKnown(r report.Report) bool { return r.Setup() != nil || !r.About.StartedAt.IsZero() }
+
+var errReplaced = errors.New("its records are gone, and another attempt has taken its epoch")
+
+// unlessReplaced returns now, unless that is of another attempt than first, as after the run was forgotten and begun again.
+func unlessReplaced(first, now report.Report) report.Report {
+	same := first.About.StartedAt.Equal(now.About.StartedAt) && (first.Setup() == nil || now.Setup() == nil || first.Setup().Fence == now.Setup().Fence)
+	if same || !isKnown(first) || !isKnown(now) && (now.State == "" || now.State == verdict.Unresolved || now.State == verdict.Abandoned) {
+		return now
+	}
+	return first.Unresolved(errReplaced)
 }
 
 func (j *attached) First() report.Report { return j.first }
@@ -136,7 +154,7 @@ func (j *attached) Report() report.Report {
 	if err != nil || r.State == "" {
 		return j.first.Unresolved(cmp.Or(err, journal.ErrGone))
 	}
-	return ledger.Observe(ctx, j.ledger, r)
+	return unlessReplaced(j.first, ledger.Observe(ctx, j.ledger, r))
 }
 
 func (j *attached) Signal(sig syscall.Signal) error {
@@ -209,9 +227,19 @@ func (j *attached) settle(ctx context.Context, how reconcile.Options) (report.Re
 	if err := ledger.Using(use.Begin, j.run); err != nil {
 		return report.Report{RunID: j.run.ID}, err
 	}
-	how.Strict, how.Covers = j.first.About.Strict, j.covers
-	r, err := j.ledger.Settle(ctx, j.run, j.first.Epoch, how)
-	if err == nil {
+	r, err := j.ledger.At(ctx, j.run, j.first.Epoch)
+	if err != nil {
+		return report.Report{RunID: j.run.ID}, err
+	} else if r.State == "" || r.Gone() { // Whatever takes its epoch from now on is not ours to stop.
+		how = reconcile.Options{}
+	}
+	if r = unlessReplaced(j.first, r); !errors.Is(r.Failure, errReplaced) {
+		how.Strict, how.Covers = j.first.About.Strict, j.covers
+		r, err = j.ledger.Settle(ctx, j.run, j.first.Epoch, how)
+	}
+	if r = unlessReplaced(j.first, r); errors.Is(r.Failure, errReplaced) { // Another host can forget the run during a wait.
+		return r.WithErr()
+	} else if err == nil {
 		j.settled.Store(&r)
 	}
 	return r, err

@@ -49,7 +49,7 @@ func noteSkip(ctx context.Context, l ledger.Ledger, runID string) {
 // noteRefusal counts a start that began no attempt. obstacle is the attempt that was in its way, if one was.
 func noteRefusal(ctx context.Context, l ledger.Ledger, runID string, obstacle report.Report, why error) {
 	run, err := ledger.RunIn(l.Journal(), runID)
-	if err != nil || journal.IsGenerated(runID) {
+	if err != nil || journal.IsGenerated(runID) || errors.Is(why, journal.ErrInUse) { // The note would bring back a run that is being forgotten.
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), noteWait)

@@ -114,6 +114,9 @@ func startNextEpoch(starting, running context.Context, l ledger.Ledger, runID st
 	}
 	if err == nil && runID != "" {
 		err = ledger.Using(spec.use.Begin, run)
+		for errors.Is(err, journal.ErrInUse) && starting.Err() == nil && time.Now().Before(spec.Recovery.Until) {
+			err = ledger.Using(spec.use.Begin, run)
+		}
 	}
 	if err != nil {
 		return nil, report.Report{RunID: runID}, err
@@ -181,6 +184,8 @@ func (s Spec) findDone(ctx context.Context, l ledger.Ledger, run journal.Run, tu
 	if damage, ok := errors.AsType[*journal.RecordError](err); ok {
 		const message = "run %s is %w: it is not known whether the key %q has succeeded, because of the %w; put that back, or delete it to let the key run"
 		return done, fmt.Errorf(message, last.RunID, report.ErrUnresolved, s.OnceKey, damage)
+	} else if journal.IsFull(err) {
+		return done, explainNoRoom(l.Journal(), err)
 	} else if err != nil {
 		return done, fmt.Errorf("look up the once key of run %s: %w", last.RunID, err)
 	}
@@ -203,7 +208,7 @@ func explainNoRoom(j journal.Journal, cause error) error {
 	if !journal.IsFull(cause) {
 		return fmt.Errorf("set room aside for its verdict: %w", cause)
 	}
-	return fmt.Errorf("nothing was started, because the volume of the store %s is full (%w); `fencepost attempt gc --purge` deletes what failed jobs have left there, and with --older-than 0s all workspaces and old results", j.Store(), cause)
+	return fmt.Errorf("nothing was started, because the volume of the store %s is full (%w); make room there, as with `fencepost attempt gc --purge`, which deletes what failed jobs have left", j.Store(), cause)
 }
 
 // about describes an attempt that starts now. A record's size is limited, so long texts are cut.

@@ -99,6 +99,8 @@ type Entry struct {
 	Record
 	// Revision is different after every write of the Record, and Renewal after every renewal.
 	Revision, Renewal int64
+	// Created is the Revision of the key's first write. That of a head is different once its run was forgotten.
+	Created int64
 	// Stored is the Record as it is stored. It tells apart two writes with one Revision, which
 	// a restore from a snapshot can bring about.
 	Stored string
@@ -147,6 +149,8 @@ type Store interface {
 
 	// Memory returns what is remembered of a run's successes.
 	Memory(runID string) journal.Memory
+	// MemoryOf is Memory for what was read together with the head e. It keeps no success once that run is forgotten.
+	MemoryOf(e Entry) journal.Memory
 
 	// ID returns the store's random id.
 	ID(ctx context.Context) (string, error)

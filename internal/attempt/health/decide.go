@@ -5,6 +5,7 @@ package health
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/attempt/journal"
@@ -32,7 +33,7 @@ var WorstFirst = []Health{Unresolved, Held, Failed, Overdue, Running, OK}
 // A Step is what an operator should do next.
 type Step int
 
-// The steps. Each is a verb of `fencepost attempt`, with or without a flag.
+// The steps. Each but MakeRoom is a verb of `fencepost attempt`, with or without a flag.
 const (
 	Nothing Step = iota
 	List
@@ -42,6 +43,7 @@ const (
 	Kill
 	Abandon
 	Purge
+	MakeRoom
 )
 
 // Facts are what was seen of one run.
@@ -53,6 +55,10 @@ type Facts struct {
 	// Elsewhere says that Try is another host's.
 	Elsewhere bool
 	Starts    journal.Starts
+	// LogTail has the last lines that Try has logged, unless it has succeeded.
+	LogTail []string
+	// Full says that the store's volume is full now.
+	Full bool
 	// First is the earliest start on record, and Every how often a success is due, or 0.
 	First time.Time
 	Every time.Duration
@@ -67,7 +73,12 @@ type Finding struct {
 
 // OverdueAt is zero for a run that is never due.
 func (f Facts) OverdueAt() time.Time {
-	since := cmp.Or(f.Success.EndedAt, f.First)
+	return f.lateAfter(cmp.Or(f.Success.EndedAt, f.First))
+}
+
+func isPast(t, now time.Time) bool { return !t.IsZero() && now.After(t) }
+
+func (f Facts) lateAfter(since time.Time) time.Time {
 	if f.Every <= 0 || since.IsZero() {
 		return time.Time{}
 	}
@@ -96,7 +107,7 @@ func (f Facts) Refusal() journal.Refusal {
 func Decide(f Facts, now time.Time) Finding {
 	const unsure = "; make sure that nothing of it runs"
 	try, refusal := f.Try, f.Refusal()
-	late := !f.OverdueAt().IsZero() && now.After(f.OverdueAt())
+	late := isPast(f.OverdueAt(), now)
 	// blocked says that a start has tried to settle this very try, in vain.
 	blocked := refusal.Kind == journal.RefusedUnresolved && refusal.By == try.Epoch
 	refused := "its last start was refused: " + cmp.Or(refusal.Reason, string(refusal.Kind))
@@ -111,9 +122,9 @@ func Decide(f Facts, now time.Time) Finding {
 		return Finding{Unresolved, drain.GaveUp(try.GivenUp) + unsure, Abandon}
 
 	case refusal.Kind == journal.RefusedFull:
-		return Finding{Failed, "its last start was refused, because the volume of the store was full; make room, and start the job again", Purge}
+		return f.failed("its last start was refused, because the volume of the store was full", refusal.At, now)
 	case refusal.Kind == journal.RefusedSetup:
-		return Finding{Failed, refused, List}
+		return f.failed(refused, refusal.At, now)
 	case refusal.Kind != "" && refusal.By == 0: // No attempt on record was in its way.
 		return Finding{Health(refusal.Kind), refused, List}
 
@@ -123,10 +134,8 @@ func Decide(f Facts, now time.Time) Finding {
 		return Finding{Health: Running}
 	case try.State == "" && f.Success.State == "":
 		return Finding{Failed, "it has never run in this store; check the id, and what should start it", List}
-	case try.State != "" && !try.Succeeded() && try.HasLog():
-		return Finding{Failed, whyFailed(try), Logs}
 	case try.State != "" && !try.Succeeded():
-		return Finding{Failed, whyFailed(try), List}
+		return f.failed(whyFailed(try), try.EndedAt, now)
 	case late:
 		return Finding{Overdue, "a success is overdue, and nothing has been tried since the last; check what should start it", List}
 	}
@@ -155,16 +164,46 @@ func decideStranded(f Facts, late bool) Finding {
 	return Finding{Failed, "its wrapper is gone and has left no verdict, and no process of it is seen", Recover}
 }
 
-func whyFailed(try report.Report) string {
-	if try.State == verdict.Finished {
-		return fmt.Sprintf("its last try exited with %d", *try.ExitCode)
+// failed judges a run whose last start or try has failed, at the given time. It adds what that would hide.
+func (f Facts) failed(why string, at, now time.Time) Finding {
+	if isPast(f.lateAfter(at), now) {
+		why += "; a success is overdue, and nothing has started it since, so check what should"
+	} else if isPast(f.OverdueAt(), now) {
+		why += "; a success is overdue"
 	}
-	if try.State == verdict.Aborted {
+	const full = "; the volume of the store is full: make room, and start the job again"
+	left := f.Try.Workspace != nil && f.Try.Workspace.State == report.WorkspaceQuarantined && !f.Try.Succeeded()
+	switch {
+	case f.Full && (left || len(f.LogTail) > 0):
+		return Finding{Failed, why + full, Purge}
+	case f.Full:
+		return Finding{Failed, why + full, MakeRoom}
+	case len(f.LogTail) > 0:
+		return Finding{Failed, why + "; start it again when that is mended", Logs}
+	}
+	return Finding{Failed, why + "; start it again when that is mended", List}
+}
+
+var causes = map[verdict.Cause]string{
+	verdict.CauseTimeout: "was stopped at its timeout: it needs more time, or hung, as on a lock in a server",
+	verdict.CauseSignal:  "died of a signal, or was told to end",
+	verdict.CauseKilled:  "was stopped with --kill",
+	verdict.CauseIO:      "was stopped, because its log or output could not be written",
+	verdict.CauseCrash:   "was cut short, and its keeper with it, as by kill -9",
+	verdict.CauseReboot:  "was cut short by a restart of the machine",
+}
+
+func whyFailed(try report.Report) string {
+	switch try.State {
+	case verdict.Finished:
+		return fmt.Sprintf("its last try exited with %d", *try.ExitCode)
+	case verdict.Aborted:
 		return "its last try ended before its command started"
 	}
-	why := "its last try was " + string(try.State)
-	if detail := cmp.Or(try.Reason, string(try.Cause)); detail != "" {
-		why += ": " + detail
+	why, known := causes[try.Cause]
+	detail := try.Reason
+	if !known || try.State != verdict.Interrupted {
+		why, detail = "was "+string(try.State), cmp.Or(detail, string(try.Cause))
 	}
-	return why
+	return strings.TrimSuffix("its last try "+why+": "+detail, ": ")
 }

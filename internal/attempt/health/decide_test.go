@@ -26,7 +26,8 @@ func TestDecide(t *testing.T) {
 		return func(r *report.Report) { r.ExitCode, r.Records.Exit = &status, &journal.Exit{Status: &status} }
 	}
 	alive := func(is bool) change { return func(r *report.Report) { r.Alive = &is } }
-	logged := func(r *report.Report) { r.About.Log = true }
+	lines := []string{"no route"}
+	left := func(r *report.Report) { r.Workspace = &journal.Disposal{State: report.WorkspaceQuarantined} }
 	covered := func(r *report.Report) { r.About.Covers = []journal.Cover{{Name: "postgres"}} }
 	draining := func(r *report.Report) { r.Connections = []drain.Connection{{Peer: "db"}} }
 	gaveUp := func(r *report.Report) { r.GivenUp = []drain.Connection{{Peer: "db"}} }
@@ -55,9 +56,9 @@ func TestDecide(t *testing.T) {
 		"hanging":                   {Facts{Try: running, Attended: true, Success: earlier, Every: time.Hour}, Overdue, Kill, 0},
 		"hanging in its first try":  {Facts{Try: running, Attended: true, First: now.Add(-2 * time.Hour), Every: time.Hour}, Overdue, Kill, 0},
 		"being settled":             {Facts{Try: try(open, alive(false), exit(0)), Attended: true}, Running, Nothing, 0},
-		"failed, and late":          {Facts{Try: try(verdict.Finished, exit(1), logged), Success: earlier, Every: time.Hour}, Failed, Logs, 0},
+		"failed, and late":          {Facts{Try: try(verdict.Finished, exit(1)), LogTail: lines, Success: earlier, Every: time.Hour}, Failed, Logs, 0},
 		"interrupted with 0":        {Facts{Try: try(verdict.Interrupted, exit(0))}, Failed, List, 0},
-		"aborted":                   {Facts{Try: try(verdict.Aborted, logged)}, Failed, List, 0},
+		"aborted":                   {Facts{Try: try(verdict.Aborted)}, Failed, List, 0},
 		"abandoned":                 {Facts{Try: try(verdict.Abandoned, gaveUp, strict)}, Failed, List, 0},
 		"damaged":                   {Facts{Try: try(verdict.Unresolved)}, Unresolved, Abandon, 0},
 
@@ -73,7 +74,10 @@ func TestDecide(t *testing.T) {
 		"strict, and gave up":    {Facts{Try: try(verdict.Finished, exit(0), gaveUp, strict), Success: good}, Unresolved, Abandon, 0},
 		"that has been accepted": {Facts{Try: try(verdict.Finished, exit(0), gaveUp, strict, accepted), Success: good}, OK, Nothing, 0},
 
-		"refused for a full volume":   {Facts{Try: good, Success: good, Starts: refused(journal.RefusedFull, 5, 5, 0)}, Failed, Purge, 2},
+		"refused for a full volume":   {Facts{Try: good, Success: good, Starts: refused(journal.RefusedFull, 5, 5, 0), Full: true}, Failed, MakeRoom, 2},
+		"and there is room again":     {Facts{Try: good, Success: good, Starts: refused(journal.RefusedFull, 5, 5, 0)}, Failed, List, 2},
+		"it has filled the volume":    {Facts{Try: try(verdict.Finished, exit(1), left), Full: true}, Failed, Purge, 0},
+		"its log has filled it":       {Facts{Try: try(verdict.Interrupted), LogTail: lines, Full: true}, Failed, Purge, 0},
 		"refused in its set-up":       {Facts{Starts: refused(journal.RefusedSetup, 0, 0, 0)}, Failed, List, 2},
 		"refused, and running now":    {Facts{Try: running, Attended: true, Success: earlier, Starts: refused(journal.RefusedFull, 4, 4, 0)}, Running, Nothing, 2},
 		"refused for its own running": {Facts{Try: running, Attended: true, Success: earlier, Starts: refused(journal.RefusedHeld, 4, 5, 5)}, Running, Nothing, 2},
@@ -90,4 +94,15 @@ func TestDecide(t *testing.T) {
 			require.Equal(t, test.refused, test.facts.Refused())
 		})
 	}
+}
+
+func TestAFailureHidesNoOverdueSuccessAndNoMissingStart(t *testing.T) {
+	now := time.Now()
+	reason := func(first, tried time.Duration) string {
+		try := report.Report{Epoch: 1, Verdict: verdict.Verdict{State: verdict.Interrupted, Cause: verdict.CauseTimeout}, EndedAt: now.Add(-tried)}
+		return Decide(Facts{Try: try, First: now.Add(-first), Every: 10}, now).Reason
+	}
+	require.Regexp(t, `timeout[^;]*; start it again`, reason(11, 11))
+	require.Contains(t, reason(12, 11), "; a success is overdue; start")
+	require.Contains(t, reason(12, 12), "nothing has started it since")
 }

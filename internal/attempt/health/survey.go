@@ -29,7 +29,8 @@ type Run struct {
 	// Took is that of the last try with a known end, or nil.
 	Took      *time.Duration
 	DiskBytes int64
-	LogTail   []string
+	// RevertedAt is when a revert was last begun, unless a try has succeeded since.
+	RevertedAt time.Time
 	// Err says why the run cannot be read. It is then unresolved.
 	Err error
 
@@ -57,12 +58,12 @@ func Survey(ctx context.Context, l ledger.Ledger, ids []string) (_ []Run, err er
 	}
 	runs = slices.DeleteFunc(runs, func(run journal.Run) bool { return !named && journal.IsGenerated(run.ID) })
 
-	found, disk := make([]Run, len(runs)), new(disk)
+	found, disk, full := make([]Run, len(runs)), new(disk), journal.VolumeIsFull(l.Journal().Store())
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(4)
 	for i, run := range runs {
 		group.Go(func() error {
-			r, err := look(ctx, l, run)
+			r, err := look(ctx, l, run, full)
 			if isDamage(err) {
 				r.Err = fmt.Errorf("read run %s: %w", run.ID, cmp.Or(run.CheckOwner(), err))
 				r.Finding, err = Finding{Unresolved, r.Err.Error(), List}, nil
@@ -86,8 +87,8 @@ func isDamage(err error) bool {
 	return ofFile || ofRecord
 }
 
-func look(ctx context.Context, l ledger.Ledger, run journal.Run) (r Run, err error) {
-	r.ID = run.ID
+func look(ctx context.Context, l ledger.Ledger, run journal.Run, full bool) (r Run, err error) {
+	r.ID, r.Full = run.ID, full
 	if err = r.readAttempts(ctx, l, run); err == nil {
 		r.Success, err = ledger.OrRemembered(ctx, l, run, r.Success)
 	}
@@ -98,9 +99,11 @@ func look(ctx context.Context, l ledger.Ledger, run journal.Run) (r Run, err err
 		return r, err
 	}
 	r.began(r.Starts.First)
-	r.Finding = Decide(r.Facts, time.Now())
-	if r.Health != OK && r.Health != Running && r.Try.HasLog() && !r.Try.Succeeded() {
+	if r.Try.HasLog() && !r.Try.Succeeded() {
 		r.LogTail = logTail(r.Try.Attempt)
+	}
+	if r.Finding = Decide(r.Facts, time.Now()); r.Health == Running {
+		r.LogTail = nil
 	}
 	return r, nil
 }
@@ -120,6 +123,9 @@ func (r *Run) readAttempts(ctx context.Context, l ledger.Ledger, run journal.Run
 		}
 		if err != nil {
 			return err
+		}
+		if each.About.Chore == journal.ChoreRevert && r.RevertedAt.IsZero() {
+			r.RevertedAt = each.About.StartedAt
 		}
 		inTheWay := newest && each.State == verdict.Unresolved
 		if newest = false; each.About.Chore != "" && !inTheWay {

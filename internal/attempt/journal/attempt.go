@@ -144,6 +144,10 @@ func (a Attempt) Read() (Records, error) {
 		return r, a.lost(Identity{})
 	case r.Workspace == nil && (r.Drained != nil || r.Exit != nil && r.Exit.Status != nil):
 		return r, a.lost(Workspace{})
+	case r.Proof != nil && r.Proof.Nonce != "" && r.Proof.Nonce != r.Nonce():
+		// Its writer was frozen while the run was deleted, and begun again.
+		r.Proof = nil
+		return r, &RecordError{filepath.Join(a.Dir, Proof{}.name()), errors.New("it is about an earlier attempt with the same name")}
 	}
 	return r, nil
 }

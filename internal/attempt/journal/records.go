@@ -53,11 +53,14 @@ type About struct {
 	Keep int `json:"keep,omitempty"`
 	// Every is how often a success of the run is due, or 0.
 	Every time.Duration `json:"everyNs,omitempty,string"`
-	// Chore names what an attempt that runs no command has kept the run to itself for, such as "revert".
+	// Chore names what an attempt that runs no command has kept the run to itself for.
 	// It is no try of the job, and LastTry is the epoch of the last attempt that was.
 	Chore   string `json:"chore,omitempty"`
 	LastTry int    `json:"lastTry,omitempty"`
 }
+
+// The chores, which are named after their verbs.
+const ChoreRevert, ChoreForget = "revert", "forget"
 
 // Identity records the attempt's fence. The controller races to write it against any reconciler
 // that would abort the attempt.
@@ -102,6 +105,8 @@ type Exit struct {
 	At time.Time `json:"at,omitzero"`
 	// Cause is the keeper's reason why OwnAccord is not set.
 	Cause string `json:"cause,omitempty"`
+	// OutputFailure says what could not be written, if that is the cause.
+	OutputFailure string `json:"outputFailure,omitempty"`
 	// Usage is the tree's until now. A Drained record has a later one.
 	Usage *Usage `json:"usage,omitempty"`
 }

@@ -18,18 +18,28 @@ import (
 var ErrInUse = errors.New("another command is using it, such as a try, a retry in its pause, gc or forget")
 
 // A Use is a claim to write to a run. Its zero value has not begun.
-type Use struct{ dir *os.File }
+type Use struct {
+	dir   *os.File
+	alone bool
+}
 
-// Begin does nothing if u has begun already, or if there is no journal yet. It waits a moment for a sole Use to end.
-func (u *Use) Begin(r Run) error { return u.begin(r, false) }
-
-// BeginAlone is Begin for a Use beside which there is no other.
-func (u *Use) BeginAlone(r Run) error { return u.begin(r, true) }
+// BeginAlone is Begin for a Use beside which there is no other. It stays of that kind.
+func (u *Use) BeginAlone(r Run) error {
+	u.alone = true
+	return u.Begin(r)
+}
 
 // HasBegun reports whether u holds its lock.
 func (u *Use) HasBegun() bool { return u.dir != nil }
 
-func (u *Use) begin(r Run, alone bool) (err error) {
+// Begin does nothing if u has begun already, or if there is no journal yet. It waits a moment for a sole Use to end.
+func (u *Use) Begin(r Run) (err error) {
+	if u.HasBegun() {
+		locked, _ := u.dir.Stat()
+		if now, _ := os.Stat(r.Journal().dir); !os.SameFile(locked, now) { // The store was deleted.
+			u.End()
+		}
+	}
 	const patience = 2 * time.Second
 	for start := time.Now(); !u.HasBegun(); time.Sleep(rand.N(10 * time.Millisecond)) {
 		if u.dir, err = os.Open(r.Journal().dir); errors.Is(err, fs.ErrNotExist) {
@@ -38,7 +48,7 @@ func (u *Use) begin(r Run, alone bool) (err error) {
 			return err
 		}
 		// Where the lock cannot be had at all, nobody can forget the run, so it needs none.
-		if err = lockRun(u.dir, r.ID, alone); err == nil || !alone && !errors.Is(err, ErrInUse) {
+		if err = lockRun(u.dir, r.ID, u.alone); err == nil || !u.alone && !errors.Is(err, ErrInUse) {
 			return nil
 		}
 		if u.End(); !errors.Is(err, ErrInUse) {

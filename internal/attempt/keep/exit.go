@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/attempt/journal"
@@ -20,6 +21,9 @@ func (t Task) exitRecord(o keeper.Outcome, at time.Time) journal.Exit {
 	}
 	if t.Output != "" {
 		exit.LeftoverFailure = o.LeftoverFailure
+	}
+	if errors.Is(o.Err, keeper.ErrOutputLost) {
+		exit.OutputFailure = fmt.Sprintf("%.1000s", strings.TrimSuffix(o.Err.Error(), "; "+keeper.ErrOutputLost.Error()))
 	}
 	if errors.Is(o.CheckErr, keeper.ErrNoOutput) {
 		exit.Unverified = "the command did not create $FENCEPOST_OUTPUT"

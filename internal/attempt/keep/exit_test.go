@@ -35,7 +35,7 @@ func TestOnlyACommandThatEndedByItselfIsRecordedSo(t *testing.T) {
 		"a signal":            {Task{}, outcome{Interrupted: true, Unfinished: true}, journal.Exit{Cause: "signal"}},
 		"a cancellation":      {Task{}, outcome{Interrupted: true, Err: context.Canceled}, journal.Exit{Cause: "cancelled"}},
 		"a timeout":           {Task{}, outcome{Interrupted: true, Err: keeper.ErrTimedOut}, journal.Exit{Cause: "timeout"}},
-		"lost output":         {Task{}, outcome{Interrupted: true, Err: fmt.Errorf("full; %w", keeper.ErrOutputLost)}, journal.Exit{Cause: "io"}},
+		"lost output":         {Task{}, outcome{Interrupted: true, Err: fmt.Errorf("full; %w", keeper.ErrOutputLost)}, journal.Exit{Cause: "io", OutputFailure: "full"}},
 		"a kill":              {Task{}, outcome{Interrupted: true, StoppedFromOutside: true, Err: keeper.ErrTimedOut}, journal.Exit{Cause: "killed"}},
 		"an expiry":           {Task{}, outcome{Interrupted: true, StoppedFromOutside: true, Err: keeper.ErrOverdue}, journal.Exit{Cause: "expired"}},
 	} {

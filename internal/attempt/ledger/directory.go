@@ -215,7 +215,7 @@ type directoryTurn struct {
 }
 
 func (t directoryTurn) FindKey(ctx context.Context, key Key) (report.Report, error) {
-	return FindKey(ctx, t.ledger, t.run, t.last, key)
+	return FindKey(ctx, t.ledger, t.run, t.run.Memory(), t.last, key)
 }
 
 func (t directoryTurn) Epoch() (int, error) { return t.last.Epoch + 1, nil }

@@ -47,7 +47,7 @@ type Ledger interface {
 type Turn interface {
 	// FindKey returns the attempt that succeeded with a once key, or an empty report.
 	FindKey(ctx context.Context, key Key) (report.Report, error)
-	// Epoch returns the number of the new attempt, or journal.ErrTaken if the turn is over.
+	// Epoch returns the number of the new attempt.
 	Epoch() (int, error)
 	// Keeper returns the role of the attempt's keeper, and what that keeper needs to reach the ledger.
 	Keeper() (keeper.Role[keep.Task], keep.Shared)

@@ -28,11 +28,10 @@ func (k Key) DoneBy(r report.Report) bool {
 // FindKey returns the attempt that succeeded with a key, or an empty report. If there is none, it also
 // saves the keys that it saw in the run's memory, so that the next search need not read those attempts
 // again. If a record is damaged and may hide that success, the error is a [*journal.RecordError].
-func FindKey(ctx context.Context, h History, run journal.Run, last report.Report, key Key) (report.Report, error) {
+func FindKey(ctx context.Context, h History, run journal.Run, memory journal.Memory, last report.Report, key Key) (report.Report, error) {
 	if last.Epoch == 0 {
 		return report.Report{}, nil
 	}
-	memory := h.Memory(run)
 	through, err := memory.Through(ctx)
 	if err != nil {
 		return report.Report{}, err

@@ -43,7 +43,9 @@ func ServeKeeper(dial func(address string) (head.Store, error)) {
 		} else {
 			_ = t.Attempt().Publish(journal.Drained{}) // without it, recovery scans
 		}
-		if k.Orphaned() && held.Release() == nil {
+		var use journal.Use // Once the hold is gone, only this keeps the run from being forgotten.
+		defer use.End()
+		if k.Orphaned() && use.Begin(t.Attempt().Run()) == nil && held.Release() == nil {
 			childproc.CloseShares()
 			standIn(t, connect)
 		}

@@ -284,7 +284,11 @@ func (l *Ledger) collectEntries(ctx context.Context, c *collect.Collector, run j
 			attempts = append(attempts, withVerdict(report.Report{RunID: run.ID, Epoch: epoch, About: e.About}, e.Verdict))
 		}
 	}
-	return c.Remove(ctx, run, l.Memory(run), attempts, doomed, wholeRun, func(epochs []int) (err error) {
+	last := entries[len(entries)-1]
+	if last.Earlier { // Its head has been deleted by hand.
+		last.Created = 0
+	}
+	return c.Remove(ctx, run, l.heads.MemoryOf(last), attempts, doomed, wholeRun, func(epochs []int) (err error) {
 		if wholeRun {
 			_, err = l.heads.Forget(ctx, entries[len(entries)-1])
 			return err

@@ -153,7 +153,7 @@ func (l *Ledger) findForgottenKey(ctx context.Context, run journal.Run, e head.E
 		if err != nil {
 			return report.Report{}, err
 		}
-		done, err := ledger.FindKey(ctx, ledger.DirectoryOf(local.Journal()), local, report.Read(local.Attempt(latest)), key)
+		done, err := ledger.FindKey(ctx, ledger.DirectoryOf(local.Journal()), local, local.Memory(), report.Read(local.Attempt(latest)), key)
 		if err != nil {
 			return report.Report{}, err
 		} else if !done.Succeeded() {

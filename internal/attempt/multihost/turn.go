@@ -36,7 +36,7 @@ type turn struct {
 }
 
 func (t *turn) FindKey(ctx context.Context, key ledger.Key) (report.Report, error) {
-	done, err := ledger.FindKey(ctx, t.ledger, t.run, t.last, key)
+	done, err := ledger.FindKey(ctx, t.ledger, t.run, t.ledger.heads.MemoryOf(t.follows), t.last, key)
 	if err != nil || done.Succeeded() {
 		return done, err
 	}

@@ -121,10 +121,12 @@ func Of(a journal.Attempt, records journal.Records, err error) Report {
 	return r
 }
 
-// whyInterrupted explains an attempt that is interrupted although its command exited by itself.
+// whyInterrupted explains an interruption that its cause alone does not.
 func (r Report) whyInterrupted() string {
 	switch exit := r.Records.Exit; {
 	case r.State != verdict.Interrupted || exit == nil:
+	case r.Cause == verdict.CauseIO:
+		return exit.OutputFailure
 	case r.Cause == verdict.CauseLeftovers:
 		var stopped []proctree.Process
 		for _, p := range r.Stopped {
@@ -145,6 +147,9 @@ func (r *Report) addAbout(about *journal.About) {
 		return
 	}
 	r.About = *about
+	if about.Chore != "" && r.State == verdict.Aborted {
+		r.Reason = fmt.Sprintf("`attempt %s` held the run; this was no try", about.Chore)
+	}
 	if about.Dir == "" && r.Workspace != nil {
 		r.About.Dir = r.Workspace.Path
 	}

@@ -20,6 +20,7 @@ var samples = map[string]string{
 	"claim on etcd":     "etcdstore/testdata/claim-*.json",
 	"head on etcd":      "etcdstore/testdata/head-*.json",
 	"success on etcd":   "etcdstore/testdata/success-*.json",
+	"starts on etcd":    "etcdstore/testdata/starts-*.json",
 	"tree on etcd":      "etcdstore/testdata/tree-*.json",
 	"journal leftovers": "internal/attempt/journal/testdata/leftovers*",
 	"fence":             "attemptfence/testdata/*.sqlite",

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
@@ -89,6 +90,19 @@ var attemptsOnEtcd = map[string]func(t *testing.T, ann, bob *box){
 			controller.Send("")
 			bob.recoverJob(0, "--wait", "20s").requireSettled(t, "finished", proof)
 		}
+	},
+	"a keeper settles nothing of a run that is being forgotten": func(t *testing.T, ann, bob *box) {
+		w := ann.startWorker(runJobOnEtcd + " --")
+		w.Kill()
+		dirs, _ := filepath.Glob(ann.path("ann/fencepost/etcd-*"))
+		var use journal.Use
+		defer use.End()
+		require.NoError(t, use.BeginAlone(journal.In(dirs[0]).Run("job")))
+		w.Send("0")
+		awaitEnd(t, w.keeper)
+		require.NoFileExists(t, journal.In(dirs[0]).Run("job").Attempt(1).Dir+"/proof")
+		use.End()
+		ann.recoverJob(0).requireSettled(t, "finished", "tree")
 	},
 	"a command that outlives both is held until its owner stops it": func(t *testing.T, ann, bob *box) {
 		w := ann.withoutCgroups().startWorker(runJobOnEtcd + " --")

@@ -144,14 +144,39 @@ func TestAStartThatAFullVolumeRefusedIsCounted(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			b := newBox(t)
 			script := `mkdir store && mount -t tmpfs -o size=1m,nr_inodes=100,mode=700 none store || exit 9
-				job() { fencepost attempt run --run-id job -- true 2>/dev/null; }
+				job() { n=$((n+1)); fencepost attempt run --run-id job --once-key $n -- true 2>&1; }
 				job; ` + test.before + `
 				{ cat /dev/zero >store/filler; for i in $(seq 100); do true >store/filler$i; done; } 2>/dev/null
 				job; job; fencepost jobs
 				rm store/filler*; job; fencepost jobs --check`
 			words := append(unshare(t, "--mount"), sh(script)...)
 			out := b.finish(testhelpers.StartCmd(t, b.command(words[0], words[1:]...))).ok()
-			require.Regexp(t, fmt.Sprintf(`(?s)job +failed .* was full.*refused starts: %d\n.*job +ok [^\n]*$`, test.refused), out)
+			require.Regexp(t, fmt.Sprintf(`(?s)because the volume.*because the volume.*job +failed .* start refused .* is full.*refused starts: %d\n +next: df -h \S*\n.*job +ok [^\n]*$`, test.refused), out)
 		})
 	}
+}
+
+func TestJobsNamesAVolumeThatFilledUnderATryAndAStepThatFreesIt(t *testing.T) {
+	b := newBox(t)
+	script := `mkdir store && mount -t tmpfs -o size=1m,mode=700 none store || exit 9
+		fencepost attempt run --run-id job --quiet -- sh -c 'cat /dev/zero >"$FENCEPOST_WORKSPACE/dump"; exec sleep 60' 2>/dev/null
+		fencepost jobs; eval "$(fencepost jobs | sed -n 's/^  next: //p')" >/dev/null
+		fencepost jobs; fencepost attempt run --run-id job -- true`
+	words := append(unshare(t, "--mount"), sh(script)...)
+	out := b.finish(testhelpers.StartCmd(t, b.command(words[0], words[1:]...))).ok()
+	require.Regexp(t, `(?s)no space left on device.*gc --purge.*no space left on device[^\n]*start it again.*next: fencepost attempt list`, out)
+}
+
+func TestARevertShowsInJobsAndInTheList(t *testing.T) {
+	b := newBox(t)
+	publish := func() {
+		b.run("attempt run --run-id job --publish result --", sh(`echo $$ >"$FENCEPOST_OUTPUT"`)...).ok()
+	}
+	publish()
+	publish()
+	b.run("attempt revert job").exits(0)
+	require.Regexp(t, `job +ok .*\n  last revert: `, b.run("jobs --check").ok())
+	require.Contains(t, b.run("attempt list --last 1").ok(), "`attempt revert` held the run")
+	publish()
+	require.NotContains(t, b.run("jobs").ok(), "revert")
 }

@@ -50,6 +50,37 @@ func TestSystemdAcceptsTheUnitsInTheDocs(t *testing.T) {
 	require.NotContains(t, string(out), "backup.", "a setting that it ignores is only a warning")
 }
 
+func TestUnderSystemdAUnitThatIsStoppedOrKilledIsRunAgain(t *testing.T) {
+	testhelpers.Slow(t, "starting systemd")
+	testhelpers.NeedRoot(t, "to give systemd a control group")
+	testhelpers.Need(t, "systemctl")
+	b := newBox(t)
+	b.write("backup", "#!/bin/sh\ncd "+b.dir+"; touch try$FENCEPOST_EPOCH; [ $FENCEPOST_EPOCH -gt 2 ] || sleep 600\n")
+	for _, unit := range recipes(t, "(?s)```ini\n# (.*?)```") {
+		name, text, _ := strings.Cut(b.inBox(unit), "\n")
+		b.write("units/"+name, strings.NewReplacer("User=backup\n", "", "OnCalendar=", "OnActiveSec=0\nAccuracySec=1ms\nOnCalendar=").Replace(text))
+	}
+	for _, name := range []string{"default", "basic"} {
+		b.write("units/"+name+".target", "[Unit]\n")
+	}
+	// This is a user's manager, which sees only those units, and only a control group that is made for it.
+	b.write("inside", `set -e; mount -t cgroup2 none /sys/fs/cgroup; mount -t tmpfs none /run; mkdir -p /run/systemd/system /run/user
+		export HOME=$PWD XDG_RUNTIME_DIR=/run/user SYSTEMD_UNIT_PATH=$PWD/units SYSTEMD_GENERATOR_PATH=/run/none; unset DBUS_SESSION_BUS_ADDRESS
+		await() { for i in $(seq 1000); do "$@" && return; sleep 0.03; done; echo "never: $*"; ctl status backup.service backup.timer; exit 1; }
+		ctl() { systemctl --user "$@"; }
+		/lib/systemd/systemd --user & await ctl start backup.timer
+		await test -e try1; ctl stop backup.service
+		ctl start --no-block backup.service; await test -e try2; ctl kill --kill-whom=main --signal=KILL backup.service
+		await ctl is-failed backup.service; ctl start backup.service`)
+	const outside = `own=$(findmnt -fno TARGET -t cgroup2)$(sed -n 's/^0:://p' /proc/self/cgroup); group=$(mktemp -d "$own/systemd-XXXXXX") || exit 9
+		sh -c 'echo $$ >"$0/cgroup.procs" && exec unshare --cgroup --mount --net --pid --fork --kill-child --mount-proc sh inside' "$group"
+		status=$?; find "$group" -depth -type d -delete; exit $status`
+	out, err := b.command("sh", "-c", outside).CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	require.Regexp(t, `backup +1 +interrupted .* signal .*\nbackup +2 +interrupted .* crash .*\nbackup +3 +finished +0`, b.run("attempt list").ok())
+	b.run("jobs backup --check").exits(0)
+}
+
 func TestCommandLinesInTheRecipesRunOnceADay(t *testing.T) {
 	b := newBox(t)
 	b.write("backup", "#!/bin/sh\necho ran >>ran\n")
@@ -120,6 +151,7 @@ func TestAContainerThatIsKilledIsReplacedOverItsVolume(t *testing.T) {
 	require.Equal(t, 137, b.finish(first).status)
 	require.Contains(t, e.must(line), "epoch 2")
 	container, _, _ := strings.Cut(line, " attempt run")
-	require.Regexp(t, `backup +1 +interrupted +- +namespace .*\nbackup +2 +finished +0`, e.must(container+" attempt list"))
+	// The proof is a scan if the kernel has given the dead container's namespace number to the next.
+	require.Regexp(t, `backup +1 +interrupted +- +(namespace|scan) .*\nbackup +2 +finished +0`, e.must(container+" attempt list"))
 	e.must(container + " jobs backup --check")
 }
