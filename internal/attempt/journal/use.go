@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -45,7 +46,7 @@ func (u *Use) Begin(r Run) (err error) {
 		if u.dir, err = os.Open(r.Journal().dir); errors.Is(err, fs.ErrNotExist) {
 			return nil
 		} else if err != nil {
-			return err
+			return cmp.Or(r.CheckOwner(), err)
 		}
 		// Where the lock cannot be had at all, nobody can forget the run, so it needs none.
 		if err = lockRun(u.dir, r.ID, u.alone); err == nil || !u.alone && !errors.Is(err, ErrInUse) {
