@@ -16,7 +16,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/fencepost/fencepost/internal/attempt/collect"
+	"github.com/fencepost/fencepost/internal/attempt/control"
 	"github.com/fencepost/fencepost/internal/attempt/journal"
+	"github.com/fencepost/fencepost/internal/attempt/ledger"
+	"github.com/fencepost/fencepost/internal/attempt/reconcile"
+	"github.com/fencepost/fencepost/internal/attempt/report"
 )
 
 func TestAForgottenRunLeavesOnlyWhatItPublishedAndStartsAgain(t *testing.T) {
@@ -80,6 +85,9 @@ func TestARunIsNotForgottenWhileAnotherCallIsUsingIt(t *testing.T) {
 	require.ErrorIs(t, f.Forget(t.Context(), "job"), ErrHeld)
 	if runtime.GOOS == "linux" {
 		require.NoError(t, f.Forget(t.Context(), "other"))
+		jobs, err := f.Jobs(t.Context())
+		require.NoError(t, err)
+		require.Contains(t, jobs[0].Reason, "pausing before a retry")
 	}
 	cancel()
 	<-ended
@@ -123,6 +131,46 @@ func TestNoCallActsOnARunThatIsBeingForgotten(t *testing.T) {
 	require.Zero(t, jobs[0].RefusedStarts)
 	use.End()
 	require.NoError(t, <-waited)
+}
+
+// A stalling ledger calls a function before its first recovery, and another after it.
+type stalling struct {
+	ledger.Ledger
+	before, after func()
+}
+
+func (s stalling) Recover(ctx context.Context, run journal.Run, how reconcile.Options) (report.Report, ledger.Turn, error) {
+	s.before()
+	defer s.after()
+	return s.Ledger.Recover(ctx, run, how)
+}
+
+func (f *fixture) stalled(before, after func()) *Store {
+	return (*Store)(ledger.NewHandle(stalling{ledger.DirectoryOf(f.journal), sync.OnceFunc(before), sync.OnceFunc(after)}))
+}
+
+func TestAStartThatFoundNoJournalToLockReadsTheRunAgain(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	_, err := f.stalled(func() { f.mustRun("job", "true") }, func() {
+		require.NoError(t, f.Forget(t.Context(), "job"))
+		f.orphan("job", 1, nil).holder(t)
+	}).Run(t.Context(), "job", f.sh("true"), Options{})
+	require.ErrorIs(t, err, ErrHeld)
+}
+
+func TestARunIsNotForgottenIfItIsFreshOrAnAbandonedTryMayUseItsWorkspace(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.mustRun("fresh", "true")
+	recent := collect.New(collect.Options{Cutoff: time.Now().Add(-time.Hour)}) // gc has listed the run before that try.
+	require.ErrorIs(t, control.Forget(t.Context(), ledger.DirectoryOf(f.journal), f.journal.Run("fresh"), reconcile.Options{}, recent), collect.ErrInUse)
+
+	f.orphan("job", 1, nil)
+	require.NoError(t, os.Remove(f.journal.Run("job").Attempt(1).FencePath()))
+	_, err := f.Abandon(t.Context(), "job", "why")
+	require.NoError(t, err)
+	require.ErrorContains(t, f.Forget(t.Context(), "job"), "nothing proves that the workspace")
 }
 
 func TestAHandleLeavesTheSuccessorOfAForgottenRunAlone(t *testing.T) {
@@ -211,7 +259,10 @@ func TestRevertSwapsTheResultWithTheOneThatItReplaced(t *testing.T) {
 		require.NoError(t, job.Stop(t.Context()))
 		require.Equal(t, "2\n", read(opts.Publish))
 		f.with("job", script, Options{Publish: opts.Publish + "2"})
-		_, err = f.Revert(t.Context(), "job")
-		require.ErrorIs(t, err, fs.ErrNotExist, "an earlier path is reverted")
+		for range 2 { // The second time, that attempt has been removed.
+			_, err = f.Revert(t.Context(), "job")
+			require.ErrorIs(t, err, fs.ErrNotExist, "an earlier path is reverted")
+			f.with("job", "exit 1", Options{})
+		}
 	}
 }

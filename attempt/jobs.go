@@ -2,6 +2,7 @@ package attempt
 
 import (
 	"context"
+	"path/filepath"
 	"strconv"
 	"time"
 
@@ -122,6 +123,9 @@ func nextCommand(r health.Run, store string) []string {
 	case health.Purge:
 		return verb("gc", "--purge")
 	case health.MakeRoom:
+		if p := r.Try.Publication; p != nil {
+			return []string{"df", "-h", store, filepath.Dir(p.Path)}
+		}
 		return []string{"df", "-h", store}
 	default:
 		return nil

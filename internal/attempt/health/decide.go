@@ -57,8 +57,8 @@ type Facts struct {
 	Starts    journal.Starts
 	// LogTail has the last lines that Try has logged, unless it has succeeded.
 	LogTail []string
-	// Full says that the store's volume is full now.
-	Full bool
+	// Full says that the store's volume is full now, and InUse that a process has a [journal.Use] of the run.
+	Full, InUse bool
 	// First is the earliest start on record, and Every how often a success is due, or 0.
 	First time.Time
 	Every time.Duration
@@ -171,17 +171,23 @@ func (f Facts) failed(why string, at, now time.Time) Finding {
 	} else if isPast(f.OverdueAt(), now) {
 		why += "; a success is overdue"
 	}
-	const full = "; the volume of the store is full: make room, and start the job again"
 	left := f.Try.Workspace != nil && f.Try.Workspace.State == report.WorkspaceQuarantined && !f.Try.Succeeded()
+	said := strings.ToLower(f.Try.Reason + strings.Join(f.LogTail, " "))
+	look := List
+	if len(f.LogTail) > 0 {
+		look = Logs
+	}
 	switch {
 	case f.Full && (left || len(f.LogTail) > 0):
-		return Finding{Failed, why + full, Purge}
+		return Finding{Failed, why + "; the store has no room now: make some, and start the job again", Purge}
 	case f.Full:
-		return Finding{Failed, why + full, MakeRoom}
-	case len(f.LogTail) > 0:
-		return Finding{Failed, why + "; start it again when that is mended", Logs}
+		return Finding{Failed, why + "; the store has no room now: make some, and start the job again", MakeRoom}
+	case f.InUse:
+		return Finding{Failed, why + "; its wrapper may be pausing before a retry, since the run is in use", look}
+	case strings.Contains(said, "no space left on device"):
+		return Finding{Failed, why + "; give it more room than that try had, and start it again", MakeRoom}
 	}
-	return Finding{Failed, why + "; start it again when that is mended", List}
+	return Finding{Failed, why + "; start it again when that is mended", look}
 }
 
 var causes = map[verdict.Cause]string{

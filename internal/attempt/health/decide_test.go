@@ -77,6 +77,7 @@ func TestDecide(t *testing.T) {
 		"refused for a full volume":   {Facts{Try: good, Success: good, Starts: refused(journal.RefusedFull, 5, 5, 0), Full: true}, Failed, MakeRoom, 2},
 		"and there is room again":     {Facts{Try: good, Success: good, Starts: refused(journal.RefusedFull, 5, 5, 0)}, Failed, List, 2},
 		"it has filled the volume":    {Facts{Try: try(verdict.Finished, exit(1), left), Full: true}, Failed, Purge, 0},
+		"it ran out of room":          {Facts{Try: try(verdict.Finished, exit(1)), LogTail: []string{"write: No space left on device"}}, Failed, MakeRoom, 0},
 		"its log has filled it":       {Facts{Try: try(verdict.Interrupted), LogTail: lines, Full: true}, Failed, Purge, 0},
 		"refused in its set-up":       {Facts{Starts: refused(journal.RefusedSetup, 0, 0, 0)}, Failed, List, 2},
 		"refused, and running now":    {Facts{Try: running, Attended: true, Success: earlier, Starts: refused(journal.RefusedFull, 4, 4, 0)}, Running, Nothing, 2},

@@ -88,7 +88,7 @@ func isDamage(err error) bool {
 }
 
 func look(ctx context.Context, l ledger.Ledger, run journal.Run, full bool) (r Run, err error) {
-	r.ID, r.Full = run.ID, full
+	r.ID, r.Full, r.InUse = run.ID, full, run.IsInUse()
 	if err = r.readAttempts(ctx, l, run); err == nil {
 		r.Success, err = ledger.OrRemembered(ctx, l, run, r.Success)
 	}

@@ -16,3 +16,6 @@ func (*Presence) End() {}
 
 // IsAttended is always false here.
 func (Attempt) IsAttended() bool { return false }
+
+// IsInUse is false, since a Use of one run cannot be seen here.
+func (Run) IsInUse() bool { return false }

@@ -151,7 +151,7 @@ func TestAStartThatAFullVolumeRefusedIsCounted(t *testing.T) {
 				rm store/filler*; job; fencepost jobs --check`
 			words := append(unshare(t, "--mount"), sh(script)...)
 			out := b.finish(testhelpers.StartCmd(t, b.command(words[0], words[1:]...))).ok()
-			require.Regexp(t, fmt.Sprintf(`(?s)because the volume.*because the volume.*job +failed .* start refused .* is full.*refused starts: %d\n +next: df -h \S*\n.*job +ok [^\n]*$`, test.refused), out)
+			require.Regexp(t, fmt.Sprintf(`(?s)because the volume.*because the volume.*job +failed .* start refused .* has no room.*refused starts: %d\n +next: df -h \S*\n.*job +ok [^\n]*$`, test.refused), out)
 		})
 	}
 }
@@ -164,7 +164,7 @@ func TestJobsNamesAVolumeThatFilledUnderATryAndAStepThatFreesIt(t *testing.T) {
 		fencepost jobs; fencepost attempt run --run-id job -- true`
 	words := append(unshare(t, "--mount"), sh(script)...)
 	out := b.finish(testhelpers.StartCmd(t, b.command(words[0], words[1:]...))).ok()
-	require.Regexp(t, `(?s)no space left on device.*gc --purge.*no space left on device[^\n]*start it again.*next: fencepost attempt list`, out)
+	require.Regexp(t, `(?s)no space left on device.*gc --purge.*no space left on device[^\n]*more room.*next: df -h`, out)
 }
 
 func TestARevertShowsInJobsAndInTheList(t *testing.T) {
