@@ -121,7 +121,7 @@ func Attach(ctx context.Context, l ledger.Ledger, run journal.Run, covers []cove
 	// from others. If this fails, Wait tries again.
 	if unknown := r.State == verdict.Open && !isKnown(r); r.Settled() || unknown {
 		if now, _ := job.settle(ctx, reconcile.Options{}); unknown && isKnown(now) {
-			job.first, _ = ledger.Find(ctx, l, run, r.Epoch)
+			job.first = report.Read(r.Attempt)
 		}
 	}
 	return job, nil
