@@ -3,12 +3,15 @@
 package attempt
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -17,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fencepost/fencepost/internal/attempt/journal"
+	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
@@ -173,5 +177,29 @@ func TestTheStoreAndTheVolumeStopGrowing(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, total/jobs-1, success.Epoch)
 		require.True(t, f.with(fmt.Sprint("job", job), "exit 1", Options{OnceKey: "key1"}).Skipped)
+	}
+}
+
+func TestWhatATryLeftIsDeletedAfterARestartThatChangedTheDeviceNumber(t *testing.T) {
+	t.Parallel()
+	for _, restarted := range []bool{true, false} {
+		f := newFixture(t)
+		opts := Options{Publish: f.dir + ".result"}
+		old := f.with("job", `echo half > "$FENCEPOST_OUTPUT"; exit 1`, opts)
+		a := f.journal.Run("job").Attempt(1)
+		records, err := a.Read()
+		require.NoError(t, err)
+		ref, err := json.Marshal(records.Workspace.Ref)
+		require.NoError(t, err)
+		require.NoError(t, json.Unmarshal([]byte(strings.Replace(string(ref), `"dev":"`, `"dev":"1`, 1)), &records.Workspace.Ref))
+		if restarted {
+			records.Setup().About.Boot = "an earlier boot"
+		}
+		require.NoError(t, errors.Join(os.Remove(a.Dir+"/identity"), os.Remove(a.Dir+"/workspace"), a.Publish(*records.Identity), a.Publish(*records.Workspace)))
+
+		f.with("job", "exit 1", opts)
+		require.Equal(t, restarted, storedir.IsMissing(filepath.Join(old.Workspace.Path, "store.result")))
+		f.collect(true)
+		require.Equal(t, restarted, storedir.IsMissing(old.Workspace.Path))
 	}
 }

@@ -21,3 +21,9 @@ func RemoveTree(int, string, *ID) error { return errors.ErrUnsupported }
 
 // SetOwner is not supported.
 func SetOwner(string, ID, int) error { return errors.ErrUnsupported }
+
+// Info is what Lstat would return.
+type Info struct{ ID }
+
+// Lstat is not supported.
+func Lstat(string) (Info, error) { return Info{}, errors.ErrUnsupported }

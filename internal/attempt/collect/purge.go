@@ -57,7 +57,8 @@ func (c *Collector) clear(r report.Report) (removable bool, err error) {
 	}
 	// Nothing is deleted on a proof that a power failure could take back.
 	if err = r.Attempt.Sync(); err == nil {
-		err = purgeWorkspace(entry.Path, r.Records.Workspace)
+		// Without a record, nothing proves that the directory is the attempt's, so it is deleted only if it is empty.
+		err = pin.Delete(entry.Path, r.WorkspacePin())
 	}
 	if err != nil {
 		keep(fmt.Sprintf("its workspace cannot be purged: %v; delete that yourself", err))
@@ -83,15 +84,6 @@ func (c *Collector) isDue(r report.Report) bool {
 	}
 	failed := r.ExitCode == nil || *r.ExitCode != 0
 	return c.FreeFullVolumes && failed && r.Workspace != nil && r.Workspace.State == report.WorkspaceQuarantined && journal.VolumeIsFull(r.Workspace.Path)
-}
-
-// purgeWorkspace deletes a workspace and all in it. Without a record, nothing proves that the
-// directory at path is the attempt's, so it is deleted only if it is empty.
-func purgeWorkspace(path string, record *journal.Workspace) error {
-	if record == nil {
-		return pin.Delete(path, nil)
-	}
-	return pin.Delete(path, &pin.ID{Dev: record.Ref.Dev(), Ino: record.Ref.Ino()})
 }
 
 // purgeLog empties the log of a run's last attempt, if the store's volume is full. gc removes that

@@ -12,7 +12,6 @@ import (
 	"github.com/fencepost/fencepost/internal/attempt/report"
 	"github.com/fencepost/fencepost/internal/attempt/verdict"
 	"github.com/fencepost/fencepost/internal/attemptid"
-	"github.com/fencepost/fencepost/internal/pin"
 	"github.com/fencepost/fencepost/internal/storedir"
 )
 
@@ -47,8 +46,8 @@ func DropOutput(r report.Report) error {
 	}
 	// Nothing is deleted on a proof that a power failure could take back.
 	err := r.Attempt.Sync()
-	if ref := r.Records.Workspace.Ref; err == nil {
-		err = publicationOf(r).DropOutput(pin.ID{Dev: ref.Dev(), Ino: ref.Ino()}, r.Refusal)
+	if err == nil {
+		err = publicationOf(r).DropOutput(*r.WorkspacePin(), r.Refusal)
 	}
 	if err == nil {
 		err = disposeLate(r)

@@ -17,7 +17,9 @@ import (
 	"github.com/fencepost/fencepost/internal/childproc/drain"
 	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/keeper"
+	"github.com/fencepost/fencepost/internal/pin"
 	"github.com/fencepost/fencepost/internal/storedir"
+	"github.com/fencepost/fencepost/internal/sys/bootclock"
 )
 
 // The kinds of error. Package attempt documents them.
@@ -191,6 +193,20 @@ func (r Report) Gone() bool { return errors.Is(r.Failure, journal.ErrGone) }
 func (r Report) IsCopy() bool {
 	setup := r.Setup()
 	return setup != nil && storedir.IsCopy(filepath.Dir(r.Attempt.FencePath()), filepath.Dir(setup.Fence.Path()))
+}
+
+// WorkspacePin returns the identity of the attempt's workspace, or nil if that is not on record. A restart
+// can give a volume another device number, so after one the workspace has that of its root.
+func (r Report) WorkspacePin() *pin.ID {
+	if r.Records.Workspace == nil {
+		return nil
+	}
+	ref := r.Records.Workspace.Ref
+	id := pin.ID{Dev: ref.Dev(), Ino: ref.Ino()}
+	if root, err := pin.Lstat(filepath.Dir(ref.Path())); err == nil && r.About.Boot != "" && r.About.Boot != bootclock.System().Boot {
+		id.Dev = root.Dev
+	}
+	return &id
 }
 
 // PublishedTo reports whether the attempt put its output at a canonical path.
