@@ -34,7 +34,7 @@ demo: build
 
 SOAK_ATTEMPTS ?= 10000
 soak:
-	FENCEPOST_SOAK_ATTEMPTS=$(SOAK_ATTEMPTS) go test -count=1 -v -timeout=60m -run='^TestSoak$$' ./internal/tests/crash
+	CI=true FENCEPOST_SOAK_ATTEMPTS=$(SOAK_ATTEMPTS) go test -count=1 -v -timeout=60m -run='^TestSoak$$' ./internal/tests/crash
 
 STORM_ATTEMPTS ?= 1000
 storm: ## attempts that are killed at random, against PostgreSQL and Docker; needs root

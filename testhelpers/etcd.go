@@ -20,6 +20,7 @@ func EtcdPrograms(t testing.TB) map[string]string {
 	t.Helper()
 	SkipOnWindows(t, "the tests start no etcd on Windows")
 	if os.Getenv("FENCEPOST_TEST_ETCD") == "" {
+		Slow(t, "starting etcd")
 		Need(t, "etcd")
 	}
 	byVersion, err := etcdVersions()

@@ -94,6 +94,7 @@ func named(name string) scenario {
 // TestKnownHardSteps keeps out of the sample's hands those cases of the matrix
 // that some check or sync exists for.
 func TestKnownHardSteps(t *testing.T) {
+	testhelpers.Slow(t, "tracing dozens of runs")
 	t.Parallel()
 	for _, c := range []struct {
 		promise, scenario, mishap string

@@ -162,6 +162,7 @@ func TestAPublicationIsWholeAndTrueAfterAFaultAtAnyStep(t *testing.T) {
 
 // TestKnownHardStepsOfPublishing runs, whatever the sample, the cases that a check or a sync exists for.
 func TestKnownHardStepsOfPublishing(t *testing.T) {
+	testhelpers.Slow(t, "tracing dozens of runs")
 	t.Parallel()
 	for _, c := range []struct {
 		promise string

@@ -70,6 +70,7 @@ type soak struct {
 // TestSoak has controllers and reconcilers share a few runs, and kills and freezes
 // them at random. The seed fixes what each of them does; the scheduler decides the rest.
 func TestSoak(t *testing.T) {
+	testhelpers.Slow(t, "the soak")
 	testhelpers.Need(t, "sleep")
 	testhelpers.Need(t, "setsid")
 	goal := number(t, "FENCEPOST_SOAK_ATTEMPTS", testhelpers.Size(60, 1000))

@@ -217,6 +217,7 @@ func eachWayToStart(t *testing.T, test func(t *testing.T, b *box, wrap string)) 
 }
 
 func TestCallersSettingsReachTheCommand(t *testing.T) {
+	testhelpers.Slow(t, "each setting with each way to start")
 	eachWayToStart(t, func(t *testing.T, b *box, wrap string) {
 		wrap = strings.Replace(wrap, "id.json", b.path("id.json"), 1)
 		if b = b.with("FEWEST=20"); strings.Contains(wrap, "--log") {

@@ -35,6 +35,7 @@ func (b *box) startRespawner(line, pause string) worker {
 
 // This test runs alone: its crowd and its forks would slow the scans of every other.
 func TestRespawningWorkerIsStoppedInACrowd(t *testing.T) {
+	testhelpers.Slow(t, "a crowd of processes")
 	// The successor fails if any process of the worker is left.
 	successor := []string{testhelpers.Need(t, "flock"), "-n", "busy", "true"}
 	stops := map[string]func(b *box, pause string) (began time.Time){
