@@ -123,7 +123,7 @@ func (sc scenario) suffer(t *testing.T, m mishap, o op, matches func(step) bool)
 		// With --kill, a reconciler tries a second time.
 		// A record that does not fit is written again, once room has been made for it.
 		// So are the notes of gc, which it syncs with the run's directory.
-		isRecord := strings.Contains(hit.path, "/store/attempts/job/") || sc.name == "gc" && hit.is(opSync, "/store/attempts/job")
+		isRecord := strings.Contains(hit.path, "/store/attempts/job/") || (sc.name == "gc" || sc.name == "a start that removes old attempts") && hit.is(opSync, "/store/attempts/job")
 		madeRoom := m.verdict.errno == unix.ENOSPC && isRecord
 		if !m.lasting && !mayBeIgnored(*hit) && !madeRoom && w.survivor == nil {
 			assert.True(t, r.status != 0 || r.stderr != "", "the error is swallowed: %s", r)
@@ -143,7 +143,7 @@ func mayBeIgnored(s step) bool {
 		s.is(opUnlink, "-*") || s.is(opRmdir, "/.abandoned-*") || s.is(opRmdir, "/.proof-*") || // a draft, once it has its name
 		s.op == opUnlink && strings.Contains(s.path, "/.spare-") || // gc deletes it later
 		strings.HasSuffix(s.path, "/pid-*") || // only Job.Signal reads it, and says if it is missing
-		s.is(opUnlink, "/fence") || // os.Remove tries this on a directory, and then rmdir
+		s.is(opUnlink, "/fence") || s.is(opUnlink, "/forgotten/*") || s.is(opUnlink, ".*/own") || s.is(opUnlink, "/publish.*") || // tried on a directory, before rmdir
 		s.op == opUnlink && strings.Contains(s.path, "/head/") || // a head that is outdated
 		s.is(opSync, "/fence") || s.is(opSync, "") && s.path == "" // SQLite's own; ours follows it
 }

@@ -83,7 +83,8 @@ func record(a journal.Attempt, name string) string { return filepath.Join(a.Dir,
 
 // checkOrder sees each call that takes effect, before it does.
 func (w *world) checkOrder(c call) {
-	if c.op == opLink || c.op == opRename && !isStaging(c) {
+	// A run's starts are counted in a file's name, and no verdict rests on them.
+	if c.op == opLink || c.op == opRename && !isStaging(c) && !strings.Contains(c.path, "/starts/") {
 		if w.applied[wholeRecord] = true; w.disk.contents[c.from] {
 			w.t.Errorf("not yet durable: %s\nthe rule: %s", c.from, wholeRecord)
 		}

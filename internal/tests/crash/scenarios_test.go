@@ -178,6 +178,10 @@ func convergeTrim(w *world, _ result) {
 	w.must(w.runArgs(tidy, "--run-id", runID, "--keep", "1")...)
 	ran, stored := w.ran(runID), w.list()
 	require.IsIncreasing(w.t, ran, "an epoch repeats")
+	// A workspace that was made and never recorded is quarantined too.
+	stored = slices.DeleteFunc(stored, func(r attempt.Report) bool {
+		return r.State == attempt.StateAborted && r.Workspace != nil && r.Workspace.State == attempt.WorkspaceQuarantined
+	})
 	require.Len(w.t, stored, 2)
 	require.Equal(w.t, []int{2, ran[len(ran)-1]}, []int{stored[0].Epoch, stored[1].Epoch})
 	left, err := os.ReadDir(stored[0].Workspace.Path)

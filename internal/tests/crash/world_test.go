@@ -71,7 +71,7 @@ func (s step) is(o op, suffix string) bool { return s.op == o && strings.HasSuff
 // procDir is the one path outside a world that makes a step. A scan lists it as often as it must.
 const procDir = "/proc"
 
-var randomPart = regexp.MustCompile(`[0-9a-f]{20,32}|[A-Z2-7]{26}|(pid-)\d+`)
+var randomPart = regexp.MustCompile(`[0-9a-f]{20,32}|[A-Z2-7]{26}|1_\d{13}\w+|(pid-)\d+`)
 
 // A fault decides what becomes of each step of a command.
 type fault func(step) verdict
