@@ -93,7 +93,10 @@ func (r Run) emptyTrash() error {
 // RemoveIfEmpty deletes the directory of a run that has no attempt left, with what it remembers.
 func (r Run) RemoveIfEmpty() error {
 	names, err := list(r.dir)
-	if err != nil || slices.ContainsFunc(names, func(name string) bool { return name[0] >= '0' && name[0] <= '9' }) {
+	isAttempt := func(name string) bool {
+		return name[0] >= '0' && name[0] <= '9' || strings.HasPrefix(name, trashPrefix)
+	}
+	if err != nil || slices.ContainsFunc(names, isAttempt) { // One in the trash may not be durably there yet.
 		return err
 	}
 	for _, name := range names {

@@ -129,7 +129,7 @@ func (m memory) ChangeStarts(ctx context.Context, change func(Starts) Starts) er
 // createStarts makes the file unless there is one. The directory appears with the file in it, so that
 // rivals cannot make two.
 func (m memory) createStarts(s Starts) error {
-	draft := filepath.Join(m.run.dir, trashPrefix+rand.Text()) // The next removal deletes one that a kill has left.
+	draft := filepath.Join(m.run.dir, trashPrefix+"starts-"+rand.Text()) // The next removal deletes one that a kill has left.
 	if err := os.Mkdir(draft, 0o700); err != nil {
 		return err
 	}

@@ -115,6 +115,7 @@ func (w *world) checkJournalOrder(c call, parts []string) {
 		if named, _ := strconv.Atoi(name); exists(run.Attempt(named).Dir) && !w.reused(run, named) {
 			w.need(epochBeforeHead, run.Attempt(named).Dir)
 		}
+	case strings.HasPrefix(parts[1], ".gone-starts-"): // a draft, and no attempt
 	case strings.HasPrefix(parts[1], ".gone-") && c.op == opRename:
 		w.checkRemoval(run, c.from)
 	case strings.HasPrefix(parts[1], ".gone-") && removes:

@@ -111,6 +111,7 @@ func TestKnownHardSteps(t *testing.T) {
 		{"a half-abandoned attempt gets no proof", "abandon a lost attempt", "KILL", opLink, "/abandoned", 1},
 		{"a damaged decision is replaced in one step", "abandon over a damaged decision", "KILL", opSync, "/.abandoned-*", 1},
 		{"a dead gc's trash is synced", "gc of a generated id", "KILL", opSync, "/auto-*", 1},
+		{"gc deletes no trash that it could not sync", "gc of a generated id", "EIO", opSync, "/auto-*", 1},
 		{"gc never leaves a proof alone", "gc", "KILL", opUnlink, "/proof", 1},
 		{"gc never leaves an identity alone", "gc", "KILL", opUnlink, "/identity", 1},
 		{"gc reports what it cannot remove", "gc", "EIO", opUnlink, "/fence.sqlite", 1},
