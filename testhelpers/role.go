@@ -32,6 +32,7 @@ var TestsAtOnce = 6
 // for one, and runs the tests otherwise.
 func Main(m *testing.M, roles map[string]Role) {
 	if len(os.Args) < 3 || os.Args[1] != roleFlag {
+		_ = os.Unsetenv("FENCEPOST_STORE") // No test may reach the store of whoever runs it.
 		// The race runtime otherwise sleeps for a second in every child that exits.
 		_ = os.Setenv("GORACE", strings.TrimSpace(os.Getenv("GORACE")+" atexit_sleep_ms=0"))
 		// This is only the default: m.Run parses the flags.
