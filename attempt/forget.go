@@ -39,9 +39,9 @@ func (s *Store) Revert(ctx context.Context, runID string) (Publication, error) {
 	if err != nil {
 		return Publication{}, err
 	}
-	keeper, err := control.Revert(ctx, l, run, Options{}.recovery())
+	publisher, err := control.Revert(ctx, l, run, Options{}.recovery())
 	if err != nil {
 		return Publication{}, err
 	}
-	return Publication(*keeper.Publication), nil
+	return Publication(*publisher.Publication), nil
 }

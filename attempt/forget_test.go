@@ -164,7 +164,7 @@ func TestARunIsNotForgottenIfItIsFreshOrAnAbandonedTryMayUseItsWorkspace(t *test
 	f := newFixture(t)
 	f.mustRun("fresh", "true")
 	recent := collect.New(collect.Options{Cutoff: time.Now().Add(-time.Hour)}) // gc has listed the run before that try.
-	require.ErrorIs(t, control.Forget(t.Context(), ledger.DirectoryOf(f.journal), f.journal.Run("fresh"), reconcile.Options{}, recent), collect.ErrInUse)
+	require.ErrorIs(t, control.Forget(t.Context(), ledger.DirectoryOf(f.journal), f.journal.Run("fresh"), reconcile.Options{}, recent), collect.ErrTooRecent)
 
 	f.orphan("job", 1, nil)
 	require.NoError(t, os.Remove(f.journal.Run("job").Attempt(1).FencePath()))

@@ -16,8 +16,8 @@ import (
 
 // These are the reasons why a settled run is not forgotten.
 var (
-	ErrInUse = errors.New("it has had an attempt since the cutoff")
-	ErrKept  = errors.New("not forgotten")
+	ErrTooRecent = errors.New("it has had an attempt since the cutoff")
+	ErrKept      = errors.New("not forgotten")
 )
 
 // IsOldEnough reports whether a settled attempt had ended by the cutoff, or there is none.

@@ -74,14 +74,14 @@ func (job chore) try(ctx context.Context, l ledger.Ledger, run journal.Run, how 
 }
 
 // Revert swaps a run's result with the one that it last replaced, and returns the report of the attempt that keeps the other.
-func Revert(ctx context.Context, l ledger.Ledger, run journal.Run, how reconcile.Options) (keeper report.Report, _ error) {
+func Revert(ctx context.Context, l ledger.Ledger, run journal.Run, how reconcile.Options) (publisher report.Report, _ error) {
 	if err := l.Supports(0, true); err != nil {
-		return keeper, err
+		return publisher, err
 	}
 	var use journal.Use
 	defer use.End()
 	if err := ledger.Using(use.Begin, run); err != nil {
-		return keeper, err
+		return publisher, err
 	}
 	find := func(report.Report) error {
 		attempts, err := l.List(ctx, run.ID)
@@ -92,15 +92,15 @@ func Revert(ctx context.Context, l ledger.Ledger, run journal.Run, how reconcile
 			} else if r.Publication.Previous == "" || r.IsCopy() || newest.Epoch > r.Epoch && newest.Publication != nil {
 				break // What an earlier attempt keeps was at another path.
 			}
-			keeper = r
+			publisher = r
 			return nil
 		}
 		return cmp.Or[error](err, report.NotFound(fmt.Sprintf("run %s keeps no result that its last publication replaced in %s, so there is nothing to go back to", run.ID, l)))
 	}
 	err := chore{name: journal.ChoreRevert, use: &use, check: find, do: func(journal.Attempt) error {
-		return publish.Publication{Workspace: keeper.Workspace.Path, Path: keeper.Publication.Path}.Revert()
+		return publish.Publication{Workspace: publisher.Workspace.Path, Path: publisher.Publication.Path}.Revert()
 	}}.run(ctx, l, run, how)
-	return keeper, err
+	return publisher, err
 }
 
 // Forget removes a settled run whole, and adds its attempts to what c lists as removed. It fails unless
@@ -121,7 +121,8 @@ func Forget(ctx context.Context, l ledger.Ledger, run journal.Run, how reconcile
 	} else if err == nil && !onlyHere {
 		err = report.NotFound(fmt.Sprintf("run %s has no attempt in %s", run.ID, l))
 	}
-	if use.End(); c.DryRun { // The run may begin again while its files are deleted.
+	use.End() // Deleting the files can take long, and need not keep the id from being used again.
+	if c.DryRun {
 		return err
 	}
 	return cmp.Or(l.Journal().EmptyTrash(), err)
@@ -131,7 +132,7 @@ func forget(ctx context.Context, l ledger.Ledger, run journal.Run, use *journal.
 	var attempts []report.Report
 	err := chore{name: journal.ChoreForget, use: use, removesRun: true, check: func(last report.Report) (err error) {
 		if !c.IsOldEnough(last) {
-			return collect.ErrInUse
+			return collect.ErrTooRecent
 		}
 		if attempts, err = l.List(ctx, run.ID); err == nil {
 			err = c.ClearRun(run)
@@ -163,7 +164,7 @@ func ForgetOld(ctx context.Context, l ledger.Ledger, how reconcile.Options, c *c
 			runErr = Forget(ctx, l, run, how, c)
 		}
 		switch {
-		case errors.Is(runErr, collect.ErrInUse), errors.Is(runErr, report.ErrHeld):
+		case errors.Is(runErr, collect.ErrTooRecent), errors.Is(runErr, report.ErrHeld):
 		case errors.Is(runErr, collect.ErrKept), errors.Is(runErr, report.ErrUnresolved):
 			c.Kept = append(c.Kept, collect.Entry{RunID: last.RunID, Epoch: last.Epoch, Reason: runErr.Error()})
 		default:

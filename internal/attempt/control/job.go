@@ -135,7 +135,9 @@ var errReplaced = errors.New("its records are gone, and another attempt has take
 // unlessReplaced returns now, unless that is of another attempt than first, as after the run was forgotten and begun again.
 func unlessReplaced(first, now report.Report) report.Report {
 	same := first.About.StartedAt.Equal(now.About.StartedAt) && (first.Setup() == nil || now.Setup() == nil || first.Setup().Fence == now.Setup().Fence)
-	if same || !isKnown(first) || !isKnown(now) && (now.State == "" || now.State == verdict.Unresolved || now.State == verdict.Abandoned) {
+	// Records that are gone or damaged show no other attempt.
+	unreadable := !isKnown(now) && (now.State == "" || now.State == verdict.Unresolved || now.State == verdict.Abandoned)
+	if same || !isKnown(first) || unreadable {
 		return now
 	}
 	return first.Unresolved(errReplaced)

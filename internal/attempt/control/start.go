@@ -69,7 +69,7 @@ type Spec struct {
 func Start(starting, running context.Context, l ledger.Ledger, runID string, spec Spec) (Job, report.Report, error) {
 	spec.use = new(journal.Use)
 	job, r, err := startAndNote(starting, running, l, runID, spec)
-	if c, running := job.(*controller); running {
+	if c, started := job.(*controller); started {
 		go func() { <-c.done; spec.use.End() }()
 	} else {
 		spec.use.End()
@@ -195,7 +195,7 @@ func (s Spec) findDone(ctx context.Context, l ledger.Ledger, run journal.Run, tu
 // inherit takes Keep and Every from the run's last attempt where they are not given, so that a try by hand
 // neither deletes a long history nor ends the watch for a late job.
 func (s *Spec) inherit(ctx context.Context, l ledger.Ledger, run journal.Run, last report.Report) {
-	for last.State == verdict.Aborted && last.Setup() == nil && last.Epoch > 1 { // It died before it could say.
+	for last.State == verdict.Aborted && last.Setup() == nil && last.Epoch > 1 { // Its controller died before it recorded them.
 		last, _ = l.At(ctx, run, last.Epoch-1)
 	}
 	s.Keep, s.Every = cmp.Or(s.Keep, last.About.Keep, defaultKeep), max(cmp.Or(s.Every, last.About.Every), 0)

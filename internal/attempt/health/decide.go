@@ -164,7 +164,8 @@ func decideStranded(f Facts, late bool) Finding {
 	return Finding{Failed, "its wrapper is gone and has left no verdict, and no process of it is seen", Recover}
 }
 
-// failed judges a run whose last start or try has failed, at the given time. It adds what that would hide.
+// failed judges a run whose last start or try has failed, at the given time. It adds to the reason
+// whether a success is overdue too, and what to do.
 func (f Facts) failed(why string, at, now time.Time) Finding {
 	if isPast(f.lateAfter(at), now) {
 		why += "; a success is overdue, and nothing has started it since, so check what should"

@@ -5,10 +5,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/fencepost/fencepost/internal/attempt/journal"
+	"github.com/fencepost/fencepost/internal/attemptid"
 )
 
 // A disk measures runs. It lists each root of workspaces once.
@@ -44,8 +44,7 @@ func (d *disk) workspacesIn(root string) map[string][]string {
 	byRun := map[string][]string{}
 	entries, _ := os.ReadDir(root)
 	for _, entry := range entries {
-		if parts := strings.Split(entry.Name(), "."); len(parts) > 2 { // RUN.EPOCH.NONCE
-			id := strings.Join(parts[:len(parts)-2], ".")
+		if id, epoch := attemptid.SplitWorkspaceName(entry.Name()); epoch > 0 {
 			byRun[id] = append(byRun[id], filepath.Join(root, entry.Name()))
 		}
 	}

@@ -53,8 +53,8 @@ type About struct {
 	Keep int `json:"keep,omitempty"`
 	// Every is how often a success of the run is due, or 0.
 	Every time.Duration `json:"everyNs,omitempty,string"`
-	// Chore names what an attempt that runs no command has kept the run to itself for.
-	// It is no try of the job, and LastTry is the epoch of the last attempt that was.
+	// Chore is ChoreRevert or ChoreForget in an attempt that only held the run for that verb, and ran no
+	// command. LastTry is then the epoch of the last attempt that was no chore.
 	Chore   string `json:"chore,omitempty"`
 	LastTry int    `json:"lastTry,omitempty"`
 }
