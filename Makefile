@@ -1,4 +1,4 @@
-.PHONY: build test test-full test-agents test-cluster test-npm lint docs demo soak storm bench dist verify-package test-windows
+.PHONY: build test test-full test-agents test-cluster test-power test-npm lint docs demo soak storm bench dist verify-package test-windows
 
 build: ## the commands, in bin/
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
@@ -14,6 +14,10 @@ test-agents: ## installs and drives the real coding agents; AGENTS="codex gemini
 
 test-cluster: build ## three etcd members and two hosts, under faults; SHORT=1 does less
 	FENCEPOST_TEST_BIN="$(CURDIR)/bin" go test -tags cluster $(if $(SHORT),-short) -count=1 -v -timeout=60m ./internal/tests/cluster
+
+POWER_CUTS ?= 1000
+test-power: ## cuts the power under a random workload, on a loop device; needs root
+	CI=true FENCEPOST_TEST_FULL=1 FENCEPOST_POWER_CUTS=$(POWER_CUTS) go test -count=1 -v -timeout=60m ./internal/tests/powercut
 
 NPM_TOOLS = npm/node_modules/.package-lock.json
 $(NPM_TOOLS): npm/package-lock.json
