@@ -44,8 +44,8 @@ STORM_ATTEMPTS ?= 1000
 storm: ## attempts that are killed at random, against PostgreSQL and Docker; needs root
 	CI=true FENCEPOST_STORM_ATTEMPTS=$(STORM_ATTEMPTS) go test -count=1 -v -timeout=60m -run='^TestStormOn' ./internal/tests/e2e
 
-bench: ## rewrites bench/README.md; run it on an idle machine
-	cd bench && go run .
+bench: ## rewrites bench/README.md, on an idle machine; ONLY=GROUP[/REGEXP] only prints those rows
+	cd bench && go run . $(if $(ONLY),-only '$(value ONLY)',-out README.md) $(BENCHFLAGS)
 
 dist: ## archives, npm tarballs and checksums, in dist/; DIST_VERSION and DIST_PLATFORMS override
 	scripts/dist.sh

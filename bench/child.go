@@ -19,8 +19,8 @@ type child struct {
 	out *json.Decoder
 }
 
-func start(argv ...string) *child {
-	c := &child{cmd: exec.Command(argv[0], argv[1:]...)}
+func start(cmd *exec.Cmd) *child {
+	c := &child{cmd: cmd}
 	c.cmd.Stderr = os.Stderr
 	c.in, c.out = must(c.cmd.StdinPipe()), json.NewDecoder(must(c.cmd.StdoutPipe()))
 	check(c.cmd.Start())
@@ -28,7 +28,7 @@ func start(argv ...string) *child {
 }
 
 func startRole(args ...string) *child {
-	return start(append([]string{must(os.Executable()), roleArg}, args...)...)
+	return start(exec.Command(must(os.Executable()), append([]string{roleArg}, args...)...))
 }
 
 func send[T any](w io.Writer, value T) { check(json.NewEncoder(w).Encode(value)) }
@@ -43,14 +43,15 @@ func (c *child) finish() {
 	check(c.cmd.Wait())
 }
 
-// does makes a contender of a peer's operation. The peer keeps the time itself.
-func (c *child) does(op string) contender {
+// does makes a contender of a child's operation on that many bytes. The child keeps the time itself.
+func (c *child) does(op string, bytes int) contender {
 	type request struct {
-		Op string `json:"op"`
-		N  int    `json:"n"`
+		Op    string `json:"op"`
+		N     int    `json:"n"`
+		Bytes int    `json:"bytes"`
 	}
 	return func(n int) samples {
-		send(c.in, request{op, n})
+		send(c.in, request{op, n, bytes})
 		return receive[samples](c.out)
 	}
 }

@@ -3,13 +3,11 @@ package main
 import (
 	"context"
 	"fmt"
-	"log"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
+	"syscall"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -65,18 +63,9 @@ func handOver(client *clientv3.Client, prefix string, holder, waiter locker) con
 // manyAtOnce times until the last of 50 unrelated locks is granted.
 func manyAtOnce(lock locker) contender {
 	return each(func() time.Duration {
-		var all sync.WaitGroup
 		releases := make([]func(), 50)
-		took := timed(func() {
-			for i := range releases {
-				all.Go(func() { releases[i] = lock(fmt.Sprint("many-", i)) })
-			}
-			all.Wait()
-		})
-		for _, release := range releases {
-			all.Go(release)
-		}
-		all.Wait()
+		took := timed(func() { atOnce(50, 50, func(i int) { releases[i] = lock(fmt.Sprint("many-", i)) }) })
+		atOnce(50, 50, func(i int) { releases[i]() })
 		return took
 	})
 }
@@ -87,51 +76,50 @@ func freeAddress() string {
 	return listener.Addr().String()
 }
 
-// etcdProgram is the last that FENCEPOST_TEST_ETCD lists, or else the one on PATH.
-func etcdProgram() (string, error) {
+func (b *bench) etcd() {
+	// The server is the last that FENCEPOST_TEST_ETCD lists, or else the one on PATH.
 	programs := append([]string{"etcd"}, filepath.SplitList(os.Getenv("FENCEPOST_TEST_ETCD"))...)
-	return exec.LookPath(programs[len(programs)-1])
-}
-
-func (b *bench) etcd(p *page) {
-	program, err := etcdProgram()
-	if err != nil {
-		log.Println("etcd: skipped:", err)
+	program := programs[len(programs)-1]
+	if !b.has("every row", program) {
 		return
 	}
-	log.Println("etcd")
-	address, peer := freeAddress(), "http://"+freeAddress()
-	server := exec.Command(program, "--data-dir", b.fresh(), "--logger", "zap", "--log-level", "fatal",
-		"--listen-client-urls", "http://"+address, "--advertise-client-urls", "http://"+address,
-		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer)
-	server.Env = []string{"ETCD_UNSUPPORTED_ARCH=arm64"}
-	check(server.Start())
-	defer func() {
-		check(server.Process.Kill())
-		_ = server.Wait()
-	}()
+	address := freeAddress()
+	s := b.site().with("FENCEPOST_STORE=etcd://"+address+"/commands", "ETCDCTL_ENDPOINTS="+address)
+	s = s.with("HOME=" + s.dir)
+	b.background(syscall.SIGKILL, b.site().with("ETCD_UNSUPPORTED_ARCH=arm64").command(program, strings.Fields(fmt.Sprintf(
+		"--data-dir data --listen-client-urls %[1]s --advertise-client-urls %[1]s --listen-peer-urls %[2]s --initial-advertise-peer-urls %[2]s --initial-cluster default=%[2]s",
+		"http://"+address, "http://"+freeAddress()))...))
 	var clients [2]*clientv3.Client
 	for i := range clients {
+		var err error
 		clients[i], _, err = etcdstore.Dial(context.Background(), "etcd://"+address+"/bench")
 		check(err)
-		defer func() { _ = clients[i].Close() }()
+		b.atEnd(func() { _ = clients[i].Close() })
 	}
 	starting, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	must(clients[0].Get(starting, "ready"))
-	version, _, _ := strings.Cut(string(must(exec.Command(program, "--version").Output())), "\n")
-	p.EtcdVersion = strings.TrimPrefix(version, "etcd Version: ")
+	b.note("One member of etcd " + must(clients[0].Status(starting, address)).Version + ", on loopback.")
 
 	const against = "`concurrency.Mutex`"
 	tied, mutex := leaseLocker(clients[0], true), mutexLocker(clients[0])
-	r := b.race(100, 10, lockAndRelease(tied), lockAndRelease(leaseLocker(clients[0], false)), lockAndRelease(mutex))
-	p.Etcd = append(p.Etcd,
-		byMedian("Claim + release, tied, as for `run`", r[0], against, r[2], 1.2),
-		byMedian("Claim + release, untied, as for `claim`", r[1], against, r[2], noTarget))
-	r = b.race(100, 2,
-		handOver(clients[0], "/bench/:locks/passed/", tied, leaseLocker(clients[1], true)),
-		handOver(clients[0], "/mutex/passed/", mutex, mutexLocker(clients[1])))
-	p.Etcd = append(p.Etcd, byMedian("Hand-over to a waiter", r[0], against, r[1], 1.2))
-	r = b.race(100, 3, manyAtOnce(tied), manyAtOnce(mutex))
-	p.Etcd = append(p.Etcd, byMedian("50 unrelated claims at once", r[0], against, r[1], 1.5))
+	b.row("Claim + release, tied, as for `run`", lockAndRelease(tied), peer{against, lockAndRelease(mutex)}, times(1.2))
+	b.row("Claim + release, untied, as for `claim`", lockAndRelease(leaseLocker(clients[0], false)), peer{against, lockAndRelease(mutex)}, noTarget)
+	b.row("Hand-over to a waiter", handOver(clients[0], "/bench/:locks/passed/", tied, leaseLocker(clients[1], true)),
+		peer{against, handOver(clients[0], "/mutex/passed/", mutex, mutexLocker(clients[1]))}, times(1.2))
+	b.row("50 unrelated claims at once", manyAtOnce(tied), peer{against, manyAtOnce(mutex)}, times(1.5))
+	if !b.has("the commands", "etcdctl") {
+		return
+	}
+	lock, runOnce := s.peer("etcdctl lock bench true"), s.does(runAttempt+" -- true")
+	b.row("`run -- true`", s.does("fencepost run --lock bench -- true"), lock, times(1.2))
+	b.row("`attempt run -- true`", runOnce, lock, noTarget)
+	b.row("`attempt forget`", s.does("fencepost attempt forget bench").after(func() { runOnce(1) }), s.peer("etcdctl del none"), noTarget)
+	made := 0
+	for _, runs := range []int{20, 200} {
+		b.row("`jobs` with "+commas(runs)+" runs", s.does("fencepost jobs", "run-0").after(func() {
+			for ; made < b.size(runs); made++ {
+				s.does(fmt.Sprintf("fencepost attempt run --run-id run-%d -- true", made))(1)
+			}
+		}), s.peer("etcdctl get --prefix /commands/"), noTarget)
+	}
 }

@@ -5,22 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/fencepost/fencepost/attemptfence"
-)
-
-const (
-	cSQLite     = "C SQLite"
-	fenceTarget = 1.1
 )
 
 // A fenceMaker creates fences in one directory.
@@ -34,49 +28,45 @@ func (m *fenceMaker) create() attemptfence.Identity {
 	return must(attemptfence.Create(filepath.Join(m.dir, fmt.Sprint(m.made)), attemptfence.Owner{RunID: "bench", Epoch: 1, Worker: "bench"}))
 }
 
-func (b *bench) fences(p *page) {
-	log.Println("fences")
+func (b *bench) fences() {
 	maker := &fenceMaker{dir: b.fresh()}
-	held := maker.create()
-	holder := startHolder(held)
-	defer holder.finish()
-	python := start("python3", "peers/fence.py", b.fresh(), string(must(held.MarshalJSON())))
-	defer python.finish()
+	held, open := maker.create(), maker.create()
+	b.atEnd(startHolder(held).finish)
+	if b.has("the rows beside C SQLite", "python3") {
+		python := start(exec.Command("python3", "peers/fence.py", b.fresh(), string(must(held.MarshalJSON()))))
+		b.atEnd(python.finish)
+		inC := func(op, how string) peer { return peer{"C SQLite" + how, python.does(op, 0)} }
+		fence := each(func() time.Duration {
+			id := maker.create()
+			return timed(func() { must(attemptfence.TryFence(id)) })
+		})
+		b.row("Create", whole(func() { maker.create() }), inC("create", ""), times(1.1))
+		b.row("Hold + release", whole(func() { check(must(attemptfence.TryAcquire(open)).Release()) }), inC("hold", ""), times(1.1))
+		b.row("Fence", fence, inC("fence", ", directory not synced"), times(1.1))
+		b.row("Fence", fence, inC("durable", ", directory synced"), times(1.1))
+		b.row("`TryFence` on a held fence", whole(func() {
+			if _, err := attemptfence.TryFence(held); !errors.Is(err, attemptfence.ErrHeld) {
+				panic(fmt.Sprint("a held fence gave ", err))
+			}
+		}), inC("held", ""), noTarget)
+	}
+	b.row("Last holder killed, until `Fence` returns", afterKill(maker, waitForFence), peer{"`TryFence` every 50 ms", afterKill(maker, pollForFence)}, noTarget)
 
-	r := b.race(50, 20, whole(func() { maker.create() }), python.does("create"))
-	p.Fences = append(p.Fences, byMedian("Create", r[0], cSQLite, r[1], fenceTarget))
-
-	open := maker.create()
-	r = b.race(50, 100, whole(func() { check(must(attemptfence.TryAcquire(open)).Release()) }), python.does("hold"))
-	p.Fences = append(p.Fences, byMedian("Hold + release", r[0], cSQLite, r[1], fenceTarget))
-
-	r = b.race(50, 20, each(func() time.Duration {
-		id := maker.create()
-		return timed(func() { must(attemptfence.TryFence(id)) })
-	}), python.does("fence"), python.does("durable"))
-	p.Fences = append(p.Fences,
-		byMedian("Fence", r[0], cSQLite+", directory not synced", r[1], fenceTarget),
-		byMedian("Fence", r[0], cSQLite+", directory synced", r[2], fenceTarget))
-
-	r = b.race(50, 100, whole(func() {
-		if _, err := attemptfence.TryFence(held); !errors.Is(err, attemptfence.ErrHeld) {
-			panic(fmt.Sprint("a held fence gave ", err))
-		}
-	}), python.does("held"))
-	p.Fences = append(p.Fences, byMedian("`TryFence` on a held fence", r[0], cSQLite, r[1], noTarget))
-
-	r = b.race(100, 1, afterKill(maker, waitForFence), afterKill(maker, pollForFence))
-	p.Fences = append(p.Fences, byMedian("Last holder killed, until `Fence` returns", r[0], "`TryFence` every 50 ms", r[1], noTarget))
-
-	share := waitingCost(held, time.Duration(b.size(10_000))*time.Millisecond)
-	p.Others = append(p.Others, figure{"`Fence` waiting for 10 s", fmt.Sprintf("%.2f%% of a core", 100*share), "under 1%", verdict(share < 0.01)})
-
-	holds := startRole("holds", b.fresh(), fmt.Sprint(b.size(1000)))
-	cost := receive[holdCost](holds.out)
-	holds.finish()
-	p.Others = append(p.Others, figure{"1,000 holds in one process",
-		fmt.Sprintf("%.0f KiB resident each, %d more goroutines", cost.KiB, cost.Goroutines),
-		"under 120 KiB, none each", verdict(cost.KiB < 120 && cost.Goroutines < 10)})
+	if work := "`Fence` waiting for 10 s"; b.wants(work) {
+		cost := ownCost(time.Duration(b.size(10_000))*time.Millisecond, func(ctx context.Context) {
+			if _, err := attemptfence.Fence(ctx, held); !errors.Is(err, attemptfence.ErrHeld) {
+				panic(fmt.Sprint("a held fence gave ", err))
+			}
+		})
+		b.figure(work, format(cost)+" of CPU a second", "under 10 ms", verdict(cost < 10*time.Millisecond))
+	}
+	if work := "1,000 holds in one process"; b.wants(work) {
+		holds := startRole("holds", b.fresh(), fmt.Sprint(b.size(1000)))
+		cost := receive[holdCost](holds.out)
+		holds.finish()
+		b.figure(work, fmt.Sprintf("%.0f KiB resident each, %d more goroutines", cost.KiB, cost.Goroutines),
+			"under 120 KiB, none each", verdict(cost.KiB < 120 && cost.Goroutines < 10))
+	}
 }
 
 func startHolder(id attemptfence.Identity) *child {
@@ -120,22 +110,6 @@ func afterKill(maker *fenceMaker, wait func(attemptfence.Identity)) contender {
 		_ = holder.cmd.Wait()
 		return took
 	})
-}
-
-// waitingCost returns the share of a core that this process uses during a wait.
-func waitingCost(held attemptfence.Identity, wait time.Duration) float64 {
-	used := func() int64 {
-		var usage syscall.Rusage
-		check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-		return usage.Utime.Nano() + usage.Stime.Nano()
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), wait)
-	defer cancel()
-	before := used()
-	if _, err := attemptfence.Fence(ctx, held); !errors.Is(err, attemptfence.ErrHeld) {
-		panic(fmt.Sprint("a held fence gave ", err))
-	}
-	return float64(used()-before) / float64(wait)
 }
 
 type holdCost struct {

@@ -2,126 +2,199 @@ package main
 
 import (
 	"context"
-	_ "embed"
+	"embed"
 	"fmt"
-	"log"
 	"os"
-	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/fencepost/fencepost/lease"
 )
 
-// A hookedProject is a repository in which this process plays Claude Code.
-type hookedProject struct {
-	*bench
-	root  string
-	store *lease.Store
+// A project is a repository in which this process plays Claude Code.
+type project struct {
+	site
+	leases  *lease.Store
+	changes int
 }
 
-// hookedProjectWith returns one in which other agents have that many claims on files.
-func (b *bench) hookedProjectWith(held int) hookedProject {
-	p := hookedProject{bench: b, root: b.fresh()}
-	prepare(p.root, "git", "init", "-q")
-	p.change(0)
-	p.store = must(lease.Open(must(lease.Find(p.root))))
+// projectWith returns one in which other agents have that many claims on files.
+func (b *bench) projectWith(held int) *project {
+	p := &project{site: b.site()}
+	p.env = slices.DeleteFunc(p.env, func(v string) bool { return strings.HasPrefix(v, "FENCEPOST_STORE=") })
+	p.output("git init -q; git config user.name bench; git config user.email bench@example.com; git config gc.auto 0")
+	p.change("a.go")
+	p.leases = must(lease.Open(p.store()))
+	b.atEnd(func() { check(p.leases.Close()) })
 	for i := range held {
-		must(p.store.TryAcquire(context.Background(), lease.Request{
-			Resources: []lease.Resource{lease.File(filepath.Join(p.root, "src", fmt.Sprint("other-", i, ".go")))}, TTL: time.Hour,
+		must(p.leases.TryAcquire(context.Background(), lease.Request{
+			Resources: []lease.Resource{lease.File(filepath.Join(p.dir, "src", fmt.Sprint("other-", i, ".go")))}, TTL: time.Hour,
 			Owner: "codex", Holder: fmt.Sprint("codex:", i%10), Reentrant: true, HolderPID: os.Getpid(),
 		}))
 	}
-	p.hook("PostToolUse", "Read")
+	p.onFile("PostToolUse", "Read", "a.go")
 	return p
 }
 
-// change gives a.go a content of 10 kB that it has not had before, and that is as hard to compress as source code.
-func (p hookedProject) change(n int) {
-	check(os.WriteFile(filepath.Join(p.root, "a.go"), fmt.Appendf(nil, "%.10000s%d", strings.Repeat(source, 3), n), 0o644))
-}
+func (p *project) store() string { return filepath.Join(p.dir, ".git", "fencepost") }
 
-//go:embed command.go
-var source string
+//go:embed *.go
+var sources embed.FS
 
-// fill commits that many more files.
-func (p hookedProject) fill(files int) hookedProject {
-	for i := range files {
-		dir := filepath.Join(p.root, "src", fmt.Sprint(i/100))
-		check(os.MkdirAll(dir, 0o755))
-		check(os.WriteFile(filepath.Join(dir, fmt.Sprint(i, ".go")), fmt.Append(nil, i%100), 0o644))
+// content returns that many bytes of source code, and then a line with the number.
+func content(bytes, number int) string {
+	var text []byte
+	for files := must(sources.ReadDir(".")); len(text) < bytes; files = append(files[1:], files[0]) {
+		text = append(text, must(sources.ReadFile(files[0].Name()))...)
 	}
-	prepare(p.root, "git", "add", ".")
-	prepare(p.root, "git", "-c", "user.name=bench", "-c", "user.email=bench@example.com", "-c", "gc.auto=0", "commit", "-qm", "files")
-	prepare(p.root, "sync")
-	return p
+	return fmt.Sprintf("%s\nchange%d\n", text[:bytes], number)
+}
+
+// change gives a file a content of 10 kB that none has had before.
+func (p *project) change(name string) {
+	p.changes++
+	check(os.WriteFile(filepath.Join(p.dir, name), []byte(content(10e3, p.changes)), 0o644))
+}
+
+// fill commits that many more files, and returns their names.
+func (p *project) fill(files int) (names []string) {
+	for i := range files {
+		names = append(names, fmt.Sprintf("src/%d/%d.go", i/100, i))
+		check(os.MkdirAll(filepath.Join(p.dir, filepath.Dir(names[i])), 0o755))
+		check(os.WriteFile(filepath.Join(p.dir, names[i]), fmt.Append(nil, i%100), 0o644))
+	}
+	p.output("git add .; git commit -qm files; sync -f .")
+	return names
 }
 
 // saving makes a contender of a hook that finds a new content to save: that after an edit, or that before
 // one, when a person has changed the file.
-func (p hookedProject) saving(event string) contender {
-	n := 0
+func (p *project) saving(event string) contender {
 	return each(func() time.Duration {
-		if n++; event == "PostToolUse" {
-			p.hook("PreToolUse", "Edit")
+		if event == "PostToolUse" {
+			p.onFile("PreToolUse", "Edit", "a.go")
 		}
-		p.change(n)
-		took := p.hook(event, "Edit")
-		if event == "PreToolUse" {
-			p.hook("PostToolUseFailure", "Edit")
-		}
-		if saved := must(os.ReadDir(filepath.Join(must(lease.Find(p.root)), "versions", "content"))); len(saved) < n {
+		p.change("a.go")
+		before := p.saved()
+		took := p.onFile(event, "Edit", "a.go")
+		if p.saved() <= before {
 			panic("the hook saved nothing")
+		}
+		if event == "PreToolUse" {
+			p.onFile("PostToolUseFailure", "Edit", "a.go")
 		}
 		return took
 	})
 }
 
-// hook times one call for a.go. A refusal or a warning ends the run.
-func (p hookedProject) hook(event, tool string) time.Duration {
-	payload := filepath.Join(p.dir, "payload")
-	check(os.WriteFile(payload, fmt.Appendf(nil, `{"session_id":"bench","cwd":%q,"hook_event_name":%q,"tool_name":%q,"tool_input":{"file_path":%q,"old_string":"a","new_string":"b"}}`,
-		p.root, event, tool, filepath.Join(p.root, "a.go")), 0o600))
-	in, out := must(os.Open(payload)), must(os.Create(filepath.Join(p.dir, "stdout")))
-	defer func() { check(in.Close()); check(out.Close()) }()
-	cmd := exec.Command(p.bin, "hook", "claude", event)
-	cmd.Env, cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = []string{"PATH=/usr/bin:/bin", "LC_ALL=C"}, p.root, in, out, os.Stderr
-	took := timed(func() { check(cmd.Run()) })
-	if said := must(os.ReadFile(out.Name())); len(said) > 0 {
-		panic("the hook said " + string(said))
+func (p *project) saved() int { return len(must(filepath.Glob(p.store() + "/versions/content/*"))) }
+
+func (p *project) onFile(event, tool, name string) time.Duration {
+	return p.hook(event, tool, fmt.Sprintf(`{"file_path":%q,"old_string":"a","new_string":"b"}`, filepath.Join(p.dir, name)))
+}
+
+// around makes a contender of the two hooks around a shell command, which is not run.
+func (p *project) around(command string) contender {
+	input := fmt.Sprintf(`{"command":%q}`, command)
+	return each(func() time.Duration {
+		return p.hook("PreToolUse", "Bash", input) + p.hook("PostToolUse", "Bash", input)
+	})
+}
+
+// hook times one call. A refusal or a warning ends the run.
+func (p *project) hook(event, tool, input string) time.Duration {
+	payload := filepath.Join(p.bench.dir, "payload")
+	check(os.WriteFile(payload, fmt.Appendf(nil, `{"session_id":"bench","cwd":%q,"hook_event_name":%q,"tool_name":%q,"tool_input":%s}`, p.dir, event, tool, input), 0o600))
+	in, cmd := must(os.Open(payload)), p.command("fencepost hook claude "+event)
+	defer func() { check(in.Close()) }()
+	cmd.Stdin = in
+	took, said := p.execute(cmd)
+	if said != "" {
+		panic("the hook said " + said)
 	}
 	return took
 }
 
 // claiming makes a contender of the hook that has to claim the file.
-func (p hookedProject) claiming() contender {
+func (p *project) claiming() contender {
 	return each(func() time.Duration {
-		took := p.hook("PreToolUse", "Edit")
-		leases := must(p.store.Status(context.Background())).Leases
+		took := p.onFile("PreToolUse", "Edit", "a.go")
+		leases := must(p.leases.Status(context.Background())).Leases
 		last := leases[len(leases)-1]
-		if last.Claims[0].Label != filepath.Join(p.root, "a.go") {
+		if last.Claims[0].Label != filepath.Join(p.dir, "a.go") {
 			panic("the hook claimed nothing")
 		}
-		check(p.store.Release(context.Background(), last.Token))
+		check(p.leases.Release(context.Background(), last.Token))
 		return took
 	})
 }
 
-func (b *bench) hooks(p *page) {
-	log.Println("hooks")
-	claimed := b.hookedProjectWith(0)
-	r := b.race(1000, 1, b.process("flock", "-n", "f", "true"), b.hookedProjectWith(1).claiming(),
-		each(func() time.Duration { return claimed.hook("PreToolUse", "Edit") }),
-		b.hookedProjectWith(0).claiming(), b.hookedProjectWith(1000).claiming(),
-		b.hookedProjectWith(0).saving("PreToolUse"), b.hookedProjectWith(0).saving("PostToolUse"),
-		b.hookedProjectWith(0).fill(b.size(50000)).saving("PostToolUse"))
-	p.Commands = append(p.Commands,
-		byMedian("`hook` before an edit: claims the file, beside 1 claim", r[1], flockCommand, r[0], 2),
-		byMedian("`hook` before a later edit of that file", r[2], flockCommand, r[0], 2),
-		byMedian("`hook` before an edit, when no agent has a claim: also rotates the log", r[3], flockCommand, r[0], 2),
-		byMedian("`hook` before an edit, beside 1,000 claims", r[4], "Beside 1 claim", r[1], 2),
-		byMedian("`hook` before an edit: saves a 10 kB file that a person has changed", r[5], flockCommand, r[0], 3),
-		byMedian("`hook` after an edit: saves the 10 kB file", r[6], flockCommand, r[0], 3),
-		byMedian("`hook` after an edit, in a repository of 50,000 files", r[7], flockCommand, r[0], 3))
+func (b *bench) hooks() {
+	if !b.has("every row", "git") {
+		return
+	}
+	flock, claimed, besideOne := b.flock(), b.projectWith(0), b.projectWith(1).claiming()
+	b.row("Before an edit: claims the file, beside 1 claim", besideOne, flock, times(2))
+	b.row("Before a later edit of that file", each(func() time.Duration { return claimed.onFile("PreToolUse", "Edit", "a.go") }), flock, times(2))
+	b.row("Before an edit, when no agent has a claim", b.projectWith(0).claiming(), flock, times(2))
+	b.row("Before an edit, beside 1,000 claims", b.projectWith(1000).claiming(), peer{"Beside 1 claim", besideOne}, times(2))
+	b.row("Before an edit: saves a 10 kB file that a person has changed", b.projectWith(0).saving("PreToolUse"), flock, times(3))
+	b.row("After an edit: saves the 10 kB file", b.projectWith(0).saving("PostToolUse"), flock, times(3))
+	b.row("After an edit, in a repository of 50,000 files", lazily(func() contender {
+		p := b.projectWith(0)
+		p.fill(b.size(50_000))
+		return p.saving("PostToolUse")
+	}), flock, times(3))
+}
+
+func (b *bench) versions() {
+	if !b.has("every row", "git") {
+		return
+	}
+	for _, n := range []int{50, 500} {
+		p, beside := b.projectWith(0), ", with "+commas(n)+" edited files"
+		names := p.fill(b.size(n))
+		edit := sync.OnceFunc(func() {
+			for _, name := range names {
+				p.onFile("PreToolUse", "Edit", name)
+				p.change(name)
+				p.onFile("PostToolUse", "Edit", name)
+			}
+		})
+		row := func(work string, ours contender, git peer) {
+			b.row(work+beside, ours.after(edit), peer{git.name, git.do.after(edit)}, noTarget)
+		}
+		server, file, status, diff := p.mcp(), names[0], p.peer("git status --porcelain"), p.peer("git diff")
+		row("`changes`", p.does("fencepost changes", file), status)
+		row("`changes --diff`", p.does("fencepost changes --diff", "+change"), diff)
+		row("MCP's `changes`", server.tool("changes", "{}", file), status)
+		row("MCP's `changes` with `diff`", server.tool("changes", `{"diff":true}`, "+change"), diff)
+		row("`log`", p.does("fencepost log", file), p.peer("git log --name-only"))
+		row("`log` of one file", p.does("fencepost log "+file, file), p.peer("git log "+file))
+		row("`show`", lazily(func() contender {
+			return p.does("fencepost show "+p.output("fencepost log "+file+" | awk 'NR == 2 { print $1 }'"), "change")
+		}), p.peer("git show HEAD:"+file))
+		row("Both hooks around `make`", p.around("make"), status)
+
+		remove := func(name string) func() { return func() { check(os.RemoveAll(filepath.Join(p.dir, name))) } }
+		checkout := peer{"`git checkout` of one file", p.does("git checkout -q a.go").after(remove("a.go"))}
+		row("`restore` of one file", p.does("fencepost restore "+file, "restored").after(remove(file)), checkout)
+		row("MCP's `restore` of one file", server.tool("restore", `{"path":"`+file+`"}`, file).after(remove(file)), checkout)
+		row("`restore` of them all", p.does("fencepost restore src", file).after(remove("src")),
+			peer{"`git checkout-index` of as many", p.does("git checkout-index -a --prefix=.git/copy/").after(remove(".git/copy"))})
+
+		// A person has changed every file, so each has to be saved.
+		person := b.projectWith(0)
+		person.fill(b.size(n))
+		changeAll := func() {
+			for _, name := range names {
+				person.change(name)
+			}
+		}
+		b.row("Both hooks around `git checkout .`, which save "+commas(n)+" files", person.around("git checkout .").after(changeAll),
+			peer{"`git stash create`", person.does("git stash create").after(changeAll)}, noTarget)
+	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"log"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,30 +15,23 @@ import (
 	"github.com/fencepost/fencepost/lease"
 )
 
-const (
-	gofrs      = "gofrs/flock lock + unlock"
-	emptyStore = "An empty store"
-)
-
 // crowds are the numbers of resources held beside the measured one. The larger
 // leaves room under the store's limit of 10,000.
-var crowds = []struct {
-	name string
-	held int
-}{{"1,000", 1000}, {"9,990", 9990}}
+var crowds = []int{1000, 9990}
 
 func request(r lease.Resource) lease.Request {
 	return lease.Request{Resources: []lease.Resource{r}, TTL: time.Hour, Owner: "bench"}
 }
 
-// storeWith returns a store in which that many leases hold a lock each.
-func (b *bench) storeWith(held int) (*lease.Store, string) {
-	dir := b.fresh()
-	store := must(lease.Open(dir))
+// storeWith returns a site and its store, in which that many leases hold a lock each.
+func (b *bench) storeWith(held int) (*lease.Store, site) {
+	s := b.site()
+	store := must(lease.Open(s.store()))
+	b.atEnd(func() { check(store.Close()) })
 	for i := range held {
 		must(store.TryAcquire(context.Background(), request(lease.Lock(fmt.Sprint("other-", i)))))
 	}
-	return store, dir
+	return store, s
 }
 
 func claimAndRelease(store *lease.Store, r lease.Resource) contender {
@@ -53,56 +45,34 @@ func checkToken(store *lease.Store) contender {
 	return whole(func() { check(store.Check(ctx, token, lock)) })
 }
 
-func (b *bench) leases(p *page) {
-	log.Println("leases")
-	store, _ := b.storeWith(0)
-	lock, file := lease.Lock("bench"), filepath.Join(b.fresh(), "file")
-	check(os.WriteFile(file, nil, 0o600))
-	node := start("node", "peers/lockfile.js", file)
-	defer node.finish()
-	peer := flock.New(file)
-	lockAndUnlock := whole(func() {
-		check(peer.Lock())
-		check(peer.Unlock())
-	})
-
-	r := b.race(100, 500, claimAndRelease(store, lock), node.does("lock"), lockAndUnlock, claimAndRelease(store, lease.File(file)))
-	p.Leases = append(p.Leases,
-		byMean("Claim + release of a lock", r[0], "proper-lockfile `lockSync` + release", r[1], noTarget),
-		byMean("Claim + release of a lock", r[0], gofrs, r[2], 3),
-		byMean("Claim + release of a file", r[3], gofrs, r[2], noTarget))
-
-	checkEmpty := checkToken(store)
-	r = b.race(100, 500, checkEmpty, lockAndUnlock)
-	p.Leases = append(p.Leases, byMedian("`Check`", r[0], gofrs, r[1], noTarget))
-
-	for _, crowd := range crowds {
-		full, _ := b.storeWith(b.size(crowd.held))
-		r = b.race(100, 1000, claimAndRelease(full, lock), claimAndRelease(store, lock), checkToken(full), checkEmpty)
-		p.Leases = append(p.Leases,
-			byMean("Claim + release beside "+crowd.name+" leases", r[0], emptyStore, r[1], 2),
-			byMedian("`Check` beside "+crowd.name+" leases", r[2], emptyStore, r[3], 2))
-		check(full.Close())
+func (b *bench) leases() {
+	store, s := b.storeWith(0)
+	lock, file := lease.Lock("bench"), flock.New(filepath.Join(s.dir, "file"))
+	gofrs := peer{"gofrs/flock lock + unlock", whole(func() {
+		check(file.Lock())
+		check(file.Unlock())
+	})}
+	claim, checkEmpty := claimAndRelease(store, lock), checkToken(store)
+	b.meanRow("Claim + release of a lock", claim, gofrs, times(3))
+	if b.has("the row beside proper-lockfile", "node", "npm") {
+		b.meanRow("Claim + release of a lock", claim, b.properLockfile(), noTarget)
 	}
-	check(store.Close())
-	b.history(p)
-	b.contention(p)
-}
+	b.meanRow("Claim + release of a file", claimAndRelease(store, lease.File(file.Path())), gofrs, noTarget)
+	b.row("`Check`", checkEmpty, gofrs, noTarget)
+	for _, held := range crowds {
+		full, _ := b.storeWith(b.size(held))
+		b.meanRow("Claim + release beside "+commas(held)+" leases", claimAndRelease(full, lock), peer{"An empty store", claim}, times(2))
+		b.row("`Check` beside "+commas(held)+" leases", checkToken(full), peer{"An empty store", checkEmpty}, times(2))
+	}
 
-// history compares a store with one that has a file where its history would go. Each
-// new reason has to be searched for passwords, so those get a row of their own.
-func (b *bench) history(p *page) {
+	// One store has a file where its history would go. Each new reason has to be searched for passwords.
 	const without = "The same, where no history can be saved"
 	keeping, _ := b.storeWith(0)
-	forgetting, dir := b.storeWith(0)
-	check(os.WriteFile(filepath.Join(dir, "history"), nil, 0o600))
-	lock := lease.Lock("bench")
-	r := b.race(100, 1000, claimAndRelease(keeping, lock), claimAndRelease(forgetting, lock), withNewReasons(keeping, lock), withNewReasons(forgetting, lock))
-	p.Leases = append(p.Leases,
-		byMean("Claim + release, with history", r[0], without, r[1], 1.25),
-		byMean("Claim + release, with history and a new reason each time", r[2], without, r[3], 1.25))
-	check(keeping.Close())
-	check(forgetting.Close())
+	forgetting, s := b.storeWith(0)
+	s.output("mkdir -pm 700 store; touch store/history")
+	b.meanRow("Claim + release, with history", claimAndRelease(keeping, lock), peer{without, claimAndRelease(forgetting, lock)}, times(1.25))
+	b.meanRow("Claim + release, with history and a new reason each time", withNewReasons(keeping, lock), peer{without, withNewReasons(forgetting, lock)}, times(1.25))
+	b.contention()
 }
 
 func withNewReasons(store *lease.Store, r lease.Resource) contender {
@@ -114,8 +84,11 @@ func withNewReasons(store *lease.Store, r lease.Resource) contender {
 	})
 }
 
-func (b *bench) contention(p *page) {
-	const rounds = 3
+func (b *bench) contention() {
+	const work, rounds = "16 processes on one lock", 3
+	if !b.wants(work) {
+		return
+	}
 	span := time.Duration(b.size(2000)) * time.Millisecond
 	few, many := make([]int, 2), make([]int, 16)
 	for range rounds {
@@ -130,9 +103,8 @@ func (b *bench) contention(p *page) {
 	}
 	kept := rate(many) / rate(few)
 	share := rate([]int{slices.Min(many)}) / (rate(many) / float64(len(many)))
-	p.Others = append(p.Others,
-		figure{"16 processes on one lock", fmt.Sprintf("%.0f grants/s, %.2f of the %.0f with 2", rate(many), kept, rate(few)), "-", "-"},
-		figure{"The least served of those 16", fmt.Sprintf("%.2f of an equal share", share), "-", "-"})
+	b.figure(work, fmt.Sprintf("%.0f grants/s, %.2f of the %.0f with 2", rate(many), kept, rate(few)), "-", "-")
+	b.figure("The least served of those 16", fmt.Sprintf("%.2f of an equal share", share), "-", "-")
 }
 
 // contend has one process for each counter claim and release one lock, and adds up their grants.

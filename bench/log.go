@@ -1,53 +1,72 @@
 package main
 
 import (
+	"context"
 	"fmt"
-	"log"
-	"os"
+	"io"
+	"os/exec"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
+
+	"github.com/fencepost/fencepost/attempt"
 )
 
-// logs measures `attempt run --log` beside tee. Both write all of the output to a file, and
-// pass it on to /dev/null.
-func (b *bench) logs(p *page) {
-	log.Println("logs")
-	size := b.size(512 << 20)
-	const (
-		produce = `head -c "$1" /dev/zero`
-		logged  = `"$0" --store "$2/store" attempt run --run-id bench --log --log-limit 1G -- `
-		logFile = "/store/attempts/bench/1/log"
-	)
-	// shell runs a script that must leave n bytes in file, in a new directory.
-	shell := func(script, file string, n int) (time.Duration, string) {
-		dir := b.fresh()
-		defer func() { check(os.RemoveAll(dir)) }()
-		took, out := b.execute("sh", "-c", script, b.bin, strconv.Itoa(n), dir)
-		if kept := must(os.Stat(dir + file)).Size(); kept != int64(n) {
-			panic(fmt.Sprintf("%s has %d of %d bytes", file, kept, n))
-		}
-		return took, out
-	}
-	copier := func(script, file string) contender {
+func (b *bench) logs() {
+	const logFile = "store/attempts/bench/1/log"
+	// copier runs a script that must leave n bytes in a file, in a new directory.
+	copier := func(script, file string, n int) contender {
 		return each(func() time.Duration {
-			took, _ := shell(script+" >/dev/null", file, size)
-			return took
+			s := b.site()
+			defer prepare(s.dir, `test "$(stat -c %s "$0")" = "$1"; rm -r "$PWD"`, file, strconv.Itoa(n))
+			return s.shell(script + " >/dev/null")(1)[0]
 		})
 	}
-	r := b.race(10, 1, copier(logged+produce, logFile), copier(produce+` | tee "$2/log"`, "/log"))
-	p.Commands = append(p.Commands, byMedian(fmt.Sprintf("`attempt run --log`, %d MiB of output", size>>20), r[0], "`\\| tee`", r[1], 2))
-
-	// The command's parent is the keeper, which does the copying.
-	peakKiB := func(n int) int {
-		_, out := shell(logged+`sh -c '`+produce+`; grep VmHWM /proc/$PPID/status >"$2/peak"' sh "$@" >/dev/null && cat "$2/peak"`, logFile, n)
-		return must(strconv.Atoi(strings.Fields(out)[1]))
+	for _, full := range []int{50e6, 500e6} {
+		n, of := b.size(full), ", "+inBytes(full)+" of output"
+		produce := fmt.Sprintf("head -c %d /dev/zero", n)
+		b.row("`attempt run --log`"+of, copier(runAttempt+" --log --log-limit 1G -- "+produce, logFile, n), peer{"`\\| tee`", copier(produce+" | tee log", "log", n)}, times(2))
+		b.row("`attempt run --quiet`"+of, copier(runAttempt+" --quiet --log-limit 1G -- "+produce, logFile, n), peer{"`\\| cat >log`", copier(produce+" | cat >log; true", "log", n)}, times(2))
 	}
-	const slackKiB = 2 << 10
-	little, much := peakKiB(1<<20), peakKiB(size)
-	p.Others = append(p.Others, figure{
-		Work:   fmt.Sprintf("The keeper's peak memory under `--log`, after 1 MiB and after %d MiB", size>>20),
-		Result: fmt.Sprintf("%d KiB and %d KiB", little, much),
-		Target: "Within 2 MiB", Met: verdict(much-little <= slackKiB),
-	})
+
+	if work := "The keeper's peak memory under `--log`, after 1 MB and after 500 MB"; b.wants(work) {
+		// The command's parent is the keeper, which does the copying.
+		peakKiB := func(n int) int {
+			out := b.site().output(fmt.Sprintf(`%s --log --log-limit 1G -- sh -c 'head -c %d /dev/zero; grep VmHWM /proc/$PPID/status >peak' >/dev/null; cat peak; rm -r store`, runAttempt, n))
+			return must(strconv.Atoi(strings.Fields(out)[1]))
+		}
+		little, much := peakKiB(1e6), peakKiB(b.size(500e6))
+		b.figure(work, fmt.Sprintf("%d KiB and %d KiB", little, much), "Within 2 MiB", verdict(much-little <= 2<<10))
+	}
+
+	s, span, aim := b.site(), time.Duration(b.size(1000))*time.Millisecond, under(500*time.Microsecond)
+	b.background(syscall.SIGTERM, s.command("sh", "-c", "exec "+runAttempt+" --log -- sh -c 'echo; exec sleep 3600'"))
+	s.await("test -s " + logFile)
+	follow := func(line string, n int) contender {
+		return each(func() time.Duration {
+			followers := make([]*exec.Cmd, n)
+			for i := range followers {
+				followers[i] = s.command(line)
+				out := must(followers[i].StdoutPipe())
+				check(followers[i].Start())
+				defer func() { check(followers[i].Process.Kill()); _ = followers[i].Wait() }()
+				must(out.Read(make([]byte, 1)))
+			}
+			time.Sleep(span / 10) // for the rest of the start
+			return idleCost(span, followers)
+		})
+	}
+	for _, n := range []int{1, 50} {
+		b.row(fmt.Sprintf("`attempt logs --follow`, %d idle: CPU time a second, each", n), follow("fencepost attempt logs bench --follow", b.size(n)),
+			peer{"`tail -f`", follow("tail -f "+logFile, b.size(n))}, aim)
+	}
+	store := s.attempts()
+	b.row("`Store.Logs` with `Follow`, idle: CPU time a second", each(func() time.Duration {
+		return ownCost(2*span, func(ctx context.Context) {
+			if err := store.Logs(ctx, "bench", io.Discard, attempt.LogOptions{Follow: true}); ctx.Err() == nil {
+				panic(fmt.Sprint("the log ended early: ", err))
+			}
+		})
+	}), peer{"`tail -f`", follow("tail -f "+logFile, 1)}, aim)
 }

@@ -2,11 +2,10 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	_ "embed"
 	"fmt"
-	"os"
 	"os/exec"
-	"regexp"
 	"runtime"
 	"strconv"
 	"strings"
@@ -19,40 +18,102 @@ var pageTemplate string
 
 // A page is everything that bench/README.md says.
 type page struct {
-	Fences, Leases, Commands []row
-	Others                   []figure
-	Etcd                     []row
-	EtcdVersion              string
-	Machine                  string
+	Sections []section
+	Machine  string
 }
 
-// A row compares our time for some work with a peer's.
-type row struct{ Work, Ours, Peer, Theirs, Ratio, Target, Met string }
-
-// A figure stands by itself.
-type figure struct{ Work, Result, Target, Met string }
-
-const noTarget = 0
-
-func byMedian(work string, ours samples, peer string, theirs samples, target float64) row {
-	return compare(work, ours, peer, theirs, float64(ours.median())/float64(theirs.median()), target)
+// A section has a group's results, as lines of Markdown.
+type section struct {
+	Title                string
+	Rows, Figures, Notes []string
 }
 
-// byMean counts rare, slow operations, such as a rotation of the log.
-func byMean(work string, ours samples, peer string, theirs samples, target float64) row {
-	r := compare(work, ours, peer, theirs, float64(ours.mean())/float64(theirs.mean()), target)
-	r.Ours += ", mean " + format(ours.mean())
-	r.Theirs += ", mean " + format(theirs.mean())
-	return r
+// A peer is what a row compares Fencepost with.
+type peer struct {
+	name string
+	do   contender
 }
 
-func compare(work string, ours samples, peer string, theirs samples, ratio, target float64) row {
-	spread := func(s samples) string { return format(s.median()) + " (" + format(s.quantile(0.99)) + ")" }
-	r := row{Work: work, Ours: spread(ours), Peer: peer, Theirs: spread(theirs), Ratio: fraction(ratio), Target: "-", Met: "-"}
-	if target != noTarget {
-		r.Target, r.Met = fraction(target), verdict(ratio <= target)
+// A target is the most time that we aim for: a multiple of the peer's, plus an allowance.
+type target struct {
+	times float64
+	plus  time.Duration
+}
+
+var noTarget target
+
+func times(x float64) target       { return target{times: x} }
+func more(d time.Duration) target  { return target{1, d} }
+func under(d time.Duration) target { return target{plus: d} }
+
+func (t target) String() string {
+	switch {
+	case t.plus == 0:
+		return significant(t.times)
+	case t.times == 0:
+		return "under " + format(t.plus)
 	}
-	return r
+	return format(t.plus) + " more"
+}
+
+// row measures some work beside a peer, and compares their medians.
+func (b *bench) row(work string, ours contender, p peer, t target) {
+	b.compare(work, ours, p, t, samples.median)
+}
+
+// meanRow counts rare, slow operations, such as a rotation of the log.
+func (b *bench) meanRow(work string, ours contender, p peer, t target) {
+	b.compare(work+" (mean)", ours, p, t, samples.mean)
+}
+
+func (b *bench) compare(work string, ours contender, p peer, t target, typical func(samples) time.Duration) {
+	if !b.wants(work) {
+		return
+	}
+	r := b.race([2]contender{ours, p.do})
+	spread := func(s samples) string { return format(typical(s)) + " (" + format(s.quantile(0.99)) + ")" }
+	our, their := float64(typical(r[0])), float64(typical(r[1]))
+	ratio, aim, met := "-", "-", "-"
+	if our > 0 && their > 0 {
+		ratio = fraction(our / their)
+	}
+	if t != noTarget {
+		aim, met = t.String(), verdict(our <= t.times*their+float64(t.plus))
+	}
+	b.now.Rows = append(b.now.Rows, report(work, spread(r[0]), p.name, spread(r[1]), ratio, aim, met, commas(len(r[0]))))
+}
+
+// figure records a result that stands by itself.
+func (b *bench) figure(work, result, aim, met string) {
+	b.now.Figures = append(b.now.Figures, report(work, result, aim, met))
+}
+
+func (b *bench) wants(work string) bool { return b.only.MatchString(work) }
+
+func (b *bench) note(sentence string) {
+	fmt.Println(sentence)
+	b.now.Notes = append(b.now.Notes, sentence)
+}
+
+// report prints a line of a table, and returns it.
+func report(cells ...string) string {
+	line := "| " + strings.Join(cells, " | ") + " |"
+	fmt.Println(line)
+	return line
+}
+
+func commas(n int) string {
+	if n < 1000 {
+		return strconv.Itoa(n)
+	}
+	return fmt.Sprintf("%s,%03d", commas(n/1000), n%1000)
+}
+
+func inBytes(n int) string {
+	if n < 1e6 {
+		return fmt.Sprint(n/1e3, " kB")
+	}
+	return fmt.Sprint(n/1e6, " MB")
 }
 
 func verdict(met bool) string {
@@ -69,7 +130,9 @@ func fraction(ratio float64) string {
 	return significant(ratio)
 }
 
-func significant(x float64) string { return strconv.FormatFloat(x, 'g', 3, 64) }
+func significant(x float64) string {
+	return strconv.FormatFloat(must(strconv.ParseFloat(fmt.Sprintf("%.3g", x), 64)), 'f', -1, 64)
+}
 
 func format(d time.Duration) string {
 	if d < 999*time.Microsecond {
@@ -88,16 +151,21 @@ func (p page) render() []byte {
 }
 
 func describeMachine(dir string) string {
-	ask := func(argv ...string) string {
-		return strings.TrimSpace(string(must(exec.Command(argv[0], argv[1:]...).Output())))
+	ask := func(script string) string {
+		out, _ := exec.Command("sh", "-c", script, dir).Output() // A program that is missing says nothing.
+		line, _, _ := strings.Cut(string(out), "\n")
+		return strings.TrimSpace(line)
 	}
-	cpu := runtime.GOARCH
-	if model := regexp.MustCompile(`model name\s*: (.*)`).FindSubmatch(must(os.ReadFile("/proc/cpuinfo"))); model != nil {
-		cpu = string(model[1])
+	programs := []string{runtime.Version()}
+	for _, script := range []string{
+		"go list -m github.com/gofrs/flock", "flock --version", "runc --version", "bwrap --version", "git --version", "psql --version", "dockerd --version",
+		`node -p '"proper-lockfile " + require("./peers/package.json").dependencies["proper-lockfile"] + " on Node " + process.version'`,
+		`python3 -c 'import platform, sqlite3; print("SQLite", sqlite3.sqlite_version, "on Python", platform.python_version())'`,
+	} {
+		if version := ask(script); version != "" {
+			programs = append(programs, version)
+		}
 	}
-	return fmt.Sprintf("%d cores of %s, Linux %s, %s.\n%s; gofrs/flock %s; %s; proper-lockfile %s on Node %s; %s.",
-		runtime.NumCPU(), cpu, regexp.MustCompile(`^[\d.]*\d`).FindString(ask("uname", "-r")), ask("findmnt", "-fno", "FSTYPE", "-T", dir),
-		runtime.Version(), ask("go", "list", "-m", "-f", "{{.Version}}", "github.com/gofrs/flock"), ask("flock", "--version"),
-		ask("node", "-p", `require("./peers/node_modules/proper-lockfile/package.json").version`), ask("node", "--version"),
-		ask("python3", "-c", `import platform, sqlite3; print("SQLite", sqlite3.sqlite_version, "on Python", platform.python_version())`))
+	return fmt.Sprintf("%d cores of %s, Linux %s, %s.\n%s.", runtime.NumCPU(), cmp.Or(ask(`sed -n 's/^model name.*: //p' /proc/cpuinfo`), runtime.GOARCH),
+		ask(`uname -r | grep -o '^[0-9.]*[0-9]'`), ask(`findmnt -fno FSTYPE -T "$0"`), strings.Join(programs, "; "))
 }

@@ -4,12 +4,12 @@ import (
 	"bufio"
 	"context"
 	"fmt"
-	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/fencepost/fencepost/lease"
@@ -20,22 +20,22 @@ const idleTarget = 2 * time.Millisecond
 
 // A line is a queue of fencepost commands for a lock that the benchmark holds.
 type line struct {
-	bin, dir string
-	store    *lease.Store
-	held     lease.Token
-	waiters  []*exec.Cmd
-	outputs  []*bufio.Reader
+	site
+	leases  *lease.Store
+	held    lease.Token
+	waiters []*exec.Cmd
+	outputs []*bufio.Reader
 }
 
 func (b *bench) newLine() *line {
-	store, dir := b.storeWith(0)
+	store, s := b.storeWith(0)
 	held := must(store.TryAcquire(context.Background(), request(lease.Lock("queue"))))
-	return &line{bin: b.bin, dir: dir, store: store, held: held.Token}
+	return &line{site: s, leases: store, held: held.Token}
 }
 
 // join starts a verb that waits for the lock, and returns once it has its place.
-func (l *line) join(verb string, more ...string) {
-	cmd := exec.Command(l.bin, append([]string{verb, "--store", l.dir, "--lock", "queue", "--wait", "5m"}, more...)...)
+func (l *line) join(verb, rest string) {
+	cmd := l.command("fencepost " + verb + " --lock queue --wait 5m " + rest)
 	cmd.Stderr = os.Stderr
 	l.waiters, l.outputs = append(l.waiters, cmd), append(l.outputs, bufio.NewReader(must(cmd.StdoutPipe())))
 	check(cmd.Start())
@@ -46,20 +46,34 @@ func (l *line) join(verb string, more ...string) {
 	}
 }
 
-func (l *line) length() int { return len(must(l.store.Status(context.Background())).Waiters) }
+func (l *line) length() int { return len(must(l.leases.Status(context.Background())).Waiters) }
 
-// idleCost returns the CPU time that the mean waiter uses in a second.
-func (l *line) idleCost(span time.Duration) time.Duration {
-	used := func() (sum time.Duration) {
-		for _, cmd := range l.waiters {
+// idleCost returns the CPU time that the mean process uses in a second.
+func idleCost(span time.Duration, idle []*exec.Cmd) time.Duration {
+	return perSecond(func() { time.Sleep(span) }, func() (sum time.Duration) {
+		for _, cmd := range idle {
 			sum += cpuTime(strconv.Itoa(cmd.Process.Pid))
 		}
 		return sum
-	}
+	}) / time.Duration(len(idle))
+}
+
+// ownCost returns the CPU time that this process uses in a second of a wait, which must last until its context ends.
+func ownCost(span time.Duration, wait func(context.Context)) time.Duration {
+	ctx, cancel := context.WithTimeout(context.Background(), span)
+	defer cancel()
+	return perSecond(func() { wait(ctx) }, func() time.Duration {
+		var usage syscall.Rusage
+		check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+	})
+}
+
+func perSecond(wait func(), used func() time.Duration) time.Duration {
 	begin, before := time.Now(), used()
-	time.Sleep(span)
+	wait()
 	seconds := time.Since(begin).Seconds()
-	return time.Duration(float64(used()-before) / seconds / float64(len(l.waiters)))
+	return time.Duration(float64(used()-before) / seconds)
 }
 
 // cpuTime adds up the threads of a process and of its descendants.
@@ -83,12 +97,12 @@ func (l *line) drain() (early, gaveUp int) {
 		go func() {
 			_, err := fmt.Fscan(l.outputs[i], &tokens[i])
 			if err == nil {
-				check(l.store.Release(ctx, tokens[i]))
+				check(l.leases.Release(ctx, tokens[i]))
 			}
 			served <- cmd.Wait() == nil && err == nil
 		}()
 	}
-	check(l.store.Release(ctx, l.held))
+	check(l.leases.Release(ctx, l.held))
 	for range l.waiters {
 		if !<-served {
 			gaveUp++
@@ -101,32 +115,30 @@ func (l *line) drain() (early, gaveUp int) {
 		}
 		latest = max(latest, token)
 	}
-	check(l.store.Close())
 	return early, gaveUp
 }
 
-func (b *bench) waiters(p *page) {
-	log.Println("waiters")
-	span := time.Duration(b.size(10_000)) * time.Millisecond
-	idle := func(work string, cost time.Duration) figure {
-		return figure{work, format(cost) + " of CPU a second", "under " + format(idleTarget), verdict(cost < idleTarget)}
+func (b *bench) waiters() {
+	idle := func(work string, l *line) {
+		cost := idleCost(time.Duration(b.size(10_000))*time.Millisecond, l.waiters)
+		b.figure(work, format(cost)+" of CPU a second", "under "+format(idleTarget), verdict(cost < idleTarget))
 	}
-
-	alone := b.newLine()
-	alone.join("run", "--", "true")
-	p.Others = append(p.Others, idle("An idle `run --wait`, next in line", alone.idleCost(span)))
-	check(alone.store.Release(context.Background(), alone.held))
-	check(alone.waiters[0].Wait())
-	check(alone.store.Close())
-
-	crowd := b.newLine()
-	for range b.size(1000) {
-		crowd.join("claim")
+	if work := "An idle `run --wait`, next in line"; b.wants(work) {
+		alone := b.newLine()
+		alone.join("run", "-- true")
+		idle(work, alone)
+		check(alone.leases.Release(context.Background(), alone.held))
+		check(alone.waiters[0].Wait())
 	}
-	p.Others = append(p.Others, idle("Each of 1,000 idle `claim --wait`", crowd.idleCost(span)))
-	var early, gaveUp int
-	took := timed(func() { early, gaveUp = crowd.drain() })
-	p.Others = append(p.Others, figure{"Those 1,000 are served",
-		fmt.Sprintf("In %.1f s; %d out of order, %d timed out", took.Seconds(), early, gaveUp),
-		"in order, no timeout", verdict(early == 0 && gaveUp == 0)})
+	if work := "Each of 1,000 idle `claim --wait`"; b.wants(work) {
+		crowd := b.newLine()
+		for range b.size(1000) {
+			crowd.join("claim", "")
+		}
+		idle(work, crowd)
+		var early, gaveUp int
+		took := timed(func() { early, gaveUp = crowd.drain() })
+		b.figure("Those 1,000 are served", fmt.Sprintf("In %.1f s; %d out of order, %d timed out", took.Seconds(), early, gaveUp),
+			"in order, no timeout", verdict(early == 0 && gaveUp == 0))
+	}
 }
