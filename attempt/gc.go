@@ -65,6 +65,7 @@ func (s *Store) GC(ctx context.Context, opts GCOptions) (GCReport, error) {
 		err = control.ForgetOld(ctx, l, Options{}.recovery(), c)
 	}
 	if err = errors.Join(err, l.Collect(ctx, c)); !opts.DryRun {
+		l.Journal().TidyIndex()
 		err = errors.Join(err, l.Journal().EmptyTrash(), l.Journal().Unschedule())
 	}
 	return GCReport{exportEntries(c.Removed), exportEntries(c.Purged), exportEntries(c.Kept), c.Forgotten}, err

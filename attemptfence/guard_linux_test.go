@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 	"modernc.org/sqlite"
 
+	"github.com/fencepost/fencepost/internal/sys/filewatch"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
@@ -248,18 +249,18 @@ func TestNoOutcomeLeaksADescriptor(t *testing.T) {
 func TestHoldersDeathWakesAWaiterAndFencersDoNot(t *testing.T) {
 	id := newFence(t)
 	holder := startHolder(t, id)
-	w := watchReaders(id.Path())
+	w := filewatch.Readers(id.Path())
 	if w == nil {
 		testhelpers.Missing(t, "an inotify instance")
 	}
-	defer w.stop()
+	defer w.Stop()
 	require.Equal(t, "held", tryFence(id))
 	holder.must("ping", "ok")
-	require.Empty(t, w.closed)
+	require.Empty(t, w.Woken)
 
 	holder.Kill()
 	select {
-	case <-w.closed:
+	case <-w.Woken:
 	case <-time.After(testhelpers.Patience):
 		t.Fatal("the waiter was not woken")
 	}

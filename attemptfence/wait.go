@@ -3,6 +3,8 @@ package attemptfence
 import (
 	"context"
 	"time"
+
+	"github.com/fencepost/fencepost/internal/sys/filewatch"
 )
 
 const (
@@ -23,7 +25,8 @@ type waiter struct {
 	path  string // the file to watch, if any
 	polls int
 	delay time.Duration
-	watch *watch
+	// watch wakes when a holder ends. Fencers open the file for writing, so their polls wake nobody.
+	watch *filewatch.Watch
 }
 
 // pause returns when it is time to try again, or with the context's error.
@@ -33,12 +36,12 @@ func (w *waiter) pause(ctx context.Context) error {
 	}
 	w.polls++
 	if w.polls == pollsBeforeWatch && w.path != "" {
-		w.watch = watchReaders(w.path)
+		w.watch = filewatch.Readers(w.path)
 	}
 	longest := blindPause
 	var closed <-chan struct{}
 	if w.watch != nil {
-		longest, closed = watchedPause, w.watch.closed
+		longest, closed = watchedPause, w.watch.Woken
 	} else if w.polls < pollsBeforeWatch {
 		longest = time.Millisecond
 	}
@@ -58,16 +61,4 @@ func (w *waiter) pause(ctx context.Context) error {
 	return nil
 }
 
-func (w *waiter) stop() {
-	if w.watch != nil {
-		w.watch.stop()
-	}
-}
-
-// A watch signals on closed after some process closes a read-only descriptor of
-// a file, as every holder does when it ends. Fencers open the file for writing,
-// so their polls wake nobody.
-type watch struct {
-	closed <-chan struct{}
-	stop   func()
-}
+func (w *waiter) stop() { w.watch.Stop() }

@@ -69,15 +69,13 @@ generated ids, for which it has only the gauges of the last attempt.`,
 		if err != nil {
 			return err
 		}
-		if cmd.Flags().Changed("since") {
+		if metrics {
+			return a.printListMetrics(store, ids)
+		} else if cmd.Flags().Changed("since") {
 			filter.Since = time.Now().Add(-since)
 		}
 		reports, err := store.ListWhere(context.Background(), filter, ids...)
-		switch {
-		case err != nil:
-		case metrics:
-			err = a.printListMetrics(store, reports, ids)
-		default:
+		if err == nil {
 			a.reportAttempts(reports, a.historyTable(reports))
 		}
 		return err

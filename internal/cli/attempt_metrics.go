@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/fencepost/fencepost/attempt"
 	"github.com/fencepost/fencepost/internal/attempt/health"
+	"github.com/fencepost/fencepost/internal/attempt/ledger"
 )
 
 // A gauge has at most one value for each run.
@@ -51,26 +51,22 @@ var jobGauges = []gauge{
 	{"fencepost_run_last_cpu_seconds", "The processor time of the last attempt.", ofUsage(func(u attempt.Usage) float64 { return float64(u.CPUMs) / 1000 })},
 }
 
-// printListMetrics adds to the jobs those runs among the reports that have generated ids.
-func (a *app) printListMetrics(store *attempt.Store, reports []attempt.Report, named []string) error {
-	jobs, err := store.Jobs(context.Background(), named...)
+// printListMetrics adds to the jobs the runs that have generated ids.
+func (a *app) printListMetrics(store *attempt.Store, named []string) error {
+	ctx := context.Background()
+	jobs, err := store.Jobs(ctx, named...)
+	var generated []string
+	if err == nil && len(named) == 0 {
+		generated, err = health.GeneratedIDs(ctx, (*ledger.Handle)(store))
+	}
+	var others []attempt.JobStatus
+	if err == nil && len(generated) > 0 {
+		others, err = store.Jobs(ctx, generated...)
+	}
 	if err != nil {
 		return err
 	}
-	generated := map[string]bool{}
-	for _, r := range reports {
-		generated[r.RunID] = true
-	}
-	for _, j := range jobs {
-		delete(generated, j.RunID)
-	}
-	var others []attempt.JobStatus
-	if len(generated) > 0 {
-		if others, err = store.Jobs(context.Background(), slices.Collect(maps.Keys(generated))...); err != nil {
-			return err
-		}
-	}
-	return a.printMetrics(jobs, others)
+	return a.printMetrics(jobs, slices.DeleteFunc(others, func(j attempt.JobStatus) bool { return j.LastTry == nil && j.Err == nil }))
 }
 
 // printMetrics prints Prometheus's text format, in which no character of a run id needs escaping. It prints

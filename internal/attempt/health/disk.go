@@ -20,17 +20,38 @@ type disk struct {
 
 // usedBy returns the room that a run's directory takes, and its workspaces in the store or in one of the roots.
 func (d *disk) usedBy(run journal.Run, roots []string) (bytes int64) {
-	paths := []string{run.Dir()}
+	bytes = sizeOfRun(run)
+	var paths []string
 	for _, root := range slices.Compact(slices.Sorted(slices.Values(append(roots, run.Journal().Workspaces())))) {
 		paths = append(paths, d.workspacesIn(root)[run.ID]...)
 	}
 	for _, path := range paths {
-		if info, err := os.Lstat(path); err == nil {
-			_, device := roomOf(info)
-			bytes += sizeOf(path, info, device)
-		}
+		bytes += sizeAt(path)
 	}
 	return bytes
+}
+
+// sizeOfRun measures every log, but takes the records of all settled attempts to be as large as those of one.
+func sizeOfRun(run journal.Run) (bytes int64) {
+	epochs, _ := run.Epochs()
+	if len(epochs) < 3 {
+		return sizeAt(run.Dir())
+	}
+	last, sample := run.Attempt(epochs[len(epochs)-1]), run.Attempt(epochs[len(epochs)-2])
+	records := sizeAt(sample.Dir) - sizeAt(sample.LogPath())
+	for _, epoch := range epochs[:len(epochs)-1] {
+		bytes += records + sizeAt(run.Attempt(epoch).LogPath())
+	}
+	return bytes + sizeAt(last.Dir) + sizeAt(filepath.Join(run.Dir(), "once"))
+}
+
+func sizeAt(path string) int64 {
+	info, err := os.Lstat(path)
+	if err != nil {
+		return 0
+	}
+	_, device := roomOf(info)
+	return sizeOf(path, info, device)
 }
 
 func (d *disk) workspacesIn(root string) map[string][]string {

@@ -46,9 +46,9 @@ type shared interface {
 
 // Survey looks at the runs that are named, or at all whose ids were not generated. It returns the worst first.
 func Survey(ctx context.Context, l ledger.Ledger, ids []string) (_ []Run, err error) {
-	named := len(ids) > 0
-	if hosts, ok := l.(shared); ok && !named {
-		if ids, err = hosts.RunIDs(ctx); err != nil || len(ids) == 0 {
+	if len(ids) == 0 {
+		ids, err = runIDs(ctx, l)
+		if ids = slices.DeleteFunc(ids, journal.IsGenerated); err != nil || len(ids) == 0 {
 			return nil, err
 		}
 	}
@@ -56,7 +56,6 @@ func Survey(ctx context.Context, l ledger.Ledger, ids []string) (_ []Run, err er
 	if err != nil {
 		return nil, err
 	}
-	runs = slices.DeleteFunc(runs, func(run journal.Run) bool { return !named && journal.IsGenerated(run.ID) })
 
 	found, disk, full := make([]Run, len(runs)), new(disk), journal.VolumeIsFull(l.Journal().Store())
 	group, ctx := errgroup.WithContext(ctx)
@@ -78,6 +77,23 @@ func Survey(ctx context.Context, l ledger.Ledger, ids []string) (_ []Run, err er
 	}
 	slices.SortStableFunc(found, func(a, b Run) int { return slices.Index(WorstFirst, a.Health) - slices.Index(WorstFirst, b.Health) })
 	return found, nil
+}
+
+// GeneratedIDs returns the ids that Survey leaves out unless they are named.
+func GeneratedIDs(ctx context.Context, store *ledger.Handle) ([]string, error) {
+	l, err := store.Use(ctx)
+	if err != nil {
+		return nil, err
+	}
+	ids, err := runIDs(ctx, l)
+	return slices.DeleteFunc(ids, func(id string) bool { return !journal.IsGenerated(id) }), err
+}
+
+func runIDs(ctx context.Context, l ledger.Ledger) ([]string, error) {
+	if hosts, ok := l.(shared); ok {
+		return hosts.RunIDs(ctx)
+	}
+	return l.Journal().Runs()
 }
 
 // isDamage tells trouble with one run from a store that does not answer.

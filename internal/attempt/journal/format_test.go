@@ -115,7 +115,9 @@ func TestTheSampleJournalReadsWhole(t *testing.T) {
 }
 
 func TestTheSampleJournalIsWhatThisVersionWrites(t *testing.T) {
-	assert.Equal(t, filesIn(t, In(sampleStore).dir), filesIn(t, filepath.Dir(writeSample(t).dir)))
+	written := writeSample(t).Journal()
+	require.NoError(t, os.RemoveAll(written.indexDir()))
+	assert.Equal(t, filesIn(t, In(sampleStore).dir), filesIn(t, written.dir))
 }
 
 func TestTheSampleExitWithLeftoversReadsAndWritesAlike(t *testing.T) {

@@ -206,6 +206,9 @@ func (r Run) take(a Attempt) error {
 	if err == nil {
 		err = os.Mkdir(a.fenceDir(), 0o700)
 	}
+	if err == nil {
+		err = a.addToIndex()
+	}
 	// A directory is missing if gc has just collected the run, or the aborted attempt.
 	if errors.Is(err, fs.ErrExist) || errors.Is(err, fs.ErrNotExist) {
 		return ErrTaken

@@ -120,6 +120,7 @@ func (a Attempt) Forget() error {
 	if err := os.Rename(a.Run().dir, filepath.Join(j.trashDir(), rand.Text())); err != nil {
 		return err
 	}
+	a.removeFromIndex()
 	return dirsync.Sync(j.dir)
 }
 

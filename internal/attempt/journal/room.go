@@ -38,9 +38,9 @@ func writeFiller(path string, size int) error {
 	return os.WriteFile(path, filler, 0o600)
 }
 
-// GiveRoomBack deletes the spare files of an attempt that is settled. gc deletes any that a
-// crash has left.
+// GiveRoomBack deletes what an attempt needs only until it is settled. gc deletes what a crash has left.
 func (a Attempt) GiveRoomBack() {
+	a.removeFromIndex()
 	for n := range spareFiles {
 		_ = syscall.Unlink(a.spare(n))
 	}

@@ -170,9 +170,9 @@ func (d Directory) List(ctx context.Context, runIDs ...string) (reports []report
 
 // Running implements [History].
 func (d Directory) Running(ctx context.Context) (running []report.Report, err error) {
-	runs, err := RunsIn(d.journal, nil)
-	for _, run := range runs {
-		r, _ := d.At(ctx, run, 0) // List shows a run that cannot be read.
+	ids, err := d.journal.MayRun()
+	for _, id := range ids {
+		r, _ := d.At(ctx, d.journal.Run(id), 0) // List shows a run that cannot be read.
 		if r = r.WithAlive(); r.IsAlive() {
 			running = append(running, r)
 		}

@@ -232,7 +232,7 @@ func (p Publication) DropPrevious() error {
 	// A directory loses its name first, so that half of one never passes for the old result.
 	if kept, err := describe(p.kept()); err == nil && kept.kind == directory {
 		if err = rename(p.kept(), filepath.Join(p.staging(), droppedName)); err == nil {
-			err = syncOne(p.staging())
+			err = dirsync.Sync(p.staging())
 		}
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err

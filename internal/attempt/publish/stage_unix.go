@@ -3,13 +3,11 @@
 package publish
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -52,7 +50,7 @@ func (p Publication) Stage() (ID, error) {
 	} else if err != nil {
 		return ID{}, err
 	}
-	if err := syncTree(staged); err != nil {
+	if err := dirsync.SyncTree(staged); err != nil {
 		return ID{}, fmt.Errorf("the output cannot be synced: %w", err)
 	}
 	return output.ID, errors.Join(dirsync.Sync(p.staging()), dirsync.Sync(p.Workspace))
@@ -78,38 +76,6 @@ func (p Publication) moveOutput(staged string) error {
 		}
 	}
 	return explain("move the output", rename(p.Output(), staged))
-}
-
-// syncTree syncs root, and every file and directory under it. It follows no link.
-func syncTree(root string) error {
-	// A file system commits the syncs that wait together in one write.
-	const atOnce = 16
-	paths, errs := make(chan string), make([]error, atOnce)
-	var syncers sync.WaitGroup
-	for i := range atOnce {
-		syncers.Go(func() {
-			for path := range paths {
-				errs[i] = cmp.Or(errs[i], syncOne(path))
-			}
-		})
-	}
-	err := filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && (entry.IsDir() || entry.Type().IsRegular()) {
-			paths <- path
-		}
-		return err
-	})
-	close(paths)
-	syncers.Wait()
-	return cmp.Or(err, cmp.Or(errs...))
-}
-
-func syncOne(path string) error {
-	f, err := open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
 }
 
 func open(path string) (*os.File, error) {

@@ -7,17 +7,20 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attempt/verdict"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
+	"github.com/fencepost/fencepost/internal/sys/filewatch"
 )
 
 const (
-	// followPause is the time between two looks at a log that is followed.
+	// followPause is the least time between two looks at a log that is followed, and the only one without a watch.
 	followPause = 50 * time.Millisecond
-	// pausesPerScan spaces out the costlier look for its attempt's processes.
-	pausesPerScan = 20
+	// idlePause is the most, after which a follower finds out that the attempt's processes have died.
+	idlePause = time.Second
 )
 
 // NotFound is the error for an attempt or a log that is not there.
@@ -44,9 +47,11 @@ func CopyLog(ctx context.Context, w io.Writer, r Report, offset int64, follow bo
 	}
 	var log *os.File
 	defer func() { _ = log.Close() }()
-	for pauses := 0; ; pauses++ {
+	f := follower{attempt: r.Attempt}
+	defer func() { f.watch.Stop() }()
+	for {
 		// This is asked first, so that the copy below has all that was written before the end.
-		last := !follow || !mayLogMore(r.Attempt, pauses%pausesPerScan == 0)
+		last := !follow || !f.mayLogMore()
 		if log == nil {
 			if log, err = r.Attempt.OpenLog(os.O_RDONLY); err == nil {
 				_, err = log.Seek(offset, io.SeekStart)
@@ -62,31 +67,74 @@ func CopyLog(ctx context.Context, w io.Writer, r Report, offset int64, follow bo
 		case last:
 			return none
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(followPause):
+		if err := f.pause(ctx); err != nil {
+			return err
 		}
 	}
 }
 
-// mayLogMore reports whether the attempt's log may still grow. It goes by the records and, if scan
-// is set, also looks for the attempt's processes.
-func mayLogMore(a journal.Attempt, scan bool) bool {
-	switch r := Read(a); {
+// A follower waits for more of an attempt's log.
+type follower struct {
+	attempt journal.Attempt
+	watch   *filewatch.Watch
+	paused  bool
+	// witness is a process of the attempt that was seen alive. While it lives, no scan is needed.
+	witness  proctree.Process
+	marks    proctree.Marks
+	nextScan time.Time
+}
+
+// pause returns when the log or the records may have changed, or the attempt may have died.
+func (f *follower) pause(ctx context.Context) error {
+	if !f.paused { // The caller looks again, for what came before the watch.
+		f.watch, f.paused = filewatch.Writes(f.attempt.Dir), true
+		return nil
+	}
+	select {
+	case <-ctx.Done():
+	case <-time.After(followPause):
+	}
+	for f.watch != nil && ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-f.watch.Woken:
+			return nil
+		case <-time.After(idlePause):
+			if !f.hasWitness() {
+				return nil
+			}
+		}
+	}
+	return ctx.Err()
+}
+
+func (f *follower) hasWitness() bool {
+	_, lives := f.marks.Find(f.witness)
+	return lives
+}
+
+// mayLogMore reports whether the attempt's log may still grow. It goes by the records and, now and then,
+// by the attempt's processes.
+func (f *follower) mayLogMore() bool {
+	r := Read(f.attempt)
+	switch {
 	case r.State != verdict.Open || r.Records.TreeDrained():
 		return false
 	case r.Records.Identity == nil: // Its controller is preparing it, or died doing so.
-		a.AwaitController()
-		return Read(a).Records.Identity != nil
+		f.attempt.AwaitController()
+		return Read(f.attempt).Records.Identity != nil
 	case !r.HasLog():
 		return false
-	case !scan:
+	case time.Now().Before(f.nextScan) || f.hasWitness():
 		return true
-	default:
-		alive := r.WithAlive().Alive
-		return alive == nil || *alive
 	}
+	f.marks, f.nextScan = r.Setup().Marks, time.Now().Add(idlePause)
+	if alive, _ := f.marks.Survivors(); len(alive) > 0 && !r.IsCopy() {
+		f.witness = slices.MinFunc(alive, func(a, b proctree.Process) int { return a.Pid - b.Pid }) // mostly the keeper
+		return true
+	}
+	alive := r.WithAlive().Alive
+	return alive == nil || *alive
 }
 
 // A readerUntil fails once its context has ended.

@@ -14,6 +14,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/fencepost/fencepost/internal/sys/dirsync"
 )
 
 // ErrRevoked means that the write was called off before its rename.
@@ -89,6 +91,7 @@ type File struct {
 	OwnerChanged bool
 
 	content *os.File
+	unsent  int // the bytes since the disk was last told to begin
 	permit  *permit  // nil if the write has none
 	dirs    []dir    // pinned, from the root to the deepest that exists
 	missing []string // the directories still to be made
@@ -199,7 +202,14 @@ func (f *File) OpenTarget() (*os.File, error) {
 }
 
 // Write adds to the content.
-func (f *File) Write(p []byte) (int, error) { return f.content.Write(p) }
+func (f *File) Write(p []byte) (int, error) {
+	const batch = 4 << 20
+	if f.unsent += len(p); f.unsent > batch { // The disk works while the rest is copied and hashed.
+		f.unsent = 0
+		dirsync.StartWriting(f.content)
+	}
+	return f.content.Write(p)
+}
 
 // Finish makes the content durable, under the name that Temp gives. It takes the
 // target's permissions only now, since they may have changed during a long copy.

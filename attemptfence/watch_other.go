@@ -1,5 +1,0 @@
-//go:build !linux
-
-package attemptfence
-
-func watchReaders(string) *watch { return nil }
