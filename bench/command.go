@@ -42,6 +42,9 @@ func (b *bench) steadyAttempt() contender {
 }
 
 func (b *bench) commands() {
+	// These rows are close to their targets, so they get more samples.
+	defer func(span time.Duration) { b.span = span }(b.span)
+	b.span *= 3
 	s, flock := b.site(), b.flock()
 	run, attempt := s.does("fencepost run --lock bench -- true"), b.steadyAttempt()
 	isolated := b.site().does(runAttempt + " --isolate -- true")

@@ -66,7 +66,7 @@ func main() {
 	only := flag.String("only", "", "measure only `GROUPS[/REGEXP]`: the rows that match, in some of "+strings.Join(names, ","))
 	out := flag.String("out", "", "write the page to this `file`")
 	flag.BoolVar(&b.quick, "quick", false, "do one round on a hundredth of each input, to show that the benchmark works")
-	flag.DurationVar(&b.span, "time", 2*time.Second, "how long to measure each row; a slow one takes three times that, and 0 is one round")
+	flag.DurationVar(&b.span, "time", time.Second, "how long to measure each row; a slow one takes three times that, and 0 is one round")
 	flag.StringVar(&b.stores, "stores", "", "keep the large stores of the group history in this `directory`, and use them again")
 	flag.Parse()
 	list, rows, _ := strings.Cut(*only, "/")
