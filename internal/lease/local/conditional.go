@@ -2,16 +2,11 @@ package local
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
-	"runtime"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/lease/rules"
@@ -50,9 +45,8 @@ func targetSHA256(ctx context.Context, f *staged.File) (string, error) {
 		return "", err
 	}
 	defer func() { _ = content.Close() }()
-	sum := sha256.New()
-	_, err = io.Copy(interruptible{ctx, sum}, content)
-	return hex.EncodeToString(sum.Sum(nil)), err
+	_, sum, err := copyAndHash(ctx, io.Discard, content)
+	return sum, err
 }
 
 // rivalPatience is how long a write waits for an earlier one to the same file before it calls that
@@ -111,34 +105,4 @@ func (s *Store) clearRivalWrites(mine staged.Temp, force bool) (bool, error) {
 		_, _ = s.append(&rules.Op{Kind: rules.OpDone, ID: id}) // or the next write waits for it too
 	}
 	return true, nil
-}
-
-var errEmptyPipe = errors.New("the input ended with nothing in it, as when a command that feeds a pipe fails, so the file is unchanged; " +
-	"to empty it, write from " + os.DevNull)
-
-// checkEmptyInput is called when content had no bytes. It refuses to empty the file at path if
-// content is a stream, because whatever fed the stream has most likely failed.
-func checkEmptyInput(content io.Reader, path string) error {
-	if old, err := os.Lstat(path); !isStream(content) || errors.Is(err, fs.ErrNotExist) || err == nil && old.Size() == 0 {
-		return nil
-	}
-	return service.Invalid(errEmptyPipe)
-}
-
-// isStream reports whether content is a pipe, a socket or a terminal. Each of them ends in the same
-// way whether the other side has finished or has died.
-func isStream(content io.Reader) bool {
-	f, isFile := content.(fs.File)
-	if !isFile {
-		_, isSocket := content.(syscall.Conn)
-		return isSocket
-	}
-	info, err := f.Stat()
-	if err != nil {
-		return true
-	}
-	null, _ := os.Stat(os.DevNull)
-	// Windows does not tell one device from another.
-	isNull := info.Mode()&fs.ModeCharDevice != 0 && (runtime.GOOS == "windows" || os.SameFile(info, null))
-	return !info.Mode().IsRegular() && !isNull
 }

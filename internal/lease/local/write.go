@@ -3,11 +3,8 @@ package local
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"path/filepath"
 	"strings"
 
@@ -139,8 +136,7 @@ func fill(ctx context.Context, w service.Write, target rules.Key, f *staged.File
 	if err := compare(ctx, w.IfSHA256, target, f); err != nil {
 		return service.Written{}, err
 	}
-	sum := sha256.New()
-	size, err := io.Copy(interruptible{ctx, io.MultiWriter(f, sum)}, w.Content)
+	size, sum, err := copyAndHash(ctx, f, w.Content)
 	if err == nil && size == 0 {
 		err = checkEmptyInput(w.Content, target.Label)
 	}
@@ -151,7 +147,7 @@ func fill(ctx context.Context, w service.Write, target rules.Key, f *staged.File
 	if err := cmp.Or(err, ctx.Err()); err != nil {
 		return service.Written{}, writeError(target, err)
 	}
-	return service.Written{Path: target.Label, Bytes: size, SHA256: hex.EncodeToString(sum.Sum(nil)), OwnerChanged: f.OwnerChanged}, nil
+	return service.Written{Path: target.Label, Bytes: size, SHA256: sum, OwnerChanged: f.OwnerChanged}, nil
 }
 
 // addPermit makes the write's permit, which another process can remove to call the write off. Like
@@ -244,17 +240,4 @@ func (s *Store) finishIntent(temp staged.Temp) {
 	if s.state.IntentIndex(temp.ID) >= 0 {
 		_, _ = s.append(&rules.Op{Kind: rules.OpDone, ID: temp.ID})
 	}
-}
-
-// An interruptible writer stops a long copy when its context ends.
-type interruptible struct {
-	ctx context.Context
-	w   io.Writer
-}
-
-func (i interruptible) Write(p []byte) (int, error) {
-	if err := i.ctx.Err(); err != nil {
-		return 0, err
-	}
-	return i.w.Write(p)
 }

@@ -91,7 +91,7 @@ type File struct {
 	OwnerChanged bool
 
 	content *os.File
-	unsent  int // the bytes since the disk was last told to begin
+	unsent  int      // the bytes since the disk was last told to begin
 	permit  *permit  // nil if the write has none
 	dirs    []dir    // pinned, from the root to the deepest that exists
 	missing []string // the directories still to be made
