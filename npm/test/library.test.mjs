@@ -109,13 +109,16 @@ test('a write that is refused changes nothing', (t) => {
   assert.throws(() => write(store, file('a'), token, 'three', untyped({ ifSHA256: sha256 })), invalid);
   assert.throws(() => write(store, file('a'), token, untyped({})), invalid);
   assert.throws(() => write(store, file('b'), token, 'three'), { code: 'stale' });
+  assert.throws(() => write(store, file('b'), token, new Uint8Array(8 << 20)), { code: 'stale' }, 'more than a pipe holds');
   assert.equal(fs.readFileSync(path.join(dir, 'a'), 'utf8'), 'two');
 });
 
-test('a write gives the binary a whole file, which the death of Node cannot cut short', (t) => {
+test('content that is cut short on its way, as by the death of Node, changes nothing', (t) => {
   const { dir, store } = sandbox(t);
-  const copy = installCopy(dir, `test -f /dev/stdin && echo '{"written":true,"bytes":1}'`);
-  assert.equal(copy.library.write(store, file('a'), 1, 'x').bytes, 1);
+  const { token } = acquire(store, file('a'), long);
+  const copy = installCopy(dir, `head -c 2 | '${binary}' "$@"`);
+  assert.throws(() => copy.library.write(store, file('a'), token, 'whole'), { ...invalid, message: /after 2 of the 5 bytes/ });
+  assert.equal(fs.existsSync(path.join(dir, 'a')), false);
 });
 
 test('a store that cannot be read is an error, and never an outcome', (t) => {

@@ -112,6 +112,22 @@ func TestWriteRefusesAClosedStdinButNotAnEmptyOne(t *testing.T) {
 	require.Empty(t, b.read("f"))
 }
 
+func TestWriteWithASizeTakesNoOtherLength(t *testing.T) {
+	b := newBox(t)
+	b.write("f", "old")
+	write := "fencepost write --file f " + b.run("claim --file f --ttl 1h").ok()
+	b.script("printf ab | "+write+" --size 3").refused(1, "after 2 of the 3 bytes")
+	b.script(write+" --size 1 -- printf ab").refused(1, "longer than the 1 bytes")
+	b.script("printf ab | "+write+" --size 2k").refused(1, "whole number")
+	require.Equal(t, "old", b.read("f"))
+
+	// This is long enough for every buffer of the copy to be used again.
+	sum := b.script("head -c 5000000 /dev/urandom | tee input | sha256sum | head -c 64").ok()
+	require.Contains(t, b.script("cat input | "+write+" --size 5000000 --json && cmp f input").ok(), sum)
+	b.script(": | " + write + " --size 0").ok()
+	require.Empty(t, b.read("f"))
+}
+
 func TestWriteWarnsOfAReadOnlyFile(t *testing.T) {
 	b := newBox(t)
 	b.script("echo old > f; chmod 444 f; "+replaceF).exits(0, b.path("f"), "read-only")

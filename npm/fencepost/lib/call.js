@@ -82,16 +82,17 @@ const notStarted = (verb, cause) => new FencepostError('no-answer', `cannot run 
 
 /**
  * @param {Request} request
- * @param {number | 'ignore'} stdin
+ * @param {Uint8Array} [input]
  */
-function call(request, stdin = 'ignore') {
+function call(request, input) {
   const exit = spawnSync(findBinary('fencepost'), argumentsOf(request), {
-    stdio: [stdin, 'pipe', 'pipe'],
+    ...(input && { input }),
     encoding: 'utf8',
     maxBuffer: Infinity,
     windowsHide: true,
   });
-  if (exit.error) throw notStarted(request.verb, exit.error);
+  // A binary that refuses a write does not read the input. That breaks the pipe, but the answer stands.
+  if (exit.error && exit.status === null && exit.signal === null) throw notStarted(request.verb, exit.error);
   return answerOf(request.verb, exit);
 }
 

@@ -1,10 +1,9 @@
 // The library, which api.d.ts describes. Each function is one verb of the binary, where all the rules are.
 'use strict';
 
-const fs = require('node:fs');
 const path = require('node:path');
+const { types } = require('node:util');
 const { call, callAsync } = require('./call.js');
-const { openContent } = require('./content.js');
 const { FencepostError, LeaseHeldError } = require('./errors.js');
 
 /** @import * as api from '../api.js' */
@@ -117,14 +116,12 @@ function write(store, file, token, content, options = {}) {
   checkOptions(options, ['ifSha256']);
   const flags = { ...storeFlags(store), ...resourceFlags(file), 'if-sha256': options.ifSha256 };
   if (file.kind !== 'file') throw new FencepostError('invalid-input', 'only a file can be written, and this is a lock');
-  const fd = openContent(content);
-  try {
-    const { refused, json, reason } = call({ verb: 'write', flags, token }, fd);
-    if (refused) throw new FencepostError(json.changed ? 'changed' : 'stale', reason);
-    return { path: String(json.path), bytes: Number(json.bytes), sha256: String(json.sha256) };
-  } finally {
-    fs.closeSync(fd);
-  }
+  const bytes = typeof content === 'string' ? Buffer.from(content) : content;
+  if (!types.isUint8Array(bytes)) throw new FencepostError('invalid-input', 'the content is neither a string nor a Uint8Array');
+  // Without the size, the binary would take a part for the whole if this process died while it filled the pipe.
+  const { refused, json, reason } = call({ verb: 'write', flags: { ...flags, size: String(bytes.length) }, token }, bytes);
+  if (refused) throw new FencepostError(json.changed ? 'changed' : 'stale', reason);
+  return { path: String(json.path), bytes: Number(json.bytes), sha256: String(json.sha256) };
 }
 
 /** @type {typeof api.release} */
