@@ -187,3 +187,39 @@ func TestALeaseGrantedJustBeforeANewcomersSealIsNotGrantedAgain(t *testing.T) {
 	s.age("first", 4*time.Hour)
 	s.granted(s.container("second", 4*time.Hour))
 }
+
+func TestRecordsThatAPowerCutLostAreNotCalledDamage(t *testing.T) {
+	// A power cut leaves zeros at the end of a file, or before blocks that did reach the disk.
+	zeros := make([]byte, 100)
+	for name, tail := range map[string][]byte{"at the end": zeros, "before more": append(zeros, "\x1ecut"...)} {
+		for boot, want := range map[string]rules.EventKind{"next": rules.Died, "first": rules.Broken} {
+			t.Run(name+" in the "+boot+" boot", func(t *testing.T) {
+				s := newSharedStore(t)
+				first := s.kernel("first", day)
+				s.granted(first)
+				segment, err := os.OpenFile(first.log.LastUse().Segment, os.O_WRONLY|os.O_APPEND, 0)
+				require.NoError(t, err)
+				_, err = segment.Write(tail)
+				require.NoError(t, err)
+				require.NoError(t, segment.Close())
+
+				store := s.kernel(boot, day+time.Minute)
+				if boot == "first" { // A tail counts only once a record follows it.
+					_, err := store.append(&rules.Op{Kind: rules.OpLeave})
+					require.NoError(t, err)
+				}
+				ending := func() rules.EventKind {
+					events, err := store.History(service.Filter{})()
+					require.NoError(t, err)
+					require.GreaterOrEqual(t, len(events), 2)
+					return events[1].Kind
+				}
+				require.Equal(t, want, ending())
+				next, err := claimForAnHour(store)
+				require.NoError(t, err)
+				require.Equal(t, want, next.Previous.Kind)
+				require.Equal(t, want, ending())
+			})
+		}
+	}
+}

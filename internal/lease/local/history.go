@@ -51,24 +51,23 @@ func (s *Store) recentEvents() (segmentEvents, []rules.Event, error) {
 			unrecorded = append(unrecorded, g.Ending(s.now, dead[g.Token]))
 		}
 	}
-	open := s.openSegment()
-	open.Events = copyEvents(open.Events)
-	return open, copyEvents(unrecorded), nil
+	open := s.openSegment(s.log.Rebooted())
+	copyClaims(open.Events)
+	copyClaims(unrecorded)
+	return open, unrecorded, nil
 }
 
-// copyEvents copies events for use without s.mu. A renewal changes the claim that they point to.
-func copyEvents(events []rules.Event) []rules.Event {
-	copies, claims := slices.Clone(events), make([]rules.Claim, len(events))
-	for i := range copies {
-		claims[i] = *copies[i].Claim
-		copies[i].Claim = &claims[i]
+// copyClaims makes events fit for use without s.mu. A renewal changes the claim that they point to.
+func copyClaims(events []rules.Event) {
+	claims := make([]rules.Claim, len(events))
+	for i := range events {
+		claims[i], events[i].Claim = *events[i].Claim, &claims[i]
 	}
-	return copies
 }
 
-func (s *Store) openSegment() segmentEvents {
+func (s *Store) openSegment(restarted bool) segmentEvents {
 	last := s.log.LastUse()
-	return segmentEvents{Name: last.Name, Boot: last.Boot, Started: s.started(last), Events: slices.Clip(s.replayed.Events)}
+	return segmentEvents{Name: last.Name, Boot: last.Boot, Started: s.started(last), Events: s.replayed.Happened(restarted)}
 }
 
 // started returns the date at which a segment's clock read zero.
@@ -83,7 +82,7 @@ func (s *Store) started(last leaselog.LastUse) time.Time {
 
 // keepHistory saves the open segment's events. The log calls it before it replaces that segment.
 func (s *Store) keepHistory(restarted bool) {
-	sealed := s.openSegment()
+	sealed := s.openSegment(restarted)
 	sealed.Events = append(sealed.Events, s.replayed.Dropped(restarted)...)
 	_ = historyIn(s.dir).keep(sealed) // no lease depends on it
 }

@@ -77,6 +77,20 @@ func (g *Grant) Ending(now time.Duration, dead bool) Event {
 	return Event{Kind: Expired, Clock: g.Expires, Token: g.Token, Claim: &g.Claim}
 }
 
+// Happened returns a copy of Events. restarted says that the segment lasted until its boot ended.
+// Unreadable bytes in it are then no damage, but the unsynced records that a power cut has lost:
+// in that boot, the next append after them would have started a new segment. So it was the restart
+// that ended the leases.
+func (s *State) Happened(restarted bool) []Event {
+	events := slices.Clone(s.Events)
+	if restarted {
+		for i, e := range s.ifRestarted {
+			events[i] = e
+		}
+	}
+	return events
+}
+
 // Dropped returns the events that end the leases which the next segment will not have. After a
 // restart that is all of them, and otherwise those that can no longer be renewed.
 func (s *State) Dropped(restarted bool) (events []Event) {

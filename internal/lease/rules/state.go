@@ -22,7 +22,9 @@ type State struct {
 	Broken  []Breakage    // the last few
 	// Events are what has happened to leases since the snapshot.
 	Events []Event
-	places map[uint64]*Place // the queue, by id
+	// ifRestarted has the events that take the place of some of those after a restart, by position.
+	ifRestarted map[int]Event
+	places      map[uint64]*Place // the queue, by id
 }
 
 // Tokens hands out increasing tokens. Take reports false once it has none left.
@@ -237,6 +239,10 @@ func (s *State) end(token Token, how EventKind, broken *Breakage) bool {
 // Damaged ends every lease, since a lost record may have ended any of them.
 func (s *State) Damaged() {
 	for _, g := range s.Grants {
+		if s.ifRestarted == nil {
+			s.ifRestarted = map[int]Event{}
+		}
+		s.ifRestarted[len(s.Events)] = g.Ending(s.now, true)
 		s.note(Broken, g, &Breakage{Token: g.Token, Why: "the log was damaged"})
 	}
 	s.table = table{}
