@@ -7,6 +7,7 @@ import (
 
 	"github.com/fencepost/fencepost/internal/lease/presence"
 	"github.com/fencepost/fencepost/internal/lease/rules"
+	"github.com/fencepost/fencepost/internal/sys/filewatch"
 )
 
 const (
@@ -31,6 +32,9 @@ type wait struct {
 	// These were in the way at the last look.
 	holders []*rules.Grant
 	waiters []*rules.Place
+	// watch, unless it is nil, is on the lock files of the clients in watched.
+	watch   *filewatch.Watch
+	watched []uint64
 }
 
 func (s *Store) beginWait(w *wait) {
@@ -95,11 +99,12 @@ func (s *Store) watchHolders(w *wait) bool {
 			clients = append(clients, g.ClientID)
 		}
 	}
-	if len(clients) == 0 {
+	if len(clients) == 0 || w.watch != nil && !slices.ContainsFunc(clients, func(id uint64) bool { return !slices.Contains(w.watched, id) }) {
 		return true
 	}
-	works, added := w.waker.Watch(s.live, clients)
-	return works && !added
+	w.watch.Stop()
+	w.watch, w.watched = s.live.Watch(clients, func() { s.wakeIfWaiting(w) }), clients
+	return false // One of them may have died just before the watch began.
 }
 
 // untilLapse returns the time until a lease or a place in w's way runs out. No record announces
@@ -129,13 +134,16 @@ func (w *wait) wake() {
 
 // wakeWhenDone wakes w when ctx ends, unless the function that it returns is called first.
 func (s *Store) wakeWhenDone(ctx context.Context, w *wait) (stop func() bool) {
-	return context.AfterFunc(ctx, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.waits[w.id] == w {
-			w.wake()
-		}
-	})
+	return context.AfterFunc(ctx, func() { s.wakeIfWaiting(w) })
+}
+
+// wakeIfWaiting is wake for a caller that lacks the mutex, and may come after the wait has ended.
+func (s *Store) wakeIfWaiting(w *wait) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.waits[w.id] == w {
+		w.wake()
+	}
 }
 
 func (w *wait) sleep(pause time.Duration) {
@@ -170,7 +178,7 @@ func (s *Store) endWait(w *wait) {
 		return
 	}
 	s.wakers--
-	w.waker.Unwatch()
+	w.watch.Stop()
 	if err != nil || w.timedOut || s.closed || s.waker != nil {
 		w.waker.Close()
 	} else {

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/fencepost/fencepost/internal/storedir"
+	"github.com/fencepost/fencepost/internal/sys/filewatch"
 )
 
 // A Dir is the path of a directory in a store.
@@ -134,6 +135,18 @@ func (d Dir) Probe(id uint64, reap func() error) (Life, error) {
 	}
 	_ = os.Remove(d.path(id))
 	return Dead, nil
+}
+
+// Watch calls wake when the owner of one of the lock files may have died, which a probe still has
+// to prove. Only the owner has such a file open for writing. It returns nil if no watch can be had.
+func (d Dir) Watch(ids []uint64, wake func()) *filewatch.Watch {
+	var paths []string
+	for _, id := range ids {
+		if _, err := os.Lstat(d.path(id)); err == nil { // A missing lock file can prove nothing.
+			paths = append(paths, d.path(id))
+		}
+	}
+	return filewatch.Writers(paths, wake)
 }
 
 // Sweep removes a few of the files that killed processes left behind. Each process adds only one or

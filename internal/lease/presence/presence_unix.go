@@ -71,18 +71,9 @@ func onOtherDevice(fd handle) bool {
 // A Waker wakes one waiter sooner than its next look at the log. Nothing but
 // speed depends on it. Here it is a named pipe.
 type Waker struct {
-	ID      uint64
-	path    string
-	fd      int
-	watcher watcher
-}
-
-// A watcher is an inotify instance, so it is open only on Linux. Only its owner has a lock file open
-// for writing, so the closing of such a descriptor suggests its death. A probe still has to prove it.
-type watcher struct {
-	fd      int
-	open    bool
-	watched map[uint64]bool //nolint:unused,nolintlint // Only Linux fills it in.
+	ID   uint64
+	path string
+	fd   int
 }
 
 // NewWaker creates a Waker.
@@ -129,18 +120,11 @@ func (d Dir) Wake(id uint64) error {
 func (w *Waker) Wake() { _, _ = unix.Write(w.fd, []byte{0}) }
 
 // Wait blocks for at most d, and reports whether the waiter was woken.
-func (w *Waker) Wait(d time.Duration) (woken bool) {
-	fds := []unix.PollFd{{Fd: int32(w.fd), Events: unix.POLLIN}}
-	if w.watcher.open {
-		fds = append(fds, unix.PollFd{Fd: int32(w.watcher.fd), Events: unix.POLLIN})
-	}
-	_, _ = unix.Poll(fds, max(int((d+time.Millisecond-1)/time.Millisecond), 0))
+func (w *Waker) Wait(d time.Duration) bool {
+	_, _ = unix.Poll([]unix.PollFd{{Fd: int32(w.fd), Events: unix.POLLIN}}, max(int((d+time.Millisecond-1)/time.Millisecond), 0))
 	var wakeUps [512]byte
-	for _, fd := range fds {
-		n, _ := unix.Read(int(fd.Fd), wakeUps[:])
-		woken = woken || n > 0
-	}
-	return woken
+	n, _ := unix.Read(w.fd, wakeUps[:])
+	return n > 0
 }
 
 // Close removes the waker.

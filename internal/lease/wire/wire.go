@@ -78,19 +78,13 @@ func (r *Reader) Bool() bool { return r.Byte() != 0 }
 
 // Int reads a varint. It refuses one so large that a sum of two could overflow.
 func (r *Reader) Int() int64 {
-	var n int64
-	for i := 0; i < len(r.rest) && i < 9; i++ {
-		b := r.rest[i]
-		n |= int64(b&0x7f) << (7 * i)
-		if b < 0x80 && n <= math.MaxInt64/2 {
-			r.rest = r.rest[i+1:]
-			return n
-		} else if b < 0x80 {
-			break
-		}
+	n, size := binary.Uvarint([]byte(r.rest[:min(len(r.rest), 9)]))
+	if size <= 0 || n > math.MaxInt64/2 {
+		r.Fail()
+		return 0
 	}
-	r.Fail()
-	return 0
+	r.rest = r.rest[size:]
+	return int64(n)
 }
 
 // Count reads the length of a list, which cannot exceed the bytes that are left.

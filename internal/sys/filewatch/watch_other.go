@@ -7,3 +7,6 @@ func Readers(string) *Watch { return nil }
 
 // Writes returns nil.
 func Writes(string) *Watch { return nil }
+
+// Writers returns nil.
+func Writers([]string, func()) *Watch { return nil }
