@@ -5,6 +5,8 @@ package main
 import (
 	"context"
 	"os"
+	"slices"
+	"strings"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -15,13 +17,13 @@ import (
 	"github.com/fencepost/fencepost/internal/lease/service"
 )
 
-var etcd = cli.Etcd{Attempts: openAttempts}
-
-func init() { etcd.Leases = leaserun.ServeRemote("etcd-lease", openLeases) }
+func init() { leaserun.ServeRemote(openLeases) }
 
 func main() {
-	if len(os.Args) == 2 && os.Args[1] == cli.BuildQuery {
-		os.Exit(cli.AnswerBuildQuery())
+	etcd := cli.Etcd{Leases: openLeases, Attempts: openAttempts}
+	if len(os.Args) > 1 && strings.HasPrefix(os.Args[1], cli.CallerFlag) {
+		etcd.Caller = os.Args[1][len(cli.CallerFlag):]
+		os.Args = slices.Delete(os.Args, 1, 2)
 	}
 	os.Exit(cli.Main(os.Args, etcd))
 }

@@ -120,7 +120,7 @@ func (a *app) complete(claim *leaserun.Claim, named selection) (err error) {
 	if a.url != "" && port {
 		return fmt.Errorf("%w: --port cannot be used on etcd, since a port belongs to one host; nest a run with a local store", errors.ErrUnsupported)
 	}
-	if claim.Store, err = a.storeToClaim(named.files...); err == nil && a.url == "" {
+	if claim.Store, err = a.storeToClaim(named.files...); err == nil && a.url == "" && len(named.files) > 0 {
 		// This store only looks on, and stays open for as long as the claim may wait.
 		rival := claims.Rival{Holder: req.Holder, Owner: req.Owner, Leases: local.Open(claim.Store), Register: holders.In(claim.Store)}
 		rival.TakeWhileWaiting(named.files, claim.Wait)
@@ -279,18 +279,14 @@ run in another.`,
 		if err := a.complete(&claim, named); err != nil {
 			return err
 		}
-		var remote *leaserun.Remote
-		if a.url != "" {
-			remote = a.etcd.Leases
-		}
-		if remote != nil && claim.Request.TTL < renewloop.LeastRemoteTTL {
+		if a.url != "" && claim.Request.TTL < renewloop.LeastRemoteTTL {
 			return usageError{fmt.Errorf("--ttl is %v, and on etcd must be at least %v, so that the command can be stopped in time", claim.Request.TTL, renewloop.LeastRemoteTTL)}
 		}
 		// The command must find this store, whichever directory it is in.
 		if a.store != "" || a.cwd != "" || os.Getenv(storeVariable) != "" {
 			command.Env = append(command.Env, storeVariable+"="+claim.Store)
 		}
-		command.Linger = linger()
-		return passOn(leaserun.Run(command, claim, remote, a))
+		command.Linger, command.Keeper = linger(), a.etcd.program
+		return passOn(leaserun.Run(command, claim, a))
 	})
 }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -16,7 +15,7 @@ import (
 
 	"github.com/fencepost/fencepost/attempt"
 	"github.com/fencepost/fencepost/internal/childproc/reexec"
-	"github.com/fencepost/fencepost/internal/lease/leaserun"
+	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/storedir"
 	"github.com/fencepost/fencepost/internal/sys/buildinfo"
 )
@@ -25,18 +24,27 @@ import (
 // second program links it, and fencepost hands its command line over to that.
 const etcdProgram = "fencepost-etcd"
 
+// CallerFlag comes before a command line that is handed over, and ends with the caller's [buildinfo.ID].
+// A program that would not check that refuses it as unknown.
+const CallerFlag = "--needs-same-release="
+
 // Etcd is what fencepost-etcd adds to the command. Its zero value is fencepost's.
 type Etcd struct {
-	Leases   *leaserun.Remote
+	Leases   func(url string) (*service.Store, error)
 	Attempts func(url string) (*attempt.Store, error)
+	// Caller is the value of CallerFlag, if there was one.
+	Caller string
+
+	// program is the path of fencepost-etcd, once fencepost has found it.
+	program string
 }
 
 // etcdVerbs work on etcd. The others use no store, or refuse its URL as they look for one.
 var etcdVerbs = []string{"attempt", "jobs", "run", "claim", "check", "renew", "release", "break", "status", "store", "doctor"}
 
-// routeStore sets a.url if the verb is to use etcd. In fencepost it then returns only an
-// error, or the status of the other program.
-func (a *app) routeStore(cmd *cobra.Command) error {
+// routeStore sets a.url if the verb is to use etcd. In fencepost it then hands most verbs over,
+// and returns only an error, or the status of the other program.
+func (a *app) routeStore(cmd *cobra.Command) (err error) {
 	for cmd.HasParent() && cmd.Parent().HasParent() {
 		cmd = cmd.Parent()
 	}
@@ -44,53 +52,25 @@ func (a *app) routeStore(cmd *cobra.Command) error {
 	if !storedir.IsEtcd(url) || !slices.Contains(etcdVerbs, cmd.Name()) {
 		return nil
 	}
-	if a.etcd.Leases != nil {
-		a.url = url
+	a.url = url
+	if a.etcd.Leases == nil {
+		a.etcd.program, err = findEtcdProgram()
+	} else if a.etcd.Caller != "" {
+		err = buildinfo.CheckSame(a.etcd.Caller)
+	}
+	// Of a run, only the keeper talks to etcd, so only that need be the other program.
+	if err == nil && (a.etcd.program == "" || cmd.Name() == "run") {
 		return nil
 	}
 	a.running = true // what fails from here on is no mistake in the arguments
-	path, err := findEtcdProgram()
-	if err == nil {
-		err = checkSameVersion(path)
-	}
 	if err != nil {
 		return err
 	}
-	status, err := reexec.Become(path, os.Args[1:])
+	status, err := reexec.Become(a.etcd.program, append([]string{CallerFlag + buildinfo.ID()}, os.Args[1:]...))
 	if err != nil {
-		return fmt.Errorf("start %s: %w", path, err)
+		return fmt.Errorf("start %s: %w", a.etcd.program, err)
 	}
 	return exitStatus(status)
-}
-
-// BuildQuery is the one argument for which fencepost-etcd says which build it is. The verb
-// version would not do: an earlier program that was built with no version would pass for ours.
-const BuildQuery = "--which-build"
-
-// AnswerBuildQuery returns the exit status.
-func AnswerBuildQuery() int {
-	if json.NewEncoder(os.Stdout).Encode(buildinfo.Read()) != nil {
-		return exitError
-	}
-	return 0
-}
-
-// checkSameVersion refuses a program that would run the command line by other rules than ours.
-func checkSameVersion(path string) error {
-	const remedy = "install both from one release"
-	var theirs buildinfo.Info
-	ours := buildinfo.Read()
-	out, err := exec.Command(path, BuildQuery).Output()
-	if _, ran := errors.AsType[*exec.ExitError](err); err != nil && !ran {
-		return fmt.Errorf("start %s: %w", path, err)
-	} else if err != nil || json.Unmarshal(out, &theirs) != nil {
-		return fmt.Errorf("%w: %s is not of the same version as this fencepost, which is %s; %s", errors.ErrUnsupported, path, ours, remedy)
-	}
-	// One build may know its commit and the other not, as after `go install`.
-	if theirs.Version != ours.Version || theirs.Commit != ours.Commit && theirs.Commit != "" && ours.Commit != "" {
-		return fmt.Errorf("%w: %s is version %s, and this fencepost is %s; %s", errors.ErrUnsupported, path, theirs, ours, remedy)
-	}
-	return nil
 }
 
 // findEtcdProgram looks beside this program first, where the same version is most likely.

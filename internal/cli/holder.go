@@ -144,7 +144,7 @@ func (a *app) defaultHolder() string {
 // also returns the agent's pid.
 func (a *app) caller() (id string, agentPID int) {
 	// If the store cannot be found, the verb itself says so later.
-	if a.chosen.Dir == "" && a.chooseStore() != nil {
+	if a.chooseStoreOnce() != nil {
 		return os.Getenv(service.HolderVariable), 0
 	}
 	return holders.In(a.chosen.Dir).Caller()

@@ -92,6 +92,14 @@ func (a *app) chooseStore() (err error) {
 	return err
 }
 
+// chooseStoreOnce is chooseStore, unless a store has been chosen.
+func (a *app) chooseStoreOnce() error {
+	if a.chosen.Dir != "" {
+		return nil
+	}
+	return a.chooseStore()
+}
+
 // storeToRead returns the store for a verb that starts no work, and does not claim that any is
 // over. If a former store is still in use, it only warns.
 func (a *app) storeToRead() (string, error) {
@@ -110,7 +118,7 @@ func (a *app) storeToRead() (string, error) {
 // openLeases opens the store that storeToRead or storeToClaim has returned.
 func (a *app) openLeases(dir string) (*service.Store, error) {
 	if a.url != "" {
-		return a.etcd.Leases.Open(dir)
+		return a.etcd.Leases(dir)
 	}
 	return local.Open(dir), nil
 }
@@ -154,7 +162,7 @@ func (a *app) storeToClaim(files ...string) (string, error) {
 	if a.url != "" {
 		return a.url, nil
 	}
-	if err := a.chooseStore(); err != nil {
+	if err := a.chooseStoreOnce(); err != nil {
 		return "", err
 	}
 	if err := a.chosen.BeginClaim(files...); errors.Is(err, storedir.ErrOutside) {

@@ -34,9 +34,6 @@ const (
 	retryPause = 50 * time.Millisecond
 )
 
-// ErrBadPrefix marks a prefix that can never be used.
-var ErrBadPrefix = errors.New("bad prefix")
-
 // A Cluster is one store's part of an etcd cluster.
 type Cluster struct {
 	*clientv3.Client
@@ -56,12 +53,12 @@ func New(client *clientv3.Client, prefix string) (Cluster, error) {
 func RootOf(prefix string) (string, error) {
 	trimmed := strings.Trim(prefix, "/")
 	if trimmed == "" {
-		return "", fmt.Errorf("%w: it is empty; give the store a name, such as prod", ErrBadPrefix)
+		return "", errors.New("bad prefix: it is empty; give the store a name, such as prod")
 	}
 	for part := range strings.SplitSeq(trimmed, "/") {
 		// A colon begins the store's own parts of a key, so that no store lies inside another's.
 		if part == "" || part == "." || part == ".." || part[0] == ':' || strings.ContainsFunc(part, func(r rune) bool { return r <= ' ' || r == 0x7f }) {
-			return "", fmt.Errorf("%w: %q has a part that is empty or only dots, begins with a colon, or has a space or a control character", ErrBadPrefix, prefix)
+			return "", fmt.Errorf("bad prefix: %q has a part that is empty or only dots, begins with a colon, or has a space or a control character", prefix)
 		}
 	}
 	return "/" + trimmed + "/", nil

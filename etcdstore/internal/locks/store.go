@@ -37,6 +37,7 @@ var _ service.Remote = (*Store)(nil)
 type Store struct {
 	cluster  cluster.Cluster
 	host     string
+	boot     string
 	holderID uint64
 	now      func() time.Duration
 	// open ends when the Store is closed.
@@ -58,7 +59,8 @@ type ownLease struct {
 
 // Open returns a Store. It makes no call.
 func Open(c cluster.Cluster) *Store {
-	s := &Store{cluster: c, holderID: rand.Uint64(), now: bootclock.System().Now, own: map[rules.Token]ownLease{}}
+	clock := bootclock.System()
+	s := &Store{cluster: c, boot: clock.Boot, holderID: rand.Uint64(), now: clock.Now, own: map[rules.Token]ownLease{}}
 	s.host, _ = os.Hostname() // it is only shown
 	s.open, s.close = context.WithCancel(context.Background())
 	return s
@@ -171,16 +173,6 @@ func (s *Store) owned(token rules.Token) (ownLease, bool) {
 	return own, ok
 }
 
-// noteWritten extends an own lease after a successful write of c, which was sent at that time.
-// Answers can come out of order, so the lease's end only moves forward.
-func (s *Store) noteWritten(c *claim, sent time.Duration) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if own, ok := s.own[c.token()]; ok {
-		s.own[c.token()] = ownLease{c, max(own.safeUntil, sent+c.TTL), own.treeShared}
-	}
-}
-
 // noteGranted makes a tied lease this Store's own. It reports false if the Store is closed.
 func (s *Store) noteGranted(c *claim, sent time.Duration) bool {
 	s.mu.Lock()
@@ -191,11 +183,12 @@ func (s *Store) noteGranted(c *claim, sent time.Duration) bool {
 	return s.open.Err() == nil
 }
 
-func (s *Store) noteTreeShared(token rules.Token) {
+// changeOwn does nothing unless the lease is this Store's own.
+func (s *Store) changeOwn(token rules.Token, change func(*ownLease)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if own, ok := s.own[token]; ok {
-		own.treeShared = true
+		change(&own)
 		s.own[token] = own
 	}
 }

@@ -16,14 +16,13 @@ import (
 	"github.com/fencepost/fencepost/etcdstore/internal/cluster"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/service"
-	"github.com/fencepost/fencepost/internal/sys/bootclock"
 )
 
 // Find implements [service.Backend].
 func (s *Store) Find(ctx context.Context, token rules.Token) (service.Lease, error) {
-	c, err := s.current(ctx, token)
-	if err == nil {
-		err = s.shareTree(ctx, c)
+	c, err := s.shareTree(ctx, token)
+	if c == nil && err == nil {
+		c, err = s.current(ctx, token)
 	}
 	if err != nil {
 		return service.Lease{}, err
@@ -84,7 +83,8 @@ func (s *Store) Renew(ctx context.Context, token rules.Token, ttl time.Duration)
 		if err != nil {
 			return service.Lease{}, err
 		} else if stored != nil {
-			s.noteWritten(stored, sent)
+			// Answers can come out of order, so the lease's end only moves forward.
+			s.changeOwn(token, func(own *ownLease) { own.claim, own.safeUntil = stored, max(own.safeUntil, sent+stored.TTL) })
 			if stored.timer != c.timer {
 				s.cluster.EndTimer(c.timer)
 			}
@@ -178,7 +178,7 @@ func (s *Store) Evict(ctx context.Context, token rules.Token) error {
 // evict removes a lease whose holder has stopped, and returns it as it was then, or nil.
 // unsure says that a try which got no answer may have removed it.
 func (s *Store) evict(ctx context.Context, c *claim) (last *claim, unsure bool, err error) {
-	ops := []clientv3.Op{clientv3.OpGet(s.key(c)), clientv3.OpDelete(s.treeKey(bootclock.System().Boot, c.token()))}
+	ops := []clientv3.Op{clientv3.OpGet(s.key(c)), clientv3.OpDelete(s.treeKey(s.boot, c.token()))}
 	answer, unsure, err := s.cluster.Commit(ctx, nil, append(ops, s.remove(c)...))
 	if err != nil {
 		return nil, unsure, err

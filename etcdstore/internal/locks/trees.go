@@ -17,25 +17,13 @@ import (
 	"github.com/fencepost/fencepost/etcdstore/internal/cluster"
 	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/lease/rules"
-	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/lease/trees"
 	"github.com/fencepost/fencepost/internal/storedir"
-	"github.com/fencepost/fencepost/internal/sys/bootclock"
 )
 
-// TreeDirs implements [service.Backend]. It first copies into them the records of the trees
-// that this host's other users have left behind.
+// TreeDirs implements [service.Backend]. It returns a directory in the user's state directory, and
+// then a temporary one for a user who has no state directory, or cannot write to it.
 func (s *Store) TreeDirs(ctx context.Context) ([]string, error) {
-	dirs, err := s.ownDirs(ctx)
-	if err == nil && sharesTrees() {
-		err = s.importTrees(ctx, dirs)
-	}
-	return dirs, err
-}
-
-// ownDirs returns a directory in the user's state directory, and then a temporary one for a user
-// who has no state directory, or cannot write to it.
-func (s *Store) ownDirs(ctx context.Context) ([]string, error) {
 	id, err := s.cluster.ID(ctx)
 	if err != nil {
 		return nil, err
@@ -107,32 +95,36 @@ func idOf(dir string) string {
 // may carry any other value, such as the limit "unlimited", and must not be stopped.
 func isRandom(mark uint64) bool { return mark >= 1<<40 && mark < 1<<63 }
 
-// shareTree copies the record of c's tree to etcd, if this Store holds c and has not done so yet.
-// Find calls it, because a keeper confirms its token after it has recorded its tree and before it
-// starts the command.
-func (s *Store) shareTree(ctx context.Context, c *claim) error {
-	own, ok := s.owned(c.token())
-	if !ok || own.treeShared || !sharesTrees() {
-		return nil
+// shareTree copies the record of a token's tree to etcd, if this Store holds the lease and has not
+// done so yet. It then returns the lease as current would, and otherwise nil. Find calls it, because
+// a keeper confirms its token after it has recorded its tree and before it starts the command.
+func (s *Store) shareTree(ctx context.Context, token rules.Token) (*claim, error) {
+	own, ok := s.owned(token)
+	if !ok || own.treeShared || !s.sharesTrees() || s.open.Err() != nil {
+		return nil, nil
 	}
-	dirs, err := s.ownDirs(ctx)
+	dirs, err := s.TreeDirs(ctx)
 	for _, dir := range dirs {
-		record, err := trees.File{Store: dir, Token: c.token()}.Read()
+		record, err := trees.File{Store: dir, Token: token}.Read()
 		if err != nil {
 			continue
 		}
-		n := sharedTree{treeFormat, c.token(), s.key(c), record.Scope(), record.Marks, []string{idOf(dir)}}
-		stands := clientv3.Compare(clientv3.CreateRevision(n.Claim), "=", c.created)
-		answer, _, err := s.cluster.Commit(ctx, []clientv3.Cmp{stands}, []clientv3.Op{n.put(s.treeKey(bootclock.System().Boot, n.Token))})
+		n := sharedTree{treeFormat, token, s.key(own.claim), record.Scope(), record.Marks, []string{idOf(dir)}}
+		stands := clientv3.Compare(clientv3.CreateRevision(n.Claim), "=", own.created)
+		answer, _, err := s.cluster.Commit(ctx, []clientv3.Cmp{stands}, []clientv3.Op{s.get(own.claim), n.put(s.treeKey(s.boot, token))})
 		if err != nil {
-			return err
+			return nil, err
 		} else if !answer.Succeeded {
-			return service.Stale(n.Token, service.NoSuchLease)
+			return nil, s.whyStale(ctx, token, nil)
 		}
-		s.noteTreeShared(n.Token)
-		break
+		s.changeOwn(token, func(own *ownLease) { own.treeShared = true })
+		c, err := leaseAmong(answer.Responses[0].GetResponseRange().Kvs)
+		if c != nil && c.Ended != nil {
+			return nil, s.whyStale(ctx, token, c)
+		}
+		return c, err
 	}
-	return err
+	return nil, err
 }
 
 // EvictTree implements [service.Remote].
@@ -157,12 +149,15 @@ func (s *Store) EvictTree(ctx context.Context, token rules.Token, tree proctree.
 
 // sharesTrees is false where a tree cannot outlive its keeper, or where there is no boot id to tell
 // this host's trees from those of others.
-func sharesTrees() bool { return !proctree.EndsWithKeeper && bootclock.System().Boot != "" }
+func (s *Store) sharesTrees() bool { return !proctree.EndsWithKeeper && s.boot != "" }
 
-// importTrees makes sure that dirs have a record of every tree that may have outlived its lease in
-// this boot, and deletes the copies in etcd that are no longer needed.
-func (s *Store) importTrees(ctx context.Context, dirs []string) error {
-	answer, err := s.cluster.Read(ctx, s.cluster.Key("trees", bootclock.System().Boot)+"/", clientv3.WithPrefix())
+// ImportTrees implements [service.Remote]. It makes sure that dirs have a record of every tree that
+// may have outlived its lease in this boot, and deletes the copies in etcd that are no longer needed.
+func (s *Store) ImportTrees(ctx context.Context, dirs []string) error {
+	if !s.sharesTrees() {
+		return nil
+	}
+	answer, err := s.cluster.Read(ctx, s.cluster.Key("trees", s.boot)+"/", clientv3.WithPrefix())
 	if err != nil {
 		return err
 	}

@@ -4,37 +4,58 @@ import (
 	"context"
 	"time"
 
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/keeper"
 	"github.com/fencepost/fencepost/internal/lease/service"
+	"github.com/fencepost/fencepost/internal/storedir"
+	"github.com/fencepost/fencepost/internal/sys/buildinfo"
 )
 
-// A Remote is a kind of store that several hosts share. A successor on another host cannot
-// stop an earlier holder's command, so each keeper stops its own before the lease can run out.
-type Remote struct {
-	role keeper.Role[Claim]
-	// Open returns the store at a URL.
-	Open func(url string) (*service.Store, error)
+// Only keepers talk to a remote store, so the wrapper's program need not link its client.
+const (
+	remoteRole keeper.Role[Claim]    = "etcd-lease"
+	evictRole  keeper.Role[eviction] = "etcd-evict"
+)
+
+// An eviction frees the lease of a keeper that was killed, once its tree is gone.
+type eviction struct {
+	Store string
+	Token service.Token
 }
 
-// ServeRemote registers the keeper for one kind of remote store. Call it from an init function of a
-// package that imports all that open needs, since in a keeper process the call does not return.
-func ServeRemote(name string, open func(url string) (*service.Store, error)) *Remote {
-	r := &Remote{keeper.Role[Claim](name), open}
-	r.role.Serve(func(k *keeper.Keeper, c Claim) (int, error) { return keepLease(k, c, r) })
-	return r
-}
+// isRemote reports whether several hosts share the store. A successor on another host cannot stop
+// an earlier holder's command, so each keeper then stops its own before the lease can run out.
+func (c Claim) isRemote() bool { return storedir.IsEtcd(c.Store) }
 
-// evict frees the lease of a keeper that was killed, once its tree is gone. If it fails, a
-// successor merely has to wait out the TTL.
-func (r *Remote) evict(url string, token service.Token) {
-	brief, cancel := context.WithTimeout(context.Background(), 2*time.Second)
-	defer cancel()
-	go func() {
-		defer cancel()
-		if store, err := r.Open(url); err == nil {
-			_ = store.Remote().Evict(brief, token)
-			_ = store.Close()
+// ServeRemote registers the keepers for a remote store. Call it from an init function of a package
+// that imports all that open needs, since in a keeper process the call does not return.
+func ServeRemote(open func(url string) (*service.Store, error)) {
+	remoteRole.Serve(func(k *keeper.Keeper, c Claim) (int, error) {
+		if err := buildinfo.CheckSame(c.Build); err != nil {
+			return 1, err
 		}
-	}()
-	<-brief.Done()
+		store, err := open(c.Store)
+		if err != nil {
+			return 1, err
+		}
+		return keepLease(k, c, store)
+	})
+	evictRole.Serve(func(_ *keeper.Keeper, e eviction) (int, error) {
+		brief, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+		go func() {
+			defer cancel()
+			if store, err := open(e.Store); err == nil {
+				_ = store.Remote().Evict(brief, e.Token)
+			}
+		}()
+		<-brief.Done()
+		return 0, nil
+	})
+}
+
+// run does the eviction in a new keeper. If that fails, a successor merely has to wait out the TTL.
+func (e eviction) run(program string, listener keeper.Listener) {
+	if w, err := evictRole.Start(context.Background(), keeper.Command{Keeper: program}, proctree.NewMarks(), listener); err == nil {
+		w.Run(context.Background(), e)
+	}
 }

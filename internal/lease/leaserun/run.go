@@ -23,13 +23,14 @@ import (
 	"github.com/fencepost/fencepost/internal/lease/service"
 	"github.com/fencepost/fencepost/internal/lease/trees"
 	"github.com/fencepost/fencepost/internal/renewloop"
+	"github.com/fencepost/fencepost/internal/sys/buildinfo"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
 )
 
 const localRole keeper.Role[Claim] = "lease"
 
 func init() {
-	localRole.Serve(func(k *keeper.Keeper, c Claim) (int, error) { return keepLease(k, c, nil) })
+	localRole.Serve(func(k *keeper.Keeper, c Claim) (int, error) { return keepLease(k, c, local.Open(c.Store)) })
 }
 
 // A Claim is the lease that a command is to run under. The wrapper sends it to the keeper.
@@ -42,12 +43,13 @@ type Claim struct {
 	Strict bool
 	// Ports, if set, adds the first free one of these to the lease.
 	Ports PortRange
+	// Build is the wrapper's [buildinfo.ID], which Run sets if the keeper may be another program.
+	Build string
 }
 
 // A claimant is a Claim in the keeper, with its store open.
 type claimant struct {
 	Claim
-	remote   *Remote // nil for a local store
 	store    *service.Store
 	takeover service.Takeover
 	// hung says that a call to the store has not returned, so the store must not be used again.
@@ -60,13 +62,13 @@ func (c *claimant) acquire(ctx context.Context, req service.Request, wait time.D
 	return granted, err
 }
 
-// Run runs the command under a tied lease, which the keeper renews and releases.
-// remote is nil for a local store. The results are those of a [keeper.Result].
-func Run(command keeper.Command, claim Claim, remote *Remote, listener keeper.Listener) (status int, err error) {
+// Run runs the command under a tied lease, which the keeper renews and releases. For a remote
+// store, the keeper's program must call [ServeRemote]. The results are those of a [keeper.Result].
+func Run(command keeper.Command, claim Claim, listener keeper.Listener) (status int, err error) {
 	command.NeedsKeeper = true
 	marks, role := command.NewMarks(), localRole
-	if remote != nil {
-		role = remote.role
+	if claim.isRemote() {
+		role, claim.Build = remoteRole, buildinfo.ID()
 	} else {
 		trees.TieToContainer(claim.Store, marks)
 	}
@@ -76,7 +78,7 @@ func Run(command keeper.Command, claim Claim, remote *Remote, listener keeper.Li
 	}
 	result := w.Run(context.Background(), claim)
 	if result.KeeperDied {
-		return 1, (&claimant{Claim: claim, remote: remote}).afterKeeper(result, marks, listener)
+		return 1, claim.afterKeeper(result, marks, command.Keeper, listener)
 	}
 	w.LeaveAfterGrace(result, "the lease")
 	return result.Status, result.Err
@@ -84,13 +86,13 @@ func Run(command keeper.Command, claim Claim, remote *Remote, listener keeper.Li
 
 // afterKeeper tidies up after a keeper that was killed, whose tree the wrapper has tried to stop.
 // It returns what to tell the user. The keeper's note is the path of the tree's record.
-func (c *claimant) afterKeeper(result keeper.Result, marks proctree.Marks, listener keeper.Listener) error {
+func (c Claim) afterKeeper(result keeper.Result, marks proctree.Marks, program string, listener keeper.Listener) error {
 	token, err := strconv.ParseInt(filepath.Base(result.Note), 10, 64)
 	lost := func(what string) error { return keeper.Failure(keeper.ErrLost, keeper.ErrKilled.Error()+what) }
 	switch {
 	case err != nil:
 		return fmt.Errorf("%w before it started the command; try again", keeper.ErrKilled)
-	case result.Unseen && c.remote != nil:
+	case result.Unseen && c.isRemote():
 		return lost(" and its lease is running out, but the command may still run; stop it yourself")
 	case result.Unseen:
 		return lost(fmt.Sprintf(" and its lease has ended, but the command may still run; stop it yourself, then run `fencepost break %d --why TEXT`", token))
@@ -103,13 +105,13 @@ func (c *claimant) afterKeeper(result keeper.Result, marks proctree.Marks, liste
 	if !proctree.FollowsDescendants && !proctree.EndsWithKeeper {
 		caveat = " (" + proctree.ErrNoneFound.Error() + ")"
 	}
-	if c.remote != nil {
-		c.remote.evict(c.Store, service.Token(token))
+	if c.isRemote() {
+		eviction{c.Store, service.Token(token)}.run(program, listener)
 	}
 	switch {
-	case errors.Is(result.Err, keeper.ErrTimedOut), errors.Is(result.Err, keeper.ErrLost) && c.remote != nil:
+	case errors.Is(result.Err, keeper.ErrTimedOut), errors.Is(result.Err, keeper.ErrLost) && c.isRemote():
 		return result.Err
-	case c.remote != nil:
+	case c.isRemote():
 		return lost(", so the command was stopped" + caveat + "; check what it wrote")
 	case marks.Isolated: // The wrapper cannot tell whether the keeper's own deadline killed it.
 		return keeper.Failure(keeper.ErrLost, "the command was killed, because its lease was not renewed in time, as after Ctrl-Z, or its keeper was killed; check what it wrote")
@@ -118,14 +120,9 @@ func (c *claimant) afterKeeper(result keeper.Result, marks proctree.Marks, liste
 }
 
 // keepLease runs the command under a lease that also ends with this process.
-func keepLease(k *keeper.Keeper, claim Claim, remote *Remote) (status int, err error) {
+func keepLease(k *keeper.Keeper, claim Claim, store *service.Store) (status int, err error) {
 	claim.Request.Tied = true
-	c := &claimant{Claim: claim, remote: remote, takeover: service.Takeover{Grace: k.Grace(), Lenient: !claim.Strict, Listener: k}}
-	if remote == nil {
-		c.store = local.Open(c.Store)
-	} else if c.store, err = remote.Open(c.Store); err != nil {
-		return 1, err
-	}
+	c := &claimant{Claim: claim, store: store, takeover: service.Takeover{Grace: k.Grace(), Lenient: !claim.Strict, Listener: k}}
 	defer func() {
 		if !c.hung {
 			_ = c.store.Close()
@@ -143,7 +140,7 @@ func keepLease(k *keeper.Keeper, claim Claim, remote *Remote) (status int, err e
 	} else if err != nil {
 		return 1, err
 	}
-	return c.runLeased(k, g.Token, g.variables())
+	return c.runLeased(k, g.Lease, g.variables())
 }
 
 // variables tell the command what it was granted.
@@ -163,13 +160,11 @@ func (g grant) variables() []string {
 
 // runLeased keeps the lease renewed while the command runs, and then releases it. If the store
 // hangs, it waits no longer than the lease lasts.
-func (c *claimant) runLeased(k *keeper.Keeper, token service.Token, env []string) (status int, err error) {
-	own, err := c.store.Find(context.Background(), token)
-	if err != nil {
-		return 1, notStarted(err)
-	}
+func (c *claimant) runLeased(k *keeper.Keeper, own service.Lease, env []string) (status int, err error) {
+	token := own.Token
+	own.Left -= time.Since(own.Seen) // That is good enough until the store is asked, before the start.
 	holder := renewloop.Holder{Paused: k.Suspended, Lost: func(err error) { k.Lose(asLoss(err)) }, Grace: k.Grace()}
-	if c.remote != nil {
+	if c.isRemote() {
 		holder.MustStopBy = k.KillAt
 	} else if k.Marks.Isolated {
 		// The kernel takes a few milliseconds to end a namespace.
@@ -178,7 +173,7 @@ func (c *claimant) runLeased(k *keeper.Keeper, token service.Token, env []string
 	loop := c.store.KeepRenewed(own, holder)
 	var o keeper.Outcome
 	defer func() {
-		if c.remote != nil && o.Unstoppable {
+		if c.isRemote() && o.Unstoppable {
 			c.hung = true // no successor elsewhere could stop what is left, so the lease is not given up early
 			return
 		}
@@ -244,12 +239,12 @@ func (c *claimant) runLeased(k *keeper.Keeper, token service.Token, env []string
 // conclude stops the renewals once the command has ended. It returns an error if the lease did not
 // last to the end, since even a command that succeeded then ran unprotected.
 func (c *claimant) conclude(k *keeper.Keeper, o keeper.Outcome, loop *renewloop.Loop) error {
-	overdue := c.remote != nil && k.Overdue()
+	overdue := c.isRemote() && k.Overdue()
 	if !o.Unstoppable {
 		k.Spare()
 	}
 	lost := loop.Stop()
-	if c.remote != nil {
+	if c.isRemote() {
 		// In a remote store, nobody else can be granted the lease before the time that was given to
 		// KillAt. So a store that does not answer is no loss. Only its answer that the token is
 		// stale counts.
@@ -284,7 +279,7 @@ func (c *claimant) record(own service.Lease, marks proctree.Marks, recorded chan
 			return nil
 		}
 	}
-	if c.remote == nil {
+	if !c.isRemote() {
 		return err
 	}
 	return fmt.Errorf("%w; set XDG_STATE_HOME to a directory that this user can write to", cmp.Or(err, errors.New("there is nowhere to record the command's processes")))
@@ -312,7 +307,7 @@ func (c *claimant) claimedPaths(k *keeper.Keeper, granted rules.Scope) (paths []
 	if !sandbox {
 		return nil, nil
 	}
-	if c.remote == nil {
+	if !c.isRemote() {
 		paths = append(paths, c.Store)
 	}
 	if granted.Shared {

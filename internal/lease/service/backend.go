@@ -71,6 +71,9 @@ type Remote interface {
 	// EvictTree is Evict for a caller who knows that one tree is gone. It does nothing unless the store
 	// itself says that the lease is that tree's, since a restored store gives tokens out again.
 	EvictTree(ctx context.Context, token rules.Token, tree proctree.Marks) error
+	// ImportTrees copies into dirs, which are those of TreeDirs, the records of the trees that this
+	// host's other users have left behind.
+	ImportTrees(ctx context.Context, dirs []string) error
 	// NeverCompacted reports whether the store still has every write that was ever made to it.
 	NeverCompacted(ctx context.Context) (bool, error)
 }
@@ -90,7 +93,7 @@ func (e *Event) Warning() string {
 	how := "expired"
 	switch e.Kind {
 	case rules.Died:
-		how = "ended when its process died"
+		how = "ended when its process died or the machine restarted"
 	case rules.Broken:
 		how = "was broken by " + Who(e.Breakage.By, e.Breakage.Why)
 	}

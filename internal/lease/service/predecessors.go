@@ -31,6 +31,9 @@ func readPredecessor(file trees.File) predecessor {
 // records returns the files of all the trees that this host has on record for a store.
 func (s *Store) records(ctx context.Context) ([]trees.File, error) {
 	dirs, err := s.TreeDirs(ctx)
+	if err == nil && s.Remote() != nil {
+		err = s.Remote().ImportTrees(ctx, dirs)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -117,6 +117,7 @@ func (s *Store) takeOver(ctx context.Context, how Takeover, granted Lease) (Leas
 	var renewed Lease
 	if err = cmp.Or(err, loop.Stop()); err == nil {
 		err = loop.Bounded(func() (err error) {
+			_, _ = s.records(steady) // A remote store then drops its copies of the records of trees that are gone.
 			renewed, err = s.backend.Renew(steady, own.Token, granted.TTL)
 			return err
 		})

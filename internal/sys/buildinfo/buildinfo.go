@@ -3,9 +3,11 @@ package buildinfo
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"runtime"
 	"runtime/debug"
+	"strings"
 )
 
 // version and commit are set by `make dist`, through the linker.
@@ -34,9 +36,29 @@ func Read() Info {
 	return info
 }
 
-func (i Info) String() string {
+func (i Info) String() string { return i.release() + " " + i.Go + " " + i.Platform }
+
+func (i Info) release() string {
 	if i.Commit == "" {
-		return fmt.Sprintf("%s %s %s", i.Version, i.Go, i.Platform)
+		return i.Version
 	}
-	return fmt.Sprintf("%s commit %.12s %s %s", i.Version, i.Commit, i.Go, i.Platform)
+	return fmt.Sprintf("%s commit %.12s", i.Version, i.Commit)
+}
+
+// ID names this build for [CheckSame], in another program.
+func ID() string {
+	info := Read()
+	return info.Version + "," + info.Commit
+}
+
+// CheckSame refuses to work for a fencepost of another version, whose rules may differ.
+func CheckSame(id string) error {
+	ours := Read()
+	version, commit, _ := strings.Cut(id, ",")
+	// One build may know its commit and the other not, as after `go install`.
+	if version != ours.Version || commit != ours.Commit && commit != "" && ours.Commit != "" {
+		theirs := Info{Version: version, Commit: commit}
+		return fmt.Errorf("%w: fencepost-etcd is version %s, and fencepost is %s; install both from one release", errors.ErrUnsupported, ours.release(), theirs.release())
+	}
+	return nil
 }

@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"bytes"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -19,16 +21,21 @@ func TestCertificatesWithAnEtcdURLThatHasNoTLSAreRefused(t *testing.T) {
 
 func TestAnEtcdProgramOfAnotherVersionIsRefused(t *testing.T) {
 	b, _ := newEtcdBox(t)
+	program := testhelpers.Binary(t, "cmd/fencepost-etcd")
 	b.script("mkdir bin; cp " + b.bin + " bin/").ok()
 	b.bin = b.path("bin/fencepost")
 
-	// Like the programs of earlier releases, this one knows the verbs and nothing else.
-	b.write("bin/fencepost-etcd", "#!/bin/sh\ncase $1 in --*) exit 1; esac\necho ran\n")
-	b.run("claim --lock db").refused(1, "not of the same version", "one release")
-	b.write("bin/fencepost-etcd", "#!/bin/sh\necho '{\"version\":\"v9.9.9\"}'\n")
-	b.run("claim --lock db").refused(1, "is version v9.9.9", "one release")
+	// A build in which only the version differs, with no need to link one.
+	built, err := os.ReadFile(program)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(b.path("other"), bytes.ReplaceAll(built, []byte("(devel)"), []byte("v99.9.9")), 0o600))
+	b.script("cp other bin/fencepost-etcd; chmod +x bin/fencepost-etcd").ok()
+	b.run("claim --lock db").refused(1, "is version v99.9.9", "one release")
+	b.run("run --lock db -- touch ran").refused(1, "is version v99.9.9", "one release")
+	require.NoFileExists(t, b.path("ran"))
 
-	b.script("cp " + testhelpers.Binary(t, "cmd/fencepost-etcd") + " bin/").ok()
+	b.script("cp " + program + " bin/").ok()
+	b.run("run --lock db -- true").ok()
 	require.NotEmpty(t, b.run("claim --lock db").ok())
 }
 
