@@ -90,6 +90,19 @@ func TestTheOldDirectoryIsRetainedQuietlyUntilAPurge(t *testing.T) {
 	require.Equal(t, "epoch 2", contentAt(t, s.path))
 }
 
+func TestAllFilesOfAnOutputCountTowardsOnePercentOfTheOldResult(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	publish := func(sizes string) error {
+		script := `mkdir "$FENCEPOST_OUTPUT"; for n in ` + sizes + `; do head -c $n /dev/zero >"$FENCEPOST_OUTPUT/$n"; done`
+		_, err := f.Run(t.Context(), "job", f.sh(script), Options{Publish: f.dir + ".result"})
+		return err
+	}
+	require.NoError(t, publish("1001"))
+	require.ErrorContains(t, publish("4 6"), "it has 10 bytes")
+	require.NoError(t, publish("10 2"), "its first file is just too small alone")
+}
+
 func TestThePathIsUntouchedUnlessTheOutputIsWhole(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {

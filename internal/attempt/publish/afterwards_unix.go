@@ -27,8 +27,7 @@ func (p Publication) DropOutput(pinned pin.ID, refusal string) error {
 	}
 	defer func() { _ = workspace.Close() }()
 	fd := int(workspace.Fd())
-	var st unix.Stat_t
-	if err := unix.Fstat(fd, &st); err != nil || (pin.ID{Dev: uint64(st.Dev), Ino: st.Ino}) != pinned { //nolint:unconvert,nolintlint // Dev is narrower on macOS.
+	if info, err := pin.Fstat(fd); err != nil || info.ID != pinned {
 		return errors.Join(err, fmt.Errorf("%s is no longer the attempt's workspace", p.Workspace))
 	}
 	names := []string{filepath.Base(p.Path)}

@@ -119,15 +119,19 @@ func (p Publication) replace(waiting string, output file, condition Condition) (
 }
 
 func (p Publication) ask(condition Condition, waiting string, oldID ID) error {
-	output, err := SurveyOf(waiting)
-	if err != nil {
-		return err
-	}
 	old, err := SurveyOf(p.Path)
 	if err != nil {
 		return err
 	}
-	return condition(&Replacement{OutputBytes: output.Bytes, OldID: oldID, Old: old})
+	replacement := Replacement{OldID: oldID, Old: old}
+	err = walk(waiting, func(st *unix.Stat_t) bool {
+		replacement.OutputBytes += bytesOf(st)
+		return replacement.OutputBytes <= old.Bytes/100
+	})
+	if err != nil {
+		return err
+	}
+	return condition(&replacement)
 }
 
 // putInPlace gives the output the path's name, and leaves what was there in the staging directory.

@@ -66,6 +66,7 @@ type Survey struct {
 
 // A Replacement describes an output, and the result whose place it is about to take.
 type Replacement struct {
+	// OutputBytes is counted only until it is over 1% of the old result's, since no rule asks for more.
 	OutputBytes int64
 	OldID       ID
 	Old         Survey

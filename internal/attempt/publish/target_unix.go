@@ -95,24 +95,12 @@ func mayUse(dir string, how uint32) error {
 	return nil
 }
 
-// SurveyOf looks at path and all under it, and follows no link. It passes over what is
-// missing, and what this user may not see.
+// SurveyOf looks at path and all under it.
 func SurveyOf(path string) (Survey, error) {
 	var s Survey
 	stamp := fnv.New128a()
-	err := filepath.WalkDir(path, func(path string, _ fs.DirEntry, err error) error {
-		var st unix.Stat_t
-		if err == nil {
-			err = pin.Retry(func() error { return unix.Lstat(path, &st) })
-		}
-		if pin.Refused(err) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if st.Mode&unix.S_IFMT == unix.S_IFREG {
-			s.Bytes += st.Size
-		}
+	err := walk(path, func(st *unix.Stat_t) bool {
+		s.Bytes += bytesOf(st)
 		if written := time.Unix(st.Mtim.Unix()); written.After(s.Written) && written.Before(time.Now()) {
 			s.Written = written
 		}
@@ -120,12 +108,33 @@ func SurveyOf(path string) (Survey, error) {
 			s.Changed = changed
 		}
 		// Unlike the time of modification, the time of change cannot be set back.
-		_, err = fmt.Fprintln(stamp, st.Ino, st.Size, st.Mtim.Nano(), st.Ctim.Nano())
-		return err
+		_, _ = fmt.Fprintln(stamp, st.Ino, st.Size, st.Mtim.Nano(), st.Ctim.Nano())
+		return true
 	})
-	if err != nil {
-		return Survey{}, fmt.Errorf("look at %s: %w", path, err)
-	}
 	s.Stamp = fmt.Sprintf("%x", stamp.Sum(nil))
-	return s, nil
+	return s, err
+}
+
+// walk shows root and all under it to more, in the order of their names, until that returns false. It
+// follows no link, and passes over what is missing and what this user may not see.
+func walk(root string, more func(*unix.Stat_t) bool) error {
+	var st unix.Stat_t
+	return filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
+		if err == nil {
+			err = pin.Retry(func() error { return unix.Lstat(path, &st) })
+		}
+		if err != nil && !pin.Refused(err) {
+			return fmt.Errorf("look at %s: %w", root, err)
+		} else if err == nil && !more(&st) {
+			return fs.SkipAll
+		}
+		return nil
+	})
+}
+
+func bytesOf(st *unix.Stat_t) int64 {
+	if st.Mode&unix.S_IFMT != unix.S_IFREG {
+		return 0
+	}
+	return st.Size
 }

@@ -34,22 +34,25 @@ func SyncTree(root string) error {
 	if len(files) >= many && canSyncVolume(dirs) {
 		return syncVolume(root, files)
 	}
-	return onEach(append(files, dirs...), (*os.File).Sync)
+	return onEach(append(files, dirs...), func(fd int, path string) error {
+		f := os.NewFile(uintptr(fd), path)
+		return cmp.Or(f.Sync(), f.Close())
+	})
 }
 
-// onEach opens the paths, and calls do for several at once: a file system commits the syncs that wait together in one write.
-func onEach(paths []string, do func(*os.File) error) error {
+// onEach opens the paths, and gives each descriptor to use, which closes it. It does several at once: a
+// file system commits the syncs that wait together in one write.
+func onEach(paths []string, use func(fd int, path string) error) error {
 	const atOnce = 16
 	var group errgroup.Group
 	for some := range slices.Chunk(paths, len(paths)/atOnce+1) {
 		group.Go(func() error {
 			for _, path := range some {
 				fd, err := pin.Open(path, unix.O_RDONLY)
-				if err != nil {
-					return err
+				if err == nil {
+					err = use(fd, path)
 				}
-				f := os.NewFile(uintptr(fd), path)
-				if err := cmp.Or(do(f), f.Close()); err != nil {
+				if err != nil {
 					return err
 				}
 			}

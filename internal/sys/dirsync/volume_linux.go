@@ -1,6 +1,7 @@
 package dirsync
 
 import (
+	"cmp"
 	"os"
 	"slices"
 
@@ -23,11 +24,9 @@ func canSyncVolume(dirs []string) bool {
 // syncVolume does not trust syncfs to report a failure: it has none before Linux 5.8, and later none that
 // another process was told of. So each file is asked for its own, and a last fsync fails if the journal has.
 func syncVolume(root string, files []string) error {
-	err := onEach([]string{root}, func(f *os.File) error { return failure(f, unix.Syncfs(int(f.Fd()))) })
+	err := callOn([]string{root}, unix.Syncfs)
 	if err == nil {
-		err = onEach(files, func(f *os.File) error {
-			return failure(f, unix.SyncFileRange(int(f.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT))
-		})
+		err = callOn(files, func(fd int) error { return unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) })
 	}
 	if err == nil {
 		err = Sync(root)
@@ -35,9 +34,12 @@ func syncVolume(root string, files []string) error {
 	return err
 }
 
-func failure(f *os.File, err error) error {
-	if err != nil {
-		return &os.PathError{Op: "sync", Path: f.Name(), Err: err}
-	}
-	return nil
+// callOn makes no os.File, which would take two more system calls for each path.
+func callOn(paths []string, sync func(fd int) error) error {
+	return onEach(paths, func(fd int, path string) error {
+		if err := cmp.Or(pin.Retry(func() error { return sync(fd) }), unix.Close(fd)); err != nil {
+			return &os.PathError{Op: "sync", Path: path, Err: err}
+		}
+		return nil
+	})
 }
