@@ -96,9 +96,7 @@ func advice(r attempt.Report, how attempt.Options) string {
 		return "use --wait to wait for it, or end that work in the server; " + abandon + " goes on without that proof"
 	case r.State == attempt.StateUnresolved && strings.Contains(r.Reason, "proves nothing"):
 		return "make sure that this work has ended, and use " + abandon
-	case r.State == attempt.StateUnresolved && len(r.Covers) > 0 && len(r.GivenUp) == 0:
-		return "mend that and try again, or make sure that nothing of it runs and use " + abandon
-	case r.State == attempt.StateUnresolved && (how.Strict || strings.Contains(r.Reason, proctree.ErrOutOfSight.Error())):
+	case r.State == attempt.StateUnresolved && (len(r.Covers) == 0 || len(r.GivenUp) > 0) && (how.Strict || strings.Contains(r.Reason, proctree.ErrOutOfSight.Error())):
 		return "recover it from where it ran, or make sure that nothing of it runs and use --strict=false or " + abandon
 	case r.State == attempt.StateUnresolved:
 		return "mend that and try again, or make sure that nothing of it runs and use " + abandon
@@ -155,7 +153,7 @@ the wait. An attempt that was started with --cover needs that flag here too.`,
 				a.Warn(fmt.Sprintf("run %s has no attempt in %s; check the id, and --store, if you expected one", id, cmp.Or(a.url, a.chosen.Dir)))
 			}
 		}
-		a.reportAttempts(reports, a.reportTable(reports, "no open attempts"))
+		a.reportAttempts(reports, a.attemptTable(reports, false, "no open attempts"))
 		status := 0
 		for _, r := range reports {
 			if err := r.Err(); err != nil {
@@ -205,14 +203,14 @@ gone for good.`,
 		if r.State != attempt.StateAbandoned {
 			a.Warn(attemptName(r) + " has a proof, so there was nothing to abandon")
 		}
-		a.result(r, a.reportTable([]attempt.Report{r}, ""))
+		a.result(r, a.attemptTable([]attempt.Report{r}, false, ""))
 		return nil
 	})
 }
 
 func (a *app) attemptGC() *cobra.Command {
 	var olderThan time.Duration
-	var purge, forget, dryRun bool
+	var opts attempt.GCOptions
 	cmd := &cobra.Command{
 		Use: "gc [ID...] [flags]", Short: "Remove settled attempts",
 		Long: `Remove old settled attempts, with their logs, from the given runs or from all.
@@ -226,16 +224,15 @@ the attempts that need your attention.`,
 		Example: "  fencepost attempt gc --older-than 1d --purge\n  fencepost attempt gc build --dry-run",
 	}
 	durationFlag(cmd, &olderThan, "older-than", 7*day, "remove what was settled at least this long ago")
-	cmd.Flags().BoolVar(&purge, "purge", false, "delete quarantined and retained workspaces, where there is a proof")
-	cmd.Flags().BoolVar(&forget, "forget", false, "also remove old runs whole, with their once keys")
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "change nothing, and say what would be done")
+	cmd.Flags().BoolVar(&opts.Purge, "purge", false, "delete quarantined and retained workspaces, where there is a proof")
+	cmd.Flags().BoolVar(&opts.Forget, "forget", false, "also remove old runs whole, with their once keys")
+	cmd.Flags().BoolVar(&opts.DryRun, "dry-run", false, "change nothing, and say what would be done")
 	return a.verb(cmd, func(ids []string) error {
 		store, err := a.attempts(a.storeToRead())
 		if err != nil {
 			return err
 		}
-		opts := attempt.GCOptions{Purge: purge, Forget: forget, RunIDs: ids, DryRun: dryRun}
-		if cmd.Flags().Changed("older-than") {
+		if opts.RunIDs = ids; cmd.Flags().Changed("older-than") {
 			opts.OlderThan = exactly(olderThan)
 		}
 		done, err := store.GC(context.Background(), opts)
@@ -243,10 +240,10 @@ the attempts that need your attention.`,
 			return err
 		}
 		text := fmt.Sprintf("attempts removed: %d; workspaces purged: %d", len(done.Removed), len(done.Purged))
-		if forget {
+		if opts.Forget {
 			text += fmt.Sprintf("; runs forgotten: %d", len(done.Forgotten))
 		}
-		if dryRun {
+		if opts.DryRun {
 			text = describeDryRun(done)
 		}
 		for _, kept := range done.Kept {

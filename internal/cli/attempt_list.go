@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"time"
 
@@ -76,7 +75,7 @@ generated ids, for which it has only the gauges of the last attempt.`,
 		}
 		reports, err := store.ListWhere(context.Background(), filter, ids...)
 		if err == nil {
-			a.reportAttempts(reports, a.historyTable(reports))
+			a.reportAttempts(reports, a.attemptTable(reports, true, "no attempts"))
 		}
 		return err
 	})
@@ -89,51 +88,32 @@ func (a *app) reportAttempts(reports []attempt.Report, text string) {
 	}
 }
 
-var reportHeading = []string{"RUN", "EPOCH", "STATE", "EXIT", "PROOF", "WORKSPACE", "NOTE"}
-
-func (a *app) reportTable(reports []attempt.Report, none string) string {
+// attemptTable has a column for the host in a store that has several, and with history, columns for when and why.
+// The note comes last, since it may have spaces.
+func (a *app) attemptTable(reports []attempt.Report, history bool, none string) string {
 	if len(reports) == 0 {
 		return none
 	}
-	var rows [][]string
-	for _, r := range reports {
-		rows = append(rows, reportRow(r))
-	}
-	return a.attemptTable(reportHeading, rows, reports)
-}
-
-// attemptTable adds each report's host before the note, in a store that has several.
-func (a *app) attemptTable(heading []string, rows [][]string, reports []attempt.Report) string {
-	if a.url == "" {
-		return table(heading, rows)
-	}
-	beforeNote := len(heading) - 1
-	for i, r := range reports {
-		rows[i] = slices.Insert(rows[i], beforeNote, r.Host)
-	}
-	return table(slices.Insert(slices.Clone(heading), beforeNote, "HOST"), rows)
-}
-
-// historyTable is reportTable with when and why, before the note, which may have spaces.
-func (a *app) historyTable(reports []attempt.Report) string {
-	if len(reports) == 0 {
-		return "no attempts"
-	}
-	beforeNote := len(reportHeading) - 1
-	var rows [][]string
-	for _, r := range reports {
-		var took string
-		if d, ok := durationOf(r); ok {
-			took = roughly(d)
+	join := func(first, when []string, host, note string) []string {
+		if history {
+			first = append(first, when...)
 		}
-		rows = append(rows, slices.Insert(reportRow(r), beforeNote, localTime(r.StartedAt), took, string(r.Cause)))
+		if a.url != "" {
+			first = append(first, host)
+		}
+		return append(first, note)
 	}
-	return a.attemptTable(slices.Insert(slices.Clone(reportHeading), beforeNote, "STARTED", "TOOK", "CAUSE"), rows, reports)
+	var rows [][]string
+	for _, r := range reports {
+		first, note := reportRow(r)
+		rows = append(rows, join(first, []string{localTime(r.StartedAt), timeTaken(r), string(r.Cause)}, r.Host, note))
+	}
+	return table(join([]string{"RUN", "EPOCH", "STATE", "EXIT", "PROOF", "WORKSPACE"}, []string{"STARTED", "TOOK", "CAUSE"}, "HOST", "NOTE"), rows)
 }
 
-func reportRow(r attempt.Report) []string {
+func reportRow(r attempt.Report) (cells []string, note string) {
 	var exit, workspace string
-	note := r.Reason
+	note = r.Reason
 	if r.ExitCode != nil {
 		exit = strconv.Itoa(*r.ExitCode)
 	}
@@ -145,9 +125,9 @@ func reportRow(r attempt.Report) []string {
 	}
 	switch {
 	case note != "":
-	case r.Alive != nil && *r.Alive && len(r.Connections) > 0:
+	case orZero(r.Alive) && len(r.Connections) > 0:
 		note = "waits for the server at " + r.Connections[0].Peer
-	case r.Alive != nil && *r.Alive:
+	case orZero(r.Alive):
 		note = "running"
 	case r.Alive != nil:
 		note = "no process is left; `attempt recover" + coverFlags(r) + "` gives the verdict"
@@ -162,7 +142,7 @@ func reportRow(r attempt.Report) []string {
 	if r.State == attempt.StateFinished && !r.Succeeded() {
 		state = "failed"
 	}
-	return []string{r.RunID, strconv.Itoa(r.Epoch), state, exit, string(r.Proof), workspace, note}
+	return []string{r.RunID, strconv.Itoa(r.Epoch), state, exit, string(r.Proof), workspace}, note
 }
 
 // durationOf is not ok for an attempt that crashed, whose end is only when that was found out.
@@ -171,8 +151,11 @@ func durationOf(r attempt.Report) (_ time.Duration, ok bool) {
 	return max(r.EndedAt.Sub(r.StartedAt), 0), known
 }
 
-func roughly(d time.Duration) string {
-	if d < 10*time.Second {
+func timeTaken(r attempt.Report) string {
+	d, ok := durationOf(r)
+	if !ok {
+		return ""
+	} else if d < 10*time.Second {
 		return d.Round(time.Millisecond).String()
 	}
 	return d.Round(time.Second).String()

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -13,25 +14,35 @@ import (
 	"github.com/fencepost/fencepost/internal/attempt/ledger"
 )
 
-// A gauge has at most one value for each run.
+// A gauge has at most one value for each run. try is its last, or the zero value.
 type gauge struct {
 	name, help string
-	value      func(attempt.JobStatus) (_ float64, ok bool)
+	value      func(j attempt.JobStatus, try attempt.Report) (_ float64, ok bool)
 }
 
 var gauges = []gauge{
-	{"fencepost_run_last_success_timestamp_seconds", "When the run last succeeded, or 0 if no success is on record.", lastSuccess},
-	{"fencepost_run_last_duration_seconds", "How long the last attempt with a known end took.", lastDuration},
-	{"fencepost_run_last_start_timestamp_seconds", "When the last attempt started.", ofLast(func(r attempt.Report) (float64, bool) {
-		return unixSeconds(r.StartedAt), !r.StartedAt.IsZero()
-	})},
-	{"fencepost_run_last_exit_code", "The exit status of the last attempt, with 1 for a 0 that was no success.", ofLast(lastExitCode)},
-	{"fencepost_run_epoch", "The number of the last attempt.", ofLast(func(r attempt.Report) (float64, bool) {
-		return float64(r.Epoch), r.Epoch > 0
-	})},
-	{"fencepost_run_alive", "Whether a process of the last attempt was seen.", ofLast(func(r attempt.Report) (float64, bool) {
-		return oneIf(r.Alive != nil && *r.Alive), r.Alive != nil || r.Settled()
-	})},
+	{"last_success_timestamp_seconds", "When the run last succeeded, or 0 if no success is on record.", func(j attempt.JobStatus, _ attempt.Report) (float64, bool) {
+		if j.LastSuccess == nil { // Without a value, an alert on its age would stay silent for a job that has never worked.
+			return 0, true
+		}
+		return timestamp(j.LastSuccess.EndedAt)
+	}},
+	{"last_duration_seconds", "How long the last attempt with a known end took.", func(j attempt.JobStatus, _ attempt.Report) (float64, bool) {
+		return float64(orZero(j.LastDurationMs)) / 1000, j.LastDurationMs != nil
+	}},
+	{"last_start_timestamp_seconds", "When the last attempt started.", func(_ attempt.JobStatus, try attempt.Report) (float64, bool) {
+		return timestamp(try.StartedAt)
+	}},
+	{"last_exit_code", "The exit status of the last attempt, with 1 for a 0 that was no success.", func(_ attempt.JobStatus, try attempt.Report) (float64, bool) {
+		// An alert must not miss a command that exited with 0 at its timeout, or whose output was refused.
+		return max(float64(orZero(try.ExitCode)), oneIf(try.Settled() && !try.Succeeded())), try.ExitCode != nil
+	}},
+	{"epoch", "The number of the last attempt.", func(_ attempt.JobStatus, try attempt.Report) (float64, bool) {
+		return float64(try.Epoch), try.Epoch > 0
+	}},
+	{"alive", "Whether a process of the last attempt was seen.", func(_ attempt.JobStatus, try attempt.Report) (float64, bool) {
+		return oneIf(orZero(try.Alive)), try.Alive != nil || try.Settled()
+	}},
 }
 
 // listedStates are those that `attempt list` can show.
@@ -41,14 +52,24 @@ var listedStates = []attempt.State{
 
 // jobGauges are those that only a run which `jobs` shows has.
 var jobGauges = []gauge{
-	{"fencepost_run_healthy", "Whether the run is ok or running.", func(j attempt.JobStatus) (float64, bool) { return oneIf(!j.Health.NeedsAttention()), true }},
-	{"fencepost_run_refused_starts", "How many starts were refused since the last success.", func(j attempt.JobStatus) (float64, bool) { return float64(j.RefusedStarts), true }},
-	{"fencepost_run_overdue_timestamp_seconds", "When the run is overdue without another success.", func(j attempt.JobStatus) (float64, bool) {
-		return unixSeconds(j.OverdueAt), !j.OverdueAt.IsZero()
+	{"healthy", "Whether the run is ok or running.", func(j attempt.JobStatus, _ attempt.Report) (float64, bool) {
+		return oneIf(!j.Health.NeedsAttention()), true
 	}},
-	{"fencepost_run_disk_bytes", "The room that the run's records, logs and workspaces take.", func(j attempt.JobStatus) (float64, bool) { return float64(j.DiskBytes), true }},
-	{"fencepost_run_last_peak_bytes", "The most memory that the last attempt had.", ofUsage(func(u attempt.Usage) float64 { return float64(u.PeakBytes) })},
-	{"fencepost_run_last_cpu_seconds", "The processor time of the last attempt.", ofUsage(func(u attempt.Usage) float64 { return float64(u.CPUMs) / 1000 })},
+	{"refused_starts", "How many starts were refused since the last success.", func(j attempt.JobStatus, _ attempt.Report) (float64, bool) {
+		return float64(j.RefusedStarts), true
+	}},
+	{"overdue_timestamp_seconds", "When the run is overdue without another success.", func(j attempt.JobStatus, _ attempt.Report) (float64, bool) {
+		return timestamp(j.OverdueAt)
+	}},
+	{"disk_bytes", "The room that the run's records, logs and workspaces take.", func(j attempt.JobStatus, _ attempt.Report) (float64, bool) {
+		return float64(j.DiskBytes), true
+	}},
+	{"last_peak_bytes", "The most memory that the last attempt had.", func(_ attempt.JobStatus, try attempt.Report) (float64, bool) {
+		return float64(orZero(try.Usage).PeakBytes), try.Usage != nil
+	}},
+	{"last_cpu_seconds", "The processor time of the last attempt.", func(_ attempt.JobStatus, try attempt.Report) (float64, bool) {
+		return float64(orZero(try.Usage).CPUMs) / 1000, try.Usage != nil
+	}},
 }
 
 // printListMetrics adds to the jobs the runs that have generated ids.
@@ -86,10 +107,10 @@ func (a *app) printMetrics(jobs, others []attempt.JobStatus) error {
 	heading := func(name, help string) { fmt.Fprintf(&out, "# HELP %s %s\n# TYPE %[1]s gauge\n", name, help) }
 	write := func(gauges []gauge, jobs []attempt.JobStatus) {
 		for _, g := range gauges {
-			heading(g.name, g.help)
+			heading("fencepost_run_"+g.name, g.help)
 			for _, j := range jobs {
-				if value, ok := g.value(j); ok {
-					fmt.Fprintf(&out, "%s{run=%q} %s\n", g.name, j.RunID, strconv.FormatFloat(value, 'f', -1, 64))
+				if value, ok := g.value(j, orZero(j.LastTry)); ok {
+					fmt.Fprintf(&out, "fencepost_run_%s{run=%q} %s\n", g.name, j.RunID, strconv.FormatFloat(value, 'f', -1, 64))
 				}
 			}
 		}
@@ -114,53 +135,11 @@ func (a *app) printMetrics(jobs, others []attempt.JobStatus) error {
 	return nil
 }
 
-// lastSuccess is 0, and not absent, for a run without one. Otherwise an alert on its age
-// would stay silent for a job that has never worked.
-func lastSuccess(j attempt.JobStatus) (float64, bool) {
-	if j.LastSuccess == nil {
-		return 0, true
-	}
-	return unixSeconds(j.LastSuccess.EndedAt), !j.LastSuccess.EndedAt.IsZero()
+func timestamp(t time.Time) (seconds float64, ok bool) {
+	return float64(t.UnixMilli()) / 1000, !t.IsZero()
 }
 
-// lastExitCode is not 0 for a command that exited with 0 at its timeout, or whose output was refused.
-// An alert on it would miss those.
-func lastExitCode(r attempt.Report) (float64, bool) {
-	switch {
-	case r.ExitCode == nil:
-		return 0, false
-	case r.Settled() && !r.Succeeded():
-		return float64(max(*r.ExitCode, 1)), true
-	}
-	return float64(*r.ExitCode), true
-}
-
-func lastDuration(j attempt.JobStatus) (float64, bool) {
-	if j.LastDurationMs == nil {
-		return 0, false
-	}
-	return float64(*j.LastDurationMs) / 1000, true
-}
-
-func ofLast(value func(attempt.Report) (float64, bool)) func(attempt.JobStatus) (float64, bool) {
-	return func(j attempt.JobStatus) (float64, bool) {
-		if j.LastTry == nil {
-			return 0, false
-		}
-		return value(*j.LastTry)
-	}
-}
-
-func ofUsage(value func(attempt.Usage) float64) func(attempt.JobStatus) (float64, bool) {
-	return ofLast(func(r attempt.Report) (float64, bool) {
-		if r.Usage == nil {
-			return 0, false
-		}
-		return value(*r.Usage), true
-	})
-}
-
-func unixSeconds(t time.Time) float64 { return float64(t.UnixMilli()) / 1000 }
+func orZero[T any](p *T) T { return *cmp.Or(p, new(T)) }
 
 func oneIf(b bool) float64 {
 	if b {

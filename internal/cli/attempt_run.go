@@ -21,7 +21,7 @@ import (
 )
 
 func (a *app) attemptRun() *cobra.Command {
-	var runID, user string
+	var runID, user, reportPath string
 	opts := attempt.Options{Logger: a.logger()}
 	cmd := &cobra.Command{
 		Use: "run [flags] -- COMMAND...", Short: "Recover a run's last attempt, then run the next",
@@ -68,12 +68,13 @@ the old file, so check its startedAt.`,
 	var confinement confine.Confinement
 	confinementFlags(cmd, &confinement, "its workspace")
 	linger := lingerFlag(cmd)
-	job := newJobFlags(cmd, &opts)
-	publishFlag(cmd, &opts)
+	jobFlags(cmd, &opts)
+	cmd.Flags().StringVar(&reportPath, "report", "", "write the last attempt's JSON to `FILE`")
+	cmd.Flags().StringVar(&opts.Publish, "publish", "", "on success, put the file or directory $FENCEPOST_OUTPUT in the place of `PATH`")
 	cmd.Flags().StringVar(&opts.Verify, "verify", "", "publish only if this shell `COMMAND` accepts $FENCEPOST_OUTPUT, whatever its size")
 	var q quiet
 	a.wrapper(cmd, nil, func(_ []string, command keeper.Command) error {
-		report, err := a.prepareJob(job, runID)
+		report, err := a.prepareJob(&opts, runID, reportPath)
 		if err != nil {
 			return err
 		}
@@ -135,18 +136,20 @@ func (a *app) explainRun(r attempt.Report, err error, opts attempt.Options) erro
 	default:
 		a.warnOfRemains(r, opts)
 	}
-	if began && r.Cause == attempt.CauseLeftovers && len(r.Covers) > 0 && !slices.ContainsFunc(r.Stopped, func(p attempt.Process) bool { return p.Pid != 0 }) {
-		exit.Err = fmt.Errorf("%w; have the command wait for it or end it, or give --linger 0 to accept this", exit.Err)
-	} else if began && r.Cause == attempt.CauseLeftovers {
-		exit.Err = fmt.Errorf("%w; start a daemon outside the attempt, or give --linger to allow more time or to accept this", exit.Err)
+	if !began {
+		return nil
 	}
-	if began && !r.Settled() { // some of it may still be at work
+	if r.Cause == attempt.CauseLeftovers {
+		remedy := "start a daemon outside the attempt, or give --linger to allow more time or to accept this"
+		if len(r.Covers) > 0 && !slices.ContainsFunc(r.Stopped, func(p attempt.Process) bool { return p.Pid != 0 }) {
+			remedy = "have the command wait for it or end it, or give --linger 0 to accept this"
+		}
+		exit.Err = fmt.Errorf("%w; %s", exit.Err, remedy)
+	}
+	if !r.Settled() { // some of it may still be at work
 		exit.Status = max(exit.Status, exitError)
 	}
-	if began {
-		return passOn(exit.Status, exit.Err)
-	}
-	return nil
+	return passOn(exit.Status, exit.Err)
 }
 
 // warnOfRemains names what an attempt that has just run left behind.
@@ -182,14 +185,8 @@ func describeStopped(r attempt.Report) string {
 	return strings.Join(names, ", ")
 }
 
-// jobFlags are the flags of `attempt run` for a job that nobody watches.
-type jobFlags struct {
-	opts   *attempt.Options
-	report string
-}
-
-func newJobFlags(cmd *cobra.Command, opts *attempt.Options) *jobFlags {
-	job := &jobFlags{opts: opts}
+// jobFlags adds the flags for a job that nobody watches.
+func jobFlags(cmd *cobra.Command, opts *attempt.Options) {
 	flags := cmd.Flags()
 	flags.StringVar(&opts.OnceKey, "once-key", "", "start nothing if an attempt with this `TEXT` as its key has finished with 0")
 	flags.Var(positive{&opts.Keep, "N"}, "keep", "keep the run's newest N attempts, and remove older ones (default: as last time, at first 100)")
@@ -198,13 +195,10 @@ func newJobFlags(cmd *cobra.Command, opts *attempt.Options) *jobFlags {
 	durationFlag(cmd, &opts.Backoff, "backoff", time.Second, "the pause before the first retry; it doubles each time")
 	flags.BoolVar(&opts.Log, "log", false, `also copy the command's output to the attempt, for "attempt logs"`)
 	flags.Var((*byteSize)(&opts.LogLimit), "log-limit", "the most that the log takes, in bytes or with K, M or G, from 1K (default: 64M)")
-	flags.StringVar(&job.report, "report", "", "write the last attempt's JSON to `FILE`")
-	return job
 }
 
 // prepareJob checks the flags before anything starts. The result is nil without --report.
-func (a *app) prepareJob(job *jobFlags, runID string) (*reportFile, error) {
-	opts := job.opts
+func (a *app) prepareJob(opts *attempt.Options, runID, reportPath string) (*reportFile, error) {
 	opts.Backoff = exactly(opts.Backoff)
 	switch {
 	case opts.LogLimit != 0 && !opts.Log:
@@ -214,11 +208,8 @@ func (a *app) prepareJob(job *jobFlags, runID string) (*reportFile, error) {
 	case opts.Once && runID == "":
 		a.Warn("--once skips nothing without --run-id, since each call then starts a new run")
 	}
-	if job.report == "" {
-		return nil, nil
-	}
-	path, err := a.absolute(job.report)
-	if err != nil {
+	path, err := a.absolute(reportPath)
+	if err != nil || path == "" {
 		return nil, err
 	}
 	report, err := prepareReport(path)
@@ -255,10 +246,6 @@ func (b *byteSize) Set(s string) error {
 	}
 	*b = byteSize(n << shift)
 	return nil
-}
-
-func publishFlag(cmd *cobra.Command, opts *attempt.Options) {
-	cmd.Flags().StringVar(&opts.Publish, "publish", "", "on success, put the file or directory $FENCEPOST_OUTPUT in the place of `PATH`")
 }
 
 // resolvePublish makes the path of --publish absolute. An empty one is most often a shell

@@ -79,7 +79,7 @@ func describeTry(j attempt.JobStatus, now time.Time) string {
 	r := j.LastTry
 	outcome := cmp.Or(string(r.Cause), string(r.State))
 	switch {
-	case r.State == attempt.StateOpen && !r.StartedAt.IsZero() && (j.Health == attempt.HealthRunning || j.Health == attempt.HealthOverdue || r.Alive != nil && *r.Alive):
+	case r.State == attempt.StateOpen && !r.StartedAt.IsZero() && (j.Health == attempt.HealthRunning || j.Health == attempt.HealthOverdue || orZero(r.Alive)):
 		return "running for " + span(now.Sub(r.StartedAt))
 	case j.Health == attempt.HealthFailed && r.Succeeded():
 		return "start refused"
