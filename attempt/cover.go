@@ -49,9 +49,6 @@ func Postgres(url string) Cover { return cover.Postgres(url) }
 func Docker() Cover { return cover.Docker() }
 
 // coversOf returns the covers as a recovery takes them.
-func coversOf(covers []Cover) (all []cover.Cover) {
-	for _, c := range covers {
-		all = append(all, c)
-	}
-	return all
+func coversOf(covers []Cover) []cover.Cover {
+	return convert(covers, func(c Cover) cover.Cover { return c })
 }

@@ -72,9 +72,5 @@ func (s *Store) GC(ctx context.Context, opts GCOptions) (GCReport, error) {
 }
 
 func exportEntries(entries []collect.Entry) []GCEntry {
-	exported := make([]GCEntry, len(entries))
-	for i, entry := range entries {
-		exported[i] = GCEntry(entry)
-	}
-	return exported
+	return append([]GCEntry{}, convert(entries, func(e collect.Entry) GCEntry { return GCEntry(e) })...)
 }

@@ -60,7 +60,8 @@ type JobStatus struct {
 	RefusedStarts int `json:"refusedStarts"`
 	// RevertedAt is when [Store.Revert] last began its work. It is zero if a try has succeeded since.
 	RevertedAt time.Time `json:"revertedAt,omitzero"`
-	// DiskBytes is about the room that the run's records, logs and workspaces take on this host.
+	// DiskBytes is about the room that the run's records, logs and workspaces take on this host. Of
+	// more than 128 attempts, only a sample of the logs is measured.
 	DiskBytes int64 `json:"diskBytes"`
 
 	// Err says why the run cannot be read. It is then unresolved, and the other fields are incomplete.

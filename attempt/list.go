@@ -1,8 +1,10 @@
 package attempt
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"slices"
 	"time"
 
@@ -20,7 +22,7 @@ func (s *Store) List(ctx context.Context, runIDs ...string) ([]Report, error) {
 
 // A Filter chooses among attempts. Its zero value takes all.
 type Filter struct {
-	// Since, unless it is zero, leaves out the attempts that had ended before it.
+	// Since, unless it is zero, leaves out each attempt that had ended before it, and so the earlier ones of its run.
 	Since time.Time
 	// Failed takes only the tries that are settled or unresolved, and did not succeed.
 	Failed bool
@@ -30,15 +32,28 @@ type Filter struct {
 	_ [0]func() // keeps == away, so that any field can be added
 }
 
-func (f Filter) takes(r report.Report) bool {
+// take returns, in order, what the filter takes of one run's attempts. It reads no more of them than it must.
+func (f Filter) take(ctx context.Context, l ledger.Ledger, newestFirst iter.Seq[report.Report]) (taken []Report) {
+	for r := range newestFirst {
+		if r = ledger.Observe(ctx, l, r); ctx.Err() != nil || endedBefore(r, f.Since) {
+			break
+		}
+		if !f.Failed || r.State != verdict.Open && !r.Succeeded() && r.About.Chore == "" {
+			if taken = append(taken, export(r)); len(taken) == f.Last {
+				break
+			}
+		}
+	}
+	slices.Reverse(taken)
+	return taken
+}
+
+func endedBefore(r report.Report, t time.Time) bool {
 	ended := r.EndedAt
 	if r.Records.Proof != nil && ended.IsZero() || r.Records.Abandoned != nil {
 		ended = r.Records.SettledAt()
 	}
-	if r.Settled() && !ended.IsZero() && ended.Before(f.Since) {
-		return false
-	}
-	return !f.Failed || r.State != verdict.Open && !r.Succeeded() && r.About.Chore == ""
+	return r.Settled() && !ended.IsZero() && ended.Before(t)
 }
 
 // ListWhere is [Store.List] for the attempts that a filter takes.
@@ -49,24 +64,23 @@ func (s *Store) ListWhere(ctx context.Context, filter Filter, runIDs ...string) 
 	} else if filter.Last < 0 {
 		return nil, fmt.Errorf("%w: the filter's Last is %d", ErrInvalidInput, filter.Last)
 	}
-	stored, err := l.List(ctx, runIDs...)
-	if err != nil {
+	runs, err := histories(ctx, l, runIDs)
+	taken := report.Gather(runs, func(run iter.Seq[report.Report]) []Report { return filter.take(ctx, l, run) })
+	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return nil, err
 	}
-	reports, taken := []Report{}, map[string]int{}
-	for _, r := range slices.Backward(stored) {
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		} else if filter.Last > 0 && taken[r.RunID] == filter.Last {
-			continue
-		}
-		if r = ledger.Observe(ctx, l, r); filter.takes(r) {
-			reports = append(reports, export(r))
-			taken[r.RunID]++
-		}
+	return append([]Report{}, slices.Concat(taken...)...), nil
+}
+
+// histories returns the attempts of each run, the newest first.
+func histories(ctx context.Context, l ledger.Ledger, runIDs []string) ([]iter.Seq[report.Report], error) {
+	if hosts, ok := l.(interface {
+		Histories(context.Context, []string) ([]iter.Seq[report.Report], error)
+	}); ok {
+		return hosts.Histories(ctx, runIDs)
 	}
-	slices.Reverse(reports)
-	return reports, nil
+	runs, err := ledger.RunsIn(l.Journal(), runIDs)
+	return convert(runs, report.NewestFirst), err
 }
 
 // Running reports, sorted by run id, the last attempt of each run if that is open and a

@@ -5,8 +5,11 @@ import (
 
 	"github.com/fencepost/fencepost/attemptfence"
 	"github.com/fencepost/fencepost/attemptworkspace"
+	"github.com/fencepost/fencepost/internal/attempt/journal"
 	"github.com/fencepost/fencepost/internal/attempt/report"
 	"github.com/fencepost/fencepost/internal/attempt/verdict"
+	"github.com/fencepost/fencepost/internal/childproc/drain"
+	"github.com/fencepost/fencepost/internal/childproc/proctree"
 )
 
 // A State says how an attempt stands.
@@ -234,11 +237,16 @@ func (r Report) verdict() verdict.Verdict {
 
 // export returns the part of an internal report that users get.
 func export(r report.Report) Report {
+	connection := func(c drain.Connection) Connection { return Connection(c) }
 	exported := Report{
 		RunID: r.RunID, Epoch: r.Epoch, State: State(r.State), ExitCode: r.ExitCode, Proof: Proof(r.Proof), Cause: Cause(r.Cause),
 		Reason: r.Reason, StartedAt: r.About.StartedAt, EndedAt: r.EndedAt, Command: r.About.Command, Dir: r.About.Dir,
 		Host: r.About.Host, OnceKey: r.About.OnceKey, Publication: (*Publication)(r.Publication), Alive: r.Alive, Skipped: r.Skipped,
-		Usage: (*Usage)(r.Usage),
+		Usage:       (*Usage)(r.Usage),
+		Processes:   convert(r.Processes, func(p proctree.Process) Process { return Process{p.Pid, p.Command} }),
+		Stopped:     convert(r.Stopped, func(p journal.Leftover) Process { return Process(p) }),
+		Connections: convert(r.Connections, connection), GivenUp: convert(r.GivenUp, connection),
+		Covers: convert(r.About.Covers, func(c journal.Cover) string { return c.Name }),
 	}
 	if setup := r.Setup(); setup != nil {
 		exported.Fence = new(setup.Fence)
@@ -249,28 +257,18 @@ func export(r report.Report) Report {
 	if w := r.Workspace; w != nil {
 		exported.Workspace = &Workspace{WorkspaceState(w.State), w.Path, w.Reason}
 	}
-	for _, p := range r.Processes {
-		exported.Processes = append(exported.Processes, Process{p.Pid, p.Command})
-	}
-	for _, p := range r.Stopped {
-		exported.Stopped = append(exported.Stopped, Process(p))
-	}
-	for _, c := range r.Connections {
-		exported.Connections = append(exported.Connections, Connection(c))
-	}
-	for _, c := range r.GivenUp {
-		exported.GivenUp = append(exported.GivenUp, Connection(c))
-	}
-	for _, c := range r.About.Covers {
-		exported.Covers = append(exported.Covers, c.Name)
-	}
 	return exported
 }
 
+// exportAll never returns nil, so that its JSON is an array.
 func exportAll(reports []report.Report) []Report {
-	exported := make([]Report, len(reports))
-	for i, r := range reports {
-		exported[i] = export(r)
+	return append([]Report{}, convert(reports, export)...)
+}
+
+// convert returns what f makes of each item, or nil if there are none.
+func convert[From, To any](items []From, f func(From) To) (converted []To) {
+	for _, item := range items {
+		converted = append(converted, f(item))
 	}
-	return exported
+	return converted
 }

@@ -87,6 +87,23 @@ var attemptPromises = map[string]func(*site){
 		require.NoError(s, err)
 		require.Empty(s, jobs)
 	},
+	"jobs asks etcd about a single run only if that has not succeeded": func(s *site) {
+		s.ann.mustRun(plain)
+		_, err := s.ann.run("false", plain)
+		require.ErrorIs(s, err, attempt.ErrFailed)
+		_, err = s.ann.Run(ctx, "fine", exec.Command("true"), plain)
+		require.NoError(s, err)
+		s.bob.beforeGet = func(key string) { assert.NotContains(s, key, "/fine") }
+		jobs, err := s.bob.Jobs(ctx)
+		require.NoError(s, err)
+		require.Equal(s, []attempt.Health{attempt.HealthFailed, attempt.HealthOK}, []attempt.Health{jobs[0].Health, jobs[1].Health})
+		require.Equal(s, []int{2, 1}, []int{jobs[0].LastTry.Epoch, jobs[0].LastSuccess.Epoch})
+		last, err := s.bob.ListWhere(ctx, attempt.Filter{Last: 1})
+		require.NoError(s, err)
+		require.Len(s, last, 2)
+		require.Equal(s, []string{"fine", "job"}, []string{last[0].RunID, last[1].RunID})
+		require.Equal(s, 2, last[1].Epoch)
+	},
 	"of two hosts that prepare one epoch with one key, one runs": func(s *site) {
 		s.ann.beforeNext(func() { s.bob.mustRun(today) })
 		require.True(s, s.ann.mustRun(today).Skipped)

@@ -107,6 +107,9 @@ var memoryPromises = map[string]func(*site){
 		first := time.Date(2026, 3, 2, 2, 30, 0, 0, time.UTC)
 		last := journal.Refusal{Kind: journal.RefusedHeld, At: first.Add(time.Hour), After: 5, By: 5, Reason: "run job epoch 5 is held"}
 		require.Equal(s, journal.Starts{First: first, Refused: 2, Success: 4, Last: last}, starts)
+		all, err := s.heads().Starts(ctx)
+		require.NoError(s, err)
+		require.Equal(s, map[string]journal.Starts{"job": starts}, all)
 
 		require.NoError(s, s.ann.Forget(ctx, "job"))
 		jobs, err := s.bob.Jobs(ctx)

@@ -126,17 +126,21 @@ func (m memory) Starts(ctx context.Context) (journal.Starts, error) {
 	return s, err
 }
 
-// readStarts takes a damaged value for none, so that the next change replaces it.
 func (m memory) readStarts(ctx context.Context) (_ journal.Starts, revision int64, err error) {
 	answer, err := m.cluster.Read(ctx, m.starts())
 	if err != nil || len(answer.Kvs) == 0 {
 		return journal.Starts{}, 0, err
 	}
+	return decodeStarts(answer.Kvs[0]), answer.Kvs[0].ModRevision, nil
+}
+
+// decodeStarts takes a damaged value for none, so that the next change replaces it.
+func decodeStarts(kv *mvccpb.KeyValue) journal.Starts {
 	var s storedStarts
-	if json.Unmarshal(answer.Kvs[0].Value, &s) != nil || s.Format != startsFormat {
-		s = storedStarts{}
+	if json.Unmarshal(kv.Value, &s) != nil || s.Format != startsFormat {
+		return journal.Starts{}
 	}
-	return s.Starts, answer.Kvs[0].ModRevision, nil
+	return s.Starts
 }
 
 func (m memory) ChangeStarts(ctx context.Context, change func(journal.Starts) journal.Starts) error {
@@ -155,20 +159,18 @@ func (m memory) ChangeStarts(ctx context.Context, change func(journal.Starts) jo
 	}
 }
 
-// RunIDs implements [head.Store].
-func (s Store) RunIDs(ctx context.Context) (ids []string, err error) {
-	for _, area := range []string{headArea, "refused"} {
-		prefix := s.cluster.Key(area) + "/"
-		answer, err := s.cluster.Read(ctx, prefix, clientv3.WithPrefix(), clientv3.WithKeysOnly())
-		if err != nil {
-			return nil, err
-		}
-		for _, kv := range answer.Kvs {
-			ids = append(ids, strings.TrimPrefix(string(kv.Key), prefix)) // No character of a run id is escaped.
-		}
+// Starts implements [head.Store].
+func (s Store) Starts(ctx context.Context) (map[string]journal.Starts, error) {
+	prefix := s.cluster.Key("refused") + "/"
+	answer, err := s.cluster.Read(ctx, prefix, clientv3.WithPrefix())
+	if err != nil {
+		return nil, err
 	}
-	slices.Sort(ids)
-	return slices.Compact(ids), nil
+	byRun := map[string]journal.Starts{}
+	for _, kv := range answer.Kvs {
+		byRun[strings.TrimPrefix(string(kv.Key), prefix)] = decodeStarts(kv) // No character of a run id is escaped.
+	}
+	return byRun, nil
 }
 
 // read returns the last success that it finds, or nil.

@@ -131,23 +131,21 @@ func (c *Collector) run(ctx context.Context, run journal.Run, spare Spare) error
 	if err != nil {
 		return err
 	}
-	epochs = c.Sample(epochs, func(epoch int) bool {
-		removable, _ := c.clear(report.Read(run.Attempt(epoch))) // A failure shows if it is picked at random.
+	read := func(epoch int) report.Report { return report.Read(run.Attempt(epoch)) }
+	epochs = c.Sample(slices.DeleteFunc(epochs, func(epoch int) bool { return epoch > latest }), func(epoch int) bool {
+		removable, _ := c.clear(read(epoch)) // A failure shows if it is picked at random.
 		return removable
 	})
 	var doomed []int
 	var attempts []report.Report
 	var failures error
-	for _, epoch := range epochs {
-		if epoch > latest {
-			break
-		}
-		r := report.Read(run.Attempt(epoch))
+	for _, r := range report.Gather(epochs, read) {
+		epoch := r.Epoch
 		if r.State == verdict.Open && epoch < latest && !c.DryRun && !c.Unasked {
 			// Recovery settles only the latest attempt, so settle this one, whose controller was
 			// overtaken and died.
 			reconcile.Try(context.Background(), r.Attempt, reconcile.Options{Strict: true, Shared: spare != nil})
-			r = report.Read(r.Attempt)
+			r = read(epoch)
 		}
 		removable, err := c.clear(r)
 		attempts, failures = append(attempts, r), errors.Join(failures, err)
@@ -160,7 +158,7 @@ func (c *Collector) run(ctx context.Context, run journal.Run, spare Spare) error
 	// The last attempt stays, since the next epoch follows it. A generated id has no next epoch once all its attempts are due.
 	wholeRun := journal.IsGenerated(run.ID) && c.Through == 0 && (latest == 0 || slices.Contains(doomed, latest))
 	if c.Through > 0 && len(doomed) > 0 && attempts[len(attempts)-1].Epoch < latest-1 {
-		attempts = append(attempts, report.Read(run.Attempt(latest-1))) // If it has succeeded, no earlier success need be remembered as the last.
+		attempts = append(attempts, read(latest-1)) // If it has succeeded, no earlier success need be remembered as the last.
 	}
 	if spare != nil && len(doomed) > 0 {
 		if doomed, err = spare(ctx, run, doomed, wholeRun); err != nil {

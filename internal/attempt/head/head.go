@@ -130,8 +130,8 @@ type Store interface {
 	Earlier(ctx context.Context, runID string, epoch int) (Entry, error)
 	// Heads returns the heads of all runs. Like List, it leaves out their renewals.
 	Heads(ctx context.Context) ([]Entry, error)
-	// RunIDs returns, sorted, the runs that have a head or have been refused a start.
-	RunIDs(ctx context.Context) ([]string, error)
+	// Starts returns what each run remembers of its starts, by its id.
+	Starts(ctx context.Context) (map[string]journal.Starts, error)
 	// List returns the attempts of a run, or with "" of all runs, as they were at one moment.
 	List(ctx context.Context, runID string) ([]Entry, error)
 	// Swap replaces the head if that is still old, and returns the head as it is afterwards.

@@ -21,17 +21,19 @@ type disk struct {
 // usedBy returns the room that a run's directory takes, and its workspaces in the store or in one of the roots.
 func (d *disk) usedBy(run journal.Run, roots []string) (bytes int64) {
 	bytes = sizeOfRun(run)
-	var paths []string
 	for _, root := range slices.Compact(slices.Sorted(slices.Values(append(roots, run.Journal().Workspaces())))) {
-		paths = append(paths, d.workspacesIn(root)[run.ID]...)
-	}
-	for _, path := range paths {
-		bytes += sizeAt(path)
+		for _, path := range d.workspacesIn(root)[run.ID] {
+			bytes += sizeAt(path)
+		}
 	}
 	return bytes
 }
 
-// sizeOfRun measures every log, but takes the records of all settled attempts to be as large as those of one.
+// mostLogs is how many of a run's logs are measured. A run that keeps the default number has fewer.
+const mostLogs = 128
+
+// sizeOfRun takes the records of all settled attempts to be as large as those of one. In a long
+// history, it also takes each log that it measures to stand for its neighbours.
 func sizeOfRun(run journal.Run) (bytes int64) {
 	epochs, _ := run.Epochs()
 	if len(epochs) < 3 {
@@ -39,8 +41,8 @@ func sizeOfRun(run journal.Run) (bytes int64) {
 	}
 	last, sample := run.Attempt(epochs[len(epochs)-1]), run.Attempt(epochs[len(epochs)-2])
 	records := sizeAt(sample.Dir) - sizeAt(sample.LogPath())
-	for _, epoch := range epochs[:len(epochs)-1] {
-		bytes += records + sizeAt(run.Attempt(epoch).LogPath())
+	for alike := range slices.Chunk(epochs[:len(epochs)-1], len(epochs)/mostLogs+1) {
+		bytes += int64(len(alike)) * (records + sizeAt(run.Attempt(alike[0]).LogPath()))
 	}
 	return bytes + sizeAt(last.Dir) + sizeAt(filepath.Join(run.Dir(), "once"))
 }
@@ -59,8 +61,6 @@ func (d *disk) workspacesIn(root string) map[string][]string {
 	defer d.mu.Unlock()
 	if byRun, ok := d.workspaces[root]; ok {
 		return byRun
-	} else if d.workspaces == nil {
-		d.workspaces = map[string]map[string][]string{}
 	}
 	byRun := map[string][]string{}
 	entries, _ := os.ReadDir(root)

@@ -40,14 +40,15 @@ type Run struct {
 
 // shared is what the ledger of several hosts knows beyond this host's journal.
 type shared interface {
-	RunIDs(ctx context.Context) ([]string, error)
+	Overview(ctx context.Context) ([]string, ledger.History, error)
 	IsRenewed(ctx context.Context, runID string) (bool, error)
 }
 
 // Survey looks at the runs that are named, or at all whose ids were not generated. It returns the worst first.
 func Survey(ctx context.Context, l ledger.Ledger, ids []string) (_ []Run, err error) {
+	var h ledger.History = l
 	if len(ids) == 0 {
-		ids, err = runIDs(ctx, l)
+		ids, h, err = overview(ctx, l)
 		if ids = slices.DeleteFunc(ids, journal.IsGenerated); err != nil || len(ids) == 0 {
 			return nil, err
 		}
@@ -57,12 +58,12 @@ func Survey(ctx context.Context, l ledger.Ledger, ids []string) (_ []Run, err er
 		return nil, err
 	}
 
-	found, disk, full := make([]Run, len(runs)), new(disk), journal.VolumeIsFull(l.Journal().Store())
+	found, disk, full := make([]Run, len(runs)), &disk{workspaces: map[string]map[string][]string{}}, journal.VolumeIsFull(l.Journal().Store())
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(4)
 	for i, run := range runs {
 		group.Go(func() error {
-			r, err := look(ctx, l, run, full)
+			r, err := look(ctx, h, run, full)
 			if isDamage(err) {
 				r.Err = fmt.Errorf("read run %s: %w", run.ID, cmp.Or(run.CheckOwner(), err))
 				r.Finding, err = Finding{Unresolved, r.Err.Error(), List}, nil
@@ -85,15 +86,17 @@ func GeneratedIDs(ctx context.Context, store *ledger.Handle) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	ids, err := runIDs(ctx, l)
+	ids, _, err := overview(ctx, l)
 	return slices.DeleteFunc(ids, func(id string) bool { return !journal.IsGenerated(id) }), err
 }
 
-func runIDs(ctx context.Context, l ledger.Ledger) ([]string, error) {
+// overview returns the ids of all runs, and the history in which to look at them.
+func overview(ctx context.Context, l ledger.Ledger) ([]string, ledger.History, error) {
 	if hosts, ok := l.(shared); ok {
-		return hosts.RunIDs(ctx)
+		return hosts.Overview(ctx)
 	}
-	return l.Journal().Runs()
+	ids, err := l.Journal().Runs()
+	return ids, l, err
 }
 
 // isDamage tells trouble with one run from a store that does not answer.
@@ -103,12 +106,9 @@ func isDamage(err error) bool {
 	return ofFile || ofRecord
 }
 
-func look(ctx context.Context, l ledger.Ledger, run journal.Run, full bool) (r Run, err error) {
+func look(ctx context.Context, l ledger.History, run journal.Run, full bool) (r Run, err error) {
 	r.ID, r.Full, r.InUse = run.ID, full, run.IsInUse()
 	if err = r.readAttempts(ctx, l, run); err == nil {
-		r.Success, err = ledger.OrRemembered(ctx, l, run, r.Success)
-	}
-	if err == nil {
 		r.Starts, err = l.Memory(run).Starts(ctx)
 	}
 	if err != nil {
@@ -131,10 +131,10 @@ func (r *Run) began(at time.Time) {
 }
 
 // readAttempts reads back to the last success.
-func (r *Run) readAttempts(ctx context.Context, l ledger.Ledger, run journal.Run) error {
-	described, newest := false, true
+func (r *Run) readAttempts(ctx context.Context, l ledger.History, run journal.Run) (err error) {
+	described, read := false, 0
 	for each, err := range ledger.Backward(ctx, l, run) {
-		if err == nil && newest {
+		if read++; err == nil && read == 1 {
 			each, err = r.observe(ctx, l, run, each)
 		}
 		if err != nil {
@@ -143,8 +143,7 @@ func (r *Run) readAttempts(ctx context.Context, l ledger.Ledger, run journal.Run
 		if each.About.Chore == journal.ChoreRevert && r.RevertedAt.IsZero() {
 			r.RevertedAt = each.About.StartedAt
 		}
-		inTheWay := newest && each.State == verdict.Unresolved
-		if newest = false; each.About.Chore != "" && !inTheWay {
+		if inTheWay := read == 1 && each.State == verdict.Unresolved; each.About.Chore != "" && !inTheWay {
 			continue
 		}
 		if r.Try.State == "" {
@@ -165,11 +164,14 @@ func (r *Run) readAttempts(ctx context.Context, l ledger.Ledger, run journal.Run
 			break
 		}
 	}
-	return nil
+	if read > 1 || !r.Success.Succeeded() { // gc may have removed a later success.
+		r.Success, err = ledger.OrRemembered(ctx, l, run, r.Success)
+	}
+	return err
 }
 
 // observe looks at who is at work on the run's last attempt, and returns that as it is afterwards.
-func (r *Run) observe(ctx context.Context, l ledger.Ledger, run journal.Run, last report.Report) (_ report.Report, err error) {
+func (r *Run) observe(ctx context.Context, l ledger.History, run journal.Run, last report.Report) (_ report.Report, err error) {
 	if last.State != verdict.Open {
 		return last, nil
 	}

@@ -12,6 +12,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -71,8 +73,23 @@ func (l *Ledger) Memory(run journal.Run) journal.Memory { return l.heads.Memory(
 
 // List implements [ledger.History].
 func (l *Ledger) List(ctx context.Context, runIDs ...string) ([]report.Report, error) {
-	entries, err := l.entries(ctx, runIDs)
-	return l.reportsOf(entries), err
+	runs, err := l.entries(ctx, runIDs)
+	return report.Gather(slices.Concat(runs...), l.reportOf), err
+}
+
+// Histories is List by run, with the newest attempt first. This host's records of each are read only when it is asked for.
+func (l *Ledger) Histories(ctx context.Context, runIDs []string) (histories []iter.Seq[report.Report], err error) {
+	runs, err := l.entries(ctx, runIDs)
+	for _, entries := range runs {
+		histories = append(histories, func(yield func(report.Report) bool) {
+			for _, e := range slices.Backward(entries) {
+				if !yield(l.reportOf(e)) {
+					return
+				}
+			}
+		})
+	}
+	return histories, err
 }
 
 // Running implements [ledger.History]. It includes attempts whose processes cannot be seen from here.
@@ -115,20 +132,23 @@ func (l *Ledger) Unsettled(ctx context.Context) ([]string, error) {
 	return slices.Compact(ids), err
 }
 
-// entries returns the attempts of the runs that are named, or of all, in the order of List.
-func (l *Ledger) entries(ctx context.Context, runIDs []string) (entries []head.Entry, err error) {
+// entries returns the attempts of each run that is named, or of all, in the order of List.
+func (l *Ledger) entries(ctx context.Context, runIDs []string) (entries [][]head.Entry, err error) {
 	runs := []journal.Run{{ID: ""}}
 	if len(runIDs) > 0 {
 		if runs, err = ledger.RunsIn(l.journal, runIDs); err != nil {
 			return nil, err
 		}
 	}
+	byRun := map[string][]head.Entry{}
 	for _, run := range runs {
 		found, err := l.heads.List(ctx, run.ID)
 		if err != nil {
 			return nil, err
 		}
-		entries = append(entries, found...)
+		for _, e := range found {
+			byRun[e.RunID] = append(byRun[e.RunID], e)
+		}
 	}
 	rank := func(e head.Entry) int {
 		if e.Earlier {
@@ -136,17 +156,11 @@ func (l *Ledger) entries(ctx context.Context, runIDs []string) (entries []head.E
 		}
 		return math.MaxInt // A head comes last, even if it is damaged and has no epoch.
 	}
-	slices.SortFunc(entries, func(a, b head.Entry) int {
-		return cmp.Or(cmp.Compare(a.RunID, b.RunID), cmp.Compare(rank(a), rank(b)))
-	})
-	return entries, nil
-}
-
-func (l *Ledger) reportsOf(entries []head.Entry) (reports []report.Report) {
-	for _, e := range entries {
-		reports = append(reports, l.reportOf(e))
+	for _, id := range slices.Sorted(maps.Keys(byRun)) {
+		slices.SortFunc(byRun[id], func(a, b head.Entry) int { return cmp.Compare(rank(a), rank(b)) })
+		entries = append(entries, byRun[id])
 	}
-	return reports
+	return entries, nil
 }
 
 // reportOf reports an entry. On the attempt's own host it adds what only that knows, such as its workspace.
@@ -210,15 +224,11 @@ func (l *Ledger) Collect(ctx context.Context, c *collect.Collector) error {
 	}
 	runs, err := ledger.RunsIn(l.journal, c.RunIDs)
 	err = errors.Join(err, c.Journal(ctx, runs, l.spareHead))
-	for len(entries) > 0 {
-		run, n := l.journal.Run(entries[0].RunID), 1
-		for n < len(entries) && entries[n].RunID == run.ID {
-			n++
-		}
-		if runErr := l.collectEntries(ctx, c, run, entries[:n]); runErr != nil {
+	for _, ofRun := range entries {
+		run := l.journal.Run(ofRun[0].RunID)
+		if runErr := l.collectEntries(ctx, c, run, ofRun); runErr != nil {
 			return errors.Join(err, fmt.Errorf("collect run %s: %w", run.ID, runErr))
 		}
-		entries = entries[n:]
 	}
 	return err
 }
@@ -290,7 +300,7 @@ func (l *Ledger) collectEntries(ctx context.Context, c *collect.Collector, run j
 	}
 	return c.Remove(ctx, run, l.heads.MemoryOf(last), attempts, doomed, wholeRun, func(epochs []int) (err error) {
 		if wholeRun {
-			_, err = l.heads.Forget(ctx, entries[len(entries)-1])
+			_, err = l.heads.Forget(ctx, last)
 			return err
 		}
 		for _, epoch := range epochs {
