@@ -10,15 +10,6 @@ import (
 	"github.com/fencepost/fencepost/internal/sys/realpath"
 )
 
-// expandHome is realpath.ExpandHome, for which a failure is bad input.
-func expandHome(path string) (string, error) {
-	path, err := realpath.ExpandHome(path)
-	if err != nil {
-		return "", service.Invalid(err)
-	}
-	return path, nil
-}
-
 func (a *app) checkCwd() error {
 	if a.cwd == "" {
 		return nil
@@ -42,9 +33,11 @@ func (a *app) makeAbsolute(paths []string) (err error) {
 // absolute expands a leading "~/", and puts a relative path under --cwd. On Unix it
 // cleans nothing, since "link/.." is not "." there.
 func (a *app) absolute(path string) (string, error) {
-	path, err := expandHome(path)
-	if err != nil || path == "" || filepath.IsAbs(path) {
-		return path, err
+	path, err := realpath.ExpandHome(path)
+	if err != nil {
+		return "", service.Invalid(err)
+	} else if path == "" || filepath.IsAbs(path) {
+		return path, nil
 	}
 	if err := a.checkCwd(); err != nil {
 		return "", err

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -71,8 +70,8 @@ func (v *cache) get() clientv3.Op { return clientv3.OpGet(v.prefix, clientv3.Wit
 
 // takeFrom fills the cache from a transaction that ended with get.
 func (v *cache) takeFrom(answer *clientv3.TxnResponse) error {
-	last := answer.Responses[len(answer.Responses)-1].Response.(*etcdserverpb.ResponseOp_ResponseRange)
-	return v.replace(last.ResponseRange.Kvs, answer.Header.Revision)
+	last := answer.Responses[len(answer.Responses)-1]
+	return v.replace(last.GetResponseRange().Kvs, answer.Header.Revision)
 }
 
 func (v *cache) replace(kvs []*mvccpb.KeyValue, revision int64) error {

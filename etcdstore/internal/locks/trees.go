@@ -166,12 +166,10 @@ func (s *Store) ImportTrees(ctx context.Context, dirs []string) error {
 			return err
 		}
 	}
-	for _, dir := range dirs {
-		files, _ := trees.List(dir) // The takeover reports one that cannot be read.
-		for _, file := range files {
-			if record, err := file.Read(); err == nil && record.Marks.BootIsOver() {
-				s.dropOldTree(ctx, s.treeKey(record.Marks.Boot, file.Token))
-			}
+	files, _ := trees.List(dirs...) // The takeover reports a directory that cannot be read.
+	for _, file := range files {
+		if record, err := file.Read(); err == nil && record.Marks.BootIsOver() {
+			s.dropOldTree(ctx, s.treeKey(record.Marks.Boot, file.Token))
 		}
 	}
 	return nil

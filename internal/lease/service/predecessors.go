@@ -37,15 +37,7 @@ func (s *Store) records(ctx context.Context) ([]trees.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	var all []trees.File
-	for _, dir := range dirs {
-		files, err := trees.List(dir)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, files...)
-	}
-	return all, nil
+	return trees.List(dirs...)
 }
 
 // predecessors returns the trees that must be stopped before a new lease is used. It does not

@@ -26,11 +26,7 @@ const (
 // It stops no process, and removes nothing of a tree that is not proven to be gone. What it fails to do
 // is left to a later call.
 func (s *Store) SweepTrees(ctx context.Context, dirs []string) {
-	var files []trees.File
-	for _, dir := range dirs {
-		some, _ := trees.List(dir)
-		files = append(files, some...)
-	}
+	files, _ := trees.List(dirs...)
 	if len(files) == 0 {
 		return
 	}

@@ -28,10 +28,7 @@ func (d dir) nameTemp(f *os.File, name string) error {
 	if unix.Fstatat(d.fd, name, &st, unix.AT_SYMLINK_NOFOLLOW) == nil {
 		return nil
 	}
-	if err := unix.Linkat(unix.AT_FDCWD, procPath(int(f.Fd())), d.fd, name, unix.AT_SYMLINK_FOLLOW); err != nil {
-		return d.fail("link", name, err)
-	}
-	return nil
+	return d.fail("link", name, unix.Linkat(unix.AT_FDCWD, procPath(int(f.Fd())), d.fd, name, unix.AT_SYMLINK_FOLLOW))
 }
 
 // isMountPoint is false where the kernel does not say, and then the rename fails.

@@ -49,17 +49,18 @@ func (f File) Path() string {
 	return filepath.Join(f.Store, dirName, name)
 }
 
-// List returns a store's files.
-func List(store string) ([]File, error) {
-	entries, err := os.ReadDir(filepath.Join(store, dirName))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("look for an earlier holder's command: %w", err)
-	}
-	var files []File
-	for _, entry := range entries {
-		name, draft := strings.CutSuffix(entry.Name(), draftSuffix)
-		if token, err := strconv.ParseInt(name, 10, 64); err == nil {
-			files = append(files, File{store, rules.Token(token), draft})
+// List returns the files of some stores.
+func List(stores ...string) (files []File, _ error) {
+	for _, store := range stores {
+		entries, err := os.ReadDir(filepath.Join(store, dirName))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("look for an earlier holder's command: %w", err)
+		}
+		for _, entry := range entries {
+			name, draft := strings.CutSuffix(entry.Name(), draftSuffix)
+			if token, err := strconv.ParseInt(name, 10, 64); err == nil {
+				files = append(files, File{store, rules.Token(token), draft})
+			}
 		}
 	}
 	return files, nil
