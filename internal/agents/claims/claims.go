@@ -49,6 +49,16 @@ func EditLock(key rules.Key) (rules.Key, bool) {
 // PathOf returns the path in the label of a file or of an edit lock.
 func PathOf(label string) string { return strings.TrimPrefix(label, editLockPrefix) }
 
+// KeysOf resolves the paths, and leaves out any that cannot be resolved.
+func KeysOf(paths []string) (keys []rules.Key) {
+	for _, path := range paths {
+		if key, err := resolve.Path(path); err == nil {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
 // Files yields the files that a lease holds, directly or through their edit locks.
 func Files(l *service.Lease) iter.Seq[rules.Key] {
 	return func(yield func(rules.Key) bool) {
@@ -119,16 +129,9 @@ func (r Rival) Take(l *service.Lease) bool {
 // after a first look, and looks again each second while a hook's claim is in the way of a caller
 // that waits for some time. The paths are absolute.
 func (r Rival) TakeWhileWaiting(paths []string, wait time.Duration) {
-	if len(paths) == 0 || !r.Register.Exists() {
-		return
+	if len(paths) > 0 && r.Register.Exists() {
+		r.TakeFiles(KeysOf(paths), wait)
 	}
-	var files []rules.Key
-	for _, path := range paths {
-		if key, err := resolve.Path(path); err == nil {
-			files = append(files, key)
-		}
-	}
-	r.TakeFiles(files, wait)
 }
 
 // TakeFiles is TakeWhileWaiting for paths that are resolved.

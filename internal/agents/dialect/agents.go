@@ -304,9 +304,10 @@ var cursorPhases = phases{
 	TurnEnd: {"stop"}, End: {"sessionEnd"},
 }
 
+// Cursor's dialect was written from its documentation, and has never been run.
 func cursor() Dialect {
 	return Dialect{
-		Name: "cursor", Title: "Cursor", Concurrent: true, Untried: true, read: readCursor, write: writeCursor,
+		Name: "cursor", Title: "Cursor", Concurrent: true, read: readCursor, write: writeCursor,
 		idle: "{}\n", abstains: cursorAbstains, hears: []Phase{Start, AfterTool},
 		Subscriptions: subscribe("", "sessionStart", "preToolUse", "postToolUse", "postToolUseFailure", "stop", "sessionEnd"),
 	}

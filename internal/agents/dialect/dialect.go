@@ -34,8 +34,6 @@ type Dialect struct {
 	Concurrent bool
 	// SharesEnvironment says that a hook may get another conversation's environment.
 	SharesEnvironment bool
-	// Untried marks a dialect that was written from documentation, and never run.
-	Untried bool
 
 	read  func(event string, payload []byte) (Event, error)
 	write func(Event, Answer) reply
@@ -288,12 +286,12 @@ func (e Event) finish(known phases, kinds tools, tool string, input json.RawMess
 		e.Phase = Active // Its parent wrote that prompt.
 	}
 	e.stoppable = slices.Contains([]string{"Stop", "AfterAgent", "agentStop", "stop"}, e.Name)
-	if e.Phase == BeforeTool || e.Phase == AfterTool || e.Phase == ToolFailed {
-		if !filepath.IsAbs(e.Dir) {
-			if e.Dir, err = filepath.Abs(e.Dir); err != nil {
-				return e, err
-			}
+	if !filepath.IsAbs(e.Dir) {
+		if e.Dir, err = filepath.Abs(e.Dir); err != nil {
+			return e, err
 		}
+	}
+	if e.Phase == BeforeTool || e.Phase == AfterTool || e.Phase == ToolFailed {
 		e.Tool, err = kinds.call(e.Dir, tool, input)
 	}
 	return e, err

@@ -3,11 +3,12 @@ package dialect
 import (
 	"net/url"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/fencepost/fencepost/internal/agents/repo"
 )
 
 // Each agent has its own way from the path that its model gives to the file that it opens. A hook
@@ -112,25 +113,13 @@ func search(root, ending string) string {
 				}
 			}
 		}
-		isIgnored := ignored(root, slices.Concat(files, dirs))
+		// Gemini heeds .geminiignore, and not the user's global patterns. Outside a repository no path counts as ignored.
+		ignored := repo.Repo{Dir: root}.ExcludedAmong(slices.Concat(files, dirs), filepath.Join(root, ".geminiignore"))
+		isIgnored := func(path string) bool { return ignored[path] }
 		if files = slices.DeleteFunc(files, isIgnored); len(files) > 0 {
 			return files[0]
 		}
 		level, left = slices.DeleteFunc(dirs, isIgnored), left-len(level)
 	}
 	return ""
-}
-
-// ignored asks git which of the paths Gemini ignores. That heeds .geminiignore, and not the user's
-// global patterns. Outside a repository no path counts as ignored.
-func ignored(root string, paths []string) func(path string) bool {
-	git := exec.Command("git", "-C", root, "-c", "core.fsmonitor=false", "-c", "core.excludesFile="+filepath.Join(root, ".geminiignore"),
-		"check-ignore", "--no-index", "--stdin", "-z")
-	git.Stdin = strings.NewReader(strings.Join(paths, "\x00"))
-	out, _ := git.Output() // It also fails if none is ignored.
-	set := map[string]bool{}
-	for path := range strings.SplitSeq(string(out), "\x00") {
-		set[path] = true
-	}
-	return func(path string) bool { return set[path] }
 }

@@ -56,8 +56,9 @@ func (p Problems) HasError() bool {
 // Examine looks at a store, at this machine, and at the project around dir.
 func Examine(ctx context.Context, store storedir.Choice, dir string) Report {
 	r := Report{Agents: []Agent{}, Problems: Problems{}}
-	r.Store = examineStore(ctx, store, &r.Problems)
-	r.Platform = examinePlatform(ctx, store.Dir, &r.Problems)
+	cannotClaim := tryClaim(ctx, store.Dir)
+	r.Store = examineStore(ctx, store, cannotClaim, &r.Problems)
+	r.Platform = examinePlatform(ctx, store.Dir, cannotClaim, &r.Problems)
 	project, err := setup.Find(dir)
 	if err != nil {
 		r.Problems.add(Error, "project", err.Error(), "go to a working tree in which `git status` works")

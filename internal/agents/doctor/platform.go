@@ -53,10 +53,11 @@ func finding[Name ~string](name Name, err error) Finding {
 
 // examinePlatform tries each layer with the code that depends on it, and runs real
 // attempts. It does so in a scratch store, on the file system of the real one if it can.
-func examinePlatform(ctx context.Context, storeDir string, problems *Problems) Platform {
+// claim is the outcome of tryClaim there.
+func examinePlatform(ctx context.Context, storeDir string, claim error, problems *Problems) Platform {
 	trial, unwritable := beginTrial(storeDir)
 	defer trial.end()
-	subreaper, cgroup, claim, scan := proctree.CheckSubreaper(), proctree.CheckCgroup(), tryClaim(ctx, storeDir), tryScan()
+	subreaper, cgroup, scan := proctree.CheckSubreaper(), proctree.CheckCgroup(), tryScan()
 	proof, plain := trial.attempt(ctx, "plain", attempt.Options{})
 	_, isolated := trial.attempt(ctx, "isolated", attempt.Options{Isolate: true})
 	tree := plain

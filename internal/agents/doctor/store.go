@@ -31,19 +31,21 @@ const useAnotherStore = "set " + storedir.Variable + " to a directory on a local
 // ReadOnlyRemedy is the advice for a store on a read-only mount, which is most often a sandbox's doing.
 const ReadOnlyRemedy = `mount it writable, or let this sandbox write to it; for Codex, start it with --add-dir "$(fencepost store)"`
 
-func examineStore(ctx context.Context, choice storedir.Choice, problems *Problems) Store {
+func examineStore(ctx context.Context, choice storedir.Choice, cannotClaim error, problems *Problems) Store {
 	_, err := os.Stat(choice.Dir)
 	s := Store{Path: choice.Dir, Rule: choice.Rule, Exists: err == nil}
 	if err := choice.CheckIdle(); err != nil {
 		problems.add(Error, "store", err.Error(), "let the work in the other store end, and then run `fencepost doctor` again")
 	}
-	s.Leases, err = countLeases(ctx, s.Path)
-	if err != nil {
+	store := local.Open(s.Path)
+	defer func() { _ = store.Close() }()
+	leases, _, err := store.Status(ctx)
+	if s.Leases = len(leases); err != nil {
 		problems.add(Error, "store", "its leases cannot be read: "+err.Error(), remedyFor(err, "once nothing uses it, move it aside; or "+useAnotherStore))
 		return s
 	}
-	if err := tryClaim(ctx, s.Path); err != nil {
-		problems.add(Error, "store", "nothing can be claimed there: "+err.Error(), remedyFor(err, useAnotherStore))
+	if cannotClaim != nil {
+		problems.add(Error, "store", "nothing can be claimed there: "+cannotClaim.Error(), remedyFor(cannotClaim, useAnotherStore))
 	}
 	s.OpenAttempts = examineAttempts(ctx, s.Path, attempt.Open, problems)
 	return s
@@ -57,13 +59,6 @@ func remedyFor(err error, otherwise string) string {
 		return "use the store as its owner, or " + useAnotherStore
 	}
 	return otherwise
-}
-
-func countLeases(ctx context.Context, dir string) (int, error) {
-	store := local.Open(dir)
-	defer func() { _ = store.Close() }()
-	leases, _, err := store.Status(ctx)
-	return len(leases), err
 }
 
 // tryClaim takes a lease in a store of its own, inside dir or where dir would be made.
@@ -130,6 +125,6 @@ func ExamineEtcd(ctx context.Context, store Store, leases *service.Store, openAt
 		r.Problems.add(Warning, "store", "the cluster has never been compacted; unless it is new, it keeps every renewal until its quota is full, and then all leases are lost",
 			"start each member with --auto-compaction-retention=1h")
 	}
-	r.Platform = examinePlatform(ctx, os.TempDir(), &r.Problems)
+	r.Platform = examinePlatform(ctx, os.TempDir(), tryClaim(ctx, os.TempDir()), &r.Problems)
 	return r
 }

@@ -83,7 +83,7 @@ func (e Entry) everywhere() []Entry {
 func (r Register) Calls() (calls []Call) {
 	for _, holder := range r.All() {
 		for _, e := range holder.everywhere() {
-			for _, call := range getAll[Call](filepath.Join(e.dir, callsDir), "") {
+			for _, call := range getAll[Call](filepath.Join(e.dir, callsDir)) {
 				call.By = e.ID()
 				calls = append(calls, call)
 			}
@@ -112,7 +112,7 @@ func (e Entry) Want(path string) error { return e.add(wantedDir, path, path) }
 func (e Entry) Got(path string) { _ = os.Remove(filepath.Join(e.dir, wantedDir, nameOf(path))) }
 
 // Wanted lists the files that the holder was refused in this turn, and has not got since.
-func (e Entry) Wanted() []string { return getAll[string](filepath.Join(e.dir, wantedDir), "") }
+func (e Entry) Wanted() []string { return getAll[string](filepath.Join(e.dir, wantedDir)) }
 
 // ForgetWanted is Got for all.
 func (e Entry) ForgetWanted() { trim(filepath.Join(e.dir, wantedDir), "", 0) }

@@ -65,9 +65,9 @@ func (e Entry) Remember(name string, seen Seen) error {
 // never ends, and yet few hooks have to read the directory.
 func isTimeToTrim(name string) bool { return strings.HasPrefix(nameOf(name), "00") }
 
-func getAll[T any](dir, prefix string) []T {
-	var values []T
-	for _, file := range list(dir, prefix, "") {
+// getAll reads each JSON file in a directory, newest first.
+func getAll[T any](dir string) (values []T) {
+	for _, file := range list(dir, "", "") {
 		if value, ok := get[T](file.path); ok {
 			values = append(values, value)
 		}
@@ -108,7 +108,7 @@ func (e Entry) Link(store string) error {
 }
 
 // Linked lists the holder's other stores.
-func (e Entry) Linked() []string { return getAll[string](filepath.Join(e.dir, storesDir), "") }
+func (e Entry) Linked() []string { return getAll[string](filepath.Join(e.dir, storesDir)) }
 
 // SubagentActive records that one of the holder's subagents is at work.
 func (e Entry) SubagentActive(id string) error {

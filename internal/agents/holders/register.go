@@ -134,10 +134,9 @@ func (e Entry) Registered() (Holder, bool) { return get[Holder](filepath.Join(e.
 // All lists the holders whose agents are not known to be dead, the one last active first.
 func (r Register) All() []Entry {
 	var live []Entry
-	for _, file := range r.newestFirst() {
-		dir := filepath.Dir(file.path)
+	for _, file := range list(filepath.Join(r.dir, holdersDir), "", holderFile) {
 		if h, ok := get[Holder](file.path); ok && file.age() < maxAge && !h.Process().Dead() {
-			live = append(live, Entry{h, r, dir})
+			live = append(live, Entry{h, r, filepath.Dir(file.path)})
 		}
 	}
 	return live
@@ -159,10 +158,6 @@ func (r Register) Find(id string) (Entry, bool) {
 // Of is All for the conversations of one process.
 func (r Register) Of(p process.Identity) []Entry {
 	return slices.DeleteFunc(r.All(), func(e Entry) bool { return e.Process() != p })
-}
-
-func (r Register) newestFirst() []dated {
-	return list(filepath.Join(r.dir, holdersDir), "", holderFile)
 }
 
 // Prune removes what dead and long idle holders left, and the oldest changes.
@@ -219,10 +214,13 @@ func (r Register) put(path string, value any) error {
 
 // write replaces a file in one step, since hooks of one holder run at the same time.
 func (r Register) write(path string, data []byte) error {
-	err := storedir.ReplaceFile(draft.Name(path+"."), path, data)
+	name := draft.Name(path + ".")
+	options := draft.Options{Prepare: func(*os.File) error { storedir.Share(name); return nil }}
+	place := func() error { return replace(name, path) }
+	err := draft.Place(name, data, options, place)
 	if errors.Is(err, fs.ErrNotExist) {
 		if err = r.makeDirs(filepath.Dir(path)); err == nil {
-			err = storedir.ReplaceFile(draft.Name(path+"."), path, data)
+			err = draft.Place(name, data, options, place)
 		}
 	}
 	return err

@@ -12,7 +12,6 @@ import (
 	"github.com/fencepost/fencepost/internal/agents/holders"
 	"github.com/fencepost/fencepost/internal/agents/repo"
 	"github.com/fencepost/fencepost/internal/agents/versions"
-	"github.com/fencepost/fencepost/internal/lease/resolve"
 	"github.com/fencepost/fencepost/internal/lease/rules"
 	"github.com/fencepost/fencepost/internal/lease/service"
 )
@@ -112,7 +111,7 @@ func (c *call) begin(p *plan) error {
 	leases, err := c.home.live()
 	call := holders.Call{Kind: holders.Running, Dir: c.commandDir(), Versions: map[string]string{}}
 	call.Discards = slices.Compact(slices.Sorted(slices.Values(slices.Concat(p.reached, p.suspected))))
-	for _, key := range keysOf(slices.Concat(p.Named, p.Shown)) {
+	for _, key := range claims.KeysOf(slices.Concat(p.Named, p.Shown)) {
 		if call.Versions[key.Label] = versionOf(key.Label); call.Versions[key.Label] != "" && !slices.Contains(p.Shown, key.Label) {
 			call.Mentioned = append(call.Mentioned, key.Label)
 		}
@@ -139,16 +138,6 @@ func (c *call) begin(p *plan) error {
 	return cmp.Or(err, c.entry(c.home).Begin(c.Command, call))
 }
 
-// keysOf resolves the paths, and leaves out any that cannot be resolved.
-func keysOf(paths []string) (keys []rules.Key) {
-	for _, path := range paths {
-		if key, err := resolve.Path(path); err == nil {
-			keys = append(keys, key)
-		}
-	}
-	return keys
-}
-
 func changedKeys(effects shellEffects) []rules.Key {
 	var paths []string
 	for _, change := range effects.Changes {
@@ -156,7 +145,7 @@ func changedKeys(effects shellEffects) []rules.Key {
 			paths = append(paths, change.Path)
 		}
 	}
-	return keysOf(paths)
+	return claims.KeysOf(paths)
 }
 
 func (c *call) afterCommand() {
@@ -166,7 +155,7 @@ func (c *call) afterCommand() {
 	}
 	// The command may have left the agent in another directory. The hook before it has warned of any error.
 	effects, _ := readShell(c.Command, cmp.Or(call.Dir, c.commandDir()))
-	meant, named := changedKeys(effects), keysOf(slices.Concat(effects.Named, effects.Shown))
+	meant, named := changedKeys(effects), claims.KeysOf(slices.Concat(effects.Named, effects.Shown))
 	changed := arrivals(call)
 	for _, path := range slices.Sorted(maps.Keys(call.Versions)) {
 		if versionOf(path) == call.Versions[path] {

@@ -13,7 +13,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -219,11 +218,6 @@ func (c *call) dispatch(command *plan) error {
 
 // identify finds the project's store and the holder.
 func (c *call) identify() (err error) {
-	if !filepath.IsAbs(c.Dir) {
-		if c.Dir, err = filepath.Abs(c.Dir); err != nil {
-			return err
-		}
-	}
 	if c.home, err = c.storeFor(c.Project, c.Dir); err != nil {
 		return err
 	}

@@ -130,7 +130,8 @@ func (p *plan) suspect(dir, project string, everywhere bool) {
 	}
 	roots := []string{tree.Root}
 	if everywhere {
-		roots = append(roots, slices.DeleteFunc(tree.Worktrees(), func(root string) bool { return root == tree.Root })...)
+		all, _ := tree.Worktrees() // If git cannot list them, only this one is known.
+		roots = append(roots, slices.DeleteFunc(all, func(root string) bool { return root == tree.Root })...)
 	}
 	for _, root := range roots {
 		uncommitted, _ := repo.Repo{Root: root}.Uncommitted(repo.Tracked | repo.Untracked) // A working tree may be gone.

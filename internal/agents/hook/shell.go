@@ -202,10 +202,7 @@ func hasShortFlag(arg, letter string) bool {
 // know each wrapper's options. A name such as rm is as often another program's verb, so it counts
 // only if nothing before it can be a program.
 func skipWrappers(words []string) []string {
-	if len(words) == 0 {
-		return nil
-	}
-	if !isWrapper(words[0]) {
+	if len(words) == 0 || !isWrapper(words[0]) {
 		return words
 	}
 	plain := true

@@ -60,7 +60,8 @@ func (r *shellReader) changesOfGit(verb string, l argList, dir string) {
 	case verb == "worktree" && len(l.words) == 2 && l.words[0] == "remove":
 		r.removes(dir, true, l.words[1])
 		// Like git, match the name against the ends of the working trees' paths.
-		for _, root := range (repo.Repo{Dir: dir}).Worktrees() {
+		roots, _ := repo.Repo{Dir: dir}.Worktrees() // If git cannot list them, it removes none.
+		for _, root := range roots {
 			if strings.HasSuffix(filepath.ToSlash(root), "/"+l.words[1]) {
 				r.change(dir, root, pathChange{Beneath: true, Deletes: true})
 			}

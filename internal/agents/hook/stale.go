@@ -3,9 +3,7 @@ package hook
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"os"
-	"syscall"
 	"time"
 
 	"github.com/fencepost/fencepost/internal/agents/holders"
@@ -33,12 +31,7 @@ func readState(path string) holders.Seen {
 		return now
 	}
 	now.Digest = now.Version
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return now
-	}
-	defer func() { _ = f.Close() }()
-	if content, err := io.ReadAll(io.LimitReader(f, maxHashed+1)); err == nil && len(content) <= maxHashed {
+	if content, err := versions.ReadFile(path, maxHashed); err == nil {
 		now.Digest = versions.Digest(content)
 	}
 	return now
@@ -48,28 +41,24 @@ func readState(path string) holders.Seen {
 // it, if that is known.
 func (c *call) missed(f file, seen holders.Seen, known bool) (by string, missed bool) {
 	if known {
-		if now := readState(f.key.Label); now.Digest == "" || !seen.Missed && (now.Digest == seen.Digest || c.isOwnFormatters(f, seen)) {
+		now := readState(f.key.Label)
+		if now.Digest == "" || !seen.Missed && (now.Digest == seen.Digest || c.isOwnFormatters(f, seen)) {
 			return "", false
 		}
-	}
-	change, isOthers := c.othersChange(f)
-	if isOthers {
-		by = change.By.Owner()
-	}
-	if known {
-		if change.Version != versionOf(f.key.Label) {
-			by = ""
+		if change, isOthers := c.othersChange(f); isOthers && change.Version == now.Version {
+			return change.By.Owner(), true
 		}
-		return cmp.Or(by, seen.MissedBy), true
+		return seen.MissedBy, true
 	}
 	// The holder has not been seen to read the file, but may have. Only another holder's
 	// edit counts then, and not one from a conversation that ended before this one began.
-	if by == "" || versionOf(f.key.Label) == "" {
+	change, isOthers := c.othersChange(f)
+	if !isOthers || versionOf(f.key.Label) == "" {
 		return "", false
 	}
 	self, _ := c.entry(c.home).Registered()
 	_, goesOn := f.store.register.Entry(change.By).Registered()
-	return by, change.At.After(self.Since) || goesOn && !change.By.Process().Dead()
+	return change.By.Owner(), change.At.After(self.Since) || goesOn && !change.By.Process().Dead()
 }
 
 // formatterTime is how long after an edit the project's own hook may still change the file.

@@ -53,7 +53,7 @@ func TestEverySpellingOfATokenIsReadExactly(t *testing.T) {
 	} {
 		args, err := parse[tokenArgs](t, `{"token":`+raw+`}`)
 		require.NoError(t, err, raw)
-		assert.Equal(t, service.Token(1798185356123457), args.shownToken(), raw)
+		assert.Equal(t, service.Token(1798185356123457), *args.Token, raw)
 	}
 	for _, raw := range []string{
 		`1798185356123457.01`, `9007199254740993`, `-1`, `1e999999999`, `1e-999999999`, `"0x11"`, `"1_000"`, `"1,000"`, `"NaN"`, `"17 18"`, `true`, `[17]`, `{}`,

@@ -27,6 +27,10 @@ type claimArgs struct {
 	Reentrant bool `json:"reentrant,omitempty" jsonschema:"True to neither block nor be blocked by the other claims of your holder."`
 }
 
+func (a claimArgs) common() commonArgs {
+	return commonArgs{holder: a.Holder, resources: append(a.Resources, a.Resource)}
+}
+
 type claimResult struct {
 	Token       service.Token      `json:"token" jsonschema:"For write, assert, renew and release. Copy it digit for digit, or leave it out there."`
 	ExpiresAtMs int64              `json:"expiresAtMs" jsonschema:"When the claim expires, in Unix milliseconds. Advisory."`
@@ -38,11 +42,7 @@ type claimResult struct {
 }
 
 func (s *server) claim(ctx context.Context, c call, args claimArgs) (claimResult, error) {
-	resources, err := s.project.resources(append(args.Resources, args.Resource)...)
-	if err != nil {
-		return claimResult{}, err
-	}
-	if len(resources) == 0 {
+	if len(c.resources) == 0 {
 		return claimResult{}, fmt.Errorf("%w: there is nothing to claim; give resource, such as %s, or a list as resources", service.ErrInvalidInput, resourceExample)
 	}
 	switch {
@@ -51,14 +51,14 @@ func (s *server) claim(ctx context.Context, c call, args claimArgs) (claimResult
 	case args.Reentrant && c.holder == "":
 		return claimResult{}, service.Invalid(errors.New("reentrant needs a holder; give one, and the same in each of your claims"))
 	}
-	if err := c.beginClaim(resources); err != nil {
+	if err := c.beginClaim(); err != nil {
 		return claimResult{}, err
 	}
 	req := service.Request{
-		Resources: resources, TTL: millis(args.TTLMs), Owner: s.ownerOf(c.CallToolRequest), Why: args.Why, Tied: true,
+		Resources: c.resources, TTL: millis(args.TTLMs), Owner: s.ownerOf(c.CallToolRequest), Why: args.Why, Tied: true,
 		Shared: args.Shared, Slots: int(args.Slots), Holder: c.holder, Reentrant: args.Reentrant, HolderPID: c.agentPID,
 	}
-	s.rival(c).TakeWhileWaiting(service.FilesAmong(resources), millis(args.WaitMs))
+	s.rival(c).TakeWhileWaiting(service.FilesAmong(c.resources), millis(args.WaitMs))
 	granted, err := c.stores.Current().TryAcquire(ctx, req, service.DefaultTakeover)
 	if held, ok := errors.AsType[*service.HeldError](err); ok && held.Unstopped == "" && args.WaitMs > 0 {
 		granted, err = s.wait(ctx, c, req, millis(args.WaitMs), held)

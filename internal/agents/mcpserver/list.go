@@ -15,23 +15,24 @@ type filterArgs struct {
 	Holder    string        `json:"holder,omitempty" jsonschema:"Optional: list only what belongs to this holder."`
 }
 
+func (a filterArgs) common() commonArgs {
+	return commonArgs{resources: append(a.Resources, a.Resource)}
+}
+
 type statusArgs struct{ filterArgs }
 
-// Some clients invent an argument for a tool that needs none.
-func (statusArgs) ignoresUnknown() {}
+func (a statusArgs) common() commonArgs {
+	return commonArgs{resources: a.filterArgs.common().resources, ignoresUnknown: true}
+}
 
 type statusResult struct {
 	Claims []service.Row `json:"claims" jsonschema:"One entry for each claimed resource, oldest claim first."`
 }
 
 func (s *server) status(ctx context.Context, c call, args statusArgs) (statusResult, error) {
-	resources, err := s.project.resources(append(args.Resources, args.Resource)...)
-	if err != nil {
-		return statusResult{}, err
-	}
 	result := statusResult{Claims: []service.Row{}}
 	for _, store := range slices.Backward(c.stores.Stores) {
-		rows, err := store.Rows(ctx, args.Holder, resources...)
+		rows, err := store.Rows(ctx, args.Holder, c.resources...)
 		if err != nil {
 			return statusResult{}, err
 		}
@@ -52,11 +53,7 @@ type historyResult struct {
 }
 
 func (s *server) history(ctx context.Context, c call, args historyArgs) (historyResult, error) {
-	resources, err := s.project.resources(append(args.Resources, args.Resource)...)
-	if err != nil {
-		return historyResult{}, err
-	}
-	filter := service.HistoryFilter{Resources: resources, Holder: args.Holder}
+	filter := service.HistoryFilter{Resources: c.resources, Holder: args.Holder}
 	if args.SinceMs > 0 {
 		filter.Since = time.Now().Add(-millis(args.SinceMs))
 	}

@@ -21,7 +21,7 @@ type callerArgs struct {
 	Holder string `json:"holder,omitempty" jsonschema:"Optional: an id for whoever the claims belong to. If sub-agents share this server, each gives its own, in every call."`
 }
 
-func (a callerArgs) aboutCaller() callerArgs { return a }
+func (a callerArgs) common() commonArgs { return commonArgs{holder: a.Holder} }
 
 // A caller is whoever makes a tool call.
 type caller struct {
@@ -31,13 +31,13 @@ type caller struct {
 	agentPID int
 }
 
-// callerOf says who makes a call.
-func callerOf(req *mcp.CallToolRequest, args callerArgs, stores service.Project) caller {
+// callerOf says who makes a call. given is the holder in its arguments, or "".
+func callerOf(req *mcp.CallToolRequest, given string, stores service.Project) caller {
 	conversation, _ := req.Params.Meta["sessionId"].(string) // Codex has one server for all of its terminals.
 	if h, hooked := holders.In(stores.Choice.Dir).OfServer(conversation); hooked {
-		return caller{holder: h.SubHolder(args.Holder), agentPID: h.PID}
+		return caller{holder: h.SubHolder(given), agentPID: h.PID}
 	}
-	return caller{holder: cmp.Or(args.Holder, os.Getenv(service.HolderVariable))}
+	return caller{holder: cmp.Or(given, os.Getenv(service.HolderVariable))}
 }
 
 // A tokenCall is a call of a tool together with the token that it acts on.

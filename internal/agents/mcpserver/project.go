@@ -78,7 +78,7 @@ func (p *project) locate(path string) (string, error) {
 }
 
 // resources turns arguments into the store's terms, and skips one that was left out.
-func (p *project) resources(args ...resourceArg) ([]service.Resource, error) {
+func (p *project) resources(args []resourceArg) ([]service.Resource, error) {
 	var list []service.Resource
 	for _, arg := range args {
 		switch arg.Kind {
@@ -136,8 +136,8 @@ func (u tokenCall) checkProject(outcome string, resources ...service.Resource) e
 }
 
 // beginClaim refuses while a new claim could overlap one in another store.
-func (c call) beginClaim(resources []service.Resource) error {
-	switch err := c.stores.Choice.BeginClaim(service.FilesAmong(resources)...); {
+func (c call) beginClaim() error {
+	switch err := c.stores.Choice.BeginClaim(service.FilesAmong(c.resources)...); {
 	case errors.Is(err, storedir.ErrOutside):
 		return refusal{"Not claimed", err.Error(), askForOwnServer}
 	case err != nil:

@@ -94,8 +94,8 @@ func (s *server) refuseToken(ctx context.Context, u tokenCall, resources []servi
 	return r
 }
 
-func (s *server) refuseRelease(ctx context.Context, u tokenCall, resources []service.Resource, err error) error {
-	r := refusal{"Not released", s.withHolders(ctx, u, resources, err).Error(), "If the token is the one that claim gave you, there is nothing left to release. Claim again before any further change."}
+func (s *server) refuseRelease(ctx context.Context, u tokenCall, err error) error {
+	r := refusal{"Not released", s.withHolders(ctx, u, u.resources, err).Error(), "If the token is the one that claim gave you, there is nothing left to release. Claim again before any further change."}
 	if errors.Is(err, service.ErrNotCovered) {
 		r.next = "The claim still stands. To end it, call release with the token alone."
 	}

@@ -17,12 +17,8 @@ type tokenArgs struct {
 	callerArgs
 }
 
-// shownToken returns 0 if the call has none.
-func (a tokenArgs) shownToken() service.Token {
-	if a.Token == nil {
-		return 0
-	}
-	return *a.Token
+func (a tokenArgs) common() commonArgs {
+	return commonArgs{holder: a.Holder, token: a.Token, resources: []resourceArg{a.Resource}}
 }
 
 type assertResult struct {
@@ -32,19 +28,15 @@ type assertResult struct {
 
 func (s *server) assert(ctx context.Context, c call, args tokenArgs) (assertResult, error) {
 	const outcome = "Not authorized"
-	resources, err := s.project.resources(args.Resource)
-	if err != nil {
-		return assertResult{}, err
-	}
-	u, err := s.chooseToken(ctx, c, args.Token, outcome, resources...)
+	u, err := s.chooseToken(ctx, c, args.Token, outcome, c.resources...)
 	if err == nil {
-		err = u.checkProject(outcome, resources...)
+		err = u.checkProject(outcome, c.resources...)
 	}
 	if err == nil {
-		err = u.store.Check(ctx, u.token, resources...)
+		err = u.store.Check(ctx, u.token, c.resources...)
 	}
 	if refused(err) {
-		err = s.refuseToken(ctx, u, resources, outcome, err)
+		err = s.refuseToken(ctx, u, c.resources, outcome, err)
 	}
 	if no, ok := errors.AsType[refusal](err); ok {
 		return assertResult{Note: no.Error()}, nil
@@ -73,28 +65,24 @@ type renewResult struct {
 }
 
 func (s *server) renew(ctx context.Context, c call, args renewArgs) (renewResult, error) {
-	resources, err := s.project.resources(args.Resource)
-	if err != nil {
-		return renewResult{}, err
-	}
-	if args.Holder != "" && args.Token == nil && len(resources) == 0 {
+	if args.Holder != "" && args.Token == nil && len(c.resources) == 0 {
 		return s.renewHolder(ctx, c, millis(args.TTLMs))
 	}
-	u, err := s.chooseToken(ctx, c, args.Token, notRenewed, resources...)
+	u, err := s.chooseToken(ctx, c, args.Token, notRenewed, c.resources...)
 	if err != nil {
 		return renewResult{}, err
 	}
-	return s.renewToken(ctx, u, resources, millis(args.TTLMs))
+	return s.renewToken(ctx, u, millis(args.TTLMs))
 }
 
-func (s *server) renewToken(ctx context.Context, u tokenCall, resources []service.Resource, ttl time.Duration) (renewResult, error) {
+func (s *server) renewToken(ctx context.Context, u tokenCall, ttl time.Duration) (renewResult, error) {
 	var renewed service.Lease
-	err := u.store.Covers(ctx, u.token, resources...)
+	err := u.store.Covers(ctx, u.token, u.resources...)
 	if err == nil {
 		renewed, err = u.store.Renew(ctx, u.token, ttl)
 	}
 	if refused(err) {
-		return renewResult{}, s.refuseToken(ctx, u, resources, notRenewed, err)
+		return renewResult{}, s.refuseToken(ctx, u, u.resources, notRenewed, err)
 	}
 	return renewResult{Token: renewed.Token, ExpiresAtMs: renewed.ExpiresAt().UnixMilli(), Note: s.foreignTokenNote(ctx, u)}, err
 }
@@ -114,7 +102,7 @@ func (s *server) renewHolder(ctx context.Context, c call, ttl time.Duration) (re
 	for _, g := range own {
 		if !slices.ContainsFunc(renewed, func(l service.Lease) bool { return l.Token == g.token }) {
 			// Renewing it by its token gives the reason.
-			if _, err := s.renewToken(ctx, c.withToken(ctx, g.token), nil, ttl); err != nil {
+			if _, err := s.renewToken(ctx, c.withToken(ctx, g.token), ttl); err != nil {
 				return renewResult{}, err
 			}
 		}
@@ -133,21 +121,18 @@ type releaseResult struct {
 }
 
 func (s *server) release(ctx context.Context, c call, args tokenArgs) (releaseResult, error) {
-	resources, err := s.project.resources(args.Resource)
-	if err != nil {
-		return releaseResult{}, err
-	}
 	if args.Token == nil {
-		return s.releaseOwn(ctx, c, resources)
+		return s.releaseOwn(ctx, c)
 	}
 	u := c.withToken(ctx, *args.Token)
 	note := s.foreignTokenNote(ctx, u)
 	var rows []service.Row
-	if err = u.store.Covers(ctx, u.token, resources...); err == nil {
+	err := u.store.Covers(ctx, u.token, c.resources...)
+	if err == nil {
 		rows, err = s.releaseToken(ctx, u)
 	}
 	if refused(err) {
-		return releaseResult{Note: s.refuseRelease(ctx, u, resources, err).Error()}, nil
+		return releaseResult{Note: s.refuseRelease(ctx, u, err).Error()}, nil
 	}
 	return releaseResult{err == nil, rows, note}, err
 }
@@ -162,10 +147,10 @@ func (s *server) releaseToken(ctx context.Context, u tokenCall) ([]service.Row, 
 	return service.RowsOf(before), err
 }
 
-// releaseOwn ends the caller's claims, or those that overlap one of resources. A holder's
+// releaseOwn ends the caller's claims, or those that overlap one of the call's resources. A holder's
 // claims include those that it made by other means than this server.
-func (s *server) releaseOwn(ctx context.Context, c call, resources []service.Resource) (releaseResult, error) {
-	keys, err := resolve.Keys(resources, true)
+func (s *server) releaseOwn(ctx context.Context, c call) (releaseResult, error) {
+	keys, err := resolve.Keys(c.resources, true)
 	if err != nil {
 		return releaseResult{}, err
 	}
@@ -184,7 +169,7 @@ func (s *server) releaseOwn(ctx context.Context, c call, resources []service.Res
 	}
 	if c.holder != "" {
 		for _, store := range slices.Backward(c.stores.Stores) {
-			released, err := store.ReleaseHolder(ctx, c.holder, resources...)
+			released, err := store.ReleaseHolder(ctx, c.holder, c.resources...)
 			result.Claims, failures = append(result.Claims, service.RowsOf(released...)...), append(failures, err)
 		}
 	}

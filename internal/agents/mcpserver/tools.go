@@ -2,6 +2,7 @@ package mcpserver
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -123,12 +124,37 @@ type call struct {
 	*mcp.CallToolRequest
 	caller
 	stores service.Project
+	// resources are those that its arguments name.
+	resources []service.Resource
+}
+
+// commonArgs are the arguments that mean the same to each tool which has them.
+type commonArgs struct {
+	// holder is who the caller says that it is.
+	holder string
+	// token is nil if the call gives none.
+	token     *service.Token
+	resources []resourceArg
+	// ignoresUnknown is for a tool that needs no argument, for which some clients invent one.
+	ignoresUnknown bool
+}
+
+type toolArgs interface{ common() commonArgs }
+
+// beginCall does what comes before every tool.
+func (s *server) beginCall(req *mcp.CallToolRequest, args commonArgs) (call, error) {
+	s.calls.handovers.beforeCall(*cmp.Or(args.token, new(service.Token)))
+	stores, err := s.project.stores()
+	if err != nil {
+		return call{}, err
+	}
+	resources, err := s.project.resources(args.resources)
+	return call{req, callerOf(req, args.holder, stores), stores, resources}, err
 }
 
 // addTool offers a function as a tool, with the schemas of its argument and its result.
-func addTool[In, Out any](s *server, sdk *mcp.Server, do func(context.Context, call, In) (Out, error), tool *mcp.Tool) error {
-	_, ignoresUnknown := any(*new(In)).(interface{ ignoresUnknown() })
-	input, err := schemaFor[In](!ignoresUnknown)
+func addTool[In toolArgs, Out any](s *server, sdk *mcp.Server, do func(context.Context, call, In) (Out, error), tool *mcp.Tool) error {
+	input, err := schemaFor[In](!(*new(In)).common().ignoresUnknown)
 	if err != nil {
 		return err
 	}
@@ -141,20 +167,11 @@ func addTool[In, Out any](s *server, sdk *mcp.Server, do func(context.Context, c
 		if err := decodeArguments(req.Params.Arguments, input, &in); err != nil {
 			return nil, err
 		}
-		var shown service.Token
-		if args, ok := any(in).(interface{ shownToken() service.Token }); ok {
-			shown = args.shownToken()
-		}
-		var about callerArgs
-		if args, ok := any(in).(interface{ aboutCaller() callerArgs }); ok {
-			about = args.aboutCaller()
-		}
-		s.calls.handovers.beforeCall(shown)
-		stores, err := s.project.stores()
+		c, err := s.beginCall(req, in.common())
 		if err != nil {
 			return nil, err
 		}
-		out, err := do(ctx, call{req, callerOf(req, about, stores), stores}, in)
+		out, err := do(ctx, c, in)
 		if err != nil {
 			return nil, err
 		}

@@ -72,8 +72,7 @@ type changesArgs struct {
 	Diff   bool   `json:"diff,omitempty" jsonschema:"Optional: also give each edit as a unified diff."`
 }
 
-// Some clients invent an argument for a tool that needs none.
-func (changesArgs) ignoresUnknown() {}
+func (changesArgs) common() commonArgs { return commonArgs{ignoresUnknown: true} }
 
 type changesResult struct {
 	Changes []versions.Change `json:"changes" jsonschema:"One entry for each holder and file."`

@@ -48,11 +48,7 @@ func (s *server) write(ctx context.Context, c call, args writeArgs) (writeResult
 	if err != nil {
 		return writeResult{}, err
 	}
-	expected, err := s.project.resources(args.Resource)
-	if err != nil {
-		return writeResult{}, err
-	}
-	u, err := s.chooseToken(ctx, c, args.Token, outcome, append(expected, service.File(path))...)
+	u, err := s.chooseToken(ctx, c, args.Token, outcome, append(c.resources, service.File(path))...)
 	if err == nil {
 		err = u.checkProject(outcome, service.File(path))
 	}
@@ -61,7 +57,7 @@ func (s *server) write(ctx context.Context, c call, args writeArgs) (writeResult
 	}
 	note := s.foreignTokenNote(ctx, u)
 	var w service.Written
-	if err = u.store.Covers(ctx, u.token, expected...); err == nil {
+	if err = u.store.Covers(ctx, u.token, c.resources...); err == nil {
 		opts.Token, opts.Path, opts.Content = u.token, path, strings.NewReader(args.Content)
 		var unsaved string
 		w, unsaved, err = s.writeAndSave(ctx, u, opts)

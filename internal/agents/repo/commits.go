@@ -36,22 +36,26 @@ func (r Repo) Branches() []string {
 	return strings.Fields(out)
 }
 
-// A Source is a file in a commit, or with the commit ":0" in the index. Name is as from [Repo.Name].
-type Source struct{ Commit, Name string }
+// A Source is git's name for a content: its id, or what [Repo.In] returns.
+type Source string
+
+// In returns the source of a file in a commit, or with the commit ":0" in the index.
+func (r Repo) In(commit, path string) Source { return Source(commit + ":" + r.Name(path)) }
 
 // A Copy is a source that is no commit's, with the path of the file that it is a copy of.
 type Copy struct {
-	Source
-	Path string
+	Source Source
+	Path   string
 }
 
 // OnlyStaged lists the files that the index has in a state which neither HEAD nor the working tree has.
 func (r Repo) OnlyStaged() (copies []Copy) {
-	_ = r.status(Staged, nil, func(name string, all Kind) {
-		if all == Staged|Modified {
-			copies = append(copies, Copy{Source{":0", name}, filepath.Join(r.Root, name)})
+	files, _ := r.Status(Staged)
+	for _, file := range files {
+		if file.Kind == Staged|Modified {
+			copies = append(copies, Copy{r.In(":0", file.Path), file.Path})
 		}
-	})
+	}
 	return copies
 }
 
@@ -76,7 +80,7 @@ func (r Repo) Stashed(name string) (copies []Copy) {
 		untracked, _ := r.Git("ls-tree", "-r", "--full-tree", "--name-only", "-z", stash+"^3") // Most have none.
 		for commit, paths := range map[string][]string{stash: tracked, stash + "^3": r.paths(untracked)} {
 			for _, path := range paths {
-				copies = append(copies, Copy{Source{commit, r.Name(path)}, filepath.Join(root, r.Name(path))})
+				copies = append(copies, Copy{r.In(commit, path), filepath.Join(root, r.Name(path))})
 			}
 		}
 	}
@@ -85,16 +89,16 @@ func (r Repo) Stashed(name string) (copies []Copy) {
 
 // Contents returns the content of each source that exists and has at most limit bytes. Equal contents share their memory.
 func (r Repo) Contents(sources []Source, limit int64) map[Source][]byte {
+	// git reads one source a line.
+	sources = slices.DeleteFunc(slices.Clone(sources), func(s Source) bool { return s == "" || strings.ContainsAny(string(s), "\r\n") })
 	if len(sources) == 0 {
 		return nil
 	}
-	// git reads one source a line.
-	sources = slices.DeleteFunc(slices.Clone(sources), func(s Source) bool { return strings.ContainsAny(s.Name, "\r\n") })
 	var asked, wanted strings.Builder
 	for _, s := range sources {
-		asked.WriteString(s.Commit + ":" + s.Name + "\n")
+		asked.WriteString(string(s) + "\n")
 	}
-	answers, _ := r.gitWith(asked.String(), "cat-file", "--batch-check") // If git cannot say, it has none.
+	answers, _ := r.gitWith(asked.String(), "cat-file", "--batch-check", "--buffer") // If git cannot say, it has none.
 	users := map[string][]Source{}
 	for i, line := range strings.Split(answers, "\n") {
 		if id, size, ok := blobIn(line); ok && size <= limit && i < len(sources) {
@@ -108,7 +112,7 @@ func (r Repo) Contents(sources []Source, limit int64) map[Source][]byte {
 	if len(users) == 0 {
 		return contents
 	}
-	out, _ := r.gitWith(wanted.String(), "cat-file", "--batch")
+	out, _ := r.gitWith(wanted.String(), "cat-file", "--batch", "--buffer")
 	for {
 		line, rest, _ := strings.Cut(out, "\n")
 		id, size, ok := blobIn(line)

@@ -1,8 +1,10 @@
-// Package repo asks git about a working tree. It runs only commands that change nothing.
+// Package repo is the one place that starts git. Its questions about a working tree change nothing.
 package repo
 
 import (
 	"bytes"
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -37,15 +39,13 @@ func (r Repo) Git(args ...string) (string, error) { return r.gitWith("", args...
 // gitWith starts no program of the repository's choosing to watch files, and gets its answer in English.
 func (r Repo) gitWith(stdin string, args ...string) (string, error) {
 	cmd := exec.Command("git", append([]string{"--no-optional-locks", "-c", "core.fsmonitor=false"}, args...)...)
-	var stderr bytes.Buffer
-	cmd.Dir, cmd.Stdin, cmd.Stderr = r.Root, strings.NewReader(stdin), &stderr
-	if r.Dir != "" {
-		cmd.Dir = r.Dir
+	cmd.Dir, cmd.Env = cmp.Or(r.Dir, r.Root), append(os.Environ(), "LC_ALL=C")
+	if stdin != "" {
+		cmd.Stdin = strings.NewReader(stdin)
 	}
-	cmd.Env = append(os.Environ(), "LC_ALL=C")
 	out, err := cmd.Output()
-	if err != nil {
-		err = fmt.Errorf("git %s: %w: %s", args[0], err, bytes.TrimSpace(stderr.Bytes()))
+	if failed, ok := errors.AsType[*exec.ExitError](err); ok {
+		err = fmt.Errorf("git %s failed in %s: %s", args[0], cmd.Dir, cmp.Or(string(bytes.TrimSpace(failed.Stderr)), failed.Error()))
 	}
 	return string(out), err
 }
@@ -85,16 +85,18 @@ const (
 	Tracked = Staged | Modified
 )
 
-// Uncommitted lists the paths of some kinds that match one of the pathspecs, or all of them.
-// A submodule, another repository within this one, or an ignored directory is listed as a whole.
-func (r Repo) Uncommitted(kinds Kind, pathspecs ...string) (paths []string, err error) {
-	err = r.status(kinds, pathspecs, func(name string, _ Kind) { paths = append(paths, filepath.Join(r.Root, name)) })
-	return paths, err
+// A File is a path that is not as it was committed.
+type File struct {
+	Path string
+	Kind Kind
+	// Head is its content in HEAD, or "" if git does not track it.
+	Head Source
 }
 
-// status calls found with git's name for each path that Uncommitted lists, and all the kinds that it is of.
-func (r Repo) status(kinds Kind, pathspecs []string, found func(name string, all Kind)) error {
-	args := []string{"status", "--porcelain", "-z", "--no-renames", "--untracked-files=no"}
+// Status lists the files of some kinds that match one of the pathspecs, or all of them.
+// A submodule, another repository within this one, or an ignored directory is listed as a whole.
+func (r Repo) Status(kinds Kind, pathspecs ...string) (files []File, _ error) {
+	args := []string{"status", "--porcelain=v2", "-z", "--no-renames", "--untracked-files=no"}
 	if kinds&(Untracked|Ignored) != 0 {
 		args = append(args, "--untracked-files=all")
 	}
@@ -103,27 +105,46 @@ func (r Repo) status(kinds Kind, pathspecs []string, found func(name string, all
 	}
 	out, err := r.Git(slices.Concat(args, []string{"--"}, pathspecs)...)
 	for entry := range strings.SplitSeq(out, "\x00") {
-		if len(entry) > len("XY ") && kindOf(entry[0], entry[1])&kinds != 0 {
-			found(entry[len("XY "):], kindOf(entry[0], entry[1]))
+		if file := r.fileIn(entry); file.Kind&kinds != 0 {
+			files = append(files, file)
 		}
 	}
-	return err
+	return files, err
 }
 
-func kindOf(index, tree byte) (kind Kind) {
-	switch index {
-	case '?':
-		return Untracked
-	case '!':
-		return Ignored
-	case ' ':
-	default:
-		kind = Staged
+// fileIn reads an entry of `git status --porcelain=v2`. One that is about no file has no Kind.
+func (r Repo) fileIn(entry string) (f File) {
+	var name string
+	switch form, rest, _ := strings.Cut(entry, " "); form {
+	case "?":
+		f.Kind, name = Untracked, rest
+	case "!":
+		f.Kind, name = Ignored, rest
+	case "1": // XY, submodule, three modes, the ids in HEAD and in the index, name
+		if fields := strings.SplitN(rest, " ", 8); len(fields) == 8 {
+			f.Kind, f.Head, name = Tracked, Source(fields[5]), fields[7]
+			if strings.HasPrefix(fields[0], ".") { // The index is as HEAD.
+				f.Kind = Modified
+			} else if strings.HasSuffix(fields[0], ".") { // The file is as the index.
+				f.Kind = Staged
+			}
+		}
+	case "u": // unmerged: XY, submodule, four modes, three ids, name
+		if fields := strings.SplitN(rest, " ", 10); len(fields) == 10 {
+			f.Kind, f.Head, name = Tracked, Source("HEAD:"+fields[9]), fields[9]
+		}
 	}
-	if tree != ' ' {
-		kind |= Modified
+	f.Path = filepath.Join(r.Root, name)
+	return f
+}
+
+// Uncommitted is Status for a caller who needs only the paths.
+func (r Repo) Uncommitted(kinds Kind, pathspecs ...string) (paths []string, _ error) {
+	files, err := r.Status(kinds, pathspecs...)
+	for _, file := range files {
+		paths = append(paths, file.Path)
 	}
-	return kind
+	return paths, err
 }
 
 // Cleaned lists the files and directories that `git clean` would remove with these arguments.
@@ -168,11 +189,19 @@ func (r Repo) StoredID(path string, content []byte) string {
 }
 
 // IgnoredAmong returns those of the paths that git ignores.
-func (r Repo) IgnoredAmong(paths []string) map[string]bool {
+func (r Repo) IgnoredAmong(paths []string) map[string]bool { return r.ignored(paths, "check-ignore") }
+
+// ExcludedAmong is IgnoredAmong for a program that ignores tracked files too, and has a file of
+// patterns in place of the user's global one.
+func (r Repo) ExcludedAmong(paths []string, patterns string) map[string]bool {
+	return r.ignored(paths, "-c", "core.excludesFile="+patterns, "check-ignore", "--no-index")
+}
+
+func (r Repo) ignored(paths []string, args ...string) map[string]bool {
 	if len(paths) == 0 {
 		return nil
 	}
-	out, _ := r.gitWith(strings.Join(paths, "\x00"), "check-ignore", "-z", "--stdin") // It fails if there are none.
+	out, _ := r.gitWith(strings.Join(paths, "\x00"), append(args, "-z", "--stdin")...) // It fails if there are none.
 	ignored := map[string]bool{}
 	for path := range strings.SplitSeq(out, "\x00") {
 		ignored[path] = true
@@ -180,13 +209,19 @@ func (r Repo) IgnoredAmong(paths []string) map[string]bool {
 	return ignored
 }
 
-// Worktrees lists the tops of all of the repository's working trees, or none if git cannot.
-func (r Repo) Worktrees() (roots []string) {
-	out, _ := r.Git("worktree", "list", "--porcelain")
-	for line := range strings.SplitSeq(out, "\n") {
-		if root, ok := strings.CutPrefix(line, "worktree "); ok {
+// Worktrees lists the tops of all of the repository's working trees, also of deleted ones. It also
+// has a bare repository's own directory.
+func (r Repo) Worktrees() (roots []string, _ error) {
+	separator := "\x00"
+	list, err := r.Git("worktree", "list", "--porcelain", "-z")
+	if err != nil { // git before 2.36
+		separator = "\n"
+		list, err = r.Git("worktree", "list", "--porcelain")
+	}
+	for field := range strings.SplitSeq(list, separator) {
+		if root, ok := strings.CutPrefix(field, "worktree "); ok {
 			roots = append(roots, filepath.FromSlash(root))
 		}
 	}
-	return roots
+	return roots, err
 }

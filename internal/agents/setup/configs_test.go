@@ -101,7 +101,7 @@ func TestAConfigLosesNothingAndRemoveRestoresItsBytes(t *testing.T) {
 }
 
 func TestNewEntriesAreLaidOutLikeTheirNeighbours(t *testing.T) {
-	after, err := serverInJSON("servers", func([]string) string { return `{"args":["x"]}` })(goal{})("{\n\t\"a\": 1 // about a\n}\n")
+	after, err := serverInJSON("servers", func([]string) string { return `{"args":["x"]}` })(goal{}, "{\n\t\"a\": 1 // about a\n}\n")
 	require.NoError(t, err)
 	assert.Equal(t, "{\n\t\"a\": 1, // about a\n\t\"servers\": {\n\t\t\"fencepost\": {\n\t\t\t\"args\": [\n\t\t\t\t\"x\"\n\t\t\t]\n\t\t}\n\t}\n}\n", after)
 }
@@ -110,21 +110,21 @@ func FuzzAnEditedConfigStillParsesAndKeepsEveryByte(f *testing.F) {
 	for _, text := range asPeopleKeepThem {
 		f.Add(text)
 	}
-	format := hookFormat{"claude", codexHandler, false}
+	edit := editor(hookFormat{"claude", codexHandler, false}.edit)
 	f.Fuzz(func(t *testing.T, text string) {
-		added, err := format.edit(goal{}).onText(text)
+		added, err := edit.apply(goal{}, text)
 		if err != nil || strings.Contains(text, "fencepost") || strings.TrimSpace(strings.TrimPrefix(text, byteOrderMark)) == "" {
 			return
 		}
 		require.True(t, isSubsequence(text, added), added)
-		again, err := format.edit(goal{}).onText(added)
+		again, err := edit.apply(goal{}, added)
 		require.NoError(t, err)
 		require.Equal(t, added, again)
-		without, err := format.edit(goal{mode: removed}).onText(added)
+		without, err := edit.undo(added)
 		require.NoError(t, err)
 		require.NotContains(t, without, "fencepost")
 		require.Equal(t, strings.Count(text, "/"), strings.Count(without, "/"), "no comment is lost")
-		_, err = format.edit(goal{}).onText(without)
+		_, err = edit.apply(goal{}, without)
 		require.NoError(t, err)
 	})
 }

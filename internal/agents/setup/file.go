@@ -17,21 +17,16 @@ const (
 	maxFileSize   = 16 << 20
 )
 
-// An edit turns a file's text into what it should be. The empty text stands for no file.
-type edit func(text string) (string, error)
-
-// An editor returns the edit that brings a file to a goal.
-type editor func(goal) edit
+// An editor turns a file's text into what a goal needs. The empty text stands for no file.
+type editor func(g goal, text string) (string, error)
 
 func (e editor) then(next editor) editor {
-	return func(g goal) edit {
-		return func(text string) (string, error) {
-			text, err := e(g)(text)
-			if err != nil {
-				return "", err
-			}
-			return next(g)(text)
+	return func(g goal, text string) (string, error) {
+		text, err := e(g, text)
+		if err != nil {
+			return "", err
 		}
+		return next(g, text)
 	}
 }
 
@@ -52,13 +47,22 @@ func readFile(path string) (text string, exists bool, err error) {
 	return string(data), true, err
 }
 
-// onText applies e to what follows a byte-order mark.
-func (e edit) onText(content string) (string, error) {
+// textOf is readFile for a caller that takes a file which cannot be read for an empty one.
+func textOf(path string) string {
+	text, _, _ := readFile(path)
+	return text
+}
+
+// undo returns a file's content without Fencepost's part.
+func (e editor) undo(content string) (string, error) { return e.apply(goal{mode: removed}, content) }
+
+// apply edits what follows a byte-order mark.
+func (e editor) apply(g goal, content string) (string, error) {
 	if strings.HasPrefix(content, "\xff\xfe") || strings.HasPrefix(content, "\xfe\xff") {
 		return "", errors.New("it is in UTF-16, not UTF-8")
 	}
 	text, marked := strings.CutPrefix(content, byteOrderMark)
-	result, err := e(text)
+	result, err := e(g, text)
 	if marked && (result != "" || result == text) {
 		result = byteOrderMark + result
 	}

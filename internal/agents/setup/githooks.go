@@ -72,7 +72,7 @@ func (j *job) configureHooksIn(tree, dir string) (inConfig bool) {
 		return false
 	}
 	s := placesFor(dir, guard)[0]
-	text, _, _ := readFile(s.path)
+	text := textOf(s.path)
 	others, _ := guard.cut(text)
 	calls := callsGuard().MatchString(others) || strings.Contains(text, lefthookMark) && j.lefthookCallsGuard()
 	if calls && (s.isRead || isExecutable(s.path)) {
@@ -110,7 +110,7 @@ func placesFor(dir string, b block) []script {
 		all = append(all, husky)
 	}
 	first := own
-	switch text, _, _ := readFile(own.path); {
+	switch text := textOf(own.path); {
 	case !isExecutable(own.path):
 	case hasHusky(dir) && !isLink(husky.path):
 		first = husky

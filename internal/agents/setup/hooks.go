@@ -81,8 +81,8 @@ type hookFormat struct {
 	flat bool
 }
 
-func (f hookFormat) edit(g goal) edit {
-	return jsonEdit(func(root node) error {
+func (f hookFormat) edit(g goal, text string) (string, error) {
+	return editJSON(text, func(root node) error {
 		if g.mode == removed {
 			f.removeFrom(root, nil)
 			return nil
@@ -172,25 +172,23 @@ var pluginSource string
 const pluginMark = "// Written by `fencepost init`"
 
 // opencodePlugin writes a whole file, because opencode has plugins in place of hooks.
-func opencodePlugin(g goal) edit {
-	return func(text string) (string, error) {
-		ours := strings.HasPrefix(text, pluginMark)
-		switch {
-		case g.mode == removed && ours:
-			return "", nil
-		case g.mode == removed:
-			return text, nil
-		case text != "" && !ours:
-			return "", errors.New("it is not the plugin that Fencepost writes")
-		}
-		flags := "[]"
-		if g.mode == warning {
-			flags = `["--warn"]`
-		}
-		return strings.NewReplacer(
-			"FLAGS", flags, "NODE_MODULES", compactJSON(append(launcher{}, g.launcher...)), "NPM_PACKAGE", npmPackage,
-			"TIMEOUT_MS", strconv.FormatInt(dialect.Timeout.Milliseconds(), 10),
-			"\r\n", newlineOf(text), "\n", newlineOf(text),
-		).Replace(pluginSource), nil
+func opencodePlugin(g goal, text string) (string, error) {
+	ours := strings.HasPrefix(text, pluginMark)
+	switch {
+	case g.mode == removed && ours:
+		return "", nil
+	case g.mode == removed:
+		return text, nil
+	case text != "" && !ours:
+		return "", errors.New("it is not the plugin that Fencepost writes")
 	}
+	flags := "[]"
+	if g.mode == warning {
+		flags = `["--warn"]`
+	}
+	return strings.NewReplacer(
+		"FLAGS", flags, "NODE_MODULES", compactJSON(append(launcher{}, g.launcher...)), "NPM_PACKAGE", npmPackage,
+		"TIMEOUT_MS", strconv.FormatInt(dialect.Timeout.Milliseconds(), 10),
+		"\r\n", newlineOf(text), "\n", newlineOf(text),
+	).Replace(pluginSource), nil
 }

@@ -74,9 +74,7 @@ func (p *Project) try(m mode, configure func(*job)) Report {
 
 func (p *Project) disabledIn(a agent) (found string) {
 	for _, name := range a.settings {
-		path := filepath.Join(p.Root, name)
-		text, _, _ := readFile(path)
-		if a.turnsOff(parsed(text)) {
+		if path := filepath.Join(p.Root, name); a.turnsOff(parsed(textOf(path))) {
 			found = path
 		}
 	}
@@ -86,8 +84,8 @@ func (p *Project) disabledIn(a agent) (found string) {
 // hasHooks reports whether any working tree has hooks of Fencepost's for a.
 func (p *Project) hasHooks(a agent) bool {
 	return slices.ContainsFunc(p.trees, func(tree string) bool {
-		text, _, _ := readFile(a.hooks.in(tree))
-		without, err := a.hooks.edit(goal{mode: removed}).onText(text)
+		text := textOf(a.hooks.in(tree))
+		without, err := a.hooks.edit.undo(text)
 		return err == nil && without != text
 	})
 }

@@ -15,41 +15,20 @@ import (
 // maxBrackets bounds the brackets of a config, because the parser recurses on them.
 const maxBrackets = 100_000
 
-// jsonEdit applies change to a JSON text, which may have comments and trailing commas.
+// editJSON applies change to a JSON text, which may have comments and trailing commas.
 // Every byte that change does not touch is kept. The result is empty if change leaves
 // nothing but the outer braces.
-func jsonEdit(change func(root node) error) edit {
-	return func(text string) (string, error) { return editJSON(text, change) }
-}
-
 func editJSON(text string, change func(root node) error) (string, error) {
-	source := text
-	if strings.TrimSpace(text) == "" {
-		source = "{}\n"
-	}
-	if strings.Count(source, "[")+strings.Count(source, "{") > maxBrackets {
-		return "", fmt.Errorf("it has more than %d objects and lists", maxBrackets)
-	}
-	value, err := hujson.Parse([]byte(source))
+	root, err := parseJSON(text)
 	if err != nil {
-		return "", fmt.Errorf("it is not valid JSON: %s", strings.TrimPrefix(err.Error(), "hujson: "))
+		return "", err
 	}
-	root := node{value: &value, layout: &layout{newline: newlineOf(source), step: "  "}}
-	if root.object() == nil {
-		return "", errors.New("it is not a JSON object")
-	}
-	if members := root.object().Members; len(members) > 0 {
-		indent, ownLine := indentOf(members[0].Name.BeforeExtra)
-		if ownLine {
-			root.layout.step = indent
-		}
-		root.inline = !strings.Contains(strings.TrimSpace(source), "\n")
-	}
+	before := root.value.String()
 	if err := change(root); err != nil {
 		return "", err
 	}
-	switch result := string(value.Pack()); {
-	case result == source:
+	switch result := root.value.String(); {
+	case result == before:
 		return text, nil
 	case strings.TrimSpace(result) == "{}":
 		return "", nil
@@ -58,10 +37,35 @@ func editJSON(text string, change func(root node) error) (string, error) {
 	}
 }
 
-// parsed returns the object in a file's text, or a node without a value.
-func parsed(text string) (object node) {
-	_, _ = jsonEdit(func(root node) error { object = root; return nil }).onText(text)
-	return object
+// parseJSON takes a blank text for an empty object.
+func parseJSON(text string) (node, error) {
+	if strings.TrimSpace(text) == "" {
+		text = "{}\n"
+	}
+	if strings.Count(text, "[")+strings.Count(text, "{") > maxBrackets {
+		return node{}, fmt.Errorf("it has more than %d objects and lists", maxBrackets)
+	}
+	value, err := hujson.Parse([]byte(text))
+	if err != nil {
+		return node{}, fmt.Errorf("it is not valid JSON: %s", strings.TrimPrefix(err.Error(), "hujson: "))
+	}
+	root := node{value: &value, layout: &layout{newline: newlineOf(text), step: "  "}}
+	if root.object() == nil {
+		return node{}, errors.New("it is not a JSON object")
+	}
+	if members := root.object().Members; len(members) > 0 {
+		if indent, ownLine := indentOf(members[0].Name.BeforeExtra); ownLine {
+			root.layout.step = indent
+		}
+		root.inline = !strings.Contains(strings.TrimSpace(text), "\n")
+	}
+	return root, nil
+}
+
+// parsed returns the object in a file's content, or a node without a value.
+func parsed(content string) node {
+	root, _ := parseJSON(strings.TrimPrefix(content, byteOrderMark))
+	return root
 }
 
 // A layout is how a file's author lays out JSON.

@@ -55,9 +55,8 @@ func (p *Project) findLauncher(dir string) (l launcher) {
 }
 
 func dependsOnUs(manifest string) bool {
-	text, _, _ := readFile(manifest)
 	var m struct{ Dependencies, DevDependencies, OptionalDependencies map[string]string }
-	_ = json.Unmarshal([]byte(strings.TrimPrefix(text, byteOrderMark)), &m) // npm could not read it either
+	_ = json.Unmarshal([]byte(strings.TrimPrefix(textOf(manifest), byteOrderMark)), &m) // npm could not read it either
 	return cmp.Or(m.Dependencies[npmPackage], m.DevDependencies[npmPackage], m.OptionalDependencies[npmPackage]) != ""
 }
 

@@ -53,16 +53,14 @@ func huskyScript(dir string, b block) script {
 	return script{block: b, path: filepath.Join(filepath.Dir(dir), b.name), isRead: true}
 }
 
-func ignoreAll(g goal) edit {
-	return func(text string) (string, error) {
-		switch {
-		case g.mode != removed:
-			return cmp.Or(text, "*\n"), nil
-		case text == "*\n":
-			return "", nil
-		}
-		return text, nil
+func ignoreAll(g goal, text string) (string, error) {
+	switch {
+	case g.mode != removed:
+		return cmp.Or(text, "*\n"), nil
+	case text == "*\n":
+		return "", nil
 	}
+	return text, nil
 }
 
 const (
@@ -98,18 +96,14 @@ func lefthookConfigs(tree string) (paths []string) {
 // lefthookCallsGuard reports whether the user has made the guard one of lefthook's jobs, in each working tree.
 func (p *Project) lefthookCallsGuard() bool {
 	return !slices.ContainsFunc(p.trees, func(tree string) bool {
-		return !slices.ContainsFunc(lefthookConfigs(tree), func(path string) bool {
-			text, _, _ := readFile(path)
-			return callsGuard().MatchString(text)
-		})
+		return !slices.ContainsFunc(lefthookConfigs(tree), func(path string) bool { return callsGuard().MatchString(textOf(path)) })
 	})
 }
 
 // lefthookConfig returns the path of a config that can take lefthookBlock, or "".
 func lefthookConfig(tree string) string {
 	for _, path := range lefthookConfigs(tree) {
-		text, _, _ := readFile(path)
-		others, _ := lefthookBlock.cut(strings.TrimPrefix(text, byteOrderMark))
+		others, _ := lefthookBlock.cut(strings.TrimPrefix(textOf(path), byteOrderMark))
 		if strings.HasPrefix(filepath.Ext(path), ".y") && yamlKey().MatchString(others) && !noRoomForRC().MatchString(others) {
 			return path
 		}
@@ -120,11 +114,11 @@ func lefthookConfig(tree string) string {
 func (j *job) configureLefthook(tree, dir string) {
 	usable := lefthookConfig(tree)
 	for _, path := range lefthookConfigs(tree) {
-		j.skipOn(Git, path, j.rewrite(Git, path, func(g goal) edit {
+		j.skipOn(Git, path, j.rewrite(Git, path, func(g goal, text string) (string, error) {
 			if g.mode == removed || path != usable {
-				return lefthookBlock.cut
+				return lefthookBlock.cut(text)
 			}
-			return func(text string) (string, error) { return lefthookBlock.put(text, len(text), newlineOf(text)) }
+			return lefthookBlock.put(text, len(text), newlineOf(text))
 		}))
 	}
 	if s := lefthookScript(dir, guardBlock(j.goal())); usable != "" && j.mode != removed && j.contains(dir) {

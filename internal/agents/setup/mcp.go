@@ -47,8 +47,8 @@ func (entry serverEntry) wrote(n node) bool {
 // serverInJSON lists the MCP server in the object under key. An entry that the user has
 // written or changed is the user's: it is neither replaced nor removed.
 func serverInJSON(key string, entry serverEntry) editor {
-	return func(g goal) edit {
-		return jsonEdit(func(root node) error {
+	return func(g goal, text string) (string, error) {
+		return editJSON(text, func(root node) error {
 			wanted, servers := entry(g.launcher.server()), root.member(key)
 			if old := servers.member(serverName); entry.wrote(old) && (g.mode == removed || !old.is(wanted)) {
 				if servers.removeWhere(func(n node) bool { return n.value == old.value }) && g.mode == removed {
@@ -75,22 +75,20 @@ const (
 )
 
 // sharedServer is the editor for those two. Copilot also takes a file that lists servers at its top.
-func sharedServer(g goal) edit {
-	return func(text string) (string, error) {
-		root := parsed(text)
-		isServer := func(n node) bool { return n.member("command").value != nil || n.member("url").value != nil }
-		if g.mode != removed && root.member("mcpServers").value == nil && slices.ContainsFunc(root.children(), isServer) {
-			return "", errors.New(`it lists servers outside "mcpServers", and adding that key would hide them; move them under it`)
-		}
-		return serverInJSON("mcpServers", stdioEntry("stdio"))(g)(text)
+func sharedServer(g goal, text string) (string, error) {
+	root := parsed(text)
+	isServer := func(n node) bool { return n.member("command").value != nil || n.member("url").value != nil }
+	if g.mode != removed && root.member("mcpServers").value == nil && slices.ContainsFunc(root.children(), isServer) {
+		return "", errors.New(`it lists servers outside "mcpServers", and adding that key would hide them; move them under it`)
 	}
+	return serverInJSON("mcpServers", stdioEntry("stdio"))(g, text)
 }
 
 // hidesServers reports whether a sharedServers of init's making would hide the user's copilotServers.
 func hidesServers(tree string) bool {
 	path := filepath.Join(tree, sharedServers)
-	text, _, _ := readFile(path)
-	rest, err := sharedServer(goal{mode: removed}).onText(text)
+	text := textOf(path)
+	rest, err := editor(sharedServer).undo(text)
 	return exists(filepath.Join(tree, copilotServers)) && (!exists(path) || err == nil && rest == "" && text != "")
 }
 
@@ -105,38 +103,36 @@ func codexTable(argv []string) string {
 
 // serverInTOML is serverInJSON for Codex. No TOML library keeps comments, so it appends
 // a block of text, and has a parser confirm that the rest means what it did.
-func serverInTOML(g goal) edit {
+func serverInTOML(g goal, text string) (result string, err error) {
 	ours := block{"server", codexTable(g.launcher.server())}
-	return func(text string) (result string, err error) {
-		others, entry, err := parseTOML(text)
-		if err != nil {
-			return "", err
-		}
-		var old struct {
-			Servers struct{ Fencepost struct{ Args []string } } `toml:"mcp_servers"`
-		}
-		_ = toml.Unmarshal([]byte(text), &old) // an entry of another form is the user's
-		_, unchanged, _ := parseTOML(codexTable(serverAmong(old.Servers.Fencepost.Args)))
-		_, wanted, _ := parseTOML(ours.lines)
-		switch {
-		case entry != nil && !reflect.DeepEqual(entry, unchanged):
-			return text, nil
-		case g.mode == removed:
-			result, err = ours.cut(text)
-		case reflect.DeepEqual(entry, wanted), entry != nil && !strings.Contains(text, ours.startMark()):
-			return text, nil
-		default:
-			result, err = ours.put(text, len(text), newlineOf(text))
-		}
-		if err != nil || result == text {
-			return result, err
-		}
-		after, _, err := parseTOML(result)
-		if err != nil || !reflect.DeepEqual(others, after) {
-			return "", errors.New("changing [mcp_servers.fencepost] in it would change its other settings")
-		}
-		return result, nil
+	others, entry, err := parseTOML(text)
+	if err != nil {
+		return "", err
 	}
+	var old struct {
+		Servers struct{ Fencepost struct{ Args []string } } `toml:"mcp_servers"`
+	}
+	_ = toml.Unmarshal([]byte(text), &old) // an entry of another form is the user's
+	_, unchanged, _ := parseTOML(codexTable(serverAmong(old.Servers.Fencepost.Args)))
+	_, wanted, _ := parseTOML(ours.lines)
+	switch {
+	case entry != nil && !reflect.DeepEqual(entry, unchanged):
+		return text, nil
+	case g.mode == removed:
+		result, err = ours.cut(text)
+	case reflect.DeepEqual(entry, wanted), entry != nil && !strings.Contains(text, ours.startMark()):
+		return text, nil
+	default:
+		result, err = ours.put(text, len(text), newlineOf(text))
+	}
+	if err != nil || result == text {
+		return result, err
+	}
+	after, _, err := parseTOML(result)
+	if err != nil || !reflect.DeepEqual(others, after) {
+		return "", errors.New("changing [mcp_servers.fencepost] in it would change its other settings")
+	}
+	return result, nil
 }
 
 // parseTOML returns a config's settings without the server's entry, and that entry or nil.

@@ -18,10 +18,10 @@ func (j *job) originalOf(path, stripped string) string {
 	return filepath.Join(j.gitDir, "fencepost-originals", fmt.Sprintf("%x", sha256.Sum256([]byte(path+"\x00"+stripped))))
 }
 
-// keepOriginal keeps before, unless undo would bring that back from after.
-func (j *job) keepOriginal(path, before, after string, undo edit) error {
-	bare, _ := undo.onText(before)
-	stripped, err := undo.onText(after)
+// keepOriginal keeps before, unless undoing the edit would bring that back from after.
+func (j *job) keepOriginal(path, before, after string, e editor) error {
+	bare, _ := e.undo(before)
+	stripped, err := e.undo(after)
 	if j.gitDir == "" || j.dryRun || err != nil || bare != before || stripped == before && before != "" {
 		return nil //nolint:nilerr // what cannot be undone needs no original
 	}

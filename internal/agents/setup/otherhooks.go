@@ -53,7 +53,7 @@ func anyHasOtherHook(dir string, patterns []string) bool {
 }
 
 func hasOtherHook(path string) (found bool) {
-	text, _, _ := readFile(path)
+	text := textOf(path)
 	switch filepath.Ext(path) {
 	case ".js", ".ts":
 		return !strings.HasPrefix(text, pluginMark) && (strings.Contains(text, "tool.execute.after") || strings.Contains(text, "file.edited"))

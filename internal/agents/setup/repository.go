@@ -2,13 +2,13 @@ package setup
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/fencepost/fencepost/internal/agents/repo"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
 )
 
@@ -58,20 +58,10 @@ func (p *Project) findTrees() (err error) {
 	if err != nil {
 		return err
 	}
-	separator := "\x00"
-	list, err := git(p.Root, "worktree", "list", "--porcelain", "-z")
-	if err != nil { // git before 2.36
-		separator = "\n"
-		list, err = git(p.Root, "worktree", "list", "--porcelain")
-	}
+	roots, err := repo.Repo{Root: p.Root}.Worktrees()
 	p.trees = []string{p.Root}
-	for field := range strings.SplitSeq(list, separator) {
-		path, ok := strings.CutPrefix(field, "worktree ")
-		// The list also has bare repositories, and trees that have been deleted.
-		if !ok || !exists(filepath.Join(path, ".git")) {
-			continue
-		}
-		if tree, err := realpath.Of(path); err == nil && !slices.Contains(p.trees, tree) {
+	for _, path := range roots {
+		if tree, err := realpath.Of(path); err == nil && exists(filepath.Join(tree, ".git")) && !slices.Contains(p.trees, tree) {
 			p.trees = append(p.trees, tree)
 		}
 	}
@@ -100,11 +90,6 @@ func gitPath(dir string, args ...string) (string, error) {
 }
 
 func git(dir string, args ...string) (string, error) {
-	cmd := exec.Command("git", args...)
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), "LC_ALL=C")
-	out, err := cmd.Output()
-	if failed, ok := errors.AsType[*exec.ExitError](err); ok {
-		return "", fmt.Errorf("git failed in %s: %s", dir, strings.TrimSpace(string(failed.Stderr)))
-	}
-	return strings.TrimSuffix(string(out), "\n"), err
+	out, err := repo.Repo{Dir: dir}.Git(args...)
+	return strings.TrimSuffix(out, "\n"), err
 }

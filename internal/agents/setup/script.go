@@ -78,16 +78,14 @@ func (s script) undo(text string) (string, error) {
 
 // edit puts the lines first, since the rest may end in exit or exec. If the user has put others
 // before them, they stay where they are as long as they can be reached.
-func (s script) edit(g goal) edit {
+func (s script) edit(g goal, text string) (string, error) {
 	if g.mode == removed {
-		return s.undo
+		return s.undo(text)
 	}
-	return func(text string) (string, error) {
-		if start, _, _ := s.find(text); endsScript().MatchString(text[:start]) {
-			text, _ = s.cut(text) // find has found it whole
-		}
-		return s.put(text, len(shebangOf(text)), "\n")
+	if start, _, _ := s.find(text); endsScript().MatchString(text[:start]) {
+		text, _ = s.cut(text) // find has found it whole
 	}
+	return s.put(text, len(shebangOf(text)), "\n")
 }
 
 func (j *job) addTo(s script) error {
@@ -147,7 +145,7 @@ func (j *job) writeScript(s script, action Action, rest string) error {
 }
 
 func (j *job) removeFrom(s script) error {
-	text, _, _ := readFile(s.path)
+	text := textOf(s.path)
 	rest, err := s.cut(text)
 	if target, _ := realpath.Of(s.path); rest == text || !j.contains(target) {
 		return nil

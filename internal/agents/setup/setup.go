@@ -31,7 +31,7 @@ const (
 	removed
 )
 
-// A goal is what an edit is to bring about.
+// A goal is what an editor is to bring about.
 type goal struct {
 	mode     mode
 	launcher launcher
@@ -191,8 +191,7 @@ func (j *job) configure(a agent, staying []agent) {
 
 func (j *job) configureFile(a agent, c config, tree string) {
 	path := c.in(tree)
-	text, _, _ := readFile(path)
-	err := c.accepts.check(a.name, text)
+	err := c.accepts.check(a.name, textOf(path))
 	if err == nil || j.mode == removed {
 		err = j.rewrite(a.name, path, c.edit)
 	}
@@ -245,7 +244,7 @@ func (j *job) rewriteTo(g goal, agent, path string, e editor) error {
 	if err != nil {
 		return err
 	}
-	after, err := e(g).onText(before)
+	after, err := e.apply(g, before)
 	if err != nil || after == before {
 		return err
 	}
@@ -268,7 +267,7 @@ func (j *job) rewriteTo(g goal, agent, path string, e editor) error {
 	case restores:
 		after = original
 	case g.mode != removed:
-		err = j.keepOriginal(path, before, after, e(goal{mode: removed}))
+		err = j.keepOriginal(path, before, after, e)
 	case after == "" && !isLink(path):
 		action = Deleted
 	case after == "" && strings.HasPrefix(filepath.Ext(path), ".json"):

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -43,47 +44,83 @@ func (s Store) Changes(holder string, withDiff bool) ([]Change, error) {
 	}
 	changes, dirty := []Change{}, dirtyFiles{}
 	for root, histories := range byTree {
-		tree := repo.Repo{Root: root}
-		var heads map[repo.Source][]byte
-		var siblings []string
-		if root != "" {
-			names, err := dirty.in(root)
-			if err != nil {
-				return nil, err
-			}
-			var sources []repo.Source
-			histories = slices.DeleteFunc(histories, func(h history) bool { return !names[tree.Name(h.last().path)] })
-			for _, h := range histories {
-				sources = append(sources, repo.Source{Commit: "HEAD", Name: tree.Name(h.last().path)})
-			}
-			heads, siblings = tree.Contents(sources, MaxFile), tree.Worktrees()
+		found, err := s.changesIn(root, histories, dirty, withDiff)
+		if err != nil {
+			return nil, err
 		}
-		for _, h := range histories {
-			name := cmp.Or(tree.Name(h.last().path), filepath.Base(h.last().path))
-			for _, change := range s.changesTo(h, name, heads[repo.Source{Commit: "HEAD", Name: name}], withDiff) {
-				if holder == "" || holders.Includes(holder, change.By) || strings.HasPrefix(change.By, holder+":") || strings.HasPrefix(change.By, holder+"@") {
-					change.AlsoIn = dirty.having(name, siblings, root)
-					changes = append(changes, change)
-				}
-			}
-		}
+		changes = append(changes, slices.DeleteFunc(found, func(c Change) bool {
+			return holder != "" && !holders.Includes(holder, c.By) && !strings.HasPrefix(c.By, holder+":") && !strings.HasPrefix(c.By, holder+"@")
+		})...)
 	}
 	slices.SortFunc(changes, func(a, b Change) int { return cmp.Or(cmp.Compare(a.By, b.By), cmp.Compare(a.Path, b.Path)) })
 	return changes, nil
 }
 
-// dirtyFiles has git's names of the uncommitted files of each working tree that was asked about.
-type dirtyFiles map[string]map[string]bool
+// changesIn returns the changes in one working tree, or with "" those outside git.
+func (s Store) changesIn(root string, histories []history, dirty dirtyFiles, withDiff bool) (changes []Change, _ error) {
+	if root == "" {
+		for _, h := range histories {
+			changes = append(changes, s.changesTo(h, filepath.Base(h.last().path), textOf(nil), withDiff)...)
+		}
+		return changes, nil
+	}
+	tree := repo.Repo{Root: root}
+	var siblings []string
+	var listing sync.WaitGroup
+	listing.Go(func() { siblings, _ = tree.Worktrees() }) // Without them, only AlsoIn is left out.
+	heads, err := dirty.in(root)
+	if listing.Wait(); err != nil {
+		return nil, err
+	}
+	// What HEAD has is most often a saved version too, so git is asked only for the rest.
+	var unsaved []repo.Source
+	for _, h := range histories {
+		if head := heads[tree.Name(h.last().path)]; h.digestOf(head) == "" {
+			unsaved = append(unsaved, head)
+		}
+	}
+	inGit := tree.Contents(unsaved, MaxFile)
+	for _, h := range histories {
+		name := tree.Name(h.last().path)
+		source, isDirty := heads[name]
+		if !isDirty {
+			continue
+		}
+		head := textOf(inGit[source])
+		if digest := h.digestOf(source); digest != "" {
+			head = s.saved(digest)
+		}
+		for _, change := range s.changesTo(h, name, head, withDiff) {
+			change.AlsoIn = dirty.having(name, siblings, root)
+			changes = append(changes, change)
+		}
+	}
+	return changes, nil
+}
 
-func (d dirtyFiles) in(root string) (map[string]bool, error) {
+// digestOf returns the digest of the version that git knows by an id, or "".
+func (h history) digestOf(id repo.Source) string {
+	if i := slices.IndexFunc(h, func(r record) bool { return r.digest != "" && r.gitID == string(id) }); i >= 0 {
+		return h[i].digest
+	}
+	return ""
+}
+
+// dirtyFiles has, for each working tree that was asked about, git's names of the uncommitted files,
+// each with its source in HEAD.
+type dirtyFiles map[string]map[string]repo.Source
+
+func (d dirtyFiles) in(root string) (map[string]repo.Source, error) {
 	if d[root] != nil || storedir.IsMissing(filepath.Join(root, ".git")) {
 		return d[root], nil
 	}
 	tree := repo.Repo{Root: root}
-	paths, err := tree.Uncommitted(repo.Tracked | repo.Untracked)
-	d[root] = map[string]bool{}
-	for _, path := range paths {
-		d[root][tree.Name(path)] = true
+	files, err := tree.Status(repo.Tracked | repo.Untracked)
+	d[root] = map[string]repo.Source{}
+	for _, file := range files {
+		// After `git rm --cached`, a file is listed a second time, as untracked.
+		name := tree.Name(file.Path)
+		d[root][name] = cmp.Or(d[root][name], file.Head)
 	}
 	return d[root], err
 }
@@ -92,26 +129,27 @@ func (d dirtyFiles) in(root string) (map[string]bool, error) {
 func (d dirtyFiles) having(name string, roots []string, except string) []string {
 	return slices.DeleteFunc(slices.Clone(roots), func(root string) bool {
 		names, _ := d.in(root) // Another tree that git cannot read should hide no change.
-		return root == except || !names[name]
+		_, isDirty := names[name]
+		return root == except || !isDirty
 	})
 }
 
 // changesTo returns a change for each holder with an edit that the newest version has and head lacks.
-func (s Store) changesTo(h history, name string, head []byte, withDiff bool) (changes []Change) {
+func (s Store) changesTo(h history, name string, head text, withDiff bool) (changes []Change) {
 	last, contents := h.last(), s.reader()
 	steps := h.steps()
-	if last.digest == "" && head != nil {
+	if last.digest == "" && head.digest != "" {
 		steps = []step{{record: last, isFirst: true}}
 	}
 	// A holder's steps in a row make one diff.
 	var runs []step
 	for _, st := range steps {
-		if last.digest != "" && !contents.lacks(head, st, head) {
+		if st.by == "" || last.digest != "" && !contents.lacks(head, st, head) {
 			continue
 		}
 		if n := len(runs) - 1; n >= 0 && runs[n].by == st.by && runs[n].base == st.digest {
 			runs[n].base, runs[n].isFirst = st.base, st.isFirst
-		} else if st.by != "" && (st.digest == last.digest || !contents.lacks(contents.content(last.digest), st, head)) {
+		} else if contents.has(last.digest, st, head) {
 			runs = append(runs, st)
 		}
 	}
@@ -120,11 +158,8 @@ func (s Store) changesTo(h history, name string, head []byte, withDiff bool) (ch
 		if i < 0 {
 			i, changes = len(changes), append(changes, Change{Path: last.path, By: run.by, At: run.at.UTC(), Worktree: last.tree, Deleted: last.digest == ""})
 		}
-		if base := contents.content(run.base); withDiff {
-			if run.isFirst {
-				base = head
-			}
-			changes[i].Diff = diff(name, base, contents.content(run.digest)) + changes[i].Diff
+		if withDiff {
+			changes[i].Diff = diff(name, contents.base(run, head).bytes(), contents.text(run.digest).bytes()) + changes[i].Diff
 		}
 	}
 	return changes

@@ -13,8 +13,6 @@ import (
 	"time"
 
 	"github.com/golang/snappy"
-
-	"github.com/fencepost/fencepost/internal/storedir"
 )
 
 // readTarget returns what a file has, or where a link leads. Anything else counts as missing, and has
@@ -34,16 +32,28 @@ func (s Store) readTarget(path string) ([]byte, fs.FileMode, error) {
 	case !s.private.MayHave(info):
 		return nil, 0, errors.New("the store's owner may not read it")
 	}
-	f, size, err := storedir.OpenRegular(path, os.O_RDONLY)
-	if err != nil {
-		return nil, 0, err
-	}
-	defer func() { _ = f.Close() }()
-	if size > MaxFile {
-		return nil, 0, ErrTooLarge
-	}
-	content, err := readFrom(f, 0, size)
+	content, err := ReadFile(path, MaxFile)
 	return content, info.Mode().Perm() | ownerRead, err
+}
+
+// present returns what a file has now. One that cannot be read counts as missing.
+func (s Store) present(path string) text {
+	content, _, err := s.readTarget(path)
+	if err != nil {
+		return textOf(nil)
+	}
+	return textOf(content)
+}
+
+// saved returns the content with a digest, or with "" a missing file.
+func (s Store) saved(digest string) text {
+	if digest == "" {
+		return textOf(nil)
+	}
+	return newText(digest, func() []byte {
+		content, _ := s.load(digest) // A damaged one is nil.
+		return content
+	})
 }
 
 // ownerRead is added to each file's mode, so that none is 0.
@@ -66,7 +76,7 @@ func (s Store) keep(digest string, content []byte) (added int64, _ error) {
 }
 
 func (s Store) unpack(digest string) ([]byte, error) {
-	packed, err := readFile(s.path(contentDir, digest))
+	packed, err := ReadFile(s.path(contentDir, digest), 2*MaxFile)
 	if err != nil {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -142,13 +143,13 @@ func (s Store) lastRecord(path string) (record, int64, error) {
 
 // histories returns the histories whose names have a prefix, by the paths of their own files.
 func (s Store) histories(prefix string) (map[string]history, error) {
-	entries, err := os.ReadDir(s.path(historyDir))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	files, err := s.files(historyDir)
+	if err != nil {
 		return nil, err
 	}
 	all := map[string]history{}
-	for _, entry := range entries {
-		if file := s.path(historyDir, entry.Name()); strings.HasPrefix(entry.Name(), prefix) {
+	for _, file := range files {
+		if strings.HasPrefix(filepath.Base(file), prefix) {
 			if all[file], err = readHistory(file); err != nil {
 				return nil, err
 			}

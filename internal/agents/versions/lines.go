@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"strconv"
 	"strings"
@@ -78,19 +79,23 @@ func encodeLines(lines []line) []byte {
 
 // readLines takes a missing file for an empty one.
 func readLines(path string) ([]line, error) {
-	data, err := readFile(path)
+	data, err := ReadFile(path, math.MaxInt64)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	return decodeLines(data), err
 }
 
-func readFile(path string) ([]byte, error) {
+// ReadFile reads a regular file, and follows no link. It fails with ErrTooLarge beyond the limit.
+func ReadFile(path string, limit int64) ([]byte, error) {
 	f, size, err := storedir.OpenRegular(path, os.O_RDONLY)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = f.Close() }()
+	if size > limit {
+		return nil, ErrTooLarge
+	}
 	return readFrom(f, 0, size)
 }
 

@@ -1,9 +1,9 @@
 package versions
 
 import (
-	"bytes"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/fencepost/fencepost/internal/agents/repo"
 	"github.com/fencepost/fencepost/internal/storedir"
@@ -49,38 +49,41 @@ func (h history) restoredBy(r record) int {
 	return h.index(r.from)
 }
 
-// A reader loads each content once. A missing or damaged one is nil.
+// A reader has each saved content that was asked for, by its digest.
 type reader struct {
-	store  Store
-	loaded map[string][]byte
+	store Store
+	texts map[string]text
 }
 
-func (s Store) reader() reader { return reader{s, map[string][]byte{"": nil}} }
+func (s Store) reader() reader { return reader{s, map[string]text{}} }
 
-func (r reader) content(digest string) []byte {
-	if _, known := r.loaded[digest]; !known {
-		r.loaded[digest], _ = r.store.load(digest)
+func (r reader) text(digest string) text {
+	if _, known := r.texts[digest]; !known {
+		r.texts[digest] = r.store.saved(digest)
 	}
-	return r.loaded[digest]
+	return r.texts[digest]
 }
 
-// lacks reports whether a content lacks a step's change. head is the file's content in git's HEAD,
-// which stands in for a base that the history does not tell.
-func (r reader) lacks(content []byte, s step, head []byte) bool {
-	base := r.content(s.base)
+// base returns the content before a step. head is the file's content in git's HEAD, which stands in
+// for a base that the history does not tell.
+func (r reader) base(s step, head text) text {
 	if s.isFirst {
-		base = head
+		return head
 	}
-	wrote := r.content(s.digest)
-	switch {
-	case wrote == nil && s.digest != "":
-		return true // It is damaged, and its author should hear of that too.
-	case base != nil && bytes.Equal(base, wrote):
-		return false
-	case s.how != Edit && base != nil && isSameBut(withoutLayout, base, wrote) && !s.isFirst:
-		return false // A formatter's change is no edit.
-	}
-	return isUndone(base, wrote, content)
+	return r.text(s.base)
+}
+
+// lacks reports whether a content lacks a step's change. A formatter's change is none. A step that is
+// damaged is always lacking, since its author should hear of that too.
+func (r reader) lacks(content text, s step, head text) bool {
+	base, wrote := r.base(s, head), r.text(s.digest)
+	isChange := base.digest != wrote.digest && (s.how == Edit || s.isFirst || !base.isReformatted(wrote))
+	return isChange && isUndone(base, wrote, content) || wrote.bytes() == nil
+}
+
+// has reports whether the version with a digest still has the change of an earlier step, or is that step.
+func (r reader) has(digest string, s step, head text) bool {
+	return s.digest == digest || !r.lacks(r.text(digest), s, head)
 }
 
 // judge finds out which edits the sightings destroy. It asks git only if there seems to be one.
@@ -96,7 +99,7 @@ func (s Store) judge(changed []*sighting) {
 			steps = steps[:read]
 		}
 		steps = slices.DeleteFunc(steps, func(st step) bool {
-			return !seen.canDestroy(st) || !st.isFirst && !seen.undoes(st, contents, nil)
+			return !seen.canDestroy(st) || !st.isFirst && !seen.undoes(st, contents, textOf(nil))
 		})
 		if len(steps) > 0 {
 			suspects[seen.tree] = append(suspects[seen.tree], suspicion{seen, steps})
@@ -120,9 +123,8 @@ func (seen *sighting) canDestroy(st step) bool {
 	}
 }
 
-func (seen *sighting) undoes(st step, contents reader, head []byte) bool {
-	return contents.lacks(contents.content(seen.digest), st, head) &&
-		(st.digest == seen.last.digest || !contents.lacks(contents.content(seen.last.digest), st, head))
+func (seen *sighting) undoes(st step, contents reader, head text) bool {
+	return contents.lacks(contents.text(seen.digest), st, head) && contents.has(seen.last.digest, st, head)
 }
 
 // A suspicion has the steps that a sighting seems to undo.
@@ -136,20 +138,22 @@ type suspicion struct {
 func (s Store) confirm(tree string, suspicions []suspicion) {
 	git := s.committed(tree, suspicions)
 	for _, suspect := range suspicions {
-		contents, name := s.reader(), git.tree.Name(suspect.path)
-		head := git.contents[repo.Source{Commit: "HEAD", Name: name}]
-		isScratch := git.ignored[suspect.path] || tree == "" && !s.isInProject(suspect.path)
+		contents, inGit := s.reader(), git.texts(suspect.path)
+		head := inGit("HEAD")
 		for _, st := range suspect.steps {
-			if _, known := suspect.losers[st.by]; known || isScratch && st.how != Edit && !suspect.cause.Discards || !suspect.undoes(st, contents, head) {
+			if _, known := suspect.losers[st.by]; known || !suspect.undoes(st, contents, head) {
+				continue
+			}
+			if st.how != Edit && !suspect.cause.Discards && (tree == "" && !s.isInProject(suspect.path) || tree != "" && git.ignored()[suspect.path]) {
 				continue
 			}
 			stored := ""
 			if git.filtered[suspect.path] {
-				stored = git.tree.StoredID(suspect.path, contents.content(suspect.last.digest))
+				stored = git.tree.StoredID(suspect.path, contents.text(suspect.last.digest).bytes())
 			}
 			isCommitted := slices.ContainsFunc(git.commitsSince(st), func(commit string) bool {
-				content, ok := git.contents[repo.Source{Commit: commit, Name: name}]
-				return ok && (stored != "" && stored == gitID(content) || stored == "" && !contents.lacks(content, st, head))
+				content := inGit(commit)
+				return content.digest != "" && (stored != "" && stored == gitID(content.bytes()) || stored == "" && !contents.lacks(content, st, head))
 			})
 			if !isCommitted {
 				if suspect.losers == nil {
@@ -163,11 +167,12 @@ func (s Store) confirm(tree string, suspicions []suspicion) {
 
 // A commitRecord is what git has of some files.
 type commitRecord struct {
-	tree              repo.Repo
-	visits            []repo.Visit
-	branches          []string
-	contents          map[repo.Source][]byte
-	ignored, filtered map[string]bool
+	tree     repo.Repo
+	visits   []repo.Visit
+	branches []string
+	contents map[repo.Source][]byte
+	filtered map[string]bool
+	ignored  func() map[string]bool
 }
 
 func (s Store) committed(tree string, suspicions []suspicion) commitRecord {
@@ -176,22 +181,41 @@ func (s Store) committed(tree string, suspicions []suspicion) commitRecord {
 		return c
 	}
 	var paths []string
-	var sources []repo.Source
+	for _, suspect := range suspicions {
+		paths = append(paths, suspect.path)
+	}
 	if storedir.IsMissing(filepath.Join(tree, ".git")) {
 		// The working tree was removed. Its branch is still in the repository that has the store.
 		c.tree.Dir = s.private.Dir
 		c.branches = c.tree.Branches()
-	} else {
+	}
+	// Each question starts git, so one is asked beside the others, and one only if need be.
+	filtered := make(chan map[string]bool)
+	go func() { filtered <- c.tree.FilteredAmong(paths) }()
+	c.ignored = sync.OnceValue(func() map[string]bool { return c.tree.IgnoredAmong(paths) })
+	if c.tree.Dir == "" {
 		c.visits = c.tree.Visits()
 	}
+	var sources []repo.Source
 	for _, suspect := range suspicions {
-		paths = append(paths, suspect.path)
 		for _, commit := range c.commitsSince(suspect.steps[len(suspect.steps)-1]) {
-			sources = append(sources, repo.Source{Commit: commit, Name: c.tree.Name(suspect.path)})
+			sources = append(sources, c.tree.In(commit, suspect.path))
 		}
 	}
-	c.contents, c.ignored, c.filtered = c.tree.Contents(sources, MaxFile), c.tree.IgnoredAmong(paths), c.tree.FilteredAmong(paths)
+	c.contents = c.tree.Contents(sources, MaxFile)
+	c.filtered = <-filtered
 	return c
+}
+
+// texts returns a function that gives a file's content in a commit.
+func (c commitRecord) texts(path string) func(commit string) text {
+	known := map[string]text{}
+	return func(commit string) text {
+		if _, ok := known[commit]; !ok {
+			known[commit] = textOf(c.contents[c.tree.In(commit, path)])
+		}
+		return known[commit]
+	}
 }
 
 // commitsSince lists the commits that the working tree has been at since a step was taken.

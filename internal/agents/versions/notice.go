@@ -73,20 +73,20 @@ func (s Store) TakeLosses(holder string) (losses []Loss, err error) {
 	known := map[Loss]bool{}
 	written := map[string]map[string]string{"": nil}
 	for _, l := range own {
-		loss, contents := Loss{Path: l[1], Version: l[2], Author: l[3], By: l[4]}, s.reader()
+		loss := Loss{Path: l[1], Version: l[2], Author: l[3], By: l[4]}
 		if loss.Author == l[0] {
 			loss.Author = holder // It may have been resumed in another process.
 		}
-		now, _, _ := s.readTarget(loss.Path)
-		if !known[loss] && (l[5] == "" && Digest(now) != l[6] || isUndone(contents.content(l[5]), contents.content(l[6]), now)) {
+		now := s.present(loss.Path)
+		if !known[loss] && (l[5] == "" && now.digest != l[6] || isUndone(s.saved(l[5]), s.saved(l[6]), now)) {
 			known[loss] = true
 			h, _ := readHistory(s.historyPath(loss.Path)) // Without it, the loss is told with fewer facts.
 			if i := h.index(loss.Version); i >= 0 {
 				loss.Overtaken = slices.ContainsFunc(h[i+1:], func(r record) bool { return r.how == Edit || r.how == Restored })
-				if _, listed := written[loss.By]; !listed && now == nil {
-					written[loss.By] = s.lastWritten(loss.By)
-				}
-				if now == nil && h[i].bytes > 0 {
+				if now.digest == "" && h[i].bytes > 0 {
+					if _, listed := written[loss.By]; !listed {
+						written[loss.By] = s.lastWritten(loss.By)
+					}
 					loss.MovedTo = written[loss.By][h[i].digest]
 				}
 			}

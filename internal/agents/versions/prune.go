@@ -215,7 +215,7 @@ func (s Store) shorten(file string, h history, kept []candidate) error {
 // pruneLists shortens each watch list to the files that still have a history, and removes old notices.
 // A file that has been missing for a day is no longer watched.
 func (s Store) pruneLists(histories map[string][]candidate) error {
-	lists, failure := s.watchLists()
+	lists, failure := s.files(watchDir)
 	for _, list := range lists {
 		lines, err := readLines(list)
 		kept := slices.DeleteFunc(latest(lines), func(l line) bool {
@@ -228,9 +228,10 @@ func (s Store) pruneLists(histories map[string][]candidate) error {
 		}
 		failure = errors.Join(failure, err)
 	}
-	for name := range s.sizes(noticeDir) {
-		if info, err := os.Lstat(s.path(noticeDir, name)); err == nil && time.Since(info.ModTime()) > MaxAge {
-			failure = errors.Join(failure, os.Remove(s.path(noticeDir, name)))
+	notices, _ := s.files(noticeDir) // The next pruning tries again.
+	for _, notice := range notices {
+		if info, err := os.Lstat(notice); err == nil && time.Since(info.ModTime()) > MaxAge {
+			failure = errors.Join(failure, os.Remove(notice))
 		}
 	}
 	return failure

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/fencepost/fencepost/internal/agents/claims"
 	"github.com/fencepost/fencepost/internal/agents/holders"
 	"github.com/fencepost/fencepost/internal/agents/repo"
@@ -55,22 +57,26 @@ type Request struct {
 
 // Restore brings back versions, and returns those that it has. It checks all before it changes any file.
 // Under another's claim it restores only that holder's own version, and otherwise fails with service.ErrHeld.
-func (s Store) Restore(req Request) (restored []Version, _ error) {
+func (s Store) Restore(req Request) ([]Version, error) {
 	// A change that no hook has seen yet may be the loss that the caller means.
 	s.LookAtAll(s.Suspect(nil))
-	var choices []choice
+	// A file that is named by itself, and also by its directory, gets what was chosen for itself.
+	byPath := map[string]choice{}
 	ids := s.expandIDs(req.IDs)
 	for _, path := range slices.Compact(slices.Sorted(slices.Values(req.Paths))) {
 		chosen, err := s.choose(path, ids)
 		if err != nil {
 			return nil, err
 		}
-		choices = append(choices, chosen...)
+		for _, c := range chosen {
+			byPath[c.Path] = c
+		}
 	}
+	choices := slices.SortedFunc(maps.Values(byPath), func(a, b choice) int { return cmp.Compare(a.Path, b.Path) })
 	isGits := func(c choice) bool {
-		return slices.Contains(strings.Split(strings.ToLower(filepath.ToSlash(c.Path)), "/"), ".git") || storedir.InGitDir(s.store(), c.Path)
+		return req.NotInGit && (slices.Contains(strings.Split(strings.ToLower(filepath.ToSlash(c.Path)), "/"), ".git") || storedir.InGitDir(s.store(), c.Path))
 	}
-	if i := slices.IndexFunc(choices, isGits); i >= 0 && req.NotInGit {
+	if i := slices.IndexFunc(choices, isGits); i >= 0 {
 		return nil, service.Invalid(fmt.Errorf("%q is one of git's own files", choices[i].Path))
 	}
 	for _, c := range choices {
@@ -79,16 +85,39 @@ func (s Store) Restore(req Request) (restored []Version, _ error) {
 	for id := range ids {
 		return nil, fmt.Errorf("%w of these files has the id %.40q, or it is a second one for a file", ErrNoVersion, id)
 	}
-	if err := req.checkClaims(choices); err != nil {
+	if err := req.checkClaims(choices); err != nil || len(choices) == 0 {
 		return nil, err
 	}
-	for _, c := range choices {
-		if err := s.bringBack(c, req.Caller.Holder); err != nil {
-			return restored, err
-		}
-		restored = append(restored, c.Version)
+	return s.bringAllBack(choices, req.Caller.Holder)
+}
+
+// atOnce is how many files are restored at a time. Each waits for two syncs, which the disk can combine.
+const atOnce = 8
+
+// bringAllBack starts on no further file after a failure, and returns the versions that are back.
+func (s Store) bringAllBack(choices []choice, by string) (restored []Version, _ error) {
+	// The first goes alone, since a store or a directory that cannot be written fails them all.
+	if err := s.bringBack(choices[0], by); err != nil {
+		return nil, err
 	}
-	return restored, nil
+	isBack := make([]bool, len(choices))
+	isBack[0] = true
+	group, failed := errgroup.WithContext(context.Background())
+	group.SetLimit(atOnce)
+	for i := 1; i < len(choices) && failed.Err() == nil; i++ {
+		group.Go(func() error {
+			err := s.bringBack(choices[i], by)
+			isBack[i] = err == nil
+			return err
+		})
+	}
+	err := group.Wait()
+	for i, c := range choices {
+		if isBack[i] {
+			restored = append(restored, c.Version)
+		}
+	}
+	return restored, err
 }
 
 func (req Request) checkClaims(choices []choice) error {
@@ -99,19 +128,26 @@ func (req Request) checkClaims(choices []choice) error {
 	if err != nil {
 		return fmt.Errorf("nothing was restored, since the claims cannot be read: %w; %s=1 restores anyway", err, claims.OverrideVariable)
 	}
-	for _, l := range leases {
-		if l.Left <= 0 || slices.Contains(req.Tokens, l.Token) || holders.Includes(req.Caller.Holder, l.Holder) {
-			continue
+	leases = slices.DeleteFunc(leases, func(l service.Lease) bool {
+		return l.Left <= 0 || slices.Contains(req.Tokens, l.Token) || holders.Includes(req.Caller.Holder, l.Holder)
+	})
+	if len(leases) == 0 {
+		return nil
+	}
+	taken := map[service.Token]bool{}
+	for _, c := range choices {
+		key, err := resolve.Path(c.Path)
+		if err != nil {
+			return err
 		}
-		for _, c := range choices {
-			key, err := resolve.Path(c.Path)
-			if err != nil {
-				return err
-			}
+		for _, l := range leases {
 			isHeld := claims.HasFile(&l, func(held rules.Key) bool {
 				return rules.Covers(held, key) && !claims.IsAround(held, storedir.WorktreeOf(c.record.tree))
 			})
-			if isHeld && !holders.Includes(c.owner, cmp.Or(l.Holder, l.Owner)) && !req.Caller.Take(&l) {
+			if !isHeld || taken[l.Token] || holders.Includes(c.owner, cmp.Or(l.Holder, l.Owner)) {
+				continue
+			}
+			if taken[l.Token] = req.Caller.Take(&l); !taken[l.Token] {
 				return fmt.Errorf("%.300q is %w by %s, and version %s is not that holder's own; wait for the claim to end, or insist with %s=1",
 					c.Path, service.ErrHeld, service.Who(l.Owner, l.Why), c.ID, claims.OverrideVariable)
 			}
@@ -183,7 +219,7 @@ func (s Store) newestOther(path string, h history) (int, error) {
 		known = append(known, Digest(now))
 	}
 	if tree := repo.Around(filepath.Dir(path)); tree.Root != "" {
-		for _, head := range tree.Contents([]repo.Source{{Commit: "HEAD", Name: tree.Name(path)}}, MaxFile) {
+		for _, head := range tree.Contents([]repo.Source{tree.In("HEAD", path)}, MaxFile) {
 			// git may change the ends of lines as it checks a file out.
 			known = append(known, Digest(head), Digest(bytes.ReplaceAll(head, []byte("\n"), []byte("\r\n"))))
 		}

@@ -72,6 +72,18 @@ func (s Store) path(names ...string) string {
 	return filepath.Join(append([]string{s.private.Dir}, names...)...)
 }
 
+// files returns the paths in one of the store's directories, which need not exist yet.
+func (s Store) files(dir string) (paths []string, _ error) {
+	entries, err := os.ReadDir(s.path(dir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	for _, entry := range entries {
+		paths = append(paths, s.path(dir, entry.Name()))
+	}
+	return paths, err
+}
+
 // create opens a file for writing, and makes it and its directories if need be.
 func (s Store) create(path string, flags int) (*os.File, error) {
 	flags |= os.O_RDWR | os.O_CREATE

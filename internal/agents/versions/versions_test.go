@@ -306,7 +306,7 @@ func TestAnEditIsUndoneByItsLossAndNotByAFormatter(t *testing.T) {
 		{"x\n", "\tx\n", "x\n", true},
 		{"", noise(1, 1000), noise(2, 1000), true},
 	} {
-		assert.Equal(t, c.undone, isUndone([]byte(c.base), []byte(c.wrote), []byte(c.now)), "%.200q", c.now)
+		assert.Equal(t, c.undone, isUndone(textOf([]byte(c.base)), textOf([]byte(c.wrote)), textOf([]byte(c.now))), "%.200q", c.now)
 	}
 }
 
@@ -343,4 +343,30 @@ func TestRestoringADirectoryUndoesOnlyItsLatestMishap(t *testing.T) {
 	require.NoError(t, p.restore("."))
 	require.Equal(t, "ab", p.read("a")+p.read("b"))
 	require.NoFileExists(t, p.file("earlier"))
+}
+
+func TestManyFilesAreRestoredOnceEachAndAFailureListsOnlyThoseThatAreBack(t *testing.T) {
+	p := newProject(t)
+	require.NoError(t, os.Mkdir(p.file("dir"), 0o755))
+	for i := range 3 * atOnce {
+		p.edit(fmt.Sprintf("dir/%02d", i), fmt.Sprint("edit ", i))
+	}
+	require.NoError(t, os.RemoveAll(p.file("dir")))
+	restored, err := p.Restore(Request{Paths: []string{p.file("dir"), p.file("dir/05")}, Override: true})
+	require.NoError(t, err)
+	require.Len(t, restored, 3*atOnce)
+	for i, v := range restored {
+		require.Equal(t, fmt.Sprint("edit ", i), p.read("dir/"+filepath.Base(v.Path)))
+	}
+
+	require.NoError(t, os.RemoveAll(p.file("dir")))
+	require.NoError(t, os.MkdirAll(p.file("dir/05/in the way"), 0o755))
+	restored, err = p.Restore(Request{Paths: []string{p.file("dir")}, Override: true})
+	require.ErrorContains(t, err, "cannot restore")
+	entries, err := os.ReadDir(p.file("dir"))
+	require.NoError(t, err)
+	require.Len(t, restored, len(entries)-1)
+	for _, v := range restored {
+		require.FileExists(t, v.Path)
+	}
 }

@@ -2,8 +2,6 @@ package versions
 
 import (
 	"errors"
-	"io/fs"
-	"os"
 	"slices"
 	"strings"
 
@@ -30,18 +28,6 @@ func (s Store) watchPath(holder string) string {
 	return s.path(watchDir, nameOf(conversationOf(holder)))
 }
 
-// watchLists returns the paths of all lists.
-func (s Store) watchLists() (lists []string, _ error) {
-	entries, err := os.ReadDir(s.path(watchDir))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	for _, entry := range entries {
-		lists = append(lists, s.path(watchDir, entry.Name()))
-	}
-	return lists, err
-}
-
 // latest keeps the last line for each path, in their order.
 func latest(lines []line) []line {
 	known := make(map[string]bool, len(lines))
@@ -58,7 +44,7 @@ func latest(lines []line) []line {
 
 // LookAtAll saves each file that has versions and has changed since the last.
 func (s Store) LookAtAll(blame Blame) (failures []error) {
-	lists, err := s.watchLists()
+	lists, err := s.files(watchDir)
 	if err != nil {
 		return []error{err}
 	}

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package holders
+
+import "os"
+
+func replace(draft, path string) error { return os.Rename(draft, path) }
