@@ -182,7 +182,7 @@ func (c *call) afterCommand() {
 			return cause
 		}
 	}
-	c.warnAll(c.save(blame, changed))
+	c.warnIf(c.save(blame, changed)...)
 	c.lookAtAll(blame)
 }
 

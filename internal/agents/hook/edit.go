@@ -51,7 +51,7 @@ func (c *call) beforeEdit() error {
 		call.Named = append(call.Named, f.key.Label)
 	}
 	if c.answer.Deny == "" {
-		c.warnAll(c.save(nil, call.Named))
+		c.warnIf(c.save(nil, call.Named)...)
 		c.warnIf(c.entry(c.home).Begin(c.editKey(), call))
 	}
 	return err

@@ -254,15 +254,12 @@ func (c *call) findParent() {
 
 func (c *call) entry(s *store) holders.Entry { return s.register.Entry(c.self) }
 
-func (c *call) warnIf(err error) {
-	if err != nil && len(c.answer.Warnings) < mostListed {
-		c.Warn(err.Error())
-	}
-}
-
-func (c *call) warnAll(errs []error) {
+// warnIf warns of each error that is not nil.
+func (c *call) warnIf(errs ...error) {
 	for _, err := range errs {
-		c.warnIf(err)
+		if err != nil && len(c.answer.Warnings) < mostListed {
+			c.Warn(err.Error())
+		}
 	}
 }
 

@@ -25,7 +25,7 @@ func (c *call) report() {
 	heard := c.HearsNotes() || c.answer.Deny != "" || c.CanContinue()
 	for _, s := range c.storesOf(c.self) {
 		if c.Command == "" { // The hooks around a command look at all files.
-			c.warnAll(s.versions.LookAt(s.versions.Suspect(nil), c.self.ID()))
+			c.warnIf(s.versions.LookAt(s.versions.Suspect(nil), c.self.ID())...)
 		}
 		if !heard {
 			continue
@@ -140,7 +140,7 @@ func (c *call) restoreCommand(s *store, losses []versions.Loss) string {
 			paths, ids = []string{dir}, []string{all}
 		}
 	}
-	var args []string
+	args := []string{"fencepost", "restore"}
 	for _, path := range paths {
 		args = append(args, c.relative(path))
 	}
@@ -148,18 +148,15 @@ func (c *call) restoreCommand(s *store, losses []versions.Loss) string {
 	if c.Store != "" {
 		args = append(args, "--store", c.home.choice.Dir)
 	}
-	command := "fencepost restore"
 	// Where npm has installed this program, it is on no PATH, and npx would fetch another if it had gone.
 	program, _ := os.Executable()
 	if _, err := exec.LookPath("fencepost"); err != nil || strings.Contains(program, "node_modules") {
-		command, _ = syntax.Quote(c.relative(program), syntax.LangBash)
-		command += " restore"
+		args[0] = c.relative(program)
 	}
-	for _, arg := range args {
-		quoted, _ := syntax.Quote(arg, syntax.LangBash) // It fails only for a NUL, which no path has.
-		command += " " + quoted
+	for i, arg := range args {
+		args[i], _ = syntax.Quote(arg, syntax.LangBash) // It fails only for a NUL, which no path has.
 	}
-	return command
+	return strings.Join(args, " ")
 }
 
 // comeBack, at the end of a turn, waits briefly for a file that the holder was refused, and sends the

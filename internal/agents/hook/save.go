@@ -70,14 +70,14 @@ func (c *call) saveEdit(f file) (wait func()) {
 	})
 	return func() {
 		result := <-done
-		c.warnAll(append(result.value, result.err))
+		c.warnIf(append(result.value, result.err)...)
 	}
 }
 
 // lookAtAll saves each changed file that has versions, in the holder's stores.
 func (c *call) lookAtAll(blame blamer) {
 	for _, s := range c.storesOf(c.self) {
-		c.warnAll(s.versions.LookAtAll(blame.in(s)))
+		c.warnIf(s.versions.LookAtAll(blame.in(s))...)
 	}
 }
 
@@ -110,11 +110,11 @@ func (c *call) saveFor(p *plan) error {
 	}
 	var failures []error
 	for _, content := range p.inGit {
-		if s, err := c.storeOfFilesIn(nearestDir(filepath.Dir(content.Path))); err != nil {
-			failures = append(failures, err)
-		} else {
-			failures = append(failures, s.versions.SaveEarlier(content))
+		s, err := c.storeOfFilesIn(nearestDir(filepath.Dir(content.Path)))
+		if err == nil {
+			err = s.versions.SaveEarlier(content)
 		}
+		failures = append(failures, err)
 	}
 	for _, failure := range append(failures, c.save(nil, paths, p.doomed...)...) {
 		if p.discards && !errors.Is(failure, versions.ErrTooLarge) {
