@@ -97,10 +97,11 @@ func (a *app) root() *cobra.Command {
 		a.showStore(), a.version())
 }
 
-// rootFor leaves out the other verbs for a hook, which runs twice for each of an agent's calls.
+// rootFor builds only the verb that is called, for those whose start has to be quick.
 func (a *app) rootFor(args []string) *cobra.Command {
-	if len(args) > 1 && args[1] == "hook" {
-		return a.rootOf(a.hook())
+	quick := map[string]func() *cobra.Command{"hook": a.hook, "run": a.run, "attempt": a.attempt}
+	if len(args) > 1 && quick[args[1]] != nil {
+		return a.rootOf(quick[args[1]]())
 	}
 	return a.root()
 }

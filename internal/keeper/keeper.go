@@ -49,6 +49,8 @@ type Command struct {
 	// of the wrapper's terminal or process group, and the command's `kill 0` reaches only its own
 	// tree. Without it the command is in the wrapper's group, and has its terminal.
 	OwnSession bool
+	// NoCgroup leaves out the control group that the tree gets where one can be had.
+	NoCgroup bool
 	// Keeper is the path of a fencepost program to start as the keeper, in place of this program.
 	Keeper string
 	// NeedsKeeper says that what protects the command ends with the keeper, as a lease does. If the
@@ -65,9 +67,9 @@ type Command struct {
 // kind. See [childproc.Remains].
 const ByKind time.Duration = -1
 
-// NewMarks returns the marks for the command's tree, with a control group where one can be had.
+// NewMarks returns the marks for the command's tree.
 func (c Command) NewMarks() proctree.Marks {
-	marks, _ := c.Confinement.NewMarks().WithCgroup()
+	marks := c.Confinement.NewMarks()
 	marks.StopSignal = c.StopSignal
 	return marks
 }

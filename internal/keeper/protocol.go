@@ -35,17 +35,18 @@ import (
 // protocolVersion must be raised when the messages change their meaning but not their fields.
 const protocolVersion = 2
 
-// A preparation is the wrapper's first message. It is sent apart from the order, so that the keeper
-// can set itself up while the wrapper waits for the disk.
+// The wrapper's first two messages are orders. The first has only a Preparation, so that the keeper can
+// set itself up while the wrapper waits for the disk. Both sides then also do gob's slow first use of the type.
+type order[T any] struct {
+	Preparation preparation
+	Settings    settings
+	Task        T
+}
+
 type preparation struct {
 	Marks      proctree.Marks
 	Setting    reexec.Setting
 	Credential *confine.Credential
-}
-
-type order[T any] struct {
-	Settings settings
-	Task     T
 }
 
 type settings struct {
@@ -141,7 +142,7 @@ func greeting[T any]() string {
 		default:
 		}
 	}
-	for _, t := range []reflect.Type{reflect.TypeFor[preparation](), reflect.TypeFor[order[T]](), reflect.TypeFor[request](), reflect.TypeFor[report]()} {
+	for _, t := range []reflect.Type{reflect.TypeFor[order[T]](), reflect.TypeFor[request](), reflect.TypeFor[report]()} {
 		add(t)
 	}
 	return fmt.Sprintf("%s%d.%08x\n", greetingPrefix, protocolVersion, crc32.ChecksumIEEE(shape))

@@ -68,41 +68,50 @@ type Keeper struct {
 // calls perform and exits. The wrapper gets perform's results.
 func (r Role[T]) Serve(perform func(*Keeper, T) (status int, err error)) {
 	reexec.Serve(string(r), func(files []*os.File) int {
-		caught := signals.Catch()
-		k := newKeeper(files)
-		_, _ = k.link.out.WriteString(greeting[T]())
-		var p preparation
-		if k.link.decoder.Decode(&p) != nil {
-			return 1
-		}
-		err := k.prepare(p)
-		k.link.send(report{Result: resultOf(1, err)})
-		var o order[T]
-		if err != nil || k.link.decoder.Decode(&o) != nil {
-			k.cleanUp()
-			return 1
-		}
-		k.settings = o.Settings
-		proctree.AnswerCopyRequests(k.copyAll)
-		go k.hearWrapper()
-		go k.hearSignals(caught)
-
-		status, err := perform(k, o.Task)
-		k.AwaitServers(status, err, nil)
-		k.cleanUp()
-		if number := k.firstFatal.Load(); k.tree.Load() == nil && number != 0 {
-			status, err = 128+int(number), nil
-		}
-		// A store that hangs can keep this process from exiting. Readers of the
-		// command's output must not wait for that.
-		if errors.Is(err, ErrLost) {
-			for _, stream := range k.Streams {
-				_ = stream.Close()
-			}
-		}
-		k.link.send(report{Result: resultOf(status, err)})
-		return 0
+		// An init function is locked to its thread, so each of its waits would cost two switches of threads.
+		go func() { syscall.Exit(serve(newKeeper(files), perform)) }()
+		select {}
 	})
+}
+
+func serve[T any](k *Keeper, perform func(*Keeper, T) (status int, err error)) (exitStatus int) {
+	catching := make(chan struct{})
+	go func() {
+		caught := signals.Catch()
+		close(catching)
+		k.hearSignals(caught)
+	}()
+	_, _ = k.link.out.WriteString(greeting[T]())
+	var first, o order[T]
+	if k.link.decoder.Decode(&first) != nil {
+		return 1
+	}
+	err := k.prepare(first.Preparation)
+	<-catching
+	k.link.send(report{Result: resultOf(1, err)})
+	if err != nil || k.link.decoder.Decode(&o) != nil {
+		k.cleanUp()
+		return 1
+	}
+	k.settings = o.Settings
+	proctree.AnswerCopyRequests(k.copyAll)
+	go k.hearWrapper()
+
+	status, err := perform(k, o.Task)
+	k.AwaitServers(status, err, nil)
+	k.cleanUp()
+	if number := k.firstFatal.Load(); k.tree.Load() == nil && number != 0 {
+		status, err = 128+int(number), nil
+	}
+	// A store that hangs can keep this process from exiting. Readers of the
+	// command's output must not wait for that.
+	if errors.Is(err, ErrLost) {
+		for _, stream := range k.Streams {
+			_ = stream.Close()
+		}
+	}
+	k.link.send(report{Result: resultOf(status, err)})
+	return 0
 }
 
 // newKeeper is given the two pipes to the wrapper, and then the command's three streams. If those

@@ -35,7 +35,7 @@ const (
 
 // A Wrapper is the handle on a keeper that waits for its order. A keeper takes only one order.
 type Wrapper[T any] struct {
-	// Command may be changed until Run, but for its Args, Files, Credential, OwnSession and Keeper.
+	// Command may be changed between Ready and Run, but for its Args, Files, Credential, OwnSession and Keeper.
 	Command Command
 
 	marks    proctree.Marks
@@ -43,6 +43,9 @@ type Wrapper[T any] struct {
 	keeper   *reexec.Child
 	link     *link
 	environ  []string // the wrapper's own, with the marks
+	// answer is the keeper's to its preparation. ready is set once that has come, and is no error.
+	answer chan error
+	ready  bool
 
 	// sent carries the signals given to Signal, which waits on passedOn until each has been forwarded.
 	sent               chan os.Signal
@@ -76,20 +79,26 @@ type Result struct {
 	Open     []drain.Connection
 }
 
-// Start starts a keeper, and returns once that is ready for an order. ctx covers only this call.
-// The marks must be new. If the system cannot run the command as asked, or Command.Keeper is of
-// another release, the error matches [errors.ErrUnsupported].
-func (r Role[T]) Start(ctx context.Context, command Command, marks proctree.Marks, listener Listener) (_ *Wrapper[T], err error) {
-	defer func() {
-		if err != nil {
-			marks.RemoveCgroup()
-		}
-	}()
+// Start is Launch and Ready.
+func (r Role[T]) Start(ctx context.Context, command Command, marks proctree.Marks, listener Listener) (*Wrapper[T], error) {
+	w, err := r.Launch(command, marks, listener)
+	if err != nil {
+		return nil, err
+	} else if err := w.Ready(ctx); err != nil {
+		w.Dismiss()
+		return nil, err
+	}
+	return w, nil
+}
+
+// Launch starts a keeper, and does not wait for it. The marks must be new. The caller must
+// call Ready and then Run, or else Dismiss.
+func (r Role[T]) Launch(command Command, marks proctree.Marks, listener Listener) (*Wrapper[T], error) {
 	if err := command.Credential.Check(); err != nil {
 		return nil, err
 	}
 	w := &Wrapper[T]{
-		Command: command, marks: marks, listener: listener, environ: childproc.WithVariables(os.Environ(), marks.Variables()),
+		Command: command, marks: marks, listener: listener, environ: childproc.WithVariables(os.Environ(), marks.Variables()), answer: make(chan error, 1),
 		sent: make(chan os.Signal), passedOn: make(chan struct{}), detached: make(chan struct{}), finished: make(chan struct{}),
 	}
 	w.deadline.timedOut = make(chan struct{})
@@ -100,11 +109,15 @@ func (r Role[T]) Start(ctx context.Context, command Command, marks proctree.Mark
 		close(w.detached)
 		w.link.close()
 	})
-	if err := w.awaitReady(ctx); err != nil {
-		return nil, err
+	if !command.NoCgroup { // This takes a fork, so it is done while the keeper starts up.
+		w.marks, _ = marks.WithCgroup()
 	}
+	go func() { w.answer <- w.prepare() }()
 	return w, nil
 }
+
+// Marks returns those of the tree, with its control group if it has one. It must not be called during Run.
+func (w *Wrapper[T]) Marks() proctree.Marks { return w.marks }
 
 func (w *Wrapper[T]) spawn(role string) error {
 	theirIn, ourOut, downErr := os.Pipe()
@@ -147,37 +160,28 @@ func (w *Wrapper[T]) spawn(role string) error {
 	return err
 }
 
-// awaitReady waits until the keeper is ready for an order. If that fails, it kills the keeper.
-func (w *Wrapper[T]) awaitReady(ctx context.Context) (err error) {
-	answer := make(chan error, 1)
-	go func() { answer <- w.prepare() }()
-	for beats := readyWait / beat; err == nil; beats-- {
+// Ready waits until the keeper can take an order. ctx covers only this call. If the system cannot run
+// the command as asked, or Command.Keeper is of another release, the error matches [errors.ErrUnsupported].
+func (w *Wrapper[T]) Ready(ctx context.Context) error {
+	for range readyWait / beat {
 		select {
-		case err = <-answer:
-			if err == nil {
-				return nil
-			}
+		case err := <-w.answer:
+			w.ready = err == nil
+			return err
 		case <-ctx.Done():
-			err = ctx.Err()
+			return ctx.Err()
 		case <-time.After(beat):
-			if beats == 1 {
-				err = fmt.Errorf("the keeper was not ready after %v, so nothing was started; an init function of the program may be blocked", readyWait)
-			}
 		}
 	}
-	w.keeper.Signal(syscall.SIGKILL)
-	w.Dismiss()
-	if w.marks.Isolated { // the init may be blocked too, before it has asked to die with the keeper
-		w.marks.Kill(nil, nil)
-	}
-	return err
+	return fmt.Errorf("the keeper was not ready after %v, so nothing was started; an init function of the program may be blocked", readyWait)
 }
 
 // prepare returns the keeper's answer to its preparation.
 func (w *Wrapper[T]) prepare() error {
-	w.link.send(preparation{w.marks, reexec.CurrentSetting(), w.Command.Credential})
+	w.link.send(order[T]{Preparation: preparation{w.marks, reexec.CurrentSetting(), w.Command.Credential}})
+	ours := greeting[T]()
 	line, _ := w.link.reader.ReadSlice('\n')
-	theirs, ours := string(line), greeting[T]()
+	theirs := string(line)
 	version := func(greeting string) string { return strings.TrimSpace(strings.TrimPrefix(greeting, greetingPrefix)) }
 	var r report
 	switch {
@@ -195,8 +199,15 @@ func (w *Wrapper[T]) prepare() error {
 
 // Dismiss ends a keeper that has had no order, or has given its result.
 func (w *Wrapper[T]) Dismiss() {
+	if !w.ready { // It may be blocked for good, and cannot clean up.
+		w.keeper.Signal(syscall.SIGKILL)
+		defer w.marks.RemoveCgroup()
+	}
 	w.link.close()
 	w.keeper.Wait()
+	if !w.ready && w.marks.Isolated { // The init may be blocked too, before it has asked to die with the keeper.
+		w.marks.Kill(nil, nil)
+	}
 }
 
 // Signal has the keeper forward a signal. It blocks until Run is called, so call it from another

@@ -41,6 +41,8 @@ type controller struct {
 	streams *streams.Streams
 	keeper  *keeper.Wrapper[keep.Task]
 	task    keep.Task
+	// launch sets keeper, unless it fails or the attempt is a chore.
+	launch errgroup.Group
 	// presence tells `fencepost jobs` that somebody will see the attempt to its end.
 	presence journal.Presence
 	// ordered says that the keeper has been told to start the command.
@@ -150,7 +152,7 @@ func (c *controller) takeEpoch(run journal.Run) (prepared func(), err error) {
 	}
 	late := !c.spec.use.HasBegun() // There was no journal to lock, or no id yet.
 	if late {
-		if err := run.Create(); err != nil {
+		if err := run.CreateJournal(); err != nil {
 			return nil, fmt.Errorf("start run %s: %w", run.ID, err)
 		} else if err := ledger.Using(c.spec.use.Begin, run); err != nil {
 			return nil, err
@@ -178,12 +180,12 @@ func (c *controller) prepare(ctx context.Context, prepared func()) error {
 
 	// The keeper starts up while we wait for the disk. It does nothing without an order.
 	role, shared := c.turn.Keeper()
-	var keeperStart errgroup.Group
-	keeperStart.Go(func() (err error) {
-		c.keeper, err = role.Start(ctx, command, c.setup.Marks, spec.Recovery.Listener)
+	marks := c.setup.Marks
+	c.launch.Go(func() (err error) {
+		c.keeper, err = role.Launch(command, marks, spec.Recovery.Listener)
 		return err
 	})
-	err := cmp.Or(c.holdNewFence(), keeperStart.Wait())
+	err := cmp.Or(c.holdNewFence(), c.launch.Wait())
 	prepared()
 	if err == nil {
 		err = c.turn.Begin(ctx, c.setup, spec.Expire)
@@ -199,6 +201,9 @@ func (c *controller) prepare(ctx context.Context, prepared func()) error {
 		}
 	}
 	workspace, err := c.provision()
+	if err == nil {
+		err = c.keeper.Ready(ctx)
+	}
 	if err != nil {
 		return err
 	}
@@ -214,7 +219,7 @@ func (c *controller) prepare(ctx context.Context, prepared func()) error {
 	return spec.retry.outputs.CutBack()
 }
 
-// describe fills in the setup, but for the fence.
+// describe fills in the setup, but for the fence and the control group.
 func (c *controller) describe() {
 	c.setup.Marks = c.spec.Command.NewMarks().StoredIn(c.attempt.Dir).WithRoster(c.attempt.RosterPath())
 	c.setup.Controller, c.setup.WorkspaceRoot, c.setup.About = proctree.Self(), c.spec.WorkspaceRoot, c.spec.about()
@@ -234,6 +239,9 @@ func (c *controller) holdNewFence() (err error) {
 		err = explainNoRoom(a.Journal(), err)
 	} else {
 		c.setup.Fence, err = attemptfence.Create(a.FencePath(), attemptfence.Owner{RunID: a.RunID, Epoch: a.Epoch, Worker: "fencepost/" + strconv.Itoa(c.setup.Controller.Pid)})
+	}
+	if _ = c.launch.Wait(); c.keeper != nil {
+		c.setup.Marks = c.keeper.Marks()
 	}
 	if err = cmp.Or(epochSync.Wait(), err); err == nil {
 		err = a.Publish(journal.Identity{Setup: &c.setup})

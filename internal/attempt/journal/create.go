@@ -22,19 +22,10 @@ const durableMark = ".durable"
 // Create makes the run's directory, and all above it, durable before any epoch
 // exists in it. Later epochs then have only that directory to sync. Take does it for epoch 1.
 func (r Run) Create() error {
-	j := r.Journal()
-	if err := cmp.Or(r.CheckOwner(), storedir.CheckJournalMaker(j.Store())); err != nil {
+	if err := r.CreateJournal(); err != nil {
 		return err
 	}
-	mark := filepath.Join(j.dir, j.perUser(durableMark))
-	if _, err := os.Lstat(mark); err != nil {
-		if err := j.create(); err != nil {
-			return err
-		}
-		if err := os.WriteFile(mark, nil, 0o600); err != nil {
-			return err
-		}
-	}
+	j := r.Journal()
 	if !j.forGroup() {
 		if err := pin.CheckDir(j.dir); err != nil {
 			return err
@@ -47,6 +38,21 @@ func (r Run) Create() error {
 		return err
 	}
 	return dirsync.Sync(j.dir)
+}
+
+// CreateJournal is the part of Create that makes what is above the run's directory.
+func (r Run) CreateJournal() error {
+	j := r.Journal()
+	if err := cmp.Or(r.CheckOwner(), storedir.CheckJournalMaker(j.Store())); err != nil {
+		return err
+	}
+	mark := filepath.Join(j.dir, j.perUser(durableMark))
+	if _, err := os.Lstat(mark); err == nil {
+		return nil
+	} else if err := j.create(); err != nil {
+		return err
+	}
+	return os.WriteFile(mark, nil, 0o600)
 }
 
 func (j Journal) create() error {

@@ -2,7 +2,9 @@ package journal
 
 import (
 	"crypto/rand"
+	"encoding/binary"
 	"errors"
+	mathrand "math/rand/v2"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -24,17 +26,20 @@ func (a Attempt) spare(n int) string { return filepath.Join(a.Dir, ".spare-"+str
 
 // SetRoomAside makes the spare files.
 func (a Attempt) SetRoomAside() error {
+	filler := make([]byte, spareSize)
 	for n := range spareFiles {
-		if err := writeFiller(a.spare(n), spareSize); err != nil {
+		if err := writeFiller(a.spare(n), filler); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func writeFiller(path string, size int) error {
-	filler := make([]byte, size)
-	_, _ = rand.Read(filler) // a volume that compresses would store zeros in no room at all
+// writeFiller fills a buffer at random and writes it. A volume that compresses would store zeros in no room at all.
+func writeFiller(path string, filler []byte) error {
+	for i := 0; i < len(filler); i += 8 {
+		binary.NativeEndian.PutUint64(filler[i:], mathrand.Uint64())
+	}
 	return os.WriteFile(path, filler, 0o600)
 }
 
@@ -61,7 +66,7 @@ func (a Attempt) MakeRoom() bool {
 func LacksRoom(dir string) bool {
 	probe := filepath.Join(dir, ".probe-"+rand.Text())
 	defer func() { _ = os.Remove(probe) }()
-	return IsFull(writeFiller(probe, roomBytes))
+	return IsFull(writeFiller(probe, make([]byte, roomBytes)))
 }
 
 // IsFull reports whether err is for want of room.

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/fencepost/fencepost/attemptfence"
-	"github.com/fencepost/fencepost/internal/childproc/proctree"
 	"github.com/fencepost/fencepost/internal/keeper"
 )
 
@@ -34,9 +33,8 @@ func (id *Identity) GobDecode(data []byte) error { return json.Unmarshal(data, &
 // is gone. Its results are those of a [keeper.Result].
 func UnderHold(command keeper.Command, id attemptfence.Identity, listener keeper.Listener) (status int, err error) {
 	ctx := context.Background()
-	marks := proctree.NewMarks()
-	marks.StopSignal = command.StopSignal
-	w, err := bare.Start(ctx, command, marks, listener)
+	command.NoCgroup = true // No record would name it.
+	w, err := bare.Start(ctx, command, command.NewMarks(), listener)
 	if err != nil {
 		return 1, err
 	}

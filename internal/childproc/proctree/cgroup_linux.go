@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 	"unicode/utf8"
@@ -135,7 +136,25 @@ func isOurs(path string) bool {
 // A cgroupMount shows the hierarchy from the group root on. That path is as /proc/PID/cgroup has it.
 type cgroupMount struct {
 	point, root string
-	top         uint64 // the inode of root
+	stat        unix.Stat_t // of root
+}
+
+// lastMount is the one that was used last. The table of mounts can have thousands of lines.
+var lastMount atomic.Pointer[cgroupMount]
+
+// mountWithTop returns a mount that shows the hierarchy from the group with that inode on, or nil.
+func mountWithTop(top uint64) *cgroupMount {
+	var now unix.Stat_t
+	if last := lastMount.Load(); last != nil && last.stat.Ino == top && unix.Stat(last.point, &now) == nil && now.Dev == last.stat.Dev && now.Ino == top {
+		return last
+	}
+	for _, mount := range cgroupMounts() {
+		if mount.stat.Ino == top {
+			lastMount.Store(&mount)
+			return &mount
+		}
+	}
+	return nil
 }
 
 // cgroupMounts leaves out those that are covered by another mount.
@@ -149,7 +168,7 @@ func cgroupMounts() (mounts []cgroupMount) {
 		var stat unix.Stat_t
 		if len(fields) > 4 && unix.Stat(fields[4], &stat) == nil && fields[2] == fmt.Sprint(unix.Major(stat.Dev), ":", unix.Minor(stat.Dev)) {
 			mounts = slices.DeleteFunc(mounts, func(below cgroupMount) bool { return below.point == fields[4] })
-			mounts = append(mounts, cgroupMount{point: fields[4], root: fields[3], top: stat.Ino})
+			mounts = append(mounts, cgroupMount{point: fields[4], root: fields[3], stat: stat})
 		}
 	}
 	return mounts
@@ -170,7 +189,8 @@ func ownCgroup() (Cgroup, error) {
 		rest, beneath := strings.CutPrefix(strings.TrimSuffix(own, "/")+"/", strings.TrimSuffix(mount.root, "/")+"/")
 		parent := filepath.Clean(rest)
 		if own != "" && beneath && filepath.IsLocal(parent) && utf8.ValidString(parent) {
-			return Cgroup{Top: mount.top, Parent: parent}, nil
+			lastMount.Store(&mount)
+			return Cgroup{Top: mount.stat.Ino, Parent: parent}, nil
 		}
 	}
 	return Cgroup{}, errors.New("no cgroup v2 file system is mounted that shows this process's own group")
@@ -183,12 +203,11 @@ func (m Marks) cgroupPath() (string, error) {
 	if m.Cgroup == (Cgroup{}) || m.fromAnotherBoot() {
 		return "", errNoCgroup
 	}
-	mounts := cgroupMounts()
-	i := slices.IndexFunc(mounts, func(mount cgroupMount) bool { return mount.top == m.Cgroup.Top })
-	if i < 0 || !filepath.IsLocal(m.Cgroup.Parent) {
+	mount := mountWithTop(m.Cgroup.Top)
+	if mount == nil || !filepath.IsLocal(m.Cgroup.Parent) {
 		return "", errNoCgroup
 	}
-	top, err := unix.Open(mounts[i].point, unix.O_PATH|unix.O_CLOEXEC, 0)
+	top, err := unix.Open(mount.point, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return "", os.NewSyscallError("open the control groups", err)
 	}
@@ -201,7 +220,7 @@ func (m Marks) cgroupPath() (string, error) {
 	} else if !errors.Is(err, unix.ENOENT) {
 		return "", os.NewSyscallError("open a control group", err)
 	}
-	return filepath.Join(mounts[i].point, path), nil
+	return filepath.Join(mount.point, path), nil
 }
 
 var errNoCgroup = errors.New("its control group cannot be reached from here")
