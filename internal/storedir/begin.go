@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/fencepost/fencepost/internal/sys/dirlock"
 	"github.com/fencepost/fencepost/internal/sys/realpath"
 )
 
@@ -177,7 +178,7 @@ func (c Choice) checkFiles(paths []string, orFormer bool) error {
 
 // Occupy locks the directory that the search started in until this process ends, to show that a
 // job from there is running. The lock is outside the store, so it still shows if the job deletes
-// the store along with .git.
+// the store along with .git. Only Linux has such a lock.
 //
 // It is taken only once the store exists. Otherwise checkNotLost could see the lock and no store
 // while a directory's first job is starting, and take the store for deleted.
@@ -198,11 +199,13 @@ func (c Choice) Occupy() {
 	}
 }
 
+const occupyByte = 0x66656e63
+
 func (c Choice) occupyDirs() {
-	occupy(c.start)
+	dirlock.Hold(c.start, occupyByte)
 	// A store that predates the repository may serve only part of it, so it does not lock the repository's top.
 	if c.top != c.start && c.Rule != ByEarlier {
-		occupy(c.top)
+		dirlock.Hold(c.top, occupyByte)
 	}
 }
 
@@ -213,7 +216,7 @@ func (c Choice) checkNotLost() error {
 		return nil
 	}
 	for _, dir := range []string{c.start, c.top} {
-		if isOccupied(dir) && IsMissing(c.Dir) {
+		if dirlock.IsHeld(dir, occupyByte) && IsMissing(c.Dir) {
 			return fmt.Errorf("a command that fencepost started in %s is still running, and its store is gone or no longer found; "+
 				"a new one at %s would know nothing of it; %s", dir, c.Dir, remedy)
 		}

@@ -14,7 +14,3 @@ func sharedKind(path string) (string, error) {
 
 // renameNew is a rename that replaces nothing.
 func renameNew(from, to string) error { return unix.RenamexNp(from, to, unix.RENAME_EXCL) }
-
-// Only Linux can lock a byte of a directory, so here a deleted store goes unnoticed.
-func occupy(string)          {}
-func isOccupied(string) bool { return false }

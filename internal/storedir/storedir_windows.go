@@ -38,10 +38,6 @@ func isUntrusted(string, string) bool { return false }
 // ownerOf takes every file for the caller's: Windows has no user ids.
 func ownerOf(fs.FileInfo) int { return os.Geteuid() }
 
-// Only Linux can lock a byte of a directory, so here a deleted store goes unnoticed.
-func occupy(string)          {}
-func isOccupied(string) bool { return false }
-
 // noFollow adds nothing on Windows, where no pipe can have a file's name.
 const noFollow = 0
 

@@ -43,8 +43,8 @@ type controller struct {
 	task    keep.Task
 	// launch sets keeper, unless it fails or the attempt is a chore.
 	launch errgroup.Group
-	// presence tells `fencepost jobs` that somebody will see the attempt to its end.
-	presence journal.Presence
+	// leave ends the presence that tells `fencepost jobs` that somebody will see the attempt to its end.
+	leave func()
 	// ordered says that the keeper has been told to start the command.
 	ordered bool
 	// unseen says that the keeper died, and the tree was not seen to end.
@@ -69,7 +69,7 @@ type controller struct {
 // startEpoch starts the attempt that turn allows. Its results are those of startNextEpoch.
 func startEpoch(starting, running context.Context, l ledger.Ledger, turn ledger.Turn, run journal.Run, spec Spec) (Job, report.Report, error) {
 	running, stop := context.WithCancelCause(running)
-	c := &controller{spec: spec, ledger: l, turn: turn, stop: stop, started: make(chan struct{}), done: make(chan struct{})}
+	c := &controller{spec: spec, ledger: l, turn: turn, stop: stop, leave: func() {}, started: make(chan struct{}), done: make(chan struct{})}
 	var err error
 	if c.streams, err = streams.Open(spec.Streams, stop); err != nil {
 		stop(nil)
@@ -84,7 +84,7 @@ func startEpoch(starting, running context.Context, l ledger.Ledger, turn ledger.
 	if err != nil {
 		return nil, report.Report{RunID: run.ID}, err
 	}
-	c.presence = c.attempt.Attend()
+	c.leave = c.attempt.Attend()
 	if err := c.prepare(starting, prepared); err != nil {
 		r, err := c.conclude(running, 1, err)
 		return nil, r, err
@@ -137,7 +137,7 @@ func (c *controller) letGo() {
 		_ = c.hold.Release()
 	}
 	c.streams.Finish()
-	c.presence.End()
+	c.leave()
 	c.stop(nil)
 }
 

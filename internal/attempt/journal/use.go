@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"hash/fnv"
 	"io/fs"
 	"math/rand/v2"
 	"os"
 	"time"
+
+	"github.com/fencepost/fencepost/internal/sys/dirlock"
 )
 
 // A run that is forgotten can begin again, with the same paths and epochs. A process that had stalled
@@ -68,3 +71,22 @@ func (u *Use) End() {
 	}
 	u.dir = nil
 }
+
+// byteOf returns the first of a run's two bytes in the journal's directory.
+func byteOf(runID string) int64 {
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(runID))
+	return 1<<62 | int64(hash.Sum64()>>4)<<1 // Lower bytes are for the keepers' locks.
+}
+
+// IsInUse reports whether a Use of the run is seen, which only Linux can do.
+func (r Run) IsInUse() bool { return dirlock.IsHeld(r.Journal().dir, byteOf(r.ID)) }
+
+// ShowsPresence says that [Attempt.IsAttended] works on this system.
+const ShowsPresence = dirlock.Supported
+
+// Attend shows, until leave is called, that a controller will see the attempt to its end. No proof rests on it.
+func (a Attempt) Attend() (leave func()) { return dirlock.Hold(a.Dir, 0) }
+
+// IsAttended reports whether somebody attends the attempt.
+func (a Attempt) IsAttended() bool { return dirlock.IsHeld(a.Dir, 0) }
