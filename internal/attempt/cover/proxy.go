@@ -61,8 +61,10 @@ func RemoveSocket(tag string) {
 // and returns once those that create a container are answered. It ends the requests that only
 // watch. Any other goes on, and a drain waits for it.
 func (p Proxy) Serve(note func(string) error) (refuse func(), err error) {
-	if err := p.checkUser(); err != nil {
-		return nil, err
+	if p.User != nil && p.Network == "unix" { // Root's proxy must not give the job's user an engine that this user could not reach.
+		if err := p.User.CheckWrite(p.Address); err != nil {
+			return nil, err
+		}
 	}
 	if err := os.Mkdir(p.Dir(), 0o700); err != nil {
 		return nil, err
@@ -96,14 +98,6 @@ func (p Proxy) Serve(note func(string) error) (refuse func(), err error) {
 		RemoveSocket(p.Tag)
 		s.refuse()
 	}, nil
-}
-
-// checkUser keeps root's proxy from giving the job's user an engine that this user could not reach.
-func (p Proxy) checkUser() error {
-	if p.User == nil || p.Network != "unix" {
-		return nil
-	}
-	return p.User.CheckWrite(p.Address)
 }
 
 type proxyServer struct {

@@ -75,19 +75,16 @@ func (r *renewer) term() renewloop.Term {
 func (r *renewer) renew(ctx context.Context) (renewloop.Term, error) {
 	for r.last.Open() && r.last.Nonce == r.nonce {
 		sent := bootclock.System().Now()
-		if !r.last.Expirable() { // Its command has succeeded.
-			r.until = sent + r.ttl
-			return r.term(), nil
+		if r.last.Expirable() { // It no longer is once its command has succeeded.
+			now, renewed, err := r.heads.Renew(ctx, r.last)
+			if err != nil {
+				return renewloop.Term{}, err
+			} else if r.last = now; !renewed {
+				continue
+			}
 		}
-		now, renewed, err := r.heads.Renew(ctx, r.last)
-		if err != nil {
-			return renewloop.Term{}, err
-		}
-		r.last = now
-		if renewed {
-			r.until = sent + r.ttl
-			return r.term(), nil
-		}
+		r.until = sent + r.ttl
+		return r.term(), nil
 	}
 	return renewloop.Term{}, fmt.Errorf("%w %s: it is no longer open in %s", errHeadLost, r.name, r.heads)
 }
