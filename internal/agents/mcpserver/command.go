@@ -45,7 +45,7 @@ func Command() *cobra.Command {
 		Use:   commandName + " [--root DIR] [--store DIR] [--owner NAME]",
 		Short: "Serve Fencepost's leases to a coding agent, over MCP",
 		Long: `Serve claims and fenced writes to one coding agent, as MCP tools over stdio:
-claim, assert, renew, release, write, status and history.
+claim, assert, renew, release, write, status, history, changes and restore.
 
 An MCP client starts this command. The server's claims end when it does.`,
 		Example: `  {"mcpServers": {"fencepost": {"command": "fencepost-server", "args": ["--root", "/path/to/project"]}}}`,

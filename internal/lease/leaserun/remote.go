@@ -55,7 +55,7 @@ func ServeRemote(open func(url string) (*service.Store, error)) {
 
 // run does the eviction in a new keeper. If that fails, a successor merely has to wait out the TTL.
 func (e eviction) run(program string, listener keeper.Listener) {
-	if w, err := evictRole.Start(context.Background(), keeper.Command{Keeper: program}, proctree.NewMarks(), listener); err == nil {
+	if w, err := evictRole.Start(context.Background(), keeper.Command{Keeper: program, NoCgroup: true}, proctree.NewMarks(), listener); err == nil {
 		w.Run(context.Background(), e)
 	}
 }
