@@ -190,6 +190,7 @@ func init() {
 func serveInit(link []*os.File) (status int) {
 	// Signals are for the keeper to forward. The kernel would spare an init, but Go would not.
 	signals.Catch()
+	signals.AwaitCaught()
 	keeper := link[0]
 	reports := gob.NewEncoder(keeper)
 	var sending sync.Mutex

@@ -75,19 +75,13 @@ func (r Role[T]) Serve(perform func(*Keeper, T) (status int, err error)) {
 }
 
 func serve[T any](k *Keeper, perform func(*Keeper, T) (status int, err error)) (exitStatus int) {
-	catching := make(chan struct{})
-	go func() {
-		caught := signals.Catch()
-		close(catching)
-		k.hearSignals(caught)
-	}()
+	go k.hearSignals(signals.Catch())
 	_, _ = k.link.out.WriteString(greeting[T]())
 	var first, o order[T]
 	if k.link.decoder.Decode(&first) != nil {
 		return 1
 	}
 	err := k.prepare(first.Preparation)
-	<-catching
 	k.link.send(report{Result: resultOf(1, err)})
 	if err != nil || k.link.decoder.Decode(&o) != nil {
 		k.cleanUp()

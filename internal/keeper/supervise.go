@@ -187,6 +187,7 @@ func (s *supervisor) complete(o Outcome) Outcome {
 
 func (s *supervisor) startCommand() error {
 	k := s.k
+	signals.AwaitCaught()
 	if err := k.Starting.Err(); err != nil {
 		return err
 	}

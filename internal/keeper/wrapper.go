@@ -235,6 +235,7 @@ func (w *Wrapper[T]) Detach() { w.detach() }
 // does not wait for the tree's servers: see Result.Draining.
 func (w *Wrapper[T]) Run(ctx context.Context, task T) Result {
 	defer close(w.finished)
+	signals.AwaitCaught()
 	// The wrapper watches the deadlines, and holds its end of the tether, until Run returns.
 	watching, standDown := context.WithCancel(context.Background())
 	defer standDown()

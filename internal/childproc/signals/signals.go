@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -47,13 +48,20 @@ func (s Signal) Fatal() bool { return s.Number > 0 && !slices.Contains(harmless,
 // signalDelay is how long a signal gets to reach its channel where that cannot be seen.
 const signalDelay = 5 * time.Millisecond
 
+// catching counts the goroutines that are adding signals. Each signal costs two switches between threads,
+// so a process does its other work meanwhile.
+var catching sync.WaitGroup
+
 // Catch delivers to the channel the signals that would end this process or make it
-// print its stacks, and USR1 and USR2.
+// print its stacks, and USR1 and USR2. It has taken effect once [AwaitCaught] returns.
 func Catch() chan os.Signal {
 	caught := make(chan os.Signal, 128)
-	notify(caught, common)
+	catching.Go(func() { notify(caught, common) })
 	return caught
 }
+
+// AwaitCaught returns once every earlier Catch and StandIn has taken effect. No command may start before that.
+func AwaitCaught() { catching.Wait() }
 
 func notify(caught chan<- os.Signal, signals []syscall.Signal) {
 	for _, sig := range signals {
@@ -92,11 +100,11 @@ func Received(sig os.Signal) Signal {
 // Call [StepBack] once the command runs, and done before exiting.
 func StandIn() (signals <-chan os.Signal, done func()) {
 	standsIn.Store(true)
-	caught := Catch()
 	// A reader that has gone away must not end the wrapper at its next message.
 	// Ignoring the signal would not do: the command would inherit that.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	passOnSockets()
+	caught := Catch()
 	return caught, catchTheRest(caught)
 }
 

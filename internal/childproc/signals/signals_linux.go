@@ -5,7 +5,6 @@ import (
 	"os/signal"
 	"runtime"
 	"strconv"
-	"sync"
 	"syscall"
 	"time"
 	"unsafe"
@@ -20,9 +19,6 @@ const systemFault = syscall.Signal(16)
 
 var systemHarmless []syscall.Signal
 
-// catching is held while signals are being added. Package signal delivers none meanwhile.
-var catching sync.RWMutex
-
 // catchTheRest adds the signals that Go would drop, and those of job control.
 //
 // It leaves out PIPE and XFSZ, which the wrapper's own writes raise; CHLD, which is about
@@ -35,13 +31,10 @@ func catchTheRest(caught chan os.Signal) (stop func()) {
 	for sig := syscall.Signal(firstRealTime); sig <= lastRealTime; sig++ {
 		rest = append(rest, sig)
 	}
-	// Each costs two switches between threads, so this is done while the keeper starts.
-	catching.Lock()
-	go func() {
-		defer catching.Unlock()
+	catching.Go(func() {
 		notify(caught, rest)
 		followJobControl(caught)
-	}()
+	})
 	return startWitness()
 }
 
@@ -55,8 +48,7 @@ func catchTheRest(caught chan os.Signal) (stop func()) {
 // see, three times over, each thread asleep or long at work on something else.
 func Await() {
 	const rounds, longest = 3, time.Second
-	catching.RLock()
-	defer catching.RUnlock()
+	AwaitCaught() // Package signal delivers none while it adds one.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	own, deadline := strconv.Itoa(unix.Gettid()), time.Now().Add(longest)
