@@ -64,23 +64,12 @@ func (s *Store) ListWhere(ctx context.Context, filter Filter, runIDs ...string) 
 	} else if filter.Last < 0 {
 		return nil, fmt.Errorf("%w: the filter's Last is %d", ErrInvalidInput, filter.Last)
 	}
-	runs, err := histories(ctx, l, runIDs)
+	runs, err := l.Histories(ctx, runIDs)
 	taken := report.Gather(runs, func(run iter.Seq[report.Report]) []Report { return filter.take(ctx, l, run) })
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return nil, err
 	}
 	return append([]Report{}, slices.Concat(taken...)...), nil
-}
-
-// histories returns the attempts of each run, the newest first.
-func histories(ctx context.Context, l ledger.Ledger, runIDs []string) ([]iter.Seq[report.Report], error) {
-	if hosts, ok := l.(interface {
-		Histories(context.Context, []string) ([]iter.Seq[report.Report], error)
-	}); ok {
-		return hosts.Histories(ctx, runIDs)
-	}
-	runs, err := ledger.RunsIn(l.Journal(), runIDs)
-	return convert(runs, report.NewestFirst), err
 }
 
 // Running reports, sorted by run id, the last attempt of each run if that is open and a

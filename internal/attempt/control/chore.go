@@ -84,7 +84,7 @@ func Revert(ctx context.Context, l ledger.Ledger, run journal.Run, how reconcile
 		return publisher, err
 	}
 	find := func(report.Report) error {
-		attempts, err := l.List(ctx, run.ID)
+		attempts, err := ledger.List(ctx, l, run.ID)
 		newest, _ := ledger.LastSuccess(ctx, l, run) // Its attempt may be gone, if it replaced nothing.
 		for _, r := range slices.Backward(attempts) {
 			if r.Publication == nil || !r.Publication.Published {
@@ -134,7 +134,7 @@ func forget(ctx context.Context, l ledger.Ledger, run journal.Run, use *journal.
 		if !c.IsOldEnough(last) {
 			return collect.ErrTooRecent
 		}
-		if attempts, err = l.List(ctx, run.ID); err == nil {
+		if attempts, err = ledger.List(ctx, l, run.ID); err == nil {
 			err = c.ClearRun(run)
 		}
 		if err == nil && c.DryRun {
@@ -154,7 +154,7 @@ var errDryRun = errors.New("nothing is to be changed")
 // ForgetOld is Forget for each of c's runs whose last attempt is settled and old enough. It lists as kept
 // those that cannot go.
 func ForgetOld(ctx context.Context, l ledger.Ledger, how reconcile.Options, c *collect.Collector) error {
-	attempts, err := l.List(ctx, c.RunIDs...)
+	attempts, err := ledger.List(ctx, l, c.RunIDs...)
 	for i, last := range attempts {
 		if i+1 < len(attempts) && attempts[i+1].RunID == last.RunID || !last.Settled() || !c.IsOldEnough(last) {
 			continue

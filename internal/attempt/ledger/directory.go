@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"runtime"
 	"time"
 
@@ -146,26 +147,13 @@ func (d Directory) Collect(ctx context.Context, c *collect.Collector) error {
 // Forget implements [Ledger].
 func (Directory) Forget(_ context.Context, own journal.Attempt) error { return own.Forget() }
 
-// List implements [History]. A run that cannot be listed is one unresolved report, with epoch 0.
-func (d Directory) List(ctx context.Context, runIDs ...string) (reports []report.Report, err error) {
+// Histories implements [History].
+func (d Directory) Histories(_ context.Context, runIDs []string) (histories []iter.Seq[report.Report], err error) {
 	runs, err := RunsIn(d.journal, runIDs)
-	if err != nil {
-		return nil, err
-	}
 	for _, run := range runs {
-		epochs, err := run.Epochs()
-		if err != nil {
-			reports = append(reports, report.Report{RunID: run.ID}.Unresolved(err))
-		}
-		for _, epoch := range epochs {
-			if r, err := d.At(ctx, run, epoch); err != nil {
-				return nil, err
-			} else if r.State != "" {
-				reports = append(reports, r)
-			}
-		}
+		histories = append(histories, report.NewestFirst(run))
 	}
-	return reports, nil
+	return histories, err
 }
 
 // Running implements [History].
@@ -193,12 +181,12 @@ func (Directory) At(ctx context.Context, run journal.Run, epoch int) (_ report.R
 	return report.Report{RunID: run.ID}, err
 }
 
-// Unsettled implements [History].
+// Unsettled implements [History]. It reads every run: the index of open attempts is not synced, and shows no damage.
 func (d Directory) Unsettled(ctx context.Context) (ids []string, err error) {
 	runs, err := RunsIn(d.journal, nil)
-	for _, run := range runs {
-		if r, _ := d.At(ctx, run, 0); !r.Settled() {
-			ids = append(ids, run.ID)
+	for i, settled := range report.Gather(runs, func(run journal.Run) bool { r, _ := d.At(ctx, run, 0); return r.Settled() }) {
+		if !settled {
+			ids = append(ids, runs[i].ID)
 		}
 	}
 	return ids, cmp.Or(err, ctx.Err())

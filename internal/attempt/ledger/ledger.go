@@ -6,10 +6,12 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -75,8 +77,9 @@ var ErrOvertaken = errors.New("a rival overtook this attempt")
 
 // A History reads attempts, and settles none.
 type History interface {
-	// List reports the stored attempts, sorted by run id and then by epoch. No ids means every run.
-	List(ctx context.Context, runIDs ...string) ([]report.Report, error)
+	// Histories has the stored attempts of each run, sorted by its id, with the newest first. No ids means every
+	// run. An attempt's records are read only when it is asked for.
+	Histories(ctx context.Context, runIDs []string) ([]iter.Seq[report.Report], error)
 	// Running reports the last attempt of each run, if that is open and may be at work.
 	Running(ctx context.Context) ([]report.Report, error)
 	// At reports one attempt, or with epoch 0 the run's last. The report has no State if that is not stored.
@@ -87,6 +90,23 @@ type History interface {
 	Memory(run journal.Run) journal.Memory
 	// String names the store in a message.
 	String() string
+}
+
+// List reports the stored attempts, sorted by run id and then by epoch. No ids means every run.
+func List(ctx context.Context, h History, runIDs ...string) ([]report.Report, error) {
+	runs, err := h.Histories(ctx, runIDs)
+	var reports []report.Report
+	for _, run := range runs {
+		if ctx.Err() == nil {
+			newestFirst := slices.Collect(run)
+			slices.Reverse(newestFirst)
+			reports = append(reports, newestFirst...)
+		}
+	}
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		return nil, err
+	}
+	return reports, nil
 }
 
 // Find is At, with an error if the attempt is not stored.

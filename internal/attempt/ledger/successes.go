@@ -142,7 +142,7 @@ const few = 16
 // epoch cannot be read.
 func between(ctx context.Context, h History, run journal.Run, after, before int) (reports []report.Report, err error) {
 	if before-after > few {
-		reports, err = h.List(ctx, run.ID)
+		reports, err = List(ctx, h, run.ID)
 		for _, r := range reports {
 			if unlisted, ok := errors.AsType[*fs.PathError](r.Failure); ok && r.Epoch == 0 {
 				return nil, unlisted

@@ -71,13 +71,7 @@ func (*Ledger) Supports(expire time.Duration, publishes bool) error {
 // Memory implements [ledger.History].
 func (l *Ledger) Memory(run journal.Run) journal.Memory { return l.heads.Memory(run.ID) }
 
-// List implements [ledger.History].
-func (l *Ledger) List(ctx context.Context, runIDs ...string) ([]report.Report, error) {
-	runs, err := l.entries(ctx, runIDs)
-	return report.Gather(slices.Concat(runs...), l.reportOf), err
-}
-
-// Histories is List by run, with the newest attempt first. This host's records of each are read only when it is asked for.
+// Histories implements [ledger.History].
 func (l *Ledger) Histories(ctx context.Context, runIDs []string) (histories []iter.Seq[report.Report], err error) {
 	runs, err := l.entries(ctx, runIDs)
 	for _, entries := range runs {
@@ -132,7 +126,7 @@ func (l *Ledger) Unsettled(ctx context.Context) ([]string, error) {
 	return slices.Compact(ids), err
 }
 
-// entries returns the attempts of each run that is named, or of all, in the order of List.
+// entries returns the attempts of each run that is named, or of all, sorted by run id and then by epoch.
 func (l *Ledger) entries(ctx context.Context, runIDs []string) (entries [][]head.Entry, err error) {
 	runs := []journal.Run{{ID: ""}}
 	if len(runIDs) > 0 {
