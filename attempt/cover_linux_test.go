@@ -64,6 +64,7 @@ func TestACoverOfTheCallersStopsEachTrysWorkBeforeTheNext(t *testing.T) {
 }
 
 func TestAnAttemptIsSettledOnlyByItsOwnCoverAndServer(t *testing.T) {
+	testhelpers.Slow(t, "waiting for covers")
 	t.Parallel()
 	f, q := newFixture(t), queue{dir: t.TempDir(), server: "one"}
 	for _, covers := range [][]Cover{{nil}, {q, q}, {Postgres("db")}} {

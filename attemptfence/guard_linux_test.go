@@ -24,6 +24,7 @@ const ofdSwitch = "MODERNC_SQLITE_OFD_LOCK"
 
 // The driver's switch is fixed for a process's life, so this runs the others in a new one.
 func TestEverythingHoldsUnderTheDriversOFDLocking(t *testing.T) {
+	testhelpers.Slow(t, "running this package's tests again")
 	if os.Getenv(ofdSwitch) != "" {
 		t.Skip("this process is the one that runs with the switch set")
 	}

@@ -56,6 +56,9 @@ type Etcd struct {
 // scheme is http, or https if flags name a certificate.
 func StartEtcd(t testing.TB, program, scheme string, flags ...string) Etcd {
 	t.Helper()
+	if os.Getenv("FENCEPOST_TEST_ETCD") == "" {
+		Slow(t, "starting etcd")
+	}
 	for range 5 { // another process may take a port before the server does
 		dir, address, peer := TempDir(t), FreeAddress(t), "http://"+FreeAddress(t)
 		cmd := exec.Command(program, append([]string{

@@ -23,10 +23,13 @@ func Size(quick, full int) int {
 	return quick
 }
 
+// Quick reports whether this is a plain `go test`, which has less time than CI and the full suite.
+func Quick() bool { return !Full() && os.Getenv("CI") == "" }
+
 // Slow skips a test that the quick suite has no time for. CI and the full suite run it.
 func Slow(t testing.TB, what string) {
 	t.Helper()
-	if !Full() && os.Getenv("CI") == "" {
+	if Quick() {
 		t.Skip(what + " takes too long for the quick suite; set FENCEPOST_TEST_FULL=1")
 	}
 }

@@ -23,8 +23,8 @@ import (
 // storm_scenes_test.go has what they do, and storm_oracle_test.go what must hold meanwhile.
 
 func TestAStormOfAgentsAndAPersonLosesNoWork(t *testing.T) {
-	full := testhelpers.Full() || os.Getenv("CI") != ""
-	steps, seed := 200, uint64(1)
+	full := !testhelpers.Quick()
+	steps, seed := 100, uint64(1)
 	if full {
 		steps = 2000
 	}

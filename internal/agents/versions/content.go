@@ -33,6 +33,9 @@ func (s Store) readTarget(path string) ([]byte, fs.FileMode, error) {
 		return nil, 0, errors.New("the store's owner may not read it")
 	}
 	content, err := ReadFile(path, MaxFile)
+	if errors.Is(err, fs.ErrNotExist) { // It has gone since the first look.
+		return nil, 0, nil
+	}
 	return content, info.Mode().Perm() | ownerRead, err
 }
 

@@ -188,6 +188,9 @@ func (c *controller) prepare(ctx context.Context, prepared func()) error {
 	err := cmp.Or(c.holdNewFence(), c.launch.Wait())
 	prepared()
 	if err == nil {
+		err = c.keeper.Ready(ctx) // Once the workspace is on record, a refusal would look like a command that was cut short.
+	}
+	if err == nil {
 		err = c.turn.Begin(ctx, c.setup, spec.Expire)
 	}
 	if err != nil {
@@ -201,9 +204,6 @@ func (c *controller) prepare(ctx context.Context, prepared func()) error {
 		}
 	}
 	workspace, err := c.provision()
-	if err == nil {
-		err = c.keeper.Ready(ctx)
-	}
 	if err != nil {
 		return err
 	}

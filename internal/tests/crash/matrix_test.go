@@ -85,7 +85,7 @@ func TestRecoveryConvergesAfterAFaultAtAnyStep(t *testing.T) {
 			random := rand.New(rand.NewPCG(uint64(seed), uint64(i)))
 			for _, m := range mishaps {
 				for _, s := range steps {
-					if m.fits(sc, s) && s.path != procDir && !alikeSpare.MatchString(s.path) && random.IntN(1000) < perMille[s.op.looks()] {
+					if m.fits(sc, s) && s.path != procDir && !alikeSpare.MatchString(s.path) && inSample(random, perMille[s.op.looks()]) {
 						t.Run(strings.ReplaceAll(m.name+" at "+s.String(), "/", "|"), func(t *testing.T) {
 							t.Parallel()
 							sc.suffer(t, m, s.op, func(at step) bool { return at == s })
@@ -95,6 +95,11 @@ func TestRecoveryConvergesAfterAFaultAtAnyStep(t *testing.T) {
 			}
 		})
 	}
+}
+
+// inSample picks so many cases of a thousand, and in the quick suite a quarter of that.
+func inSample(random *rand.Rand, perMille int) bool {
+	return random.IntN(1000) < perMille && (!testhelpers.Quick() || random.IntN(4) == 0)
 }
 
 // suffer plays a scenario with a mishap at the first step that matches, which is an o.

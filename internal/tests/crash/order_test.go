@@ -19,6 +19,7 @@ import (
 )
 
 func TestEverythingIsDurableBeforeItIsReportedOrActedOn(t *testing.T) {
+	testhelpers.Slow(t, "playing every scenario a second time")
 	t.Parallel()
 	var applied []rule
 	for _, sc := range scenarios {
@@ -148,6 +149,7 @@ func TestKnownHardSteps(t *testing.T) {
 // TestTheTracerSeesEveryChangeThatStraceSees holds the matrix's list of steps against
 // a witness that is told of no system call by name.
 func TestTheTracerSeesEveryChangeThatStraceSees(t *testing.T) {
+	testhelpers.Slow(t, "tracing every call twice")
 	t.Parallel()
 	strace := testhelpers.Need(t, "strace")
 	harmless := regexp.MustCompile(`^(execve|open|.*stat|readlink|f?access|getdents|p?read|close|fcntl|flock|lseek|epoll_ctl|getcwd|dup|mmap|inotify)`)

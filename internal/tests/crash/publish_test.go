@@ -148,7 +148,7 @@ func TestAPublicationIsWholeAndTrueAfterAFaultAtAnyStep(t *testing.T) {
 			random := rand.New(rand.NewPCG(uint64(seed), uint64(i)))
 			for _, m := range mishaps {
 				for _, s := range steps {
-					if m.fits(sc, s) && random.IntN(1000) < testhelpers.Size(7, 1000) {
+					if m.fits(sc, s) && inSample(random, testhelpers.Size(7, 1000)) {
 						t.Run(strings.ReplaceAll(m.name+" at "+s.String(), "/", "|"), func(t *testing.T) {
 							t.Parallel()
 							sc.suffer(t, m, s.op, func(at step) bool { return at == s })

@@ -52,6 +52,7 @@ func (b *box) withProgram(program string) *box {
 }
 
 func TestTheLibraryInAnotherModule(t *testing.T) {
+	testhelpers.Slow(t, "building another module")
 	t.Parallel()
 	dir, goCommand := strangersModule(t)
 	goCommand("build", "-o", "controller", ".")

@@ -96,6 +96,7 @@ func TestTheEndOfAWaitInBareMillisecondsSaysHowLongItWas(t *testing.T) {
 }
 
 func TestAHugeValueIsCutInEveryMessage(t *testing.T) {
+	testhelpers.Slow(t, "trying every flag")
 	b := newBox(t)
 	for _, huge := range []string{strings.Repeat("x", 100_000), strings.Repeat("é y/\x01", 16_000)} {
 		for _, line := range []string{

@@ -150,6 +150,7 @@ func TestNoWriterRunsBesideAReaderUnderKillsAndFreezes(t *testing.T) {
 }
 
 func TestNoSlotHasTwoCommandsUnderKillsAndFreezes(t *testing.T) {
+	testhelpers.Slow(t, "a storm of slots")
 	b := newBox(t).in("slots")
 	b.soak(func(random *rand.Rand) (string, []string) {
 		if random.IntN(10) == 0 {
@@ -167,6 +168,7 @@ func TestNoSlotHasTwoCommandsUnderKillsAndFreezes(t *testing.T) {
 // A reader leaves only once the next has started or queued.
 // So the file is never free unless the queue holds new readers back.
 func TestAStreamOfReadersDoesNotStarveAWriterUnderKillsAndFreezes(t *testing.T) {
+	testhelpers.Slow(t, "a storm of readers")
 	b := newBox(t)
 	random := rand.New(rand.NewPCG(testhelpers.Seed(t), 0))
 	read := func() *testhelpers.Child {

@@ -50,6 +50,7 @@ func (b *box) names(pattern string) (names []string) {
 }
 
 func TestRecordsOfKilledRunsGoByThemselvesUnlessTheTreeMayLive(t *testing.T) {
+	testhelpers.Slow(t, "killing many runs")
 	b := newBox(t)
 	pid, alive := b.strandWorker()
 	dead := b.killRuns(11, "--ttl 1m")

@@ -143,6 +143,7 @@ func TestAStoreThatAGVisorSandboxSharesWithOthersIsRefused(t *testing.T) {
 }
 
 func TestWrappersWorkInAGVisorSandboxWithAStoreOfItsOwn(t *testing.T) {
+	testhelpers.Slow(t, "starting gVisor")
 	b := newBox(t).with("FENCEPOST_STORE=/dev/shm/store")
 	r := b.inGVisor(`set -e
 		fencepost run --lock job -- sh -c 'fencepost claim --lock job || echo $?; (sleep 0.2; echo work) &'

@@ -18,6 +18,7 @@ func TestMain(m *testing.M) { testhelpers.Main(m, nil) }
 // Each boot checks what the last cut has left, and works on with it until the next. So cuts also
 // meet recoveries, and on each new disk the making of the store.
 func TestPowerCutTakesBackNothingThatWasReported(t *testing.T) {
+	testhelpers.Slow(t, "cutting the power")
 	const cutsPerDisk, mostCommands = 20, 16
 	cuts, err := strconv.Atoi(cmp.Or(os.Getenv("FENCEPOST_POWER_CUTS"), strconv.Itoa(testhelpers.Size(8, 200))))
 	require.NoError(t, err, "FENCEPOST_POWER_CUTS")
