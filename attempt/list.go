@@ -22,7 +22,7 @@ func (s *Store) List(ctx context.Context, runIDs ...string) ([]Report, error) {
 
 // A Filter chooses among attempts. Its zero value takes all.
 type Filter struct {
-	// Since, unless it is zero, leaves out each attempt that had ended before it, and so the earlier ones of its run.
+	// Since, unless it is zero, leaves out the attempts that had ended before it.
 	Since time.Time
 	// Failed takes only the tries that are settled or unresolved, and did not succeed.
 	Failed bool
@@ -32,13 +32,14 @@ type Filter struct {
 	_ [0]func() // keeps == away, so that any field can be added
 }
 
-// take returns, in order, what the filter takes of one run's attempts. It reads no more of them than it must.
+// take returns, in order, what the filter takes of one run's attempts. It reads on past one that is
+// too old, since a clock may have been wrong.
 func (f Filter) take(ctx context.Context, l ledger.Ledger, newestFirst iter.Seq[report.Report]) (taken []Report) {
 	for r := range newestFirst {
-		if r = ledger.Observe(ctx, l, r); ctx.Err() != nil || endedBefore(r, f.Since) {
+		if r = ledger.Observe(ctx, l, r); ctx.Err() != nil {
 			break
 		}
-		if !f.Failed || r.State != verdict.Open && !r.Succeeded() && r.About.Chore == "" {
+		if !endedBefore(r, f.Since) && (!f.Failed || r.State != verdict.Open && !r.Succeeded() && r.About.Chore == "") {
 			if taken = append(taken, export(r)); len(taken) == f.Last {
 				break
 			}

@@ -37,9 +37,9 @@ func TestAFilterTakesTheNewestOfEachRunAndReadsNoFurther(t *testing.T) {
 		{Filter{Last: 3}, "[a2 a3 a4 b1 b2]", 3},
 		{Filter{Failed: true}, "[a1 a3]", 4},
 		{Filter{Failed: true, Last: 1}, "[a3]", 2},
-		{Filter{Since: since}, "[a3 a4 b2]", 3},
-		{Filter{Since: since, Failed: true}, "[a3]", 3},
-		{Filter{Since: time.Now()}, "[b2]", 1},
+		{Filter{Since: since}, "[a3 a4 b2]", 4},
+		{Filter{Since: since, Failed: true}, "[a3]", 4},
+		{Filter{Since: time.Now()}, "[b2]", 4},
 	} {
 		reports, err := f.ListWhere(t.Context(), c.filter)
 		require.NoError(t, err)

@@ -70,10 +70,10 @@ func (a Attempt) removeFromIndex() {
 func (j Journal) createIndex() error {
 	ids, err := j.Runs()
 	draft := j.indexDir() + "-" + rand.Text()
+	defer func() { _ = removeFlat(draft) }()
 	if err = errors.Join(err, os.Mkdir(draft, 0o700)); err != nil {
 		return err
 	}
-	defer func() { _ = removeFlat(draft) }()
 	for _, id := range ids {
 		if latest, _ := j.Run(id).Latest(); latest > 0 && j.Run(id).Attempt(latest).lacksProof() && err == nil {
 			err = os.WriteFile(filepath.Join(draft, j.Run(id).Attempt(latest).indexName()), nil, 0o600)
@@ -88,9 +88,18 @@ func (j Journal) createIndex() error {
 	return err
 }
 
-// TidyIndex removes what a kill has left there of attempts that are settled or gone.
+// TidyIndex removes what a kill has left: entries of attempts that are settled or gone, and drafts of the index.
 func (j Journal) TidyIndex() {
-	names, _ := list(j.indexDir())
+	if storedir.IsMissing(j.indexDir()) { // A draft may yet become it.
+		return
+	}
+	names, _ := list(j.dir)
+	for _, name := range names {
+		if path := filepath.Join(j.dir, name); strings.HasPrefix(path, j.indexDir()+"-") {
+			_ = removeFlat(path)
+		}
+	}
+	names, _ = list(j.indexDir())
 	for _, name := range names {
 		if a, ok := j.indexed(name); ok && !a.lacksProof() {
 			a.removeFromIndex()

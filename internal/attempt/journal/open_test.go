@@ -22,11 +22,15 @@ func TestTheIndexHasEveryOpenAttemptAndIsRebuiltIfMissing(t *testing.T) {
 	settled.GiveRoomBack()
 	require.NoError(t, killed.Publish(Proof{State: "aborted"}))
 	require.Equal(t, []string{"b", "job"}, mayRun())
+	require.NoError(t, os.Mkdir(j.indexDir()+"-draft", 0o700))
 	j.TidyIndex()
+	require.NoDirExists(t, j.indexDir()+"-draft")
 	require.Equal(t, []string{"job"}, mayRun())
 
 	require.NoError(t, os.RemoveAll(j.indexDir())) // as an earlier release has left the journal
 	require.Equal(t, []string{"a.1", "b", "job"}, mayRun())
 	take(t, j.Run("c"), 1)
 	require.Equal(t, []string{"c", "job"}, mayRun())
+	require.NoError(t, j.Run("c").Remove([]int{1}, 1))
+	require.Equal(t, []string{"job"}, mayRun())
 }

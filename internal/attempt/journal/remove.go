@@ -38,6 +38,7 @@ func (r Run) Remove(epochs []int, latest int) (err error) {
 	}
 	// An attempt leaves in one step. With only some of its files, it would read as damaged.
 	for _, epoch := range epochs {
+		r.Attempt(epoch).removeFromIndex() // Whoever settled it may have died first.
 		err := os.Rename(r.Attempt(epoch).Dir, filepath.Join(r.dir, trashPrefix+rand.Text()))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err

@@ -91,7 +91,7 @@ func attach(image *os.File) (*os.File, error) {
 }
 
 func (m *machine) format() {
-	out, err := exec.Command(testhelpers.Need(m.t, "mkfs.ext4"), "-qF", "-b4096", "-Elazy_itable_init=0", m.device.Name()).CombinedOutput()
+	out, err := exec.Command(testhelpers.Need(m.t, "mkfs.ext4"), "-qF", "-b4096", "-N8192", "-Elazy_itable_init=0", m.device.Name()).CombinedOutput()
 	require.NoError(m.t, err, "%s", out)
 	m.log = nil
 }

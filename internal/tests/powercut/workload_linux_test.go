@@ -70,6 +70,7 @@ func newWorkload(m *machine, random *rand.Rand, took map[string]time.Duration, m
 		{id: "plain", verdicts: map[int]verdict{}},
 		{id: "file", verdicts: map[int]verdict{}, result: result{files: []string{"file"}}},
 		{id: "tree", verdicts: map[int]verdict{}, result: result{files: []string{"tree/a", "tree/sub/b"}}},
+		{id: "large", verdicts: map[int]verdict{}, result: result{files: []string{"large/a", "large/sub/b"}}},
 	}}
 }
 
@@ -148,6 +149,9 @@ func (j *job) command(key string, status int) string {
 	}
 	if len(j.result.files) > 1 {
 		script += "mkdir -p $FENCEPOST_OUTPUT/sub; "
+	}
+	if j.id == "large" { // So many files are synced with their volume.
+		script += "for n in $(seq 500); do : >$FENCEPOST_OUTPUT/$n; done; "
 	}
 	for _, file := range j.result.files {
 		script += "printf " + padded + " " + key + " >$FENCEPOST_OUTPUT" + strings.TrimPrefix(file, j.id) + "; "
