@@ -86,7 +86,7 @@ func main() {
 	defer func() { check(os.RemoveAll(b.dir)) }()
 	check(os.Chmod(b.dir, 0o755)) // for --user and PostgreSQL
 	b.bin, b.stores = filepath.Join(b.dir, "bin"), must(filepath.Abs(cmp.Or(b.stores, b.dir)))
-	prepare(".", `export CGO_ENABLED=0; build() { go build -trimpath -ldflags='-s -w' -o "$0/" "$@"; }; build ./floor && cd .. && build ./cmd/...`, b.bin)
+	prepare(".", `export CGO_ENABLED=0; build() { go build -trimpath -ldflags='-s -w' -o "$0/" "$@"; }; build ./floor && cd .. && build ./cmd/... && sync`, b.bin)
 	check(os.Setenv("PATH", b.bin+":"+os.Getenv("PATH")))
 
 	var p page

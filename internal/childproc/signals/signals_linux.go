@@ -5,6 +5,8 @@ import (
 	"os/signal"
 	"runtime"
 	"strconv"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 	"unsafe"
@@ -41,14 +43,28 @@ func catchTheRest(caught chan os.Signal) (stop func()) {
 // Await returns once every signal that was sent to this process before the
 // call has been delivered to its channel, and has been read by a goroutine that was
 // waiting there.
-//
-// Go has no call for this. But a signal that is under way keeps some thread awake: the
-// one that the kernel chose for the handler, then the one that sends on the channel,
+func Await() {
+	AwaitCaught() // Package signal delivers none while it adds one.
+	// Callers take turns, or each would wait for the others' threads. One watch serves all who came before it began.
+	before := watchesBegun.Load()
+	watching.Lock()
+	defer watching.Unlock()
+	if watchesBegun.CompareAndSwap(before, before+1) {
+		watchThreads()
+	}
+}
+
+var (
+	watching     sync.Mutex
+	watchesBegun atomic.Uint64
+)
+
+// watchThreads does the work of Await, for which Go has no call. A signal that is under way keeps some
+// thread awake: the one that the kernel chose for the handler, then the one that sends on the channel,
 // then the one that receives. Each wakes the next before it sleeps. So it is enough to
 // see, three times over, each thread asleep or long at work on something else.
-func Await() {
+func watchThreads() {
 	const rounds, longest = 3, time.Second
-	AwaitCaught() // Package signal delivers none while it adds one.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	own, deadline := strconv.Itoa(unix.Gettid()), time.Now().Add(longest)
