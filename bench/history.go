@@ -87,7 +87,7 @@ func (b *bench) history() {
 			{deep, "jobs", "run-0", status, times(5)},
 			{deep, "attempt list --metrics", "run-0", status, times(5)},
 			{deep, "attempt list --last 5", "run-0", status, noTarget},
-			{deep, "attempt list --since 1s", "", status, noTarget},
+			{deep, "attempt list --since 1s", "", walk(deep), noTarget},
 			{deep, "attempt list --failed", "failed", walk(deep), noTarget},
 			{deep, "attempt list", "run-0", walk(deep), noTarget},
 			{deep, "attempt gc --dry-run --older-than 0s", "to remove", walk(deep), noTarget},

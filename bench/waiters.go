@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -58,11 +59,15 @@ func idleCost(span time.Duration, idle []*exec.Cmd) time.Duration {
 	}) / time.Duration(len(idle))
 }
 
-// ownCost returns the CPU time that this process uses in a second of a wait, which must last until its context ends.
+// ownCost returns the CPU time that this process uses in a second of a wait, once that has begun. It must last until its context ends.
 func ownCost(span time.Duration, wait func(context.Context)) time.Duration {
-	ctx, cancel := context.WithTimeout(context.Background(), span)
+	ctx, cancel := context.WithCancel(context.Background())
+	var waiter sync.WaitGroup
+	waiter.Go(func() { wait(ctx) })
+	defer waiter.Wait()
 	defer cancel()
-	return perSecond(func() { wait(ctx) }, func() time.Duration {
+	time.Sleep(span / 10)
+	return perSecond(func() { time.Sleep(span) }, func() time.Duration {
 		var usage syscall.Rusage
 		check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
 		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
