@@ -34,6 +34,7 @@ func (s *Store) Forget(ctx context.Context, runIDs ...string) (err error) {
 // undoes the first. If the run keeps no such result, the error matches [io/fs.ErrNotExist].
 //
 // The run is first recovered, and is held meanwhile by an attempt that ends as aborted. Its once keys stay done.
+// If that recovery would publish a newer result, nothing changes, and the error matches [ErrUnresolved].
 func (s *Store) Revert(ctx context.Context, runID string) (Publication, error) {
 	l, run, err := s.useRun(ctx, runID)
 	if err != nil {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/fencepost/fencepost/internal/attempt/report"
 	"github.com/fencepost/fencepost/testhelpers"
 )
 
@@ -348,4 +349,38 @@ func TestAServiceAndItsJobsDoNotShareTheirSignals(t *testing.T) {
 		service.Expect(string(StateFinished))
 		require.Zero(t, service.Wait(), fmt.Sprint(script, service.Stderr()))
 	}
+}
+
+func TestARevertNeitherPublishesNorUndoesAResultThatItsCallerHasNotSeen(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	const script = `echo $FENCEPOST_EPOCH | tee "$FENCEPOST_OUTPUT"`
+	opts := Options{Publish: f.dir + ".result", Log: true}
+	read := func(path string) string {
+		content, err := os.ReadFile(path)
+		require.NoError(t, err)
+		return string(content)
+	}
+	f.with("job", script, opts)
+	good := f.with("job", script, opts).Publication.Previous
+	f.startReady(script+"; "+polite, opts).Detach()
+	f.letEnd()
+	testhelpers.Until(t, "the exit is on record", func() bool { return report.Read(f.journal.Run("job").Attempt(3)).Records.Exit != nil })
+
+	_, err := f.Revert(t.Context(), "job")
+	require.ErrorIs(t, err, ErrUnresolved)
+	require.ErrorContains(t, err, good)
+	require.Equal(t, "1\n2\n", read(good)+read(opts.Publish))
+
+	require.True(t, f.recover("job", Options{Wait: time.Minute}).Succeeded())
+	_, err = f.Revert(t.Context(), "job")
+	require.NoError(t, err)
+	require.Equal(t, "2\n", read(opts.Publish))
+	var log strings.Builder
+	require.NoError(t, f.Logs(t.Context(), "job", &log, LogOptions{}))
+	require.Equal(t, "3\n", log.String(), "the revert hides the last try's log")
+
+	_, err = f.stalled(func() { f.with("job", script, opts) }, func() {}).Revert(t.Context(), "job")
+	require.ErrorContains(t, err, "has just published")
+	require.Equal(t, "5\n", read(opts.Publish))
 }

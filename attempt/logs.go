@@ -11,7 +11,7 @@ import (
 
 // LogOptions adjust [Store.Logs].
 type LogOptions struct {
-	// Epoch chooses the attempt. Zero means the run's last.
+	// Epoch chooses the attempt. Zero means the run's last try, and so not a revert.
 	Epoch int
 	// Offset is how many bytes of the log to skip. A log only grows, so a reader that has had
 	// this many goes on where it left off.
@@ -36,6 +36,9 @@ func (s *Store) Logs(ctx context.Context, runID string, w io.Writer, opts LogOpt
 		return fmt.Errorf("%w: the log's offset is %d", ErrInvalidInput, opts.Offset)
 	}
 	r, err := ledger.Find(ctx, l, run, opts.Epoch)
+	if err == nil && opts.Epoch == 0 && r.About.LastTry > 0 {
+		r, err = ledger.Find(ctx, l, run, r.About.LastTry)
+	}
 	if err != nil {
 		return err
 	}

@@ -66,7 +66,8 @@ func (a *app) attemptRevert() *cobra.Command {
 		Use: "revert ID [flags]", Short: "Put back the result that a run last replaced",
 		Long: `Swap the path of --publish with the result that the run last replaced, in one
 step. The other is kept, so a second revert undoes the first, until the run next
-publishes. Nothing changes while the run is held (exit 3) or unresolved (exit 5).
+publishes. Nothing changes while the run is held (exit 3) or unresolved (exit 5),
+as it is while a killed wrapper has left an output that is yet to be published.
 The revert is recorded as an aborted attempt, and once keys stay done.`,
 		Example: "  fencepost attempt revert backup",
 		Args:    takes("the run's ID"),

@@ -41,6 +41,7 @@ not known is left out.
   reason              why it is held, unresolved, abandoned or unpublished,
                       or failed for its leftovers or its log
   log                 the log's path
+  usage               {cpuMs, peakBytes}, of all its processes
   alive               from list: whether a process of an open attempt was seen
 
 The table says "failed" for an attempt that finished with another status than 0.

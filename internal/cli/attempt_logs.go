@@ -20,9 +20,10 @@ func (a *app) attemptLogs() *cobra.Command {
 	var opts attempt.LogOptions
 	cmd := &cobra.Command{
 		Use: "logs ID [flags]", Short: "Print the output that an attempt logged",
-		Long: `Print what "attempt run --log" kept of the run's last attempt, stdout and stderr
+		Long: `Print what "attempt run --log" kept of the run's last try, stdout and stderr
 together. On a terminal, control characters are spelled out. Exit with 1 if
-there is no such log.`,
+there is no such log, and otherwise with 0, however the attempt has ended.
+--follow stays with one attempt, and does not go on to a retry.`,
 		Example: `  fencepost attempt logs backup --follow
   fencepost attempt logs backup --epoch 3`,
 		Args: cobra.MatchAll(takes("the run's ID"), func(cmd *cobra.Command, _ []string) error {

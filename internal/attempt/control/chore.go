@@ -13,6 +13,7 @@ import (
 	"github.com/fencepost/fencepost/internal/attempt/publish"
 	"github.com/fencepost/fencepost/internal/attempt/reconcile"
 	"github.com/fencepost/fencepost/internal/attempt/report"
+	"github.com/fencepost/fencepost/internal/attempt/verdict"
 	"github.com/fencepost/fencepost/internal/storedir"
 )
 
@@ -83,7 +84,7 @@ func Revert(ctx context.Context, l ledger.Ledger, run journal.Run, how reconcile
 	if err := ledger.Using(use.Begin, run); err != nil {
 		return publisher, err
 	}
-	find := func(report.Report) error {
+	find := func() error {
 		attempts, err := ledger.List(ctx, l, run.ID)
 		newest, _ := ledger.LastSuccess(ctx, l, run) // Its attempt may be gone, if it replaced nothing.
 		for _, r := range slices.Backward(attempts) {
@@ -97,7 +98,21 @@ func Revert(ctx context.Context, l ledger.Ledger, run journal.Run, how reconcile
 		}
 		return cmp.Or[error](err, report.NotFound(fmt.Sprintf("run %s keeps no result that its last publication replaced in %s, so there is nothing to go back to", run.ID, l)))
 	}
-	err := chore{name: journal.ChoreRevert, use: &use, check: find, do: func(journal.Attempt) error {
+	// The caller means the result that is in place now. A newer one would also delete the one to go back to.
+	last, _ := l.At(ctx, run, 0) // The recovery reports a run that cannot be read.
+	if err := find(); err == nil && last.State == verdict.Open && last.Records.Exit != nil && last.Records.Exit.ToPublish {
+		const message = "%s is %w: its output is yet to be published, so nothing was reverted; `fencepost attempt recover %s` publishes it, " +
+			"and deletes the result to go back to, so first copy that from %s"
+		return report.Report{}, fmt.Errorf(message, last.Name(), report.ErrUnresolved, run.ID, publisher.Publication.Previous)
+	}
+	meant := publisher.Epoch
+	check := func(report.Report) error {
+		if err := find(); err != nil || publisher.Epoch == meant {
+			return err
+		}
+		return fmt.Errorf("%s has just published to %s, so nothing was reverted; look at that result first", publisher.Name(), publisher.Publication.Path)
+	}
+	err := chore{name: journal.ChoreRevert, use: &use, check: check, do: func(journal.Attempt) error {
 		return publish.Publication{Workspace: publisher.Workspace.Path, Path: publisher.Publication.Path}.Revert()
 	}}.run(ctx, l, run, how)
 	return publisher, err
