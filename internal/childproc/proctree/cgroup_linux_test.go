@@ -123,3 +123,12 @@ func killTree(args []string) error {
 	marks.Kill(nil, nil)
 	return err
 }
+
+func TestAMountThatHasGoneIsNotTakenForAnEmptyCgroup(t *testing.T) {
+	marks, _ := marksInCgroup(t)
+	startUnmarked(t, marks, func() {})
+	gone := *lastMount.Load()
+	gone.point = t.TempDir()
+	lastMount.Store(&gone)
+	require.False(t, marks.CgroupIsEmpty())
+}

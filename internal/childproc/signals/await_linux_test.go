@@ -22,3 +22,15 @@ func TestAwaitReturnsOnlyOnceTheSignalIsInItsChannel(t *testing.T) {
 		<-caught
 	}
 }
+
+func TestAWatchThatBeganBeforeTheSignalServesNoCaller(t *testing.T) {
+	watching.Lock() // as by a watch that is under way
+	begun, returned := watchesBegun.Add(1), make(chan struct{})
+	go func() {
+		Await()
+		close(returned)
+	}()
+	watching.Unlock()
+	<-returned
+	require.Equal(t, begun+1, watchesBegun.Load())
+}
