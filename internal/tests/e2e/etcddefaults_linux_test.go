@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"debug/buildinfo"
 	"os"
 	"testing"
 
@@ -28,7 +29,10 @@ func TestAnEtcdProgramOfAnotherVersionIsRefused(t *testing.T) {
 	// A build in which only the version differs, with no need to link one.
 	built, err := os.ReadFile(program)
 	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(b.path("other"), bytes.ReplaceAll(built, []byte("(devel)"), []byte("v99.9.9")), 0o600))
+	info, err := buildinfo.ReadFile(program)
+	require.NoError(t, err)
+	ours, other := info.Main.Version, "v99.9.9"
+	require.NoError(t, os.WriteFile(b.path("other"), bytes.ReplaceAll(built, []byte(ours), []byte(other+ours[len(other):])), 0o600))
 	b.script("cp other bin/fencepost-etcd; chmod +x bin/fencepost-etcd").ok()
 	b.run("claim --lock db").refused(1, "is version v99.9.9", "one release")
 	b.run("run --lock db -- touch ran").refused(1, "is version v99.9.9", "one release")
