@@ -351,7 +351,7 @@ func TestManyFilesAreRestoredOnceEachAndAFailureListsOnlyThoseThatAreBack(t *tes
 	for i := range 3 * atOnce {
 		p.edit(fmt.Sprintf("dir/%02d", i), fmt.Sprint("edit ", i))
 	}
-	require.NoError(t, os.RemoveAll(p.file("dir")))
+	require.NoError(t, os.Rename(p.file("dir"), p.file("gone")))
 	restored, err := p.Restore(Request{Paths: []string{p.file("dir"), p.file("dir/05")}, Override: true})
 	require.NoError(t, err)
 	require.Len(t, restored, 3*atOnce)
@@ -359,7 +359,7 @@ func TestManyFilesAreRestoredOnceEachAndAFailureListsOnlyThoseThatAreBack(t *tes
 		require.Equal(t, fmt.Sprint("edit ", i), p.read("dir/"+filepath.Base(v.Path)))
 	}
 
-	require.NoError(t, os.RemoveAll(p.file("dir")))
+	require.NoError(t, os.Rename(p.file("dir"), p.file("gone again")))
 	require.NoError(t, os.MkdirAll(p.file("dir/05/in the way"), 0o755))
 	restored, err = p.Restore(Request{Paths: []string{p.file("dir")}, Override: true})
 	require.ErrorContains(t, err, "cannot restore")
