@@ -164,6 +164,7 @@ func requireHonest(t *testing.T, said, truth string, done []testhelpers.Step) {
 }
 
 func TestIOErrorAtEveryStepIsNeverAnOutcome(t *testing.T) {
+	testhelpers.Slow(t, "failing every step in turn")
 	t.Parallel()
 	t.Run("hold", func(t *testing.T) {
 		atEveryStep(t, "hold", openFence, "error=EIO", func(t *testing.T, id Identity, said string, done []testhelpers.Step) {

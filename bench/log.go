@@ -40,7 +40,7 @@ func (b *bench) logs() {
 		b.figure(work, fmt.Sprintf("%d KiB and %d KiB", little, much), "Within 2 MiB", verdict(much-little <= 2<<10))
 	}
 
-	s, span, aim := b.site(), time.Duration(b.size(1000))*time.Millisecond, under(500*time.Microsecond)
+	s, span, aim := b.site(), time.Duration(b.size(3000))*time.Millisecond, under(500*time.Microsecond)
 	b.background(syscall.SIGTERM, s.command("sh", "-c", "exec "+runAttempt+" --log -- sh -c 'echo; exec sleep 3600'"))
 	s.await("test -s " + logFile)
 	follow := func(line string, n int) contender {
@@ -53,7 +53,7 @@ func (b *bench) logs() {
 				defer func() { check(followers[i].Process.Kill()); _ = followers[i].Wait() }()
 				must(out.Read(make([]byte, 1)))
 			}
-			time.Sleep(span / 10) // for the rest of the start
+			time.Sleep(span / 2) // for the rest of the start
 			return idleCost(span, followers)
 		})
 	}
@@ -63,7 +63,7 @@ func (b *bench) logs() {
 	}
 	store := s.attempts()
 	b.row("`Store.Logs` with `Follow`, idle: CPU time a second", each(func() time.Duration {
-		return ownCost(2*span, func(ctx context.Context) {
+		return ownCost(span+span/2, func(ctx context.Context) {
 			if err := store.Logs(ctx, "bench", io.Discard, attempt.LogOptions{Follow: true}); ctx.Err() == nil {
 				panic(fmt.Sprint("the log ended early: ", err))
 			}

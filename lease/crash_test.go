@@ -176,7 +176,7 @@ func TestNoStaleWriteLandsInRacedTakeovers(t *testing.T) {
 	random := rand.New(rand.NewPCG(testhelpers.Seed(t), 2))
 	var last Token
 	log, inFlight := w.rawLog(), 0
-	for round := range testhelpers.Size(100, 10_000) {
+	for round := range testhelpers.Size(40, 10_000) {
 		old := writer.claim(req)
 		require.Greater(t, old, last)
 		writer.send(command{Do: "write until refused", Token: old, Path: w.path("a")})
@@ -237,6 +237,7 @@ func TestSixteenProcessesCreateOneStore(t *testing.T) {
 }
 
 func TestAnErrorAtAnyCallIsReportedAndPasses(t *testing.T) {
+	testhelpers.Slow(t, "failing every call in turn")
 	t.Parallel()
 	for n, failed := 1, true; failed; n++ {
 		w := newWorld(t)

@@ -215,6 +215,7 @@ func TestHistoryThatIsLostOrDamagedHarmsNoLease(t *testing.T) {
 }
 
 func TestHistoryKeepsTheNewestEventsWithinItsSize(t *testing.T) {
+	testhelpers.Slow(t, "filling the history")
 	t.Parallel()
 	w := newRealWorld(t)
 	s := w.open()

@@ -354,6 +354,7 @@ func TestGoroutinesOfOneStoreExcludeEachOther(t *testing.T) {
 }
 
 func TestTheStoreStaysSmall(t *testing.T) {
+	testhelpers.Slow(t, "filling many segments")
 	t.Parallel()
 	w := newRealWorld(t)
 	s := w.open()

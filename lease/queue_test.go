@@ -80,6 +80,7 @@ func TestTheNextClaimRemovesADeadWaitersFiles(t *testing.T) {
 }
 
 func TestAClaimThatIsCancelledOrFailsAtAnyStepLeavesNoLease(t *testing.T) {
+	testhelpers.Slow(t, "failing every step in turn")
 	t.Parallel()
 	for _, fault := range []error{nil, syscall.EIO} {
 		for n, reached := 1, true; reached; n++ {

@@ -123,6 +123,7 @@ func TestCtrlCThatTheWrapperPassesOnReachesASessionOfItsOwn(t *testing.T) {
 }
 
 func TestWorkIsToldFromADaemonInASessionOfItsOwn(t *testing.T) {
+	testhelpers.Slow(t, "waiting out a daemon")
 	script := `exec 3<&0; sh -c 'echo $$; exec cat' <&3 & setsid sh -c 'echo $$; exec sleep 600' &`
 	r := start(t, keeper.Command{Args: sh(script), OwnSession: true, Linger: keeper.ByKind}, task{})
 	work, daemon := r.pid(), r.pid()

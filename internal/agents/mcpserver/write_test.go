@@ -239,6 +239,7 @@ func TestWritesThatRaceWithALinkNeverFollowItOut(t *testing.T) {
 }
 
 func TestContentOver16MiBIsRefusedAndTheServerGoesOn(t *testing.T) {
+	testhelpers.Slow(t, "sending the largest messages")
 	t.Parallel()
 	needsShippedServer(t)
 	root := newProject(t)

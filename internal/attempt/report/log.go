@@ -19,8 +19,9 @@ import (
 const (
 	// followPause is the least time between two looks at a log that is followed, and the only one without a watch.
 	followPause = 50 * time.Millisecond
-	// idlePause is the most, after which a follower finds out that the attempt's processes have died.
-	idlePause = time.Second
+	// idlePause is how long after the last change a follower looks whether the attempt's processes have died. It
+	// doubles up to longestPause. A keeper that dies closes the log, which is a change.
+	idlePause, longestPause = time.Second, 4 * time.Second
 )
 
 // NotFound is the error for an attempt or a log that is not there.
@@ -94,12 +95,12 @@ func (f *follower) pause(ctx context.Context) error {
 	case <-ctx.Done():
 	case <-time.After(followPause):
 	}
-	for f.watch != nil && ctx.Err() == nil {
+	for pause := idlePause; f.watch != nil && ctx.Err() == nil; pause = min(2*pause, longestPause) {
 		select {
 		case <-ctx.Done():
 		case <-f.watch.Woken:
 			return nil
-		case <-time.After(idlePause):
+		case <-time.After(pause):
 			if !f.hasWitness() {
 				return nil
 			}

@@ -9,9 +9,10 @@ import (
 // Readers watches for the close of a file that was open only for reading. It returns nil if no watch can be had.
 func Readers(path string) *Watch { return signalling(path, unix.IN_CLOSE_NOWRITE) }
 
-// Writes watches a directory for new files and for writes to its files. It returns nil if no watch can be had.
+// Writes watches a directory for new files, for writes to its files, and for a writer that closes one.
+// It returns nil if no watch can be had.
 func Writes(dir string) *Watch {
-	return signalling(dir, unix.IN_MODIFY|unix.IN_CREATE|unix.IN_MOVED_TO|unix.IN_MOVE_SELF)
+	return signalling(dir, unix.IN_MODIFY|unix.IN_CLOSE_WRITE|unix.IN_CREATE|unix.IN_MOVED_TO|unix.IN_MOVE_SELF)
 }
 
 // Writers watches for the close of any of the files that was open for writing. It calls wake, perhaps even

@@ -130,6 +130,7 @@ func TestTheNightlyBackupIsRetriedPublishedAndMadeOnce(t *testing.T) {
 // The first block of Go in docs/library.md is a program, which is run. Each other one is the body
 // of a function, which is compiled with it.
 func TestTheGoInTheDocsBuildsAndRuns(t *testing.T) {
+	testhelpers.Slow(t, "building the manual's programs")
 	b := newBox(t)
 	testhelpers.Need(t, "make")
 	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(readDoc(t, "docs/library.md"), -1)

@@ -141,6 +141,7 @@ func (b *box) soak(pick func(*rand.Rand) (flags string, locks []string)) {
 }
 
 func TestNoWriterRunsBesideAReaderUnderKillsAndFreezes(t *testing.T) {
+	testhelpers.Slow(t, "a storm of readers and writers")
 	newBox(t).soak(func(random *rand.Rand) (string, []string) {
 		if random.IntN(3) == 0 {
 			return "--file data", []string{"exclusive:data"}

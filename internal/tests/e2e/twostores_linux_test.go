@@ -44,6 +44,7 @@ func TestACopyThatIsPutBackCountsAsARestart(t *testing.T) {
 }
 
 func TestTokensJumpPastAllThatWereGrantedSinceACopyWasTaken(t *testing.T) {
+	testhelpers.Slow(t, "granting that many tokens")
 	b := newBox(t)
 	b.run("claim --lock first").ok()
 	b.script("cp -a store copy").ok()
@@ -135,6 +136,7 @@ func (b *box) inGVisor(script string) result {
 }
 
 func TestAStoreThatAGVisorSandboxSharesWithOthersIsRefused(t *testing.T) {
+	testhelpers.Slow(t, "starting gVisor")
 	b := newBox(t)
 	r := b.inGVisor(`fencepost claim --lock job; echo $?; fencepost attempt run -- echo ran; echo $?; fencepost doctor >report; echo $?`)
 	require.Equal(t, []string{"1", "1", "1"}, strings.Fields(r.exits(0, "do not see its locks").stdout))
