@@ -146,7 +146,8 @@ func (sc scenario) suffer(t *testing.T, m mishap, o op, matches func(step) bool)
 func mayBeIgnored(s step) bool {
 	return s.op.looks() || s.op == opChmod ||
 		s.is(opUnlink, "-*") || s.is(opRmdir, "/.abandoned-*") || s.is(opRmdir, "/.proof-*") || // a draft, once it has its name
-		s.op == opUnlink && (strings.Contains(s.path, "/.spare-") || strings.Contains(s.path, "/.open")) || // gc deletes it later
+		s.op == opUnlink && strings.Contains(s.path, "/.spare-") || // gc deletes it later
+		(s.op == opUnlink || s.op == opRmdir) && strings.Contains(s.path, "/.open") || // and so it does these
 		strings.Contains(s.path, "starts") || // only jobs reads it
 		strings.HasSuffix(s.path, "/pid-*") || // only Job.Signal reads it, and says if it is missing
 		s.is(opUnlink, "/fence") || s.is(opUnlink, "/forgotten/*") || s.is(opUnlink, ".*/own") || s.is(opUnlink, "/publish.*") || // tried on a directory, before rmdir
