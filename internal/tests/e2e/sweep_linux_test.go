@@ -112,6 +112,10 @@ func TestARecordFromAnotherBootGoesOnlyIfThatWasThisMachines(t *testing.T) {
 	scope := rules.Scope{Keys: []rules.Key{{Kind: rules.KindLock, Name: "k", Label: "k"}}}
 	require.NoError(t, trees.File{Store: b.path("store"), Token: 1}.Write(scope, ours))
 	require.NoError(t, trees.File{Store: b.path("store"), Token: 2}.Write(scope, theirs))
+	testhelpers.Until(t, "a sweep has had time for a record", func() bool {
+		b.run("run --lock other -- true").ok()
+		return len(b.names("store/trees/*")) < 2
+	})
 	for range 3 {
 		b.run("run --lock other -- true").ok()
 	}
