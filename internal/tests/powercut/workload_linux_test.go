@@ -337,6 +337,11 @@ func (w *workload) checkJob(j *job, listed []attempt) {
 	if j.reverting && w.read(j.result) == j.replaced {
 		j.reverted()
 	}
+	if j.forgetting { // With --purge, it may have removed the older attempts first.
+		maps.DeleteFunc(j.verdicts, func(epoch int, _ verdict) bool {
+			return epoch < j.epoch && !slices.ContainsFunc(listed, func(a attempt) bool { return a.Epoch == epoch })
+		})
+	}
 	j.forgetting, j.reverting = false, false
 	missing, next, last := maps.Clone(j.verdicts), j.epoch+1, attempt{}
 	for _, last = range listed { // The cut may have met the next epoch, but no later one.
