@@ -43,7 +43,7 @@ type Wrapper[T any] struct {
 	keeper   *reexec.Child
 	link     *link
 	environ  []string // the wrapper's own, with the marks
-	// answer is the keeper's to its preparation. ready is set once that has come, and is no error.
+	// answer carries the keeper's reply to its preparation. ready is set if that reply was no error.
 	answer chan error
 	ready  bool
 
@@ -116,7 +116,7 @@ func (r Role[T]) Launch(command Command, marks proctree.Marks, listener Listener
 	return w, nil
 }
 
-// Marks returns those of the tree, with its control group if it has one. It must not be called during Run.
+// Marks returns the tree's marks, with its control group if it has one. It must not be called during Run.
 func (w *Wrapper[T]) Marks() proctree.Marks { return w.marks }
 
 func (w *Wrapper[T]) spawn(role string) error {

@@ -98,7 +98,8 @@ func Revert(ctx context.Context, l ledger.Ledger, run journal.Run, how reconcile
 		}
 		return cmp.Or[error](err, report.NotFound(fmt.Sprintf("run %s keeps no result that its last publication replaced in %s, so there is nothing to go back to", run.ID, l)))
 	}
-	// The caller means the result that is in place now. A newer one would also delete the one to go back to.
+	// The caller wants to undo the result that is in place now. So the recovery must not publish a newer
+	// one, which would also delete the result to go back to.
 	last, _ := l.At(ctx, run, 0) // The recovery reports a run that cannot be read.
 	if err := find(); err == nil && last.State == verdict.Open && last.Records.Exit != nil && last.Records.Exit.ToPublish {
 		const message = "%s is %w: its output is yet to be published, so nothing was reverted; `fencepost attempt recover %s` publishes it, " +

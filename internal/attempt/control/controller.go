@@ -43,7 +43,7 @@ type controller struct {
 	task    keep.Task
 	// launch sets keeper, unless it fails or the attempt is a chore.
 	launch errgroup.Group
-	// leave ends the presence that tells `fencepost jobs` that somebody will see the attempt to its end.
+	// leave releases the lock that shows `fencepost jobs` that the attempt still has its controller.
 	leave func()
 	// ordered says that the keeper has been told to start the command.
 	ordered bool

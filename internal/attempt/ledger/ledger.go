@@ -77,8 +77,8 @@ var ErrOvertaken = errors.New("a rival overtook this attempt")
 
 // A History reads attempts, and settles none.
 type History interface {
-	// Histories has the stored attempts of each run, sorted by its id, with the newest first. No ids means every
-	// run. An attempt's records are read only when it is asked for.
+	// Histories returns one sequence for each run, sorted by run id, that yields its newest attempt first. No ids
+	// means every run. An attempt's records are read only when it is asked for.
 	Histories(ctx context.Context, runIDs []string) ([]iter.Seq[report.Report], error)
 	// Running reports the last attempt of each run, if that is open and may be at work.
 	Running(ctx context.Context) ([]report.Report, error)
